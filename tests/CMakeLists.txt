@@ -20,7 +20,8 @@ target_link_libraries(ferry_test_support PUBLIC ferry_catch_main ferry_reference
 add_library(ferry_test_cases OBJECT
   ops/arguments_test.cpp ops/attend_test.cpp ops/attention_test.cpp ops/cache_test.cpp ops/elementwise_test.cpp
   ops/experts_test.cpp ops/formats_test.cpp ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
-  ops/norm_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp ops/tuned_product_test.cpp
+  ops/norm_test.cpp ops/recall_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp
+  ops/tuned_product_test.cpp
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/files_test.cpp offload/context_test.cpp
   offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp tools/progress_bar_test.cpp)
 target_compile_options(ferry_test_cases PRIVATE -O0)

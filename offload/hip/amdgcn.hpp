@@ -17,6 +17,12 @@ FERRY_DEVICE const Parameters& reread(const Parameters&) {
 }
 
 FERRY_DEVICE void s_barrier() { __builtin_amdgcn_s_barrier(); }
+/// No instruction: lanes run in step, and the compiler moves no access across this.
+FERRY_DEVICE void wave_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
 /// Waits for all of the wave's loads from, and stores to, global memory.
 FERRY_DEVICE void s_waitcnt_vmcnt_0() { __builtin_amdgcn_s_waitcnt(0x0F70); }
 FERRY_DEVICE void s_sleep() { __builtin_amdgcn_s_sleep(2); }

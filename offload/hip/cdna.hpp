@@ -96,6 +96,8 @@ FERRY_DEVICE void barrier() {
   amdgcn::fence_acquire_workgroup();
 }
 
+using amdgcn::wave_barrier;
+
 FERRY_DEVICE Quad load_once(const void* address) { return amdgcn::global_load_nontemporal(address); }
 FERRY_DEVICE Word load_byte(const void* address) { return *static_cast<const std::uint8_t*>(address); }
 

@@ -106,6 +106,21 @@ FERRY_DEVICE void meet(int number) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
 }
 
+/// A barrier for a cluster of workgroups, which orders their shared memory.
+FERRY_DEVICE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+FERRY_DEVICE void meet_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned;" ::: "memory");
+  await_cluster();
+}
+/// Says that this thread reads the others' shared memory no more. None may end before `await_cluster`.
+FERRY_DEVICE void leave_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+
+/// What member `rank` of the cluster has in this place of its shared memory.
+template <class T>
+FERRY_DEVICE T of_member(const T& own, int rank) {
+  return *static_cast<const T*>(__cluster_map_shared_rank(&own, rank));
+}
+
 /// The same value, which the compiler must now keep rather than work out again in each trip of a loop.
 FERRY_DEVICE int kept(int value) { return tile::shuffle(value, tile::lane()); }
 
@@ -193,7 +208,7 @@ FERRY_DEVICE std::uint64_t describe_columns(const void* rows, int block_bytes) {
 
 /// Starts sums = (add ? sums : 0) + a * b^T over 32 bytes of kColumns described rows. `a` is laid out as for mma.sync.
 template <int kColumns, bool kFp8>
-FERRY_DEVICE void multiply(Products& sums, const Quad& a, std::uint64_t b, bool add) {
+FERRY_DEVICE void multiply(Sums* sums, const Quad& a, std::uint64_t b, bool add) {
   static_assert(kColumns <= kMostColumns && (kColumns % 32 == 0 || kColumns == 8 || kColumns == 16 || kColumns == 144));
   FERRY_WIDTH(8, "{%4, %5, %6, %7}, %8", "%9");
   FERRY_WIDTH(16, "{%8, %9, %10, %11}, %12", "%13");

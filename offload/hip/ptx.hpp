@@ -6,6 +6,7 @@ namespace ferry::ptx {
 FERRY_DEVICE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }
 
 FERRY_DEVICE void bar_sync() { __syncthreads(); }
+FERRY_DEVICE void bar_warp_sync() { __syncwarp(); }
 FERRY_DEVICE Word shfl_idx(Word value, int lane) { return __shfl_sync(~0U, value, lane); }
 FERRY_DEVICE Word shfl_bfly(Word value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 FERRY_DEVICE int redux_add(int value) { return __reduce_add_sync(~0U, value); }

@@ -95,6 +95,22 @@ FERRY_DEVICE Quad fp4_to_bf16(Word codes, Fp4Scale<kQuick> scale) {
   return values;
 }
 
+// Codes that are 16 bits apart make a pair without being moved.
+template <bool kQuick>
+FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, Fp4Scale<kQuick> scale) {
+  Quad values;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const Word pair = (codes >> i / 2 * 8 & 0x000F000F << i % 2 * 4) * (0x1040 >> i % 2 * 4) & 0x81C081C0;
+    values.word[i] = ptx::mul_bf16x2(kQuick ? pair : ptx::mul_bf16x2(pair, power_pair(126)), scale.pair);
+  }
+  return values;
+}
+FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) {
+  return {{ptx::prmt(x.word[0], x.word[2], 0x5410), ptx::prmt(x.word[0], x.word[2], 0x7632),
+           ptx::prmt(x.word[1], x.word[3], 0x5410), ptx::prmt(x.word[1], x.word[3], 0x7632)}};
+}
+
 FERRY_DEVICE Dual fp4_to_fp8(Word codes, Dual table) {
   const Word magnitudes = codes & 0x77777777;
   const auto four = [&](Word nibbles, Word signs) {
@@ -135,6 +151,7 @@ FERRY_DEVICE Neighbours transposed_pair(const Sums* sums, int i) {
 
 FERRY_DEVICE Word shared_add(Word& counter, Word value) { return ptx::atom_add_shared(&counter, value); }
 FERRY_DEVICE void barrier() { ptx::bar_sync(); }
+FERRY_DEVICE void wave_barrier() { ptx::bar_warp_sync(); }
 
 FERRY_DEVICE Quad load_once(const void* address) { return ptx::ld_no_allocate_v4(address); }
 FERRY_DEVICE Word load_byte(const void* address) { return ptx::ld_u8(address); }

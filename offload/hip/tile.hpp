@@ -21,6 +21,7 @@
 //   scaled_ocp_to_bf16(bytes, s)    those times s: exactly for a power of two, and otherwise to within 2^-7
 //   fp4_scale<kQuick>(byte)         an MXFP4 block's scale; kQuick serves for bytes up to kQuickFp4Scales
 //   fp4_to_bf16(codes, scale)       eight e2m1 times that scale
+//   fp4_to_shuffled_bf16(codes, scale)  the same in the cheapest order, into which `shuffled_as_fp4` puts 8 bf16
 //   fp4_to_fp8(codes, table)        eight e2m1, each magnitude looked up in eight bytes of FP8; see fp4.hpp
 //
 // Shared memory.
@@ -33,6 +34,7 @@
 //   transposed_pair(sums, i)        of the 4 Sums that those strips give, the i-th of a lane's 8 pairs of neighbours
 //   shared_add(counter, value)      atomic; returns the value before
 //   barrier()                       for the workgroup, ordering its memory
+//   wave_barrier()                  the same for the wave
 //
 // Global memory. Addresses have 64 bits everywhere.
 //   load_once(address)              16 bytes that will not be read again
@@ -100,6 +102,14 @@ constexpr int sum_strip(int r) { return r / (4 / kStrips); }
 
 FERRY_DEVICE void multiply_add(Sums& sums, const Fragment& a, const Quad& b) { multiply_add<1>(&sums, a, {b}); }
 
+#ifndef __CUDACC__
+template <class Scale>
+FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, const Scale& scale) {
+  return fp4_to_bf16(codes, scale);
+}
+FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) { return x; }
+#endif
+
 FERRY_DEVICE int count_bits(Word word) { return __builtin_popcount(word); }
 
 FERRY_DEVICE Quad load_quad(const void* address) { return *static_cast<const Quad*>(address); }
@@ -133,6 +143,16 @@ FERRY_DEVICE T wave_max(T value) {
   for (int step = kWaveWidth / 2; step > 0; step /= 2) value = greater(value, shuffle_xor(value, step));
   return value;
 }
+
+/// How a body that several kernels share runs: as a kernel of its own, whose argument it is given. It calls `ready`
+/// before it reads what an earlier kernel may have written.
+struct OwnKernel {
+  static FERRY_DEVICE void ready() { begin_kernel(); }
+  template <class Parameters>
+  static FERRY_DEVICE const Parameters& again(const Parameters& parameters) {
+    return reread(parameters);
+  }
+};
 
 /// The workgroup's shared memory, whose size the launch gives.
 template <class Layout>

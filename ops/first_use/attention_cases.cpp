@@ -32,21 +32,22 @@ struct Sequences {
 };
 
 // Some listed slots hold no key.
-void try_mla(Context& ctx, const MlaCall& like, Index heads, std::int32_t keys) {
+void try_mla(Context& ctx, const MlaCall& like, Index tokens, Index heads, std::int32_t keys) {
   Trial trial{ctx};
   const Sequences sequences{ctx, trial, like.cache, like.q.extent(2), keys};
-  const View q = trial.random(like.q.type(), {2, heads, like.q.extent(2)});
-  const View out = trial.unwritten(like.out.type(), {2, heads, like.out.extent(2)});
-  const View lse = trial.unwritten(Type::f32, {2, heads});
+  const Batch batch{sequences.batch.page_table.slice(0, 0, tokens), sequences.batch.lengths.slice(0, 0, tokens)};
+  const View q = trial.random(like.q.type(), {tokens, heads, like.q.extent(2)});
+  const View out = trial.unwritten(like.out.type(), {tokens, heads, like.out.extent(2)});
+  const View lse = trial.unwritten(Type::f32, {tokens, heads});
   std::vector<std::int32_t> entries(std::size_t{2} * keys);
   for (std::size_t i = 0; i < entries.size(); ++i) entries[i] = i % 7 == 3 ? -1 : std::int32_t(entries.size() - 1 - i);
-  const View slots = trial.integers({2, keys}, entries);
+  const View slots = trial.integers({2, keys}, entries).slice(0, 0, tokens);
   const float scale = 0.25f;  // so that a few keys outweigh the rest
   trial.compare(fmt::format("{} keys", keys), {out, lse}, [&] {
     if (like.paging.listed) {
       mla_sparse(ctx, q, sequences.cache, slots, scale, out, lse);
     } else {
-      mla_dense(ctx, q, sequences.cache, sequences.batch, scale, out, lse);
+      mla_dense(ctx, q, sequences.cache, batch, scale, out, lse);
     }
   });
 }
@@ -94,8 +95,9 @@ void try_top_k(Context& ctx, Type type) {
 FirstUse first_use(const MlaCall& call) {
   const Index heads = lesser<Index>(call.q.extent(1), 128);
   return {fmt::format("{} heads on a cache of {}", heads, name_of(call.cache.type())), [&, heads](Context& ctx) {
-            try_mla(ctx, call, heads, 40);   // one workgroup takes all the keys
-            try_mla(ctx, call, heads, 300);  // several do, and their results are merged
+            try_mla(ctx, call, 2, heads, 40);   // one workgroup takes all the keys
+            try_mla(ctx, call, 2, heads, 300);  // several do, and their results are merged
+            try_mla(ctx, call, 1, heads, 40);   // the narrow loop
           }};
 }
 

@@ -1,7 +1,7 @@
 // Portable top-k for a few long rows, in three launches. A sample of each row gives a score that a little over k are
-// likely to reach. Many waves count those candidates and then list them, and one wave selects among them.
+// likely to reach. Many waves count those candidates and then list them, and a few waves select among them.
 //
-// The list is only a cache: where it would be too short or too long, that wave searches the row itself.
+// The list is only a cache: where it would be too short or too long, one wave searches the row itself.
 #include "ops/indexer/kernels.hpp"
 #include "ops/indexer/select.hpp"
 
@@ -13,18 +13,19 @@ constexpr int kSweep = 32 * wave::kWidth;  // the list is padded to what `sweep_
 
 struct Threshold {
   std::uint32_t key;
-  int ties;  // how many of the scores that equal it are needed; or k, for all of them
+  int ties;  // how many of the scores that equal it are needed; or more, for all of them
 };
 
-// Of the k largest scores, whose keys lie from `low` to `high`. `reaching(score)` counts those that do so.
+// Of the k largest scores, or up to `slack` more, whose keys lie from `low` to `high`. `reaching(score)` counts those
+// that do so.
 template <class Count>
-FERRY_INLINE Threshold bisect(std::uint32_t low, std::uint32_t high, int k, Count reaching) {
+FERRY_INLINE Threshold bisect(std::uint32_t low, std::uint32_t high, int k, int slack, Count reaching) {
   int above = 0;
 #pragma GCC unroll 1
   while (low < high) {
     const std::uint32_t middle = high - (high - low) / 2;
     const int found = reaching(score_of(middle));
-    if (found == k) return {middle, k};
+    if (found >= k && found <= k + slack) return {middle, found};
     if (found > k) {
       low = middle;
     } else {
@@ -53,10 +54,10 @@ FERRY_INLINE std::uint64_t least_candidate(Type type, const void* scores, Index 
   std::uint32_t best = 0, worst = 0;  // the latter inverted
   _Pragma("GCC unroll 32") for (const float sample : samples) best = greater(best, order_key(sample)),
                                                               worst = greater(worst, ~order_key(sample));
-  const Threshold cut = bisect(~wave::max(worst, lane), wave::max(best, lane), rank, [&](float score) {
-    int count = 0;
-    _Pragma("GCC unroll 32") for (const float sample : samples) count += sample >= score;
-    return wave::sum(count, lane);
+  const Threshold cut = bisect(~wave::max(worst, lane), wave::max(best, lane), rank - 1, 3, [&](float score) {
+    float counts[4] = {};
+    _Pragma("GCC unroll 32") for (int i = 0; i < kEach; ++i) counts[i % 4] += samples[i] >= score ? 1.0f : 0.0f;
+    return wave::sum(int(counts[0] + counts[1] + (counts[2] + counts[3])), lane);
   });
 
   // The samples that tie for the cut reach about as far into the row as the scores that do.
@@ -91,44 +92,66 @@ void sift(const Launch& launch, const TopKCall& call, const Sieve& sieve, bool w
     const Index first = share.row * stride;
     const std::uint64_t least =
         writes ? leasts[share.row] : least_candidate(type, scores, first, share.length, k, lane);
+    const auto passes = [least](Index j, std::uint32_t key) {
+      return (std::uint64_t{key} << 32 | ~std::uint32_t(j)) >= least;
+    };
     int count = 0;
-    for (Index s = share.row * segments + lane; writes && s < item; s += wave::kWidth) count += counts[s];
+    if (!writes) {
+      for_each_key<kInFlight>(type, scores, first, share, lane,
+                              [&](Index j, std::uint32_t key) { count += passes(j, key); });
+      count = wave::sum(count, lane);
+      if (lane == 0) counts[item] = count;
+      if (lane == 0 && item == share.row * segments) leasts[share.row] = least;
+      continue;
+    }
+    for (Index s = share.row * segments + lane; s < item; s += wave::kWidth) count += counts[s];
     count = wave::sum(count, lane);
+    float* list = listed + share.row * room;
+    std::int32_t* list_places = places + share.row * room;
     for_each_key<kInFlight>(type, scores, first, share, lane, [&](Index j, std::uint32_t key) {
-      const bool passes = (std::uint64_t{key} << 32 | ~std::uint32_t(j)) >= least;
-      const wave::Census passed = wave::count(passes, lane);
-      if (const Index at = count + passed.before; writes && passes && at < room)
-        listed[share.row * room + at] = score_of(key), places[share.row * room + at] = std::int32_t(j);
+      const wave::Census passed = wave::count(passes(j, key), lane);
+      if (const int at = count + passed.before; passes(j, key) && at < int(room))
+        list[at] = score_of(key), list_places[at] = std::int32_t(j);
       count += passed.total;
     });
-    if (writes && item % segments == segments - 1)
+    if (item % segments == segments - 1)
       for (Index at = count + lane; at < lesser(round_up(count, kSweep), room); at += wave::kWidth)
-        listed[share.row * room + at] = -kInfinity, places[share.row * room + at] = -1;
-    if (writes || lane != 0) continue;
-    counts[item] = count;
-    if (item == share.row * segments) leasts[share.row] = least;
+        list[at] = -kInfinity, list_places[at] = -1;
   }
 }
 
 // A row's list, or else the row.
 struct Searched {
-  template <class Visit>
-  FERRY_INLINE void for_each_score(Visit visit) const {
-    const auto use = [&](auto, Index, auto values) { each(values, visit); };
+  // Takes each score into one of 8 results of its lane, so that a step need not wait for the one before.
+  template <class T, class Take>
+  FERRY_INLINE void fold(T (&results)[8], Take take) const {
+    const auto use = [&]<class Width>(Width, Index, auto values) {
+      if constexpr (Width::kCount == 1) {
+        results[0] = take(results[0], values);
+      } else {
+        FERRY_UNROLL for (int i = 0; i < 8; ++i) results[i] = take(results[i], values[i]);
+      }
+    };
     if (list)
       return sweep_ahead(
           round_up(count, kSweep), true, lane, [&](auto width, Index j) { return load(width, list + j); }, use);
-    sweep(0, count, aligned, lane, [&](auto width, Index j) { each(load(width, type, scores, first + j), visit); });
+    sweep(0, count, aligned, lane, [&](auto width, Index j) { use(width, j, load(width, type, scores, first + j)); });
+  }
+
+  template <class Test>
+  FERRY_INLINE int count_if(Test test) const {
+    int counts[8] = {};
+    fold(counts, [&](int so_far, float score) { return so_far + test(score); });
+    return wave::sum(counts[0] + counts[1] + counts[2] + counts[3] + counts[4] + counts[5] + counts[6] + counts[7],
+                     lane);
   }
 
   FERRY_INLINE Threshold threshold(std::uint32_t low, int k) const {
-    float best = -kInfinity;
-    for_each_score([&](float score) { return best = score > best ? score : best; });
-    return bisect(low, order_key(wave::max(best, lane)), k, [&](float least) {
-      int found = 0;
-      for_each_score([&](float score) { return float(found += score >= least); });
-      return wave::sum(found, lane);
-    });
+    float bests[8] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity};
+    fold(bests, [](float best, float score) { return score > best ? score : best; });
+    FERRY_UNROLL for (const float best : bests) bests[0] = greater(bests[0], best);
+    return bisect(low, order_key(wave::max(bests[0], lane)), k, 0,
+                  [&](float least) { return count_if([least](float score) { return score >= least; }); });
   }
 
   const float* list;
@@ -139,15 +162,18 @@ struct Searched {
   int lane;
 };
 
-// A lane takes 8 neighbours at a time, which it loads a step early.
-FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, int count, Threshold cut, int lane,
-                               std::int32_t* out) {
+// Those from `begin` up to `count`. A lane takes 8 neighbours at a time, which it loads a step early.
+FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, int begin, int count, Threshold cut,
+                               int lane, std::int32_t* out) {
   constexpr int kStep = 8 * wave::kWidth;
   const auto* place_bits = reinterpret_cast<const float*>(places);
   const float least = score_of(cut.key);
-  Floats next = load(Wide{}, list + 8 * lane), next_places = load(Wide{}, place_bits + 8 * lane);
+  const Searched earlier{.list = list, .count = begin, .lane = lane};
+  const int tied = lesser(earlier.count_if([least](float score) { return score == least; }), cut.ties);
+  out += earlier.count_if([least](float score) { return score > least; }) + tied, cut.ties -= tied;
+  Floats next = load(Wide{}, list + begin + 8 * lane), next_places = load(Wide{}, place_bits + begin + 8 * lane);
 #pragma GCC unroll 1
-  for (int first = 0; first < count; first += kStep) {
+  for (int first = begin; first < count; first += kStep) {
     const Floats scores = next;
     const auto positions = Words(next_places);
     const int following = (first + kStep < count ? first + kStep : first) + 8 * lane;
@@ -165,7 +191,7 @@ FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, in
   }
 }
 
-// A row has a team, and so a cache, to itself, though only one wave works.
+// A row has a team, and so a cache, to itself. Several of its waves each find the cut, and write a part of the winners.
 void choose(const Launch& launch, const TopKCall& call, const Sieve& sieve) {
   const Index columns = call.scores.extent(1), stride = call.scores.stride(0), k = call.positions.extent(1);
   const Index segments = sieve.segments, room = sieve.room;
@@ -185,24 +211,26 @@ void choose(const Launch& launch, const TopKCall& call, const Sieve& sieve) {
     is_device_ptr(scores, lengths, positions, leasts, counts, places, listed) FERRY_MANY_REGISTERS
   for (Index id = 0; id < lanes; ++id) {
     const Index row = wave::item(id) / spread;
-    if (wave::item(id) % spread != 0) continue;
+    const auto part = int(wave::item(id) % spread);
     const int lane = wave::lane(id);
     Share share{row, 1, columns, lengths};
     std::int32_t* out = positions + row * k;
     if (share.length <= k) {
-      for (Index j = lane; j < k; j += wave::kWidth) out[j] = j < share.length ? std::int32_t(j) : -1;
+      for (Index j = lane; part == 0 && j < k; j += wave::kWidth) out[j] = j < share.length ? std::int32_t(j) : -1;
       continue;
     }
     int candidates = 0;
     for (Index s = lane; s < segments; s += wave::kWidth) candidates += counts[row * segments + s];
     candidates = wave::sum(candidates, lane);
     const bool sifted = candidates >= k && candidates <= room;
+    const int each = int(round_up(ceil_div(candidates, lesser<Index>(spread, 5)), kSweep));
+    if (part > 0 && (!sifted || part * each >= candidates)) continue;
     if (sifted) share.end = candidates;
     const Index first = row * (sifted ? room : stride);
     const Searched searched{sifted ? listed + first : nullptr, type, scores, first, share.end, aligned, lane};
     const Threshold cut = searched.threshold(sifted ? std::uint32_t(leasts[row] >> 32) : order_key(-kInfinity), int(k));
     if (sifted) {
-      write_listed(listed + first, places + first, candidates, cut, lane, out);
+      write_listed(listed + first, places + first, part * each, lesser((part + 1) * each, candidates), cut, lane, out);
     } else {
       write_winners(type, scores, first, share, {.key = cut.key, .ties = std::uint64_t(cut.ties)}, lane, out);
     }

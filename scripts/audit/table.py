@@ -26,6 +26,6 @@ TABLE = (
     Entry(r"stream_weights<A8W\d+, 64>", PRODUCT | Needs.FP8),
     Entry(r"mla_attend<false>", Needs.MATRIX, Work(MLA_FLOPS, MLA_FLOPS, groups=1)),
     Entry(r"mla_attend<true>", Needs.MATRIX, Work(MLA_FLOPS * 1152 / 656, MLA_FLOPS * 1152 / 656, groups=1)),
-    Entry(r"score_keys<.*>", Needs.MATRIX),
+    Entry(r"(mla_narrow|score_keys)<.*>", Needs.MATRIX),
     Entry(r"mla_merge|prepare_rows<.*>|route_tokens|select_segment|sort_tokens|sum_columns|sum_quads|write_row_blocks"),
 )

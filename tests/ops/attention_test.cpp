@@ -98,6 +98,17 @@ TEST_CASE("a packed cache is read exactly, densely and sparsely", "[attention]")
   check_against_reference(batch, heads, 512, slots);
 }
 
+TEST_CASE("a lone token keeps the error bound, with no keys and with several shares of them", "[attention]") {
+  const Type type = GENERATE(Type::bf16, Type::e4m3);
+  const Index keys = GENERATE(0, 31, to_fill_a_gpu(3000, 200));
+  CAPTURE(type, keys);
+  const PagedBatch batch{type, 576, 16, {{keys, 1}, {5, 0}}};
+  check_against_reference(batch, 20, 512);
+  Array slots{Type::i32, {1, keys}, batch.visible[0]};
+  for (Index j = 0; j < keys; ++j) slots.values[j] = j % 9 == 4 || j / 64 == 1 ? -1 : slots.values[j];
+  check_against_reference(batch, 3, 512, slots);
+}
+
 TEST_CASE("a packed cache may have any scales, and f32 queries", "[attention]") {
   const Type type = GENERATE(Type::f32, Type::bf16);
   PagedBatch batch{Type::bf16, 576, 16, {{40, 1}}};
@@ -124,7 +135,7 @@ TEST_CASE("more tokens than workgroups, and more keys in one than in all the res
 }
 
 TEST_CASE("scores that keep rising by far more than a tile's spread are rescaled", "[attention][edge]") {
-  PagedBatch batch{Type::bf16, 576, 64, {{to_fill_a_gpu(9000, 200), 1}}};
+  PagedBatch batch{Type::bf16, 576, 64, {{to_fill_a_gpu(9000, 200), GENERATE(1, 2)}}};
   for (Index s = 0; s < std::ssize(batch.visible[0]); ++s)
     for (Index c = 512; c < 576; ++c) batch.cache.at(Index(batch.visible[0][s]), c) *= 1 << s / 64 % 3 * 2;
   check_against_reference(batch, 17, 512);

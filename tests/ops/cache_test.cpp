@@ -61,11 +61,14 @@ TEST_CASE("find_slots follows the page table, and hides what a token may not see
 
 // Hidden, as it takes 8 GiB of address space. Only four pages are ever touched.
 TEST_CASE("pages past 2^31 and 2^32 elements give the same bits", "[.large][cache][edge]") {
-  const bool indexer = GENERATE(false, true);
+  const auto [indexer, format] = GENERATE(table<bool, Type>(
+      {{false, Type::bf16}, {true, Type::bf16}, {false, Type::e4m3}, {true, Type::e4m3}, {true, Type::e2m1x2}}));
+  CAPTURE(indexer, format);
   const Index width = indexer ? 128 : 576, heads = 16, keys = 128;
-  const std::vector<double> far = indexer ? std::vector{262145.0, 524289.0} : std::vector{58255.0, 116509.0};
+  const Index row = reference::stored_cache_shape(format, {1, 64, width})[2];
+  const std::vector<double> far{double((Index{1} << 31) / (64 * row) + 1), double((Index{1} << 32) / (64 * row) + 1)};
   Context ctx = context();
-  const Buffer cache{ctx, Type::bf16, {Index(far[1]) + 1, 64, width}};
+  const Buffer cache{ctx, format, {Index(far[1]) + 1, 64, row}};
   const OnDevice rows{ctx, normal(Type::bf16, {keys, width}, Seed{1})}, lengths{ctx, list({keys})};
   const OnDevice q{ctx, normal(Type::bf16, {1, heads, width}, Seed{2})},
       mix{ctx, normal(Type::f32, {1, heads}, Seed{3})};
@@ -90,7 +93,8 @@ TEST_CASE("pages past 2^31 and 2^32 elements give the same bits", "[.large][cach
     ctx.set_kernels(kernels);
     const std::vector<double> near = results({0, 1});
     CHECK(results(far) == near);
-    CHECK(reference::download(ctx, cache[Index(far[1])]).bytes() == nans(Type::bf16, {64, width}).bytes());
+    CHECK(std::isnan(
+        reference::cache_values(reference::download_cache(ctx, cache.slice(0, Index(far[1]), 1))).at(63, 0)));
   }
 }
 

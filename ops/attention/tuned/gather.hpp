@@ -9,10 +9,12 @@ namespace ferry::tuned::attention {
 constexpr int kWaves = 2 * kRows / 16, kThreads = kWaves * kWaveWidth;
 constexpr int kKeys = 32, kWaveKeys = kKeys / kWaves, kRowStride = kWidth + kRowPadding / 2;
 
+constexpr int kKeyLanes = kWaveWidth / kWaveKeys;  // neighbours that have one key
+
 struct KeyTile {
   FERRY_DEVICE Quad* row(int key) { return reinterpret_cast<Quad*>(keys[wave_index() * kWaveKeys + key]); }
   FERRY_DEVICE void mark(bool present) {
-    if (lane() < kWaveKeys) bias[wave_index() * kWaveKeys + lane()] = present ? 0 : -kInfinity;
+    if (lane() % kKeyLanes == 0) bias[wave_index() * kWaveKeys + lane() / kKeyLanes] = present ? 0 : -kInfinity;
   }
 
   bf16 keys[kKeys][kRowStride];
@@ -21,7 +23,7 @@ struct KeyTile {
 
 /// A lane finds the slots of one of its wave's keys.
 using LaneWalk = KeyWalk<kKeys>;
-FERRY_DEVICE int own_key() { return wave_index() * kWaveKeys + lane() % kWaveKeys; }
+FERRY_DEVICE int own_key() { return wave_index() * kWaveKeys + lane() / kKeyLanes; }
 
 /// bf16 keys, copied straight into a ring of tiles.
 template <int kStages>
@@ -52,7 +54,7 @@ class CopiedKeys {
     if (tile < tiles_) {
 #pragma unroll
       for (int key = 0; key < kWaveKeys; ++key) {
-        const Quad* from = walk_.row<2 * kWidth>(uniform(shuffle(slot, key))) + lane();
+        const Quad* from = walk_.row<2 * kWidth>(uniform(shuffle(slot, key * kKeyLanes))) + lane();
 #pragma unroll
         for (int first = 0; first < kQuads; first += kWaveWidth)
           if (first + lane() < kQuads) copy_async(ring[tile % kStages].row(key) + first, from + first, true);
@@ -97,54 +99,55 @@ class HeldKeys {
 };
 
 /// Of a key's 8 Quads of rotary entries, the one that this lane takes.
-FERRY_DEVICE int rotary_quad() { return lane() / kWaveKeys % 8; }
+FERRY_DEVICE int rotary_quad() { return lane() % 8; }
 FERRY_DEVICE void store_rotary(KeyTile& tile, const Quad& quad) {
-  if (lane() < 8 * kWaveKeys) tile.row(lane() % kWaveKeys)[kRank / 8 + rotary_quad()] = quad;
+  if (lane() % kKeyLanes < 8) tile.row(lane() / kKeyLanes)[kRank / 8 + rotary_quad()] = quad;
 }
 
-/// For waves of 64: a lane has a Quad of each of the wave's keys.
+/// A lane has its Quads of each of the wave's keys.
 struct Bf16Rows {
+  static constexpr int kQuads = kRank / 8 / kWaveWidth;
+
   FERRY_DEVICE void load(const LaneWalk& walk, int slot) {
 #pragma unroll
-    for (int key = 0; key < kWaveKeys; ++key)
-      latent[key] = load_quad(walk.row<2 * kWidth>(uniform(shuffle(slot, key))) + lane());
+    for (int i = 0; i < kWaveKeys * kQuads; ++i)
+      latent[i] = load_quad(walk.row<2 * kWidth>(uniform(shuffle(slot, i / kQuads * kKeyLanes))) +
+                            i % kQuads * kWaveWidth + lane());
     rotary = load_quad(walk.row<2 * kWidth>(slot) + kRank / 8 + rotary_quad());
   }
   FERRY_DEVICE void store(KeyTile& tile) const {
 #pragma unroll
-    for (int key = 0; key < kWaveKeys; ++key) tile.row(key)[lane()] = latent[key];
+    for (int i = 0; i < kWaveKeys * kQuads; ++i) tile.row(i / kQuads)[i % kQuads * kWaveWidth + lane()] = latent[i];
     store_rotary(tile, rotary);
   }
 
-  Quad latent[kWaveKeys], rotary;
+  Quad latent[kWaveKeys * kQuads], rotary;
 };
 
-/// A lane has every kLanes-th Quad of its own key.
+/// A lane has every kKeyLanes-th run of 8 entries of its own key.
 struct Fp8Rows {
-  static constexpr int kLanes = kWaveWidth / kWaveKeys, kQuads = kRank / 16 / kLanes;
-  static FERRY_DEVICE int place(int i) { return i * kLanes + lane() / kWaveKeys; }
+  static constexpr int kRuns = kRank / 8 / kKeyLanes;
 
   FERRY_DEVICE void load(const LaneWalk& walk, int slot) {
     const Quad* row = walk.row<packed::kLatentBytes>(slot);
+    scales = load_quad(row + packed::kScales / 16);
 #pragma unroll
-    for (int i = 0; i < kQuads; ++i)
-      codes[i] = load_quad(row + place(i)), scales[i] = row[packed::kScales / 16].word[place(i) / 8];
+    for (int i = 0; i < kRuns; ++i) codes[i] = reinterpret_cast<const Dual*>(row)[i * kKeyLanes + lane() % kKeyLanes];
     rotary = load_quad(row + packed::kRotary / 16 + rotary_quad());
   }
   FERRY_DEVICE void store(KeyTile& tile) const {
 #pragma unroll
-    for (int i = 0; i < 2 * kQuads; ++i) {
-      const auto four = [&](int w) {
-        return scaled_ocp_to_bf16(codes[i / 2].word[i % 2 * 2 + w], float_of(scales[i / 2]) * kOcpFactor);
-      };
-      const Dual low = four(0), high = four(1);
-      tile.row(lane() % kWaveKeys)[2 * place(i / 2) + i % 2] = {{low.word[0], low.word[1], high.word[0], high.word[1]}};
+    for (int i = 0; i < kRuns; ++i) {
+      const float scale = float_of(scales.word[4 * i / kRuns]) * kOcpFactor;
+      const Dual low = scaled_ocp_to_bf16(codes[i].word[0], scale), high = scaled_ocp_to_bf16(codes[i].word[1], scale);
+      tile.row(lane() / kKeyLanes)[i * kKeyLanes + lane() % kKeyLanes] = {
+          {low.word[0], low.word[1], high.word[0], high.word[1]}};
     }
     store_rotary(tile, rotary);
   }
 
-  Quad codes[kQuads], rotary;
-  Word scales[kQuads];
+  Dual codes[kRuns];
+  Quad scales, rotary;
 };
 
 }  // namespace ferry::tuned::attention

@@ -54,7 +54,23 @@ void launch(const Queue& queue, const MlaCall& call, std::byte* workspace) {
   Carver carver{workspace};
   const Attend p = plan_call(queue, call, carver);
   launch_main_loop(queue, p, kind_of(call.cache) != CacheKind::wide);
-  if (p.splits) merge_pieces(queue, p);
+  if (p.splits)
+    launch_merge(queue, {p.parts.out, p.parts.lse, p.whole, p.splits, Index{p.group} * p.heads, p.heads, kRank},
+                 p.workers);
+}
+
+// It starts and ends sooner than the main loop, but reads the keys again for each block of heads.
+bool narrow_pays(const Queue& queue, const MlaCall& call) {
+  const Index blocks = ceil_div(call.q.extent(1), kNarrowHeads);
+  return call.q.extent(0) == 1 && blocks > 0 &&
+         ceil_div(call.paging.most_keys(), kNarrowKeys) <= 2 * (queue.compute_units / blocks);
+}
+
+void launch_narrow(const Queue& queue, const MlaCall& call, std::byte* workspace) {
+  Carver carver{workspace};
+  const Attend p = describe_narrow(call, queue.compute_units, queue.counters, carver);
+  launch_narrow_loop(queue, p, kind_of(call.cache) != CacheKind::wide);
+  if (p.workers > 1) launch_merge(queue, merge_of(p), p.tokens);
 }
 
 }  // namespace
@@ -66,8 +82,9 @@ Offer<MlaCall> mla(const Queue& queue, const MlaCall& call) {
   if (call.paging.most_keys() >= 1 << 30 || call.q.extent(0) * (call.paging.most_keys() / 32 + 3) >= 1 << 30)
     return {"the tokens times the keys that there is room for must be under 2^35, and those keys under 2^30"};
   Carver counter;
-  plan_call(queue, call, counter);
-  return {nullptr, counter.bytes(), launch};
+  const bool narrow = narrow_pays(queue, call);
+  narrow ? describe_narrow(call, queue.compute_units, nullptr, counter) : plan_call(queue, call, counter);
+  return {nullptr, counter.bytes(), narrow ? launch_narrow : launch};
 }
 
 }  // namespace ferry::tuned

@@ -6,51 +6,13 @@
 #pragma once
 
 #include "offload/hip/scan.hpp"
-#include "ops/attention/kernels.hpp"
+#include "ops/attention/tuned/arguments.hpp"
 
 namespace ferry::tuned::attention {
 
 using namespace tile;
-using packed::kRank, packed::kWidth;
 
 constexpr int kRows = 64;
-constexpr float kLog2e = 1.44269504f, kLn2 = 0.693147181f;
-
-/// Of the unit that a worker takes over from the one before; with no pieces if there is none. Piece i is in the slot
-/// 2 * (worker + i), or the one after it for i = 0.
-struct alignas(16) Split {
-  int token, rows, worker, pieces;
-};
-
-/// Results [rows, rank] and [rows]. `lse` may be null.
-struct Results {
-  bf16* out;
-  float* lse;
-};
-
-/// The pages that a KeyWalk goes through. A list of slots is a table of pages of one key.
-struct WalkedPages {
-  WalkedPages() = default;
-  WalkedPages(const Paging& paging, Word keys)
-      : page_size(paging.listed ? 1 : paging.page_size),
-        pages(paging.listed ? paging.pages * paging.page_size : paging.pages),
-        page_step(keys / page_size),
-        offset_step(keys % page_size) {}
-  Word page_size, pages, page_step, offset_step;  // the steps make a tile
-};
-
-struct Attend {
-  const bf16* q;
-  const std::byte *cache, *zeros;
-  Paging paging;
-  WalkedPages walk;
-  float scale;  // times log2(e)
-  int tokens, heads, group, row_blocks, workers;
-  int least_shift;       // a worker has at least 2^this tiles
-  int charge;            // what starting a unit costs, in tiles
-  Results whole, parts;  // the latter [2 * workers, group * heads, ...]
-  Split* splits;         // [workers], or null if no unit can be cut
-};
 
 /// Of no tokens and no cost, if an earlier token leads the group. A unit with no key still has a tile.
 struct Unit {
@@ -219,6 +181,9 @@ class Share {
 int keys_a_tile();
 void launch_main_loop(const Queue& queue, const Attend& p, bool fp8);
 
-void merge_pieces(const Queue& queue, const Attend& p);
+void launch_narrow_loop(const Queue& queue, const Attend& p, bool fp8);
+
+/// A job is a worker if `p` has splits, and else a token.
+void launch_merge(const Queue& queue, Merge p, Index jobs);
 
 }  // namespace ferry::tuned::attention

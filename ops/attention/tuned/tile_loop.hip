@@ -3,12 +3,12 @@
 // Keys are gathered into shared memory a tile at a time, and serve both products from there. Neither the queries nor
 // the sums of 16 rows would leave a wave enough registers, so two waves share those rows: each scores half of the
 // width, they exchange and add their scores, and each sums half of the values.
-#include "ops/attention/tuned/gather.hpp"
+#include "ops/attention/tuned/running.hpp"
 
 namespace ferry::tuned::attention {
 namespace {
 
-constexpr int kKeyStrips = kKeys / kLines, kDepthSteps = kWidth / 2 / 32, kValueStrips = kRank / 2 / kLines;
+constexpr int kDepthSteps = kWidth / 2 / 32;
 
 struct Exchange {
   Plan<kThreads> plan;
@@ -29,75 +29,6 @@ struct Shared {
 
   Exchange exchange;
   KeyTile tiles[kStages];
-};
-
-// A wave's 16 rows: their softmax over the keys so far, and half of their weighted sums.
-struct Running {
-  FERRY_DEVICE Running() {
-#pragma unroll
-    for (int s = 0; s < kStrips; ++s) largest[s] = -kInfinity;
-  }
-
-  // Turns scores, in units of log 2, into terms of the softmax. What was summed before is scaled to the new maximum.
-  FERRY_DEVICE void weigh(Sums (&scores)[kKeyStrips]) {
-    float peak[kStrips], shrink[kStrips];
-#pragma unroll
-    for (int s = 0; s < kStrips; ++s) peak[s] = largest[s];
-#pragma unroll
-    for (int i = 0; i < 4 * kKeyStrips; ++i)
-      peak[sum_strip(i % 4)] = fmaxf(peak[sum_strip(i % 4)], scores[i / 4].value[i % 4]);
-    bool rose = false;
-#pragma unroll
-    for (int s = 0; s < kStrips; ++s) {
-      peak[s] = line_max(peak[s]);
-      rose |= peak[s] > largest[s];
-      shrink[s] = peak[s] > largest[s] ? quick_exp2(largest[s] - peak[s]) : 1;
-      mass[s] *= shrink[s];
-      largest[s] = peak[s];
-      if (peak[s] == -kInfinity) peak[s] = 0;  // no key yet, and every term is 0
-    }
-    if (ballot(rose)) {
-#pragma unroll
-      for (int i = 0; i < 4 * kValueStrips; ++i) sums[i / 4].value[i % 4] *= shrink[sum_strip(i % 4)];
-    }
-#pragma unroll
-    for (int i = 0; i < 4 * kKeyStrips; ++i) {
-      float& score = scores[i / 4].value[i % 4];
-      score = quick_exp2(score - peak[sum_strip(i % 4)]);
-      mass[sum_strip(i % 4)] += score;
-    }
-  }
-
-  FERRY_DEVICE void add(const Sums (&terms)[kKeyStrips], const bf16* values) {
-    const Fragment weights = to_fragment(terms);
-#pragma unroll
-    for (int c = 0; c < kValueStrips; c += 4) {
-      Quad columns[4];
-      load_transposed(values + c * kLines, kRowStride, columns);
-#pragma unroll
-      for (int j = 0; j < 4; j += 2) multiply_add(sums + c + j, weights, {columns[j], columns[j + 1]});
-    }
-  }
-
-  FERRY_DEVICE void write(const Results& results, int first_row, int rows, int half) const {
-#pragma unroll
-    for (int s = 0; s < kStrips; ++s) {
-      const float total = line_sum(mass[s]), inverse = total == 0 ? 0 : 1 / total;
-      const int row = first_row + s * kLines + line();
-      if (row >= rows) continue;
-      if (results.lse && half == 0 && quarter() == 0) results.lse[row] = (largest[s] + log2f(total)) * kLn2;
-      auto* out = reinterpret_cast<Word*>(results.out + row * kRank + half * (kRank / 2));
-#pragma unroll
-      for (int i = 0; i < 2 * kValueStrips; ++i) {
-        const Neighbours pair = transposed_pair(sums + i / 8 * 4, i % 8);
-        if (pair.strip == s)
-          out[(i / 8 * 4 * kLines + pair.column) / 2] = pack_bf16(pair.first * inverse, pair.second * inverse);
-      }
-    }
-  }
-
-  float largest[kStrips], mass[kStrips] = {};
-  Sums sums[kValueStrips] = {};
 };
 
 FERRY_DEVICE void score_half(const Fragment (&queries)[kDepthSteps], const bf16* keys, Sums (&scores)[kKeyStrips]) {
@@ -129,7 +60,7 @@ FERRY_DEVICE void attend_piece(const Attend& p, Shared<kFp8>& shared, const Piec
   }
 
   gather.await();  // on CDNA for the queries too: a wait for them within the loop would drain each prefetch
-  Running running;
+  Running<kRank / 2> running;
 #pragma unroll 1
   for (int t = 0; t < piece.tiles; ++t) {
     const KeyTile& tile = gather.next(shared.tiles, t);

@@ -22,6 +22,7 @@ FERRY_DEVICE const Parameters& reread(const Parameters&) {
   return *static_cast<const Parameters*>(emulator::kernel_parameters());
 }
 
+FERRY_DEVICE void wave_barrier() { emulator::wave_barrier(); }
 FERRY_DEVICE void s_barrier() { emulator::barrier(); }
 FERRY_DEVICE void s_waitcnt_vmcnt_0() {
   emulator::wait_copies(0);

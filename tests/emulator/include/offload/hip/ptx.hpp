@@ -14,6 +14,7 @@ FERRY_DEVICE void bar_sync() {
   emulator::drain_stores();
   emulator::barrier();
 }
+FERRY_DEVICE void bar_warp_sync() { emulator::wave_barrier(); }
 FERRY_DEVICE Word shfl_idx(Word value, int lane) { return emulator::exchange(value, lane); }
 FERRY_DEVICE Word shfl_bfly(Word value, int mask) { return emulator::exchange(value, int(threadIdx.x) ^ mask); }
 FERRY_DEVICE int redux_add(int value) {

@@ -1,0 +1,131 @@
+// The body of MLA for a few tokens, where latency sets the pace. An item is 16 heads of one token and a share of its
+// keys, so that even one token fills the GPU, and no schedule is needed.
+//
+// Six waves each score half of a tile's keys over a third of the width. Then all eight take the whole softmax, and each
+// sums an eighth of the values.
+#pragma once
+
+#include "ops/attention/tuned/running.hpp"
+
+namespace ferry::tuned::attention {
+
+static_assert(kNarrowKeys == kKeys);
+constexpr int kThirds = 3;
+
+struct NarrowShared {
+  KeyTile tile;
+  Sums scores[kThirds][kKeyStrips][kWaveWidth];
+};
+
+template <class Format>
+class Narrow {
+ public:
+  template <class Place>
+  static FERRY_DEVICE void run(const Attend& p, Word item, Place place) {
+    const int first_row = int(item % Word(p.row_blocks)) * kNarrowHeads, rows = lesser(p.heads - first_row, 16);
+    const Word rest = item / Word(p.row_blocks), worker = rest % Word(p.workers), token = rest / Word(p.workers);
+    place.ready();
+    const Keys keys = p.paging.keys(token);
+    const int count = uniform(int(keys.count)), share = int(Word(count - 1 + p.workers * kKeys) / (p.workers * kKeys));
+    const int begin = int(worker) * share * kKeys, end = lesser(begin + share * kKeys, count);
+    LaneWalk walk{p, {.entries = keys.entries, .begin = begin, .end = end}, own_key()};
+    const bf16* q = p.q + (Index{token} * p.heads + first_row) * kWidth;
+    Narrow body;
+    Quad queries[kQueryQuads];
+#pragma unroll
+    for (int i = 0; i < kQueryQuads; ++i) queries[i] = load_quad(q + 8 * lesser(query_quad(i), rows * kRowQuads - 1));
+    Held held{walk};
+    body.take_queries(queries);
+#pragma unroll 1
+    for (int first = begin; first < end; first += kKeys) body.add_tile(p.scale, held, walk);
+    const Attend& out = place.again(p);
+    const Index row = (Index{worker} * out.tokens + token) * out.heads + first_row;
+    body.write({out.parts.out + row * kRank, out.parts.lse ? out.parts.lse + row : nullptr}, rows);
+  }
+
+ private:
+  struct Held {
+    FERRY_DEVICE explicit Held(LaneWalk& walk) {
+      const int slot = walk.next();
+      present = slot >= 0;
+      rows.load(walk, slot);
+    }
+    Format rows;
+    bool present;
+  };
+
+  static constexpr int kSteps = kWidth / kThirds / 32, kOwnStrips = kKeyStrips / 2;
+  static FERRY_DEVICE int third() { return wave_index() / 2; }
+  static FERRY_DEVICE int column() { return lesser(third(), kThirds - 1) * (kWidth / kThirds); }
+
+  // Queries and results pass through the tile, so that global memory is read and written in whole lines. Rows past
+  // the last hold anything, and give no result.
+  static constexpr int kRowQuads = kWidth / 8, kQueryQuads = (kNarrowHeads * kRowQuads - 1) / kThreads + 1;
+  static FERRY_DEVICE int query_quad(int i) { return i * kThreads + int(threadIdx.x); }
+
+  FERRY_DEVICE void take_queries(const Quad (&quads)[kQueryQuads]) {
+    auto& rows = dynamic_shared<NarrowShared>().tile.keys;
+#pragma unroll
+    for (int i = 0; i < kQueryQuads; ++i)
+      reinterpret_cast<Quad*>(rows[query_quad(i) / kRowQuads])[query_quad(i) % kRowQuads] = quads[i];
+    barrier();
+#pragma unroll
+    for (int i = 0; i < kStrips * kSteps; ++i)
+      queries_[i / kStrips].strip[i % kStrips] =
+          load_strip(rows[i % kStrips * kLines] + column() + i / kStrips * 32, kRowStride);
+    barrier();
+  }
+
+  FERRY_DEVICE void write(const Results& results, int rows) const {
+    constexpr int kQuads = kRank / kWaves / 8;
+    auto& staged = dynamic_shared<NarrowShared>().tile.keys;
+    running_.write({staged[0], results.lse}, 0, rows, wave_index(), kRowStride);
+    wave_barrier();
+    const int column = 8 * (wave_index() * kQuads + lane() % kQuads);
+#pragma unroll
+    for (int i = 0; i < kNarrowHeads; i += kWaveWidth / kQuads)
+      if (const int row = i + lane() / kQuads; row < rows)
+        *reinterpret_cast<Quad*>(results.out + row * kRank + column) = load_quad(staged[row] + column);
+  }
+
+  FERRY_DEVICE void score(float scale, NarrowShared& shared) const {
+#pragma unroll
+    for (int j = 0; j < kOwnStrips; ++j) {
+      const int strip = wave_index() % 2 * kOwnStrips + j;
+      const bf16* key = shared.tile.keys[strip * kLines] + column();
+      Sums sums[2] = {};  // whose products overlap
+#pragma unroll
+      for (int d = 0; d < kSteps; ++d) multiply_add(sums[d % 2], queries_[d], load_strip(key + 32 * d, kRowStride));
+#pragma unroll
+      for (int r = 0; r < 4; ++r)
+        sums[0].value[r] =
+            (sums[0].value[r] + sums[1].value[r]) * scale + shared.tile.bias[strip * kLines + sum_column(r)];
+      shared.scores[third()][strip][lane()] = sums[0];
+    }
+  }
+
+  FERRY_DEVICE void add_tile(float scale, Held& held, LaneWalk& walk) {
+    auto& shared = dynamic_shared<NarrowShared>();
+    held.rows.store(shared.tile);
+    shared.tile.mark(held.present);
+    barrier();
+    held = Held{walk};
+    if (third() < kThirds) score(scale, shared);
+    barrier();
+    Sums scores[kKeyStrips];
+#pragma unroll
+    for (int j = 0; j < kKeyStrips; ++j) {
+      const Sums a = shared.scores[0][j][lane()], b = shared.scores[1][j][lane()], c = shared.scores[2][j][lane()];
+#pragma unroll
+      for (int r = 0; r < 4; ++r) scores[j].value[r] = a.value[r] + b.value[r] + c.value[r];
+    }
+    running_.weigh(scores);
+    running_.add(scores, shared.tile.keys[0] + wave_index() * (kRank / kWaves));
+    barrier();
+  }
+
+  Fragment queries_[kSteps];
+  Running<kRank / kWaves> running_;
+};
+
+}  // namespace ferry::tuned::attention
