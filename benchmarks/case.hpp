@@ -26,6 +26,8 @@ struct Work {
   std::function<void(Index set)> call;
   /// Of set 0 after a call: the error of a sample of its output, over the contract's bound. Up to 1 passes.
   std::function<double()> error;
+  /// In place of `call`, for a `whole` case: makes about this many calls, waits for them, and gives their number.
+  std::function<double(Index calls)> run = {};
 };
 
 struct Case {
@@ -35,6 +37,7 @@ struct Case {
   std::function<Work(Data& data, Index sets)> prepare;
   bool portable = false;  // forbids tuned kernels
   Activations activations = Activations::automatic;
+  bool whole = false;  // a model, which is larger than any cache, and is timed by the wall clock with its host code
 };
 
 void add_row_cases(std::vector<Case>& cases, const Widths& widths);
@@ -42,6 +45,8 @@ void add_linear_cases(std::vector<Case>& cases, const Widths& widths);
 void add_expert_cases(std::vector<Case>& cases, const Widths& widths);
 void add_attention_cases(std::vector<Case>& cases, const Widths& widths);
 void add_indexer_cases(std::vector<Case>& cases, const Widths& widths);
+void add_fused_cases(std::vector<Case>& cases, const Widths& widths);
+void add_model_cases(std::vector<Case>& cases, const Widths& widths);
 /// Some of the expert cases, with fewer experts, under "host/".
 void add_host_cases(std::vector<Case>& cases, Widths widths);
 /// The expert layer under the routing that `Traffic::named` makes of `routing`.

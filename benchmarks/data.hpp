@@ -38,6 +38,12 @@ class Data {
   /// A stack [count, rows, columns] of a size that keeps a product near 1.
   Weights weights(Type type, Index count, Index rows, Index columns);
 
+  /// Any other object that is to last as long.
+  template <class T, class... Arguments>
+  T& keep(Arguments&&... arguments) {
+    return *static_cast<T*>(kept_.emplace_back(std::make_shared<T>(std::forward<Arguments>(arguments)...)).get());
+  }
+
   Array fetch(const ConstView& view) const { return reference::download(ctx, view); }
   /// One matrix, with its scales applied.
   Array fetch(const Weights& matrix) const;
@@ -51,6 +57,7 @@ class Data {
  private:
   View take(Type type, Shape shape);
   std::deque<Buffer> buffers_;
+  std::vector<std::shared_ptr<void>> kept_;
 };
 
 /// `count` distinct numbers below `limit`, in random order.

@@ -1,4 +1,5 @@
 // Matrix products, and the head with its sampling.
+#include <ferry/fused.hpp>
 #include <ferry/linear.hpp>
 
 #include <fmt/core.h>
@@ -76,7 +77,7 @@ Case sample_case(bool head, float temperature, Index count, const Widths& w) {
         const View counters = d.from({Type::i64, {tokens}, choose(d.random, tokens, tokens)});
         const View ids = d.output(Type::i32, {sets, tokens});
         const auto call = [=, &d](Index s) {
-          if (head) linear(d.ctx, x[s], matrix_of(heads, s), logits[s]);
+          if (head) return head_sample(d.ctx, x[s], matrix_of(heads, s), sampling, counters, logits[s], ids[s]);
           sample(d.ctx, logits[s], sampling, counters, ids[s]);
         };
         const auto error = [=, &d] {

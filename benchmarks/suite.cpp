@@ -11,7 +11,7 @@ constexpr double kLongestFloor = 0.25;
 
 void report(benchmark::State& state, const Case& c, const Measurement& m) {
   for ([[maybe_unused]] auto once : state) state.SetIterationTime(m.seconds);
-  state.SetLabel(m.tuned ? "tuned, graph" : "portable, wall clock");
+  state.SetLabel(c.whole ? "wall clock" : m.tuned ? "tuned, graph" : "portable, wall clock");
   state.counters = {{"GB/s", c.bytes / m.seconds * 1e-9},
                     {"TFLOP/s", c.flops / m.seconds * 1e-12},
                     {"floor_us", m.floor * 1e6},
@@ -40,7 +40,7 @@ void describe(const Timer& timer) {
 
 bool run_suite(Device device, Kernels kernels, bool small, const std::string& routing) {
   std::vector<Case> cases;
-  for (const auto add : {add_row_cases, add_linear_cases, add_expert_cases, add_attention_cases, add_indexer_cases})
+  for (const auto add : {add_row_cases, add_linear_cases, add_expert_cases, add_attention_cases, add_indexer_cases, add_fused_cases, add_model_cases})
     add(cases, small ? kSmall : kGlm5);
   if (!device.is_gpu()) add_host_cases(cases, small ? kSmall : kGlm5);
   if (!routing.empty()) cases = replay_cases(routing, small ? kSmall : kGlm5);

@@ -48,7 +48,29 @@ Timer::Timer(Device device, Kernels kernels, bool brief)
 
 double Timer::floor(const Case& c) const { return std::max(c.bytes / bytes_a_second_, c.flops / flops_a_second_); }
 
+Measurement Timer::measure_whole(const Case& c) {
+  Measurement result{.floor = floor(c), .samples = brief_ ? 1 : 5};
+  result.calls = brief_ || result.floor > 5e-3 ? 2 : 16;
+  ctx_.set_kernels(kernels_);
+  ctx_.set_activations(c.activations);
+  Data data{ctx_};
+  const Work work = c.prepare(data, 1);
+  if (!brief_) work.run(2 * result.calls);
+  std::vector<double> times;
+  for (Index i = 0; i < result.samples; ++i) {
+    double few = 0, many = 0;
+    const double start = brief_ ? 0 : wall_seconds([&] { few = work.run(result.calls); });
+    const double all = wall_seconds([&] { many = work.run(2 * result.calls); });
+    times.push_back((all - start) / (many - few));
+  }
+  result.seconds = percentile(times, 0.5), result.least = percentile(times, 0);
+  result.spread = (percentile(times, 0.9) - percentile(times, 0.1)) / result.seconds;
+  result.error = work.error();
+  return result;
+}
+
 Measurement Timer::measure(const Case& c) {
+  if (c.whole) return measure_whole(c);
   Measurement result{.floor = floor(c)};
   result.calls = brief_ || result.floor > 2e-3 ? 1 : result.floor > 20e-6 ? 4 : 16;
 

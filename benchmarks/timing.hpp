@@ -31,6 +31,8 @@ class Timer {
   Measurement measure(const Case& c);
 
  private:
+  Measurement measure_whole(const Case& c);
+
   std::unique_ptr<Native> native_;
   Context ctx_;
   Kernels kernels_;

@@ -1,5 +1,6 @@
 target_sources(ferry_support PRIVATE checkpoint/config.cpp checkpoint/file.cpp checkpoint/json.cpp checkpoint/npy.cpp
                                      checkpoint/quantization.cpp checkpoint/routing_counts.cpp
-                                     checkpoint/safetensors.cpp checkpoint/stored.cpp)
+                                     checkpoint/safetensors.cpp checkpoint/stored.cpp checkpoint/widths.cpp)
 target_sources(ferry_objects PRIVATE model/decoder.cpp model/forward.cpp model/generate.cpp model/loader.cpp
-                                     model/weights.cpp quantize/calibration.cpp)
+                                     model/resident.cpp model/speculation.cpp model/stepper.cpp
+                                     model/synthetic.cpp model/weights.cpp quantize/calibration.cpp)

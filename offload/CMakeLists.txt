@@ -1,7 +1,18 @@
 target_sources(ferry_support PRIVATE driver/host_memory.cpp text.cpp)
 target_sources(ferry_objects PRIVATE call.cpp context.cpp driver/amd.cpp driver/hip_runtime.cpp driver/host.cpp
-                                     driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp target_runtime.cpp view.cpp)
+                                     driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp queueing.cpp ranges.cpp
+                                     target_runtime.cpp view.cpp)
 target_sources(ferry_kernels PRIVATE omp/probe_omp.cpp)
+
+# NVTX is headers alone, which come with the CUDA toolkit.
+if(FERRY_GPU_ARCHS MATCHES "sm_")
+  find_path(FERRY_NVTX_INCLUDE nvtx3/nvToolsExt.h HINTS ${toolkit} ${CUDAToolkit_ROOT} ${FERRY_CUDA_PATH} /usr/local/cuda
+            PATH_SUFFIXES include)
+  if(FERRY_NVTX_INCLUDE)
+    set_source_files_properties(ranges.cpp TARGET_DIRECTORY ferry_objects
+                                PROPERTIES COMPILE_OPTIONS -idirafter${FERRY_NVTX_INCLUDE})
+  endif()
+endif()
 
 # The emulator's programs leave this object out.
 set_source_files_properties(driver/host.cpp TARGET_DIRECTORY ferry_objects PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -21,14 +21,14 @@ std::string describe_expected(Call::Types types) {
   return text;
 }
 
-Context::State& state_of(const std::shared_ptr<Context::State>& state, const char* op) {
-  if (!state) fail("{}: the context has been moved from", op);
-  return *state;
-}
-
 }  // namespace
 
-Call::Call(Context& ctx, const char* op) : state_(state_of(ctx.state_, op)), op_(op) {}
+Context::State& Call::state_of(Context& ctx, const char* op) {
+  if (!ctx.state_) fail("{}: the context has been moved from", op);
+  return *ctx.state_;
+}
+
+Call::Call(Context& ctx, const char* op) : ctx_(ctx), state_(state_of(ctx, op)), op_(op) {}
 
 void Call::reject(fmt::string_view format, fmt::format_args arguments) const {
   fail("{}: {}", op_, fmt::vformat(format, arguments));
@@ -99,6 +99,15 @@ bool Call::claim(Index workspace) const {
   return true;
 }
 
+void Call::compose(const std::function<void(Carver&)>& steps) const {
+  Carver counter;
+  const Index inner = round_up(ctx_.workspace_for([&] { steps(counter); }), 256);
+  if (!claim(inner + counter.bytes())) return;
+  const Range range{ranges(), op_};
+  Carver carver{scratch() + inner};
+  steps(carver);
+}
+
 bool Call::tries_tuned() const { return state_.has_tuned && state_.options.kernels != Kernels::portable; }
 bool Call::needs_tuned() const { return state_.options.kernels == Kernels::tuned; }
 tuned::Queue Call::queue() const {
@@ -106,6 +115,7 @@ tuned::Queue Call::queue() const {
           state_.options.activations, state_.counters};
 }
 Driver& Call::driver() const { return *state_.driver; }
+const Ranges& Call::ranges() const { return state_.ranges; }
 std::byte* Call::scratch() const { return state_.workspace; }
 void Call::drain() { state_.drain(op_); }
 

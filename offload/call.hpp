@@ -8,8 +8,10 @@
 #include "offload/first_use.hpp"
 #include "offload/gpu.hpp"
 #include "offload/launch.hpp"
+#include "offload/ranges.hpp"
 #include "offload/seam.hpp"
 #include "offload/text.hpp"
+#include "offload/workspace.hpp"
 
 namespace ferry {
 
@@ -43,6 +45,8 @@ class Call {
                      const ConstView& input) const;
 
   const Launch& launch() const;
+  /// For the library's other parts.
+  static Context::State& state_of(Context& ctx, const char* op);
 
   /// Runs `kernel(launch)`, unless the call is part of a workspace query.
   template <class Kernel>
@@ -56,15 +60,14 @@ class Call {
     if (!claim(workspace)) return;
     const DriverScope scope{driver()};
     drain();
+    const Range range{ranges(), op_};
     kernel(launch(), scratch());
     record(false, false);
   }
 
-  /// For an operator made of other calls, which record themselves: `steps(workspace)`.
-  template <class Steps>
-  void run_steps(Index workspace, const Steps& steps) const {
-    if (claim(workspace)) steps(scratch());
-  }
+  /// For an operator made of other calls, which record themselves. `steps(carver)` takes from the carver what must last
+  /// between them. A rehearsal sizes their own workspace, and brings out any refusal before something is written.
+  void compose(const std::function<void(Carver&)>& steps) const;
 
   /// Offers the arguments to a tuned kernel. False if the portable one is to run.
   template <class Arguments>
@@ -79,6 +82,7 @@ class Call {
     if (!claim(offer.workspace)) return true;
     if (checks_first_use()) check(first_use(arguments), offer.fp8_activations);
     const DriverScope scope{driver()};
+    const Range range{ranges(), op_};
     offer.launch(queue(), arguments, scratch());
     finish_tuned(offer.fp8_activations);
     return true;
@@ -93,13 +97,15 @@ class Call {
   void check(const FirstUse& use, bool fp8_activations);
   tuned::Queue queue() const;
   Driver& driver() const;
+  const Ranges& ranges() const;
   std::byte* scratch() const;
   void drain();
   void finish_tuned(bool fp8_activations);
   void record(bool tuned, bool fp8_activations);
 
+  Context& ctx_;
   Context::State& state_;
-  std::string_view op_;
+  const char* op_;
 };
 
 }  // namespace ferry

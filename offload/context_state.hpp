@@ -9,6 +9,7 @@
 
 #include "offload/gpu.hpp"
 #include "offload/launch.hpp"
+#include "offload/ranges.hpp"
 
 namespace ferry {
 
@@ -29,6 +30,7 @@ struct Context::State {
   ContextOptions options;
   const TargetRuntime runtime;
   std::unique_ptr<Driver> driver;
+  const Ranges ranges;
   DeviceInfo info;
   Launch launch{};
   bool has_tuned = false;

@@ -3,6 +3,9 @@
 #include "ops/indexer/kernels.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/moe/kernels.hpp"
+#include "ops/norm/kernels.hpp"
+#include "ops/resident/kernels.hpp"
+#include "ops/sampling/kernels.hpp"
 
 namespace ferry::tuned {
 
@@ -18,5 +21,9 @@ Offer<MergeCall> merge_attention(const Queue&, const MergeCall&) { return {kNone
 Offer<ScoresCall> index_scores(const Queue&, const ScoresCall&) { return {kNone}; }
 Offer<TopKCall> top_k(const Queue&, const TopKCall&) { return {kNone}; }
 Offer<MlaCall> mla(const Queue&, const MlaCall&) { return {kNone}; }
+Offer<NormCall> norm(const Queue&, const NormCall&) { return {kNone}; }
+Offer<SampleCall> sample(const Queue&, const SampleCall&) { return {kNone}; }
+Offer<AdvanceCall> advance(const Queue&, const AdvanceCall&) { return {kNone}; }
+Offer<ResidentCall> run_resident(const Queue&, const ResidentCall&) { return {kNone}; }
 
 }  // namespace ferry::tuned

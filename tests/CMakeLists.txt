@@ -19,14 +19,16 @@ target_link_libraries(ferry_test_support PUBLIC ferry_catch_main ferry_reference
 # The cases are compiled once, as a few large units without optimisation, and linked against each library.
 add_library(ferry_test_cases OBJECT
   ops/arguments_test.cpp ops/attend_test.cpp ops/attention_test.cpp ops/cache_test.cpp ops/elementwise_test.cpp
-  ops/experts_test.cpp ops/formats_test.cpp ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
+  ops/experts_test.cpp ops/formats_test.cpp ops/fused_test.cpp
+  ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
   ops/norm_test.cpp ops/recall_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp
   ops/tuned_product_test.cpp
-  lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/files_test.cpp offload/context_test.cpp
-  offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp tools/progress_bar_test.cpp)
+  lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
+  lib/step_test.cpp offload/context_test.cpp
+  offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp tools/progress_bar_test.cpp tools/trace_test.cpp)
 target_compile_options(ferry_test_cases PRIVATE -O0)
 set_source_files_properties(ops/host_product_test.cpp PROPERTIES COMPILE_OPTIONS "${ferry_openmp_flags}")
-set_target_properties(ferry_test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 13)
+set_target_properties(ferry_test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 15)
 target_link_libraries(ferry_test_cases PUBLIC ferry_test_support nlohmann_json::nlohmann_json Threads::Threads
                                               ${CMAKE_DL_LIBS})
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data ${PROJECT_BINARY_DIR}/tests/data SYMBOLIC)

@@ -12,8 +12,8 @@ endif()
 set_source_files_properties(ferry_run.cpp ferry_bench.cpp ferry_quantize.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(ferry_run_support STATIC
-  run/kernel_list.cpp run/progress_bar.cpp run/prompt_logits.cpp run/routing_log.cpp run/token_list.cpp)
-target_link_libraries(ferry_run_support PUBLIC ferry_support)
+  run/kernel_list.cpp run/progress_bar.cpp run/prompt_logits.cpp run/routing_log.cpp run/token_list.cpp run/trace.cpp)
+target_link_libraries(ferry_run_support PUBLIC ferry_support PRIVATE nlohmann_json::nlohmann_json)
 add_executable(ferry-run ferry_run.cpp)
 target_link_libraries(ferry-run PRIVATE ferry::${ferry_best_flavour} ferry_run_support CLI11::CLI11)
 

@@ -121,6 +121,7 @@ void read_attention(const Settings& settings, const Family& family, Config& conf
   config.indexer_heads = settings.integer("index_n_heads", 1, kMaxCount);
   config.indexer_width = settings.integer("index_head_dim", config.rotary_width, kMaxCount);
   config.indexer_keys = settings.integer("index_topk", 1, INT32_MAX);
+  config.drafts_share_keys = settings.flag("index_share_for_mtp_iteration", false);
 }
 
 void read_rope(const Settings& settings, Config& config) {

@@ -1,36 +1,16 @@
 #include "lib/model/forward.hpp"
 
-#include <ferry/elementwise.hpp>
-#include <ferry/fused.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/norm.hpp>
 
-#include <cmath>
-#include <utility>
-
+#include "lib/model/layer.hpp"
 #include "offload/integers.hpp"
 #include "offload/text.hpp"
 #include "ops/attention/cache_layout.hpp"
+#include "ops/elementwise/kernels.hpp"
 
 namespace ferry {
 namespace {
-
-constexpr float kIndexerNormEps = 1e-6f;
-
-// Hands out the columns of a joined projection's output, from the left.
-class Columns {
- public:
-  explicit Columns(View all) : all_(all) {}
-
-  View take(Index count) { return all_.slice(1, std::exchange(next_, next_ + count), count); }
-  View take(Index heads, Index width) {
-    return {take(heads * width).data(), all_.type(), {all_.extent(0), heads, width}, {all_.stride(0), width, 1}};
-  }
-
- private:
-  View all_;
-  Index next_ = 0;
-};
 
 void check_formats(const Config& c, const CacheOptions& caches) {
   if (caches.latent == CacheFormat::fp4) fail("Decoder: the latent cache has no FP4 format");
@@ -52,121 +32,76 @@ View take_cache(Arena& arena, CacheFormat format, Type wide, Index pages, Index 
 
 }  // namespace
 
+// Between calls, `normed` is the next block's input.
 class Model::Pass {
  public:
   Pass(const Model& model, Context& ctx, const Chunk& chunk)
-      : model_(model), c_(model.config_), a_(model.activations_), ctx_(ctx), chunk_(chunk) {}
+      : residual(model.activations_.residual.slice(0, 0, chunk.tokens)),
+        normed(model.activations_.normed.slice(0, 0, chunk.tokens)),
+        model_(model),
+        c_(model.config_),
+        ctx_(ctx),
+        chunk_(chunk),
+        delta_(model.activations_.delta.slice(0, 0, chunk.tokens)) {}
 
-  // `delta` carries each block's output to the norm that adds it to the residual.
-  ConstView run(const RoutingObserver& observer) const {
-    const ModelWeights& weights = model_.weights_;
-    const View residual = rows(a_.residual), normed = rows(a_.normed), delta = rows(a_.delta);
-    embed(ctx_, weights.embedding, chunk_.ids, residual);
-    rms_norm(ctx_, residual, weights.layers[0].attention_gain, c_.norm_eps, normed);
-    for (std::size_t l = 0; l < weights.layers.size(); ++l) {
-      const LayerWeights& layer = weights.layers[l];
-      attend(layer, c_.layers[l].keys, model_.caches_[l], normed, delta);
-      add_rms_norm(ctx_, delta, residual, layer.mlp_gain, c_.norm_eps, normed);
-      if (layer.mlp.gate.values)
-        experts(ctx_, normed, chunk_.zeros, layer.mlp, delta.reshape({delta.extent(0), 1, c_.hidden}));
-      if (c_.layers[l].has_experts) add_experts(layer, normed, delta);
-      if (c_.layers[l].has_experts && observer) observer(Index(l), choices(layer, a_.expert_ids));
-      const bool last = l + 1 == weights.layers.size();
-      add_rms_norm(ctx_, delta, residual, last ? weights.final_gain : weights.layers[l + 1].attention_gain, c_.norm_eps,
-                   normed);
+  // The keys' up-projection goes on the queries and the values' on the result, so the cache is never expanded.
+  void fill_caches(const Layer& layer) const {
+    const AttentionWeights& w = layer.weights.attention;
+    const auto project = [&](const View& x, const std::vector<Weights>& matrices, const View& outputs) {
+      Layer::for_each_matrix(matrices, outputs, [&](const Weights& matrix, const View& out) { linear(ctx_, x, matrix, out); });
+    };
+    project(normed, w.from_input, layer.from_input);
+    if (c_.query_rank > 0) rms_norm(ctx_, layer.query_latent, w.query_gain, model_.latent_norm_eps_, layer.query_latent);
+    project(layer.query_latent, w.from_query_latent, layer.from_query_latent);
+    batched_linear(ctx_, layer.plain_queries.transpose(0, 1), w.key_up, layer.absorbed.transpose(0, 1));
+    if (layer.indexer && layer.selection) linear(ctx_, normed, layer.weights.indexer.head_weights, layer.indexer_weights);
+    ferry::attend(ctx_, layer.attention, layer.indexer, chunk_.batch, layer.selection, layer.attended);
+  }
+
+  void attend(const Layer& layer) const {
+    const AttentionWeights& w = layer.weights.attention;
+    fill_caches(layer);
+    batched_linear(ctx_, layer.attended.transpose(0, 1), w.value_up, layer.values.transpose(0, 1));
+    linear(ctx_, layer.joined_values(), w.out, delta_);
+    add_rms_norm(ctx_, delta_, residual, layer.weights.mlp_gain, c_.norm_eps, normed);
+  }
+
+  // Ends with the norm that follows the layer, and if that is a `last` one, with the MTP layer's too. Gives the ids of
+  // its experts.
+  View feed_forward(const Layer& layer, const ConstView& gain, bool last) const {
+    const LayerWeights& w = layer.weights;
+    const Activations& a = model_.activations_;
+    const Index each = c_.experts_a_token + w.shared_in_stack;
+    const View ids = layer.choices(a.expert_ids, each), weights = layer.choices(a.expert_weights, each);
+    const View outputs = layer.choices(a.expert_outputs, each), addend = w.mlp.gate.values ? delta_ : View{};
+    if (addend) mlp(ctx_, normed, w.mlp, delta_);
+    if (layer.has_experts()) moe(ctx_, normed, w.router, layer.routing, w.experts, ids, weights, outputs);
+    if (const auto& mtp = model_.weights_.mtp; last && mtp) {
+      if (layer.has_experts()) weighted_sum(ctx_, outputs, weights, addend, delta_);
+      add_rms_norm_twice(ctx_, delta_, residual, gain, mtp->state_gain, c_.norm_eps, normed, model_.mtp_states(chunk_.tokens));
+    } else if (layer.has_experts()) {
+      sum_rms_norm(ctx_, outputs, weights, addend, residual, gain, c_.norm_eps, normed);
+    } else {
+      add_rms_norm(ctx_, delta_, residual, gain, c_.norm_eps, normed);
     }
-    return normed;
+    return ids;
   }
 
-  void run_up_to_mlp(const View& residual, const View& normed) const {
-    const LayerWeights& layer = model_.weights_.layers[0];
-    rms_norm(ctx_, residual, layer.attention_gain, c_.norm_eps, normed);
-    attend(layer, c_.layers[0].keys, model_.caches_[0], normed, rows(a_.delta));
-    add_rms_norm(ctx_, rows(a_.delta), residual, layer.mlp_gain, c_.norm_eps, normed);
+  Layer start_mtp() const {
+    const MtpWeights& w = model_.mtp();
+    eh_proj(ctx_, model_.activations_.joined.slice(0, 0, chunk_.tokens), w.projection, w.layer.attention_gain, c_.norm_eps,
+            residual, normed);
+    return {model_, model_.weights_.layers.size(), chunk_};
   }
+
+  View residual, normed;
 
  private:
-  View rows(const View& activation) const { return activation.slice(0, 0, chunk_.ids.extent(0)); }
-
-  // As [tokens, ids a token, ...]. Layers may differ in whether a shared expert is among the ids.
-  View choices(const LayerWeights& layer, const View& activation) const {
-    const Index tokens = chunk_.ids.extent(0), each = c_.experts_a_token + layer.shared_in_stack;
-    const View used = activation.slice(0, 0, tokens * each);
-    return used.rank() == 1 ? used.reshape({tokens, each}) : used.reshape({tokens, each, used.extent(1)});
-  }
-
-  Columns project(const View& x, const std::vector<Weights>& matrices, const View& activation) const {
-    Columns outputs{rows(activation)};
-    for (const Weights& matrix : matrices) linear(ctx_, x, matrix, outputs.take(matrix.values.extent(0)));
-    return Columns{rows(activation)};
-  }
-
-  void attend(const LayerWeights& layer, KeyChoice keys, const Caches& caches, const View& x, const View& out) const {
-    const AttentionWeights& w = layer.attention;
-    const Index rank = c_.latent_rank;
-    Columns first = project(x, w.from_input, a_.from_input);
-    const View query_latent = first.take(c_.query_rank);
-    if (c_.query_rank > 0) rms_norm(ctx_, query_latent, w.query_gain, model_.latent_norm_eps_, query_latent);
-    Columns second = project(query_latent, w.from_query_latent, a_.from_query_latent);
-    const View queries = (c_.query_rank > 0 ? second : first).take(c_.heads, c_.plain_width + c_.rotary_width);
-
-    const View latent = first.take(rank + c_.rotary_width);
-
-    // The keys' up-projection goes on the queries and the values' on the result, so the cache is never expanded.
-    const View absorbed = rows(a_.absorbed), attended = rows(a_.attended), values = rows(a_.values);
-    batched_linear(ctx_, queries.slice(2, 0, c_.plain_width).transpose(0, 1), w.key_up,
-                   absorbed.slice(2, 0, rank).transpose(0, 1));
-    std::optional<Indexer> indexer;
-    if (keys == KeyChoice::own_indexer)
-      indexer = prepare_indexer(layer.indexer, caches.indexer, x, first.take(c_.indexer_width),
-                                second.take(c_.indexer_heads, c_.indexer_width));
-    const Attention attention{.q = absorbed,
-                              .q_rotary = queries.slice(2, c_.plain_width, c_.rotary_width),
-                              .keys = latent,
-                              .gain = w.latent_gain,
-                              .eps = model_.latent_norm_eps_,
-                              .rotation = {model_.weights_.frequencies, c_.pairing, c_.rope_magnitude},
-                              .scale = c_.softmax_scale,
-                              .cache = caches.latent};
-    // All layers number their pages alike, so the slots left in `selection` serve the layers that share an indexer.
-    ferry::attend(ctx_, attention, indexer, chunk_.batch, chunk_.selects ? rows(a_.selection) : View{}, attended);
-    batched_linear(ctx_, attended.transpose(0, 1), w.value_up, values.transpose(0, 1));
-    linear(ctx_, values.reshape({values.extent(0), c_.heads * c_.value_width}), w.out, out);
-  }
-
-  Indexer prepare_indexer(const IndexerWeights& w, const View& cache, const View& x, const View& key,
-                          const View& queries) const {
-    if (chunk_.selects) linear(ctx_, x, w.head_weights, rows(a_.indexer_weights));
-    return {.q = queries,
-            .weights = rows(a_.indexer_weights),
-            .keys = key,
-            .gain = w.key_gain,
-            .bias = w.key_bias,
-            .eps = kIndexerNormEps,
-            .pairing = c_.indexer_pairing,
-            .hadamard = model_.hadamard_,
-            .scale = float(1 / std::sqrt(double(c_.indexer_heads * c_.indexer_width))),
-            .cache = cache};
-  }
-
-  // `out` holds the shared experts' output, if they ran apart from the stack.
-  void add_experts(const LayerWeights& layer, const View& x, const View& out) const {
-    const View logits = rows(a_.router_logits), ids = choices(layer, a_.expert_ids);
-    const View weights = choices(layer, a_.expert_weights), outputs = choices(layer, a_.expert_outputs);
-    Routing routing = c_.routing;
-    routing.bias = layer.router_bias;
-    routing.shared = layer.shared_in_stack;
-    linear(ctx_, x, layer.router, logits);
-    route(ctx_, logits, routing, ids, weights);
-    experts(ctx_, x, ids, layer.experts, outputs);
-    weighted_sum(ctx_, outputs, weights, layer.mlp.gate.values ? out : View{}, out);
-  }
-
   const Model& model_;
   const Config& c_;
-  const Activations& a_;
   Context& ctx_;
   const Chunk& chunk_;
+  View delta_;
 };
 
 Model::Model(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity, Arena& arena)
@@ -178,22 +113,23 @@ Model::Model(const Config& config, ModelWeights weights, const DecoderOptions& o
   const Type type = options.type;
   check_formats(c, options.caches);
   const Index n = capacity.chunk, key_width = c.latent_rank + c.rotary_width;
-  for (const LayerConfig& layer : c.layers)
+  Index choices = 0;
+  const auto add_layer = [&](const LayerWeights& layer) {
     caches_.push_back({take_cache(arena, options.caches.latent, type, capacity.pages, key_width),
-                       layer.keys == KeyChoice::own_indexer
-                           ? take_cache(arena, options.caches.keys, type, capacity.pages, c.indexer_width)
-                           : View{}});
+                       layer.indexer.key_gain ? take_cache(arena, options.caches.keys, type, capacity.pages, c.indexer_width) : View{}});
+    choices = greater(choices, n * (c.experts_a_token + layer.shared_in_stack));
+  };
+  for (const LayerWeights& layer : weights_.layers) add_layer(layer);
+  if (weights_.mtp) add_layer(weights_.mtp->layer);
 
-  const bool selects = selects_keys(c, capacity.longest);
+  const bool selects = selects_keys(c, capacity.longest) || (weights_.mtp && c.drafts_share_keys);
   const Index queries = c.heads * (c.plain_width + c.rotary_width);
   const Index first = (c.query_rank > 0 ? c.query_rank : queries) + key_width + c.indexer_width;
   const Index second = c.query_rank > 0 ? queries + c.indexer_heads * c.indexer_width : 0;
-  Index choices = 0;
-  for (const LayerWeights& layer : weights_.layers)
-    choices = greater(choices, n * (c.experts_a_token + layer.shared_in_stack));
   activations_ = {.residual = arena.take(type, {n, c.hidden}),
                   .normed = arena.take(type, {n, c.hidden}),
                   .delta = arena.take(type, {n, c.hidden}),
+                  .joined = arena.take(type, {weights_.mtp ? n : 0, 2 * c.hidden}),
                   .from_input = arena.take(type, {n, round_up(first, 8)}),
                   .from_query_latent = arena.take(type, {n, round_up(second, 8)}),
                   .absorbed = arena.take(type, {n, c.heads, key_width}),
@@ -201,18 +137,63 @@ Model::Model(const Config& config, ModelWeights weights, const DecoderOptions& o
                   .values = arena.take(type, {n, c.heads, c.value_width}),
                   .indexer_weights = arena.take(Type::f32, {n, c.indexer_heads}),
                   .selection = arena.take(Type::i32, {n, selects ? c.indexer_keys : 0}),
-                  .router_logits = arena.take(Type::f32, {n, c.experts}),
                   .expert_ids = arena.take(Type::i32, {choices}),
                   .expert_weights = arena.take(Type::f32, {choices}),
                   .expert_outputs = arena.take(type, {choices, c.hidden})};
 }
 
+void Model::embed(Context& ctx, const ConstView& ids) const {
+  look_up(ctx, ids, {weights_.embedding, activations_.residual.slice(0, 0, ids.size())});
+}
+
 ConstView Model::forward(Context& ctx, const Chunk& chunk, const RoutingObserver& observer) const {
-  return Pass{*this, ctx, chunk}.run(observer);
+  const Pass pass{*this, ctx, chunk};
+  const std::vector<LayerWeights>& layers = weights_.layers;
+  rms_norm(ctx, pass.residual, layers[0].attention_gain, config_.norm_eps, pass.normed);
+  for (std::size_t l = 0; l < layers.size(); ++l) {
+    const Layer layer{*this, l, chunk};
+    const bool last = l + 1 == layers.size();
+    pass.attend(layer);
+    const View ids = pass.feed_forward(layer, last ? weights_.final_gain : layers[l + 1].attention_gain, last);
+    if (layer.has_experts() && observer) observer(Index(l), ids);
+  }
+  return pass.normed;
+}
+
+Embedding Model::embedding(Index tokens) const {
+  const View residual = activations_.residual.slice(0, 0, tokens);
+  if (!weights_.mtp) return {weights_.embedding, residual};
+  return {weights_.embedding, residual, weights_.mtp->embedding_gain, config_.norm_eps,
+          activations_.joined.slice(0, 0, tokens).slice(1, 0, config_.hidden)};
+}
+
+void Model::choose(Context& ctx, const Choice& choice) const {
+  const Index tokens = choice.ids.size();
+  head_sample(ctx, activations_.normed.slice(0, 0, tokens), weights_.head, choice.sampling, choice.counters, choice.logits,
+              choice.ids, embedding(tokens));
+}
+
+void Model::embed_for_mtp(Context& ctx, const ConstView& ids) const { look_up(ctx, ids, embedding(ids.size())); }
+
+void Model::fill_mtp(Context& ctx, const Chunk& chunk) const {
+  const Pass pass{*this, ctx, chunk};
+  pass.fill_caches(pass.start_mtp());
+}
+
+void Model::draft(Context& ctx, Chunk chunk, bool first) const {
+  chunk.selects |= config_.drafts_share_keys;
+  const Pass pass{*this, ctx, chunk};
+  Layer layer = pass.start_mtp();
+  if (config_.drafts_share_keys && !first) layer.indexer.reset();
+  pass.attend(layer);
+  pass.feed_forward(layer, mtp().final_gain, true);
 }
 
 void Model::run_up_to_mlp(Context& ctx, const Chunk& chunk, const View& residual, const View& normed) const {
-  Pass{*this, ctx, chunk}.run_up_to_mlp(residual, normed);
+  Pass pass{*this, ctx, chunk};
+  pass.residual = residual, pass.normed = normed;
+  rms_norm(ctx, residual, weights_.layers[0].attention_gain, config_.norm_eps, normed);
+  pass.attend({*this, 0, chunk});
 }
 
 }  // namespace ferry

@@ -1,12 +1,17 @@
 // One chunk of tokens through the model, as calls of operators.
 #pragma once
 
-#include <ferry/cache.hpp>
 #include <ferry/decoder.hpp>
+#include <ferry/fused.hpp>
 
 #include "lib/model/weights.hpp"
 
 namespace ferry {
+
+namespace resident {
+class Plan;
+struct Ending;
+}  // namespace resident
 
 constexpr Index kPageSize = 64;
 
@@ -24,45 +29,79 @@ struct Capacity {
 
 /// A chunk's description, on the device.
 struct Chunk {
-  ConstView ids;    // [tokens]
-  ConstView zeros;  // [tokens, 1]
+  Index tokens;
   Batch batch;
   bool selects;  // whether any token sees more keys than the indexer keeps
+};
+
+/// How a chunk's next ids are drawn, and where they go.
+struct Choice {
+  Sampling sampling;
+  ConstView counters;
+  View logits, ids;
 };
 
 /// Is given what `route` chose in each layer with experts, on the device. That includes shared experts in the stack.
 using RoutingObserver = std::function<void(Index layer, const ConstView& ids)>;
 
+/// Its calls hand rows to one another in its own arrays: the residual stream, the final hidden states, and the MTP
+/// layer's input, which is a normed embedding beside a normed hidden state.
 class Model {
  public:
+  // Each has a row for every token of the largest chunk.
+  struct Activations {
+    View residual, normed, delta, joined;
+    View from_input, from_query_latent, absorbed, attended, values;
+    View indexer_weights, selection;
+    View expert_ids, expert_weights, expert_outputs;  // these have a row for every choice of an expert
+  };
+
   Model(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity, Arena& arena);
 
-  /// Adds the chunk to the caches, and gives its final hidden states, [tokens, hidden].
+  /// Starts the residual stream.
+  void embed(Context& ctx, const ConstView& ids) const;
+  /// Takes the stream through the layers, which adds the chunk to the caches. Gives the final hidden states. With an MTP
+  /// layer, they become part of its input.
   ConstView forward(Context& ctx, const Chunk& chunk, const RoutingObserver& observer = {}) const;
+  /// Draws from those states. The ids start the stream again, and become part of the MTP layer's input.
+  void choose(Context& ctx, const Choice& choice) const;
+
+  /// `forward` and `choose` as the stages of a resident step. Without an `ending` it stops at the ids, and
+  /// `follow_resident` does the rest.
+  void plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice& choice, const resident::Ending* ending) const;
+  void follow_resident(Context& ctx, const ConstView& ids) const;
+
+  /// The halves of the MTP layer's input.
+  void embed_for_mtp(Context& ctx, const ConstView& ids) const;
+  View mtp_states(Index tokens) const { return activations_.joined.slice(0, 0, tokens).slice(1, config_.hidden, config_.hidden); }
+  /// Takes that input as far as the MTP layer's caches.
+  void fill_mtp(Context& ctx, const Chunk& chunk) const;
+  /// As `forward`, through the MTP layer. After the `first` draft it may keep the selection of keys.
+  void draft(Context& ctx, Chunk chunk, bool first) const;
+
   /// The first layer as far as its MLP: adds the attention's output to `residual`, and gives the MLP's input.
   void run_up_to_mlp(Context& ctx, const Chunk& chunk, const View& residual, const View& normed) const;
+
   const Weights& head() const { return weights_.head; }
+  const Activations& activations() const { return activations_; }
 
  private:
+  class Layer;
   class Pass;
+  class ResidentPass;
 
   struct Caches {
     View latent, indexer;
   };
-  // Each has a row for every token of the largest chunk.
-  struct Activations {
-    View residual, normed, delta;
-    View from_input, from_query_latent, absorbed, attended, values;
-    View indexer_weights, selection;
-    View router_logits;
-    View expert_ids, expert_weights, expert_outputs;  // these have a row for every choice of an expert
-  };
+
+  Embedding embedding(Index tokens) const;
+  const MtpWeights& mtp() const { return *weights_.mtp; }  // NOLINT(bugprone-unchecked-optional-access): drafts need it
 
   const Config& config_;
   ModelWeights weights_;
   float latent_norm_eps_;
   bool hadamard_;
-  std::vector<Caches> caches_;
+  std::vector<Caches> caches_;  // the MTP layer's come last
   Activations activations_;
 };
 

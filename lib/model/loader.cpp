@@ -35,7 +35,10 @@ void widen_to_e4m3(std::uint8_t* codes, Index count) {
 }  // namespace
 
 Loader::Loader(const TensorIndex& tensors, Block fp8_block, Arena& arena, std::function<void(Index)> advance)
-    : tensors_(tensors), block_(fp8_block), arena_(arena), advance_(std::move(advance)) {}
+    : tensors_(&tensors), block_(fp8_block), arena_(arena), advance_(std::move(advance)) {}
+
+Loader::Loader(RandomTensors& tensors, Arena& arena, std::function<void(Index)> advance)
+    : random_(&tensors), arena_(arena), advance_(std::move(advance)) {}
 
 std::vector<float> Loader::read(const StoredRows& rows) const {
   std::vector<float> values(rows.rows * rows.columns);
@@ -91,19 +94,23 @@ Block Loader::common_block(std::span<const StoredRows> parts) const {
   return common;
 }
 
-// `shape` ends in the rows and columns. Wide types get no scales.
-std::pair<View, View> Loader::take(Type type, Shape shape, Block block) {
+std::pair<View, View> Loader::take(const StoredRows& like, Type type, Shape shape, Block block) {
   const int column = shape.rank() - 1;
   Shape scale_shape = shape;
   scale_shape[column - 1] = ceil_div(shape[column - 1], block.rows);
   scale_shape[column] = ceil_div(shape[column], block.columns);
   if (type == Type::e2m1x2) shape[column] /= 2;
   const View values = arena_.take(type, shape);
-  return {values, is_wide(type) ? View{} : arena_.take(is_fp8(type) ? Type::f32 : Type::e8m0, scale_shape)};
+  const View scales = is_wide(type) ? View{} : arena_.take(is_fp8(type) ? Type::f32 : Type::e8m0, scale_shape);
+  if (random_ && arena_.context()) {
+    random_->fill(*arena_.context(), like, values, scales);
+    if (advance_) advance_(values.bytes() + (scales ? scales.bytes() : 0));
+  }
+  return {values, scales};
 }
 
 View Loader::load_wide(std::span<const StoredRows> parts, Type type) {
-  const View values = arena_.take(type, {std::ssize(parts), parts[0].rows, parts[0].columns});
+  const View values = take(parts[0], type, {std::ssize(parts), parts[0].rows, parts[0].columns}).first;
   for (Index i = 0; loading() && i < std::ssize(parts); ++i) copy(parts[i], values[i]);
   return values;
 }
@@ -114,7 +121,7 @@ Weights Loader::load(std::span<const StoredRows> parts, Type type) {
 
   const Block block = common_block(parts);
   const auto [values, scales] =
-      take(device_type(parts[0], type), {std::ssize(parts), parts[0].rows, parts[0].columns}, block);
+      take(parts[0], device_type(parts[0], type), {std::ssize(parts), parts[0].rows, parts[0].columns}, block);
   for (Index i = 0; loading() && i < std::ssize(parts); ++i) {
     copy(parts[i], values[i]);
     copy_scales(parts[i], block, scales[i]);
@@ -137,7 +144,7 @@ Weights Loader::join_alike(std::span<const StoredRows> parts, Type type) {
     block.rows = std::gcd(block.rows, rows);
     rows += part.rows;
   }
-  const auto [values, scales] = take(type, {rows, parts[0].columns}, block);
+  const auto [values, scales] = take(parts[0], type, {rows, parts[0].columns}, block);
   for (Index i = 0, first = 0; loading() && i < std::ssize(parts); first += parts[i++].rows) {
     copy(parts[i], values.slice(0, first, parts[i].rows));
     if (scales) copy_scales(parts[i], block, scales.slice(0, first / block.rows, ceil_div(parts[i].rows, block.rows)));

@@ -7,6 +7,7 @@
 
 #include "lib/checkpoint/stored.hpp"
 #include "lib/model/arena.hpp"
+#include "lib/model/synthetic.hpp"
 
 namespace ferry {
 
@@ -16,12 +17,18 @@ class Loader {
  public:
   /// `advance` is told the bytes of each piece that reaches the device.
   Loader(const TensorIndex& tensors, Block fp8_block, Arena& arena, std::function<void(Index bytes)> advance = {});
+  /// Arrays are then filled on the device as they are taken.
+  Loader(RandomTensors& tensors, Arena& arena, std::function<void(Index bytes)> advance = {});
 
-  bool has(const std::string& name) const { return tensors_.find(name) != nullptr; }
+  bool is_synthetic() const { return random_ != nullptr; }
+  bool has(const std::string& name) const { return tensors_ && tensors_->find(name); }
 
   StoredRows find(const std::string& name, const std::vector<Index>& shape) const {
-    return find_rows(tensors_, block_, name, shape);
+    return random_ ? random_->find(name, shape) : find_rows(*tensors_, block_, name, shape);
   }
+
+  /// Values and scales for tensors like `like`. `shape` ends in the rows and columns. Wide types get no scales.
+  std::pair<View, View> take(const StoredRows& like, Type type, Shape shape, Block block = {1, 1});
 
   /// The rows of all parts as [parts, rows, columns] of a wide type, with any scales applied.
   View load_wide(std::span<const StoredRows> parts, Type type);
@@ -40,20 +47,20 @@ class Loader {
   void store(std::span<const float> values, const View& to);
 
   Arena& arena() const { return arena_; }
-  /// False if the arena only counts.
-  bool loading() const { return arena_.context() != nullptr; }
+  /// Whether arrays that were taken are yet to be copied from files.
+  bool loading() const { return arena_.context() && !random_; }
 
  private:
   Block common_block(std::span<const StoredRows> parts) const;
-  std::pair<View, View> take(Type type, Shape shape, Block block);
   Weights join_alike(std::span<const StoredRows> parts, Type type);
   void copy(const StoredRows& rows, const View& to);
   void copy_scales(const StoredRows& rows, Block block, const View& to);
   std::uint8_t* staging_for(const View& to);
   void upload(const View& to);
 
-  const TensorIndex& tensors_;
-  Block block_;
+  const TensorIndex* tensors_ = nullptr;
+  RandomTensors* random_ = nullptr;
+  Block block_{128, 128};
   Arena& arena_;
   std::function<void(Index)> advance_;
   std::vector<std::uint8_t> staging_;

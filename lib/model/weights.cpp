@@ -44,8 +44,8 @@ class Module {
 void load_absorbed(const Module& module, const Config& c, AttentionWeights& weights) {
   const Index keys = c.plain_width, values = c.value_width, rank = c.latent_rank;
   StoredRows rows = module.find("kv_b_proj", c.heads * (keys + values), rank);
-  const View key_up = module.loader.arena().take(module.wide_type(rows), {c.heads, rank, keys});
-  const View value_up = module.loader.arena().take(key_up.type(), {c.heads, values, rank});
+  const View key_up = module.loader.take(rows, module.wide_type(rows), {c.heads, rank, keys}).first;
+  const View value_up = module.loader.take(rows, key_up.type(), {c.heads, values, rank}).first;
   weights.key_up = {key_up};
   weights.value_up = {value_up};
   if (!module.loader.loading()) return;
@@ -115,12 +115,16 @@ struct StoredMlps {
   Experts load(Loader& loader, Type type) const {
     return {loader.load(gate, type), loader.load(up, type), loader.load(down, type)};
   }
+
+  Mlp load_only(Loader& loader, Type type) const {
+    return {loader.join(gate, type)[0], loader.join(up, type)[0], loader.join(down, type)[0]};
+  }
 };
 
-Experts load_mlp(const Module& module, Index hidden, Index inner) {
+Mlp load_mlp(const Module& module, Index hidden, Index inner) {
   StoredMlps one;
   one.append(module, hidden, inner);
-  return one.load(module.loader, module.type);
+  return one.load_only(module.loader, module.type);
 }
 
 // From a tensor for each expert, or from the two stacked tensors that transformers holds in memory.
@@ -159,10 +163,10 @@ LayerWeights load_layer_front(const Module& module, const Config& c, const Layer
 }
 
 // The dense MLP or the shared experts.
-Experts load_common_mlp(const Module& mlp, const Config& c, const LayerConfig& layer) {
+Mlp load_common_mlp(const Module& mlp, const Config& c, const LayerConfig& layer) {
   if (!layer.has_experts) return load_mlp(mlp, c.hidden, c.dense_inner);
   return c.shared_experts > 0 ? load_mlp(mlp / "shared_experts", c.hidden, c.shared_experts * c.expert_inner)
-                              : Experts{};
+                              : Mlp{};
 }
 
 LayerWeights load_layer(const Module& module, const Config& c, const LayerConfig& layer) {
@@ -177,15 +181,24 @@ LayerWeights load_layer(const Module& module, const Config& c, const LayerConfig
   return weights;
 }
 
+// It is stored as one more layer.
+MtpWeights load_mtp(const Module& module, const Config& c) {
+  if (const std::string name = module.prefix + "eh_proj.weight"; !module.loader.is_synthetic() && !module.loader.has(name))
+    fail("drafts need an MTP layer, but the checkpoint has none: there is no tensor {}", name);
+  return {module.vector("enorm.weight", c.hidden), module.vector("hnorm.weight", c.hidden),
+          module.vector("shared_head.norm.weight", c.hidden), module.matrix("eh_proj", c.hidden, 2 * c.hidden),
+          load_layer(module, c, {c.experts > 0, c.indexer_keys > 0 ? KeyChoice::own_indexer : KeyChoice::all})};
+}
+
 ConstView load_frequencies(Loader& loader, const Config& c) {
   const View frequencies = loader.arena().take(Type::f32, {c.rotary_width / 2});
-  if (loader.loading()) loader.store(rope_frequencies(c.rotary_width, c.rope_theta, c.yarn), frequencies);
+  if (loader.arena().context()) loader.store(rope_frequencies(c.rotary_width, c.rope_theta, c.yarn), frequencies);
   return frequencies;
 }
 
 }  // namespace
 
-ModelWeights load_weights(Loader& loader, const Config& c, Type type) {
+ModelWeights load_weights(Loader& loader, const Config& c, Type type, bool with_mtp) {
   const Module root{loader, type, ""}, model = root / "model";
   ModelWeights weights;
   const StoredRows embedding = model.find("embed_tokens", c.vocabulary, c.hidden);
@@ -196,6 +209,7 @@ ModelWeights load_weights(Loader& loader, const Config& c, Type type) {
   weights.head = c.tied_embeddings && !loader.has("lm_head.weight") ? Weights{weights.embedding}
                                                                     : root.matrix("lm_head", c.vocabulary, c.hidden);
   weights.frequencies = load_frequencies(loader, c);
+  if (with_mtp) weights.mtp = load_mtp(model / fmt::format("layers.{}", c.layers.size()), c);
   return weights;
 }
 
@@ -205,10 +219,10 @@ ModelWeights load_up_to_mlp(Loader& loader, const Config& c, Index layer) {
           .layers = {load_layer_front(module, c, {c.layers[layer].has_experts, KeyChoice::all})}};
 }
 
-Experts load_one_mlp(Loader& loader, const Config& c, Index layer, std::optional<Index> expert) {
+Mlp load_one_mlp(Loader& loader, const Config& c, Index layer, std::optional<Index> expert) {
   const Module mlp{loader, Type::f32, fmt::format("model.layers.{}.mlp.", layer)};
   if (!expert) return load_common_mlp(mlp, c, c.layers[layer]);
-  return find_experts(mlp / "experts", c, *expert, *expert + 1).load(loader, mlp.type);
+  return find_experts(mlp / "experts", c, *expert, *expert + 1).load_only(loader, mlp.type);
 }
 
 }  // namespace ferry

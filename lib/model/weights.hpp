@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ferry/moe.hpp>
+#include <ferry/fused.hpp>
 
 #include <vector>
 
@@ -29,25 +29,33 @@ struct LayerWeights {
   ConstView attention_gain, mlp_gain;
   AttentionWeights attention;
   IndexerWeights indexer;
-  Experts mlp;  // the dense one, or shared experts that are not in `experts`, as a stack of one
+  Mlp mlp;  // the dense one, or shared experts that are not in `experts`
   Weights router;
   ConstView router_bias;
   Experts experts;
   Index shared_in_stack = 0;  // the shared experts that follow the routed ones in `experts`
 };
 
+/// The layer for multi-token prediction, which shares the embedding and the head.
+struct MtpWeights {
+  ConstView embedding_gain, state_gain, final_gain;
+  Weights projection;
+  LayerWeights layer;
+};
+
 struct ModelWeights {
   ConstView embedding, final_gain, frequencies;
   Weights head;
   std::vector<LayerWeights> layers;
+  std::optional<MtpWeights> mtp = {};
 };
 
 /// `type` is that of the activations.
-ModelWeights load_weights(Loader& loader, const Config& config, Type type);
+ModelWeights load_weights(Loader& loader, const Config& config, Type type, bool with_mtp);
 
 /// For calibration, which takes a model in parts, with f32 activations. The first gives a model of that one layer,
-/// without an indexer or any MLP. The second gives one expert, or else the dense or shared MLP, as a stack of one.
+/// without an indexer or any MLP. The second gives one expert, or else the dense or shared MLP.
 ModelWeights load_up_to_mlp(Loader& loader, const Config& config, Index layer);
-Experts load_one_mlp(Loader& loader, const Config& config, Index layer, std::optional<Index> expert);
+Mlp load_one_mlp(Loader& loader, const Config& config, Index layer, std::optional<Index> expert);
 
 }  // namespace ferry

@@ -42,10 +42,6 @@ void top_up(std::vector<Visit>& visits, Index tokens) {
   for (Index i = 0; i < missing; ++i) visits.push_back({(2 * i + 1) * tokens / (2 * missing), 0});
 }
 
-Weights only_matrix(const Weights& stack) {
-  return {stack.values[0], stack.scales ? stack.scales[0] : ConstView{}, stack.block};
-}
-
 class LayerPass {
  public:
   LayerPass(Context& ctx, const Config& config, const TensorIndex& tensors, Index layer, std::span<float> stream)
@@ -93,7 +89,7 @@ class LayerPass {
     const Index pages = ceil_div(window, kPageSize);
     const Model model{alone, weights, {.type = Type::f32}, {window, window, pages}, arena};
 
-    // Slices of 0, 1, 2, ... are the ids, the page table and the length of a single sequence.
+    // Slices of 0, 1, 2, ... are the page table and the length of a single sequence.
     std::vector<std::int32_t> numbers(window + 1);
     std::iota(numbers.begin(), numbers.end(), 0);
     const View counting = arena.take(Type::i32, {window + 1}), starts = arena.take(Type::i32, {2});
@@ -105,7 +101,7 @@ class LayerPass {
       const std::int32_t bounds[] = {0, std::int32_t(count)};
       ctx_.upload({bounds, {2}}, starts);
       const View residual = residuals.slice(0, 0, count), normed = inputs.slice(0, 0, count);
-      const Chunk chunk{.ids = counting.slice(0, 0, count),
+      const Chunk chunk{.tokens = count,
                         .batch = {counting.slice(0, 0, used).reshape({1, used}), counting.slice(0, count, 1), starts}};
       ctx_.upload(host_rows(stream_, first, count), residual);
       run_calls([&] { model.run_up_to_mlp(ctx_, chunk, residual, normed); });
@@ -136,8 +132,8 @@ class LayerPass {
   Importance apply_mlp(std::optional<Index> expert, std::span<const Visit> visits) {
     Arena arena{&ctx_};
     Loader loader{tensors_, c_.fp8_block, arena};
-    const Experts mlp = load_one_mlp(loader, c_, layer_, expert);
-    const Index hidden = c_.hidden, inner = mlp.gate.values.extent(1), most = std::min(kRowsAtOnce, std::ssize(visits));
+    const Mlp mlp = load_one_mlp(loader, c_, layer_, expert);
+    const Index hidden = c_.hidden, inner = mlp.gate.values.extent(0), most = std::min(kRowsAtOnce, std::ssize(visits));
     const View wide = arena.take(Type::f32, {most, hidden}), narrow = arena.take(Type::f32, {2, most, inner});
     std::vector<float> host(most * std::max(hidden, inner));
     std::vector<double> hidden_squares(hidden), inner_squares(inner);
@@ -149,10 +145,10 @@ class LayerPass {
       add_squares(host.data(), count, hidden_squares);
       ctx_.upload(host_rows(host, 0, count), x);
       run_calls([&] {
-        linear(ctx_, x, only_matrix(mlp.gate), gate);
-        linear(ctx_, x, only_matrix(mlp.up), up);
+        linear(ctx_, x, mlp.gate, gate);
+        linear(ctx_, x, mlp.up, up);
         swiglu(ctx_, gate, up, gate);
-        linear(ctx_, gate, only_matrix(mlp.down), x);
+        linear(ctx_, gate, mlp.down, x);
       });
       ctx_.download(gate, {host.data(), gate.extents()});
       add_squares(host.data(), count, inner_squares);
@@ -184,7 +180,7 @@ class LayerPass {
 void check_weights(const Config& config, const TensorIndex& tensors) {
   Arena counter;
   Loader checker{tensors, config.fp8_block, counter};
-  load_weights(checker, config, Type::f32);
+  load_weights(checker, config, Type::f32, false);
 }
 
 std::vector<float> embed_tokens(const Config& config, const TensorIndex& tensors,

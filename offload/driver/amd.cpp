@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "offload/driver/driver.hpp"
+#include "offload/driver/graphs.hpp"
 #include "offload/driver/hip_runtime.hpp"
 #include "offload/text.hpp"
 
@@ -67,12 +68,12 @@ class Amd final : public Driver {
   }
 
   void enter() override {
-    if (hip_device_ < 0) return;
+    if (hip_device_ < 0 || depth_++ > 0) return;
     hip_.must("hipGetDevice", &callers_device_);
     if (callers_device_ != hip_device_) hip_.must("hipSetDevice", hip_device_);
   }
   void leave() noexcept override {
-    if (hip_device_ >= 0 && callers_device_ != hip_device_) hip_.call("hipSetDevice", callers_device_);
+    if (hip_device_ >= 0 && --depth_ == 0 && callers_device_ != hip_device_) hip_.call("hipSetDevice", callers_device_);
   }
 
   bool capturing(void* stream) override {
@@ -84,6 +85,13 @@ class Amd final : public Driver {
   // For the device, as hipFree does, since the caller may have destroyed the stream by now.
   void wait_before_free() override { hip_.call("hipDeviceSynchronize"); }
 
+  bool has_graphs() const override { return hip_.find<int()>("hipGraphInstantiateWithFlags"); }
+  std::unique_ptr<Replay> capture(const std::function<void(void*)>& calls) override {
+    return std::make_unique<CapturedGraph<HipRuntime>>(
+        hip_, GraphFunctions{"hipStreamCreateWithFlags", "hipStreamDestroy", "hipStreamBeginCapture", "hipStreamEndCapture",
+                             "hipGraphInstantiateWithFlags", "hipGraphDestroy", "hipGraphLaunch", "hipGraphExecDestroy"}, calls);
+  }
+
   // An architecture is excepted here once a report from such a GPU has passed.
   bool untried() const override { return true; }
   std::unique_ptr<SideStream> open_side_stream() override { return hip_.open_side_stream(); }
@@ -92,7 +100,7 @@ class Amd final : public Driver {
   Hsa hsa_;
   Agent agent_;
   HipRuntime hip_;
-  int hip_device_ = -1, callers_device_ = 0;
+  int hip_device_ = -1, callers_device_ = 0, depth_ = 0;  // scopes nest
 };
 
 }  // namespace

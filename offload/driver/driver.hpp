@@ -6,6 +6,7 @@
 
 #include <dlfcn.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +18,12 @@ namespace ferry {
 struct SideStream {
   virtual ~SideStream() = default;
   std::optional<void*> stream;
+};
+
+/// A captured graph.
+struct Replay {
+  virtual ~Replay() = default;
+  virtual void launch(void* stream) = 0;
 };
 
 class Driver {
@@ -34,6 +41,10 @@ class Driver {
   virtual void wait(void* /*stream*/) {}
   /// Lets queued kernels finish, where OpenMP would free their memory under them.
   virtual void wait_before_free() {}
+
+  virtual bool has_graphs() const { return false; }
+  /// Of what `calls` queues on the stream that it is given.
+  virtual std::unique_ptr<Replay> capture(const std::function<void(void* stream)>& /*calls*/) { return nullptr; }
 
   /// Whether the tuned kernels have never run on such a GPU, so that each is checked on its first use.
   virtual bool untried() const { return false; }

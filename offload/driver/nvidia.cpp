@@ -1,7 +1,7 @@
 #include <array>
 #include <cstdint>
 
-#include "offload/driver/driver.hpp"
+#include "offload/driver/graphs.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {
@@ -86,6 +86,13 @@ class Nvidia final : public Driver {
     return state != 0;
   }
   void wait(void* stream) override { cuda_.must("cuStreamSynchronize", stream); }
+
+  bool has_graphs() const override { return true; }
+  std::unique_ptr<Replay> capture(const std::function<void(void*)>& calls) override {
+    return std::make_unique<CapturedGraph<Cuda>>(
+        cuda_, GraphFunctions{"cuStreamCreate", "cuStreamDestroy_v2", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
+                              "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch", "cuGraphExecDestroy"}, calls);
+  }
 
  private:
   Cuda cuda_;

@@ -16,6 +16,17 @@ FERRY_DEVICE const Parameters& reread(const Parameters&) {
   return *(const Parameters*)address;
 }
 
+/// An object in global memory that no kernel writes, at an address that all lanes have. It is read by scalar loads, and
+/// as with `reread`, anew from here on.
+template <class T>
+FERRY_DEVICE const T& unchanging(const T& object) {
+  auto* address = (const __attribute__((address_space(4))) T*)&object;
+#ifdef __HIP_DEVICE_COMPILE__
+  asm volatile("" : "+s"(address));
+#endif
+  return *(const T*)address;
+}
+
 FERRY_DEVICE void s_barrier() { __builtin_amdgcn_s_barrier(); }
 /// No instruction: lanes run in step, and the compiler moves no access across this.
 FERRY_DEVICE void wave_barrier() {
@@ -26,6 +37,8 @@ FERRY_DEVICE void wave_barrier() {
 /// Waits for all of the wave's loads from, and stores to, global memory.
 FERRY_DEVICE void s_waitcnt_vmcnt_0() { __builtin_amdgcn_s_waitcnt(0x0F70); }
 FERRY_DEVICE void s_sleep() { __builtin_amdgcn_s_sleep(2); }
+/// Counts at 100 MHz.
+FERRY_DEVICE Word s_memrealtime() { return Word(__builtin_amdgcn_s_memrealtime()); }
 
 FERRY_DEVICE Word ds_bpermute(int byte_address, Word value) {
   return __builtin_amdgcn_ds_bpermute(byte_address, int(value));

@@ -118,7 +118,7 @@ FERRY_DEVICE void wait_copies() {
 }
 
 FERRY_DEVICE void begin_kernel() {}
-using amdgcn::reread;
+using amdgcn::reread, amdgcn::unchanging;
 
 // From gfx942 on each chiplet has an L2 of its own, which a release writes back and an acquire invalidates. A release
 // waits only for its own wave's stores, so the other waves finish theirs before the barrier.
@@ -132,5 +132,6 @@ FERRY_DEVICE Word flag_load(const Word* flag) { return amdgcn::load_relaxed_agen
 FERRY_DEVICE void flag_store(Word* flag, Word value) { amdgcn::store_relaxed_agent(flag, value); }
 FERRY_DEVICE Word flag_add(Word* flag, Word value) { return amdgcn::add_relaxed_agent(flag, value); }
 FERRY_DEVICE void pause() { amdgcn::s_sleep(); }
+FERRY_DEVICE Word nanoseconds() { return 10 * amdgcn::s_memrealtime(); }
 
 }  // namespace ferry::tile

@@ -73,6 +73,17 @@ FERRY_DEVICE void copy_box(void* to, const CUtensorMap& map, int byte, int row, 
       : "memory");
 }
 
+/// A run of whole Quads that is read once.
+FERRY_DEVICE void copy_run(void* to, const void* from, int bytes, const Barrier& done) {
+  std::uint64_t first;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(
+          shared_address(to)),
+      "l"(from), "r"(bytes), "r"(done.address()), "l"(first)
+      : "memory");
+}
+
 /// If `wanted`, copies Quad `index` from `base` on. One block of assembly: the compiler would branch around each copy,
 /// and keep each address in two registers.
 FERRY_DEVICE void copy_if(bool wanted, Quad& to, const std::byte* base, Word index) {

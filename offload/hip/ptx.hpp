@@ -5,11 +5,19 @@ namespace ferry::ptx {
 
 FERRY_DEVICE unsigned shared_address(const void* address) { return unsigned(__cvta_generic_to_shared(address)); }
 
-FERRY_DEVICE void bar_sync() { __syncthreads(); }
+// In a kernel with waves that only copy, the macro is the number of the other threads.
+FERRY_DEVICE void bar_sync() {
+#ifdef FERRY_WORKING_THREADS
+  asm volatile("bar.sync 0, %0;" ::"n"(FERRY_WORKING_THREADS) : "memory");
+#else
+  __syncthreads();
+#endif
+}
 FERRY_DEVICE void bar_warp_sync() { __syncwarp(); }
 FERRY_DEVICE Word shfl_idx(Word value, int lane) { return __shfl_sync(~0U, value, lane); }
 FERRY_DEVICE Word shfl_bfly(Word value, int mask) { return __shfl_xor_sync(~0U, value, mask); }
 FERRY_DEVICE int redux_add(int value) { return __reduce_add_sync(~0U, value); }
+FERRY_DEVICE Word redux_max(Word value) { return __reduce_max_sync(~0U, value); }
 FERRY_DEVICE Word vote_ballot(bool condition) { return __ballot_sync(~0U, condition); }
 
 FERRY_DEVICE Word prmt(Word low, Word high, Word selector) {
@@ -102,6 +110,13 @@ FERRY_DEVICE void cp_async_wait_group() {
 FERRY_DEVICE Word atom_add_shared(Word* address, Word value) { return atomicAdd(address, value); }
 
 FERRY_DEVICE void fence_acq_rel_gpu() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
+FERRY_DEVICE void fence_acquire_gpu() {
+#if __CUDACC_VER_MAJOR__ >= 13
+  asm volatile("fence.acquire.gpu;" ::: "memory");  // which waits for no store
+#else
+  fence_acq_rel_gpu();
+#endif
+}
 FERRY_DEVICE Word ld_relaxed_gpu(const Word* address) {
   Word value;
   asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
@@ -115,6 +130,12 @@ FERRY_DEVICE Word atom_add_relaxed_gpu(Word* address, Word value) {
   return value;
 }
 FERRY_DEVICE void nanosleep(unsigned nanoseconds) { __nanosleep(nanoseconds); }
+
+FERRY_DEVICE Word globaltimer_lo() {
+  Word time;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(time));
+  return time;
+}
 
 FERRY_DEVICE void griddepcontrol_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 FERRY_DEVICE void griddepcontrol_launch_dependents() { asm volatile("griddepcontrol.launch_dependents;"); }

@@ -25,6 +25,7 @@ FERRY_DEVICE T shuffle_xor(T value, int mask) {
 }
 FERRY_DEVICE std::uint64_t ballot(bool condition) { return ptx::vote_ballot(condition); }
 FERRY_DEVICE int wave_sum(int value) { return ptx::redux_add(value); }
+FERRY_DEVICE Word wave_max(Word value) { return ptx::redux_max(value); }
 FERRY_DEVICE int uniform(int value) { return value; }
 
 template <int kCount>
@@ -176,12 +177,18 @@ FERRY_DEVICE const Parameters& reread(const Parameters& parameters) {
   return parameters;  // NOLINT(bugprone-return-const-ref-from-parameter): a kernel's argument outlives all
 }
 
+template <class T>
+FERRY_DEVICE const T& unchanging(const T& object) {
+  return object;  // NOLINT(bugprone-return-const-ref-from-parameter): it is in the device's memory
+}
+
 FERRY_DEVICE void finish_stores() {}
 FERRY_DEVICE void release() { ptx::fence_acq_rel_gpu(); }
-FERRY_DEVICE void acquire() { ptx::fence_acq_rel_gpu(); }
+FERRY_DEVICE void acquire() { ptx::fence_acquire_gpu(); }
 FERRY_DEVICE Word flag_load(const Word* flag) { return ptx::ld_relaxed_gpu(flag); }
 FERRY_DEVICE void flag_store(Word* flag, Word value) { ptx::st_relaxed_gpu(flag, value); }
 FERRY_DEVICE Word flag_add(Word* flag, Word value) { return ptx::atom_add_relaxed_gpu(flag, value); }
-FERRY_DEVICE void pause() { ptx::nanosleep(64); }
+FERRY_DEVICE void pause() { ptx::nanosleep(20); }
+FERRY_DEVICE Word nanoseconds() { return ptx::globaltimer_lo(); }
 
 }  // namespace ferry::tile

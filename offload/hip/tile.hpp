@@ -45,6 +45,7 @@
 //   begin_kernel()                  comes first in a kernel launched `early`, and waits for the one before
 //   reread(parameters)              the kernel's argument, for code outside its main loop. LLVM would keep all of it in
 //                                   scalar registers, and spill them
+//   unchanging(object)              likewise for an object in memory that no kernel writes
 //
 // Across the wave: shuffle, shuffle_xor, ballot, and `uniform`, which tells the compiler that all lanes agree.
 #pragma once

@@ -1,4 +1,4 @@
-#include <ferry/fused.hpp>
+#include "ops/attention/attend.hpp"
 
 #include <cmath>
 
@@ -56,40 +56,7 @@ RowJob normed(RowJob job, const ConstView& gain, const ConstView& bias, float ep
   return job;
 }
 
-// What lasts from one step to the next, if keys are to be selected.
-struct Scratch {
-  Scratch(const Indexer* selecting, const Paging& paging, Carver& carver) {
-    if (!selecting) return;
-    const ConstView& from = selecting->q;
-    const Index tokens = from.extent(0), columns = paging.most_keys(), stride = round_up(columns, 4);
-    const Index room = greater<Index>(kMostScoreBytes / 4 / greater<Index>(stride, 1), 1);
-    const Index run = lesser(tokens, room > 4 ? room / 4 * 4 : room);
-    q = {carver.take<std::byte>(from.size() * size_of(from.type())), from.type(), from.extents()};
-    visible = {carver.take<std::int32_t>(tokens), {tokens}};
-    scores = {carver.take<float>(run * stride), Type::f32, {run, columns}, {stride, 1}};
-  }
-  View q, visible, scores;
-};
-
-void write_inputs(Context& ctx, const Attention& a, const std::optional<Indexer>& x, const Paging& paging,
-                  const Scratch& scratch) {
-  const Index rank = a.gain.extent(0);
-  RowsCall rows{.tokens = {.count = a.q.extent(0),
-                           .paging = paging,
-                           .visible = static_cast<std::int32_t*>(scratch.visible.data()),
-                           .frequencies = static_cast<const float*>(a.rotation.frequencies.data()),
-                           .magnitude = a.rotation.magnitude}};
-  rows.jobs[0] = turned(normed(cache_job(a.keys, a.cache), a.gain, {}, a.eps), a, rank, a.rotation.pairing);
-  rows.jobs[1] = turned(query_job(a.q_rotary, a.q.slice(2, rank, a.q_rotary.extent(2))), a, 0, a.rotation.pairing);
-  if (x)
-    rows.jobs[2] =
-        turned(normed(cache_job(x->keys, x->cache), x->gain, x->bias, x->eps), a, 0, x->pairing, x->hadamard);
-  if (scratch.q) rows.jobs[3] = turned(query_job(x->q, scratch.q), a, 0, x->pairing, x->hadamard);
-  Call call{ctx, "write_rows"};
-  run_rows(call, rows);
-}
-
-void select_keys(Context& ctx, const Indexer& x, Paging paging, const Scratch& scratch, const View& selection) {
+void select_keys(Context& ctx, const Indexer& x, Paging paging, const IndexerScratch& scratch, const View& selection) {
   const Index tokens = selection.extent(0), run = scratch.scores.extent(0);
   for (Index first = 0; first < tokens; first += run) {
     const auto part = [&](const auto& view) { return view.slice(0, first, lesser(run, tokens - first)); };
@@ -103,6 +70,34 @@ void select_keys(Context& ctx, const Indexer& x, Paging paging, const Scratch& s
 
 }  // namespace
 
+IndexerScratch::IndexerScratch(const Indexer* selecting, const Paging& paging, Carver& carver) {
+  if (!selecting) return;
+  const ConstView& from = selecting->q;
+  const Index tokens = from.extent(0), columns = paging.most_keys(), stride = round_up(columns, 4);
+  const Index room = greater<Index>(kMostScoreBytes / 4 / greater<Index>(stride, 1), 1);
+  const Index run = lesser(tokens, room > 4 ? room / 4 * 4 : room);
+  q = {carver.take<std::byte>(from.size() * size_of(from.type())), from.type(), from.extents()};
+  visible = {carver.take<std::int32_t>(tokens), {tokens}};
+  scores = {carver.take<float>(run * stride), Type::f32, {run, columns}, {stride, 1}};
+}
+
+RowsCall input_rows(const Attention& a, const std::optional<Indexer>& x, const Paging& paging,
+                    const IndexerScratch& scratch) {
+  const Index rank = a.gain.extent(0);
+  RowsCall rows{.tokens = {.count = a.q.extent(0),
+                           .paging = paging,
+                           .visible = static_cast<std::int32_t*>(scratch.visible.data()),
+                           .frequencies = static_cast<const float*>(a.rotation.frequencies.data()),
+                           .magnitude = a.rotation.magnitude}};
+  rows.jobs[0] = turned(normed(cache_job(a.keys, a.cache), a.gain, {}, a.eps), a, rank, a.rotation.pairing);
+  rows.jobs[1] = turned(query_job(a.q_rotary, a.q.slice(2, rank, a.q_rotary.extent(2))), a, 0, a.rotation.pairing);
+  if (x)
+    rows.jobs[2] =
+        turned(normed(cache_job(x->keys, x->cache), x->gain, x->bias, x->eps), a, 0, x->pairing, x->hadamard);
+  if (scratch.q) rows.jobs[3] = turned(query_job(x->q, scratch.q), a, 0, x->pairing, x->hadamard);
+  return rows;
+}
+
 void attend(Context& ctx, const Attention& attention, const std::optional<Indexer>& indexer, const Batch& batch,
             View selection, View out, View lse) {
   Call call{ctx, "attend"};
@@ -113,19 +108,13 @@ void attend(Context& ctx, const Attention& attention, const std::optional<Indexe
   const Paging attended = selection ? check_slots(call, selection, attention.cache) : paging;
 
   const Indexer* selecting = indexer && selection ? &*indexer : nullptr;
-  const auto steps = [&](Carver& carver) {
-    const Scratch scratch{selecting, paging, carver};
-    write_inputs(ctx, attention, indexer, paging, scratch);
+  call.compose([&](Carver& carver) {
+    const IndexerScratch scratch{selecting, paging, carver};
+    Call writing{ctx, "write_rows"};
+    run_rows(writing, input_rows(attention, indexer, paging, scratch));
     if (selecting) select_keys(ctx, *selecting, paging, scratch, selection);
     Call attending{ctx, selection ? "mla_sparse" : "mla_dense"};
     run_mla(attending, {attention.q, attention.cache, attended, attention.scale, out, lse});
-  };
-  // A rehearsal sizes the steps' own workspace, and brings out any refusal before something is written.
-  Carver counter;
-  const Index inner = round_up(ctx.workspace_for([&] { steps(counter); }), 256);
-  call.run_steps(inner + counter.bytes(), [&](std::byte* workspace) {
-    Carver carver{workspace + inner};
-    steps(carver);
   });
 }
 

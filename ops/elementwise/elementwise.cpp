@@ -2,6 +2,7 @@
 
 #include "offload/call.hpp"
 #include "ops/elementwise/kernels.hpp"
+#include "ops/norm/kernels.hpp"
 
 namespace ferry {
 
@@ -15,14 +16,22 @@ void swiglu(Context& ctx, ConstView gate, ConstView up, View out) {
   call.run_portable([&](const Launch& launch) { swiglu_omp(launch, gate, up, out); });
 }
 
-void embed(Context& ctx, ConstView table, ConstView ids, View out) {
-  Call call{ctx, "embed"};
+void check_embedding(const Call& call, const ConstView& table, const ConstView& ids, const View& out) {
   call.rows("table", table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
   call.rows("ids", ids, {Type::i32}, {kAny});
   call.output_rows("out", out, {Type::f32, Type::bf16}, {ids.extent(0), table.extent(1)});
   call.apart("out", out, "table", table);
   call.apart("out", out, "ids", ids);
-  call.run_portable([&](const Launch& launch) { embed_omp(launch, table, ids, out); });
+}
+
+void look_up(Context& ctx, const ConstView& ids, const Embedding& to) {
+  Call call{ctx, "embed"};
+  check_embedding(call, to.table, ids, to.out);
+  run_norm(call, {to.table, {}, {}, ids, to.out, to.normed ? to.gain : ConstView{}, to.eps, to.normed});
+}
+
+void embed(Context& ctx, ConstView table, ConstView ids, View out) {
+  look_up(ctx, ids, {table, out});
 }
 
 }  // namespace ferry

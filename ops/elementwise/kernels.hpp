@@ -1,10 +1,16 @@
 #pragma once
 
-#include <ferry/view.hpp>
+#include <ferry/fused.hpp>
 
 #include "offload/launch.hpp"
 
 namespace ferry {
+
+class Call;
+
+void check_embedding(const Call& call, const ConstView& table, const ConstView& ids, const View& out);
+/// `embed`, and the norm of its result if that is wanted. The norm's arguments have been checked.
+void look_up(Context& ctx, const ConstView& ids, const Embedding& to);
 
 void swiglu_omp(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out);
 void embed_omp(const Launch& launch, const ConstView& table, const ConstView& ids, const View& out);

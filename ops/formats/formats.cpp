@@ -5,6 +5,10 @@
 
 namespace ferry {
 
+void fill_random(Context& ctx, const View& array, std::uint64_t seed, RandomBits bits) {
+  Call{ctx, "fill_random"}.run_portable([&](const Launch& launch) { fill_random_omp(launch, array, seed, bits); });
+}
+
 void convert(Context& ctx, ConstView in, View out) {
   Call call{ctx, "convert"};
   const Call::Types types{Type::f32, Type::bf16, Type::f16, Type::e4m3, Type::e4m3_fnuz};

@@ -5,6 +5,14 @@
 
 namespace ferry {
 
+/// Each word is (a random one & mask) + base.
+struct RandomBits {
+  std::uint32_t mask, base;
+};
+/// For a contiguous array that starts on a word's boundary. The bits depend on the seed alone.
+void fill_random(Context& ctx, const View& array, std::uint64_t seed, RandomBits bits);
+
+void fill_random_omp(const Launch& launch, const View& array, std::uint64_t seed, RandomBits bits);
 void convert_omp(const Launch& launch, const ConstView& in, const View& out);
 void quantize_fp8_omp(const Launch& launch, const ConstView& x, const View& values, const View& scales, Block block,
                       bool round_up);

@@ -82,11 +82,6 @@ inline std::uint64_t best_candidate(const std::uint64_t* candidates, Index segme
   return wave::max(best, lane);
 }
 
-/// The logarithm of a logit's probability relative to the largest's. The largest may be infinite.
-inline float log_odds(float logit, float largest, float temperature) {
-  return logit == largest ? 0 : (logit - largest) / temperature;
-}
-
 /// Cuts each row after its k largest scores.
 void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k,
                   const Selection& selection);

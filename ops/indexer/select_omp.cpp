@@ -4,6 +4,7 @@
 //
 // Waves that share a row meet between passes at the end of a launch. A row with one wave needs one launch in all.
 #include "ops/indexer/select.hpp"
+#include "ops/sampling/race.hpp"
 
 namespace ferry {
 namespace {

@@ -36,6 +36,7 @@ struct LinearCall {
   ConstView x, groups;
   Matrix weights;
   View out;
+  std::optional<Matrix> up = {};  // if given, out is the SwiGLU of the two products, in bf16
 };
 
 namespace tuned {

@@ -48,8 +48,8 @@ void experts(Context& ctx, ConstView x, ConstView ids, const Experts& weights, V
                     [&](const Launch& launch, std::byte* workspace) { experts_omp(launch, arguments, workspace); });
 }
 
-void weighted_sum(Context& ctx, ConstView y, ConstView weights, ConstView addend, View out) {
-  Call call{ctx, "weighted_sum"};
+void check_weighted_sum(const Call& call, const WeightedSumCall& arguments) {
+  const auto& [y, weights, addend, out] = arguments;
   call.dense("y", y, {Type::f32, Type::bf16}, {kAny, kAny, kAny});
   call.dense("weights", weights, {Type::f32}, {y.extent(0), y.extent(1)});
   call.output_rows("out", out, {Type::f32, Type::bf16}, {y.extent(0), y.extent(2)});
@@ -57,8 +57,12 @@ void weighted_sum(Context& ctx, ConstView y, ConstView weights, ConstView addend
   call.apart("out", out, "y", y);
   call.apart("out", out, "weights", weights);
   call.apart_or_same("out", out, "addend", addend);
+}
 
+void weighted_sum(Context& ctx, ConstView y, ConstView weights, ConstView addend, View out) {
+  Call call{ctx, "weighted_sum"};
   const WeightedSumCall arguments{y, weights, addend, out};
+  check_weighted_sum(call, arguments);
   if (call.run_tuned(tuned::weighted_sum, arguments)) return;
   call.run_portable([&](const Launch& launch) { weighted_sum_omp(launch, arguments); });
 }

@@ -1,126 +1,18 @@
-// Tuned routing: one wave a token, with its scores in registers.
-#include "offload/hip/tile.hpp"
-#include "ops/moe/kernels.hpp"
+#include "ops/moe/router.hpp"
 
 namespace ferry::tuned {
 namespace {
 
-using namespace tile;
-
-constexpr int kMostExperts = 512, kMostChosen = 32, kEach = kMostExperts / kWaveWidth;
-
-struct Route {
-  const void* logits;
-  Type type;
-  Index stride;
-  const float* bias;
-  int experts, k, shared, groups, kept_groups;
-  bool softmax, normalize;
-  float scale;
-  std::int32_t* ids;
-  float* weights;
-};
-
-struct Scores {
-  float p[kMostExperts];
-  Word keys[kMostExperts], merits[64];  // by `order_key`
-};
-
-FERRY_DEVICE int expert_at(int i) { return i * kWaveWidth + lane(); }
-
-FERRY_DEVICE void score(const Route& r, Scores& scores, Word (&keys)[kEach]) {
-  float logits[kEach], biases[kEach], largest = -kInfinity, sum = 0;
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    const int expert = lesser(expert_at(i), r.experts - 1);
-    logits[i] = score_of(order_key(read_activation(r.type, r.logits, blockIdx.x * r.stride + expert)));
-    biases[i] = r.bias ? r.bias[expert] : 0;
-    largest = greater(largest, logits[i]);
-  }
-  // The cases apart keep a row of infinities from making NaN.
-  const auto relative = [&](float logit) {
-    return logit == -kInfinity ? 0 : logit == largest ? 1 : expf(logit - largest);
-  };
-  if (r.softmax) {
-    largest = wave_max(largest);
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) sum += expert_at(i) < r.experts ? relative(logits[i]) : 0;
-    sum = greater(wave_sum(sum), 1.0f);
-  }
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) {
-    keys[i] = 0;
-    if (expert_at(i) >= r.experts) continue;
-    const float p = r.softmax ? relative(logits[i]) / sum : 1 / (1 + expf(-logits[i]));
-    scores.p[expert_at(i)] = p;
-    scores.keys[expert_at(i)] = keys[i] = order_key(p + biases[i]);
-  }
-  barrier();
-}
-
-FERRY_DEVICE void close_groups(const Route& r, Scores& scores, Word (&keys)[kEach]) {
-  const int members = r.experts / r.groups;
-  for (int group = lane(); group < r.groups; group += kWaveWidth) {
-    Word best = 0, second = 0;
-    for (int i = 0; i < members; ++i) {
-      const Word key = scores.keys[group * members + i];
-      second = greater(second, lesser(best, key));
-      best = greater(best, key);
-    }
-    scores.merits[group] = r.softmax || members == 1 ? best : order_key(score_of(best) + score_of(second));
-  }
-  barrier();
-  std::uint64_t open = 0;
-  for (int first = 0; first < r.groups; first += kWaveWidth) {
-    const int group = lesser(first + lane(), r.groups - 1);
-    int ahead = 0;
-    for (int other = 0; other < r.groups; ++other)
-      ahead += candidate(score_of(scores.merits[other]), other) > candidate(score_of(scores.merits[group]), group);
-    open |= ballot(ahead < r.kept_groups) << first;
-  }
-#pragma unroll
-  for (int i = 0; i < kEach; ++i)
-    if (!(open >> lesser(expert_at(i) / members, 63) & 1)) keys[i] = 0;
-}
-
-FERRY_DEVICE int take_best(Word (&keys)[kEach]) {
-  Word best = 0;
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) best = greater(best, keys[i]);
-  best = wave_max(best);
-  int first = kMostExperts;
-#pragma unroll
-  for (int i = kEach - 1; i >= 0; --i) first = keys[i] == best ? expert_at(i) : first;
-  first = -wave_max(-first);
-#pragma unroll
-  for (int i = 0; i < kEach; ++i) keys[i] = expert_at(i) == first ? 0 : keys[i];
-  return first;
-}
+using namespace routing;
 
 __global__ __launch_bounds__(kWaveWidth) void route_tokens(Route r) {
   begin_kernel();
-  auto& scores = dynamic_shared<Scores>();
-  Word keys[kEach];
-  score(r, scores, keys);
-  if (r.kept_groups < r.groups) close_groups(r, scores, keys);
-  int mine = 0;
-  for (int j = 0; j < r.k; ++j)
-    if (const int expert = take_best(keys); j == lane()) mine = expert;
-  const float p = lane() < r.k ? scores.p[mine] : 0, sum = wave_sum(p);
-  if (lane() >= r.k + r.shared) return;
-  const Index at = Index{blockIdx.x} * (r.k + r.shared) + lane();
-  r.ids[at] = lane() < r.k ? mine : r.experts + lane() - r.k;
-  r.weights[at] = lane() < r.k ? p / (r.normalize ? sum + 1e-20f : 1) * r.scale : 1;
+  route_token(r, blockIdx.x, dynamic_shared<Scores>());
 }
 
 void launch(const Queue& queue, const RouteCall& call, std::byte*) {
-  const Routing& routing = call.routing;
   hip::launch("route", route_tokens, {call.logits.extent(0), kWaveWidth, sizeof(Scores), true}, queue.stream,
-              Route{call.logits.data(), call.logits.type(), call.logits.stride(0),
-                    static_cast<const float*>(routing.bias.data()), int(call.logits.extent(1)),
-                    int(call.ids.extent(1) - routing.shared), int(routing.shared), int(routing.groups),
-                    int(routing.kept_groups), routing.scoring == Scoring::softmax, routing.normalize, routing.scale,
-                    static_cast<std::int32_t*>(call.ids.data()), static_cast<float*>(call.weights.data())});
+              describe_route(call));
 }
 
 }  // namespace

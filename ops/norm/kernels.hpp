@@ -3,13 +3,36 @@
 #include <ferry/view.hpp>
 
 #include "offload/launch.hpp"
+#include "offload/seam.hpp"
 
 namespace ferry {
+
+class Call;
+
+/// A row's sum, its addition to the residual and its norms. Whatever is absent is left out.
+struct NormCall {
+  ConstView x;  // [tokens, hidden]; with `weights` [tokens, k, hidden]; with `ids` a table of rows
+  ConstView weights = {}, addend = {}, ids = {};
+  View residual = {};  // added to; with `ids`, only written
+  ConstView gain = {};
+  float eps = 1;
+  View out = {};
+  ConstView second_gain = {};  // of the norm of `out`
+  View second_out = {};
+};
+
+/// Checks what all norms have: `x` or one like it, and `gain`, `eps` and `out`.
+void check_norm(const Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out);
+void run_norm(Call& call, const NormCall& arguments);
 
 /// `residual` may be absent.
 void rms_norm_omp(const Launch& launch, const ConstView& x, const View& residual, const ConstView& gain, float eps,
                   const View& out);
 void layer_norm_omp(const Launch& launch, const ConstView& x, const ConstView& gain, const ConstView& bias, float eps,
                     const View& out);
+
+namespace tuned {
+Offer<NormCall> norm(const Queue& queue, const NormCall& call);
+}
 
 }  // namespace ferry

@@ -2,12 +2,48 @@
 
 #include <ferry/sampling.hpp>
 
+#include <cmath>
+
 #include "offload/launch.hpp"
+#include "offload/seam.hpp"
 
 namespace ferry {
 
+struct SampleCall {
+  bool by_count() const { return sampling.top_k > 0 && sampling.top_k < logits.extent(1); }
+  bool by_mass() const { return sampling.top_p < 1; }
+  float least_odds() const { return sampling.min_p > 0 ? std::log(sampling.min_p) : -HUGE_VALF; }
+
+  ConstView logits;
+  Sampling sampling;
+  ConstView counters;
+  View ids;
+};
+
+/// What a decoder does between two steps, on the device. For each row r:
+///
+///     history[steps[r], r] = ids[r];   steps[r], lengths[r] and counters[r] each grow by 1
+struct AdvanceCall {
+  int rows;
+  const std::int32_t* ids;
+  std::int32_t *history, *steps, *lengths;
+  std::int64_t* counters;
+
+  constexpr void advance(Index row) const {
+    history[steps[row]++ * Index{rows} + row] = ids[row];
+    ++lengths[row], ++counters[row];
+  }
+};
+
+void advance(Context& ctx, const AdvanceCall& arguments);
+
 Index sample_omp_workspace(const Launch& launch, const ConstView& logits);
-void sample_omp(const Launch& launch, const ConstView& logits, const Sampling& sampling, const ConstView& counters,
-                const View& ids, std::byte* workspace);
+void sample_omp(const Launch& launch, const SampleCall& call, std::byte* workspace);
+void advance_omp(const Launch& launch, const AdvanceCall& call);
+
+namespace tuned {
+Offer<SampleCall> sample(const Queue& queue, const SampleCall& call);
+Offer<AdvanceCall> advance(const Queue& queue, const AdvanceCall& call);
+}  // namespace tuned
 
 }  // namespace ferry

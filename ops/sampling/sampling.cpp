@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "offload/call.hpp"
+#include "ops/first_use/cases.hpp"
 #include "ops/sampling/kernels.hpp"
 
 namespace ferry {
@@ -19,9 +20,16 @@ void sample(Context& ctx, ConstView logits, const Sampling& sampling, ConstView 
   call.require(sampling.top_p > 0 && sampling.top_p <= 1, "top_p is {}; expected above 0, up to 1", sampling.top_p);
   call.require(sampling.min_p >= 0 && sampling.min_p <= 1, "min_p is {}; expected 0 to 1", sampling.min_p);
   if (counters || sampling.temperature > 0) call.rows("counters", counters, {Type::i64}, ids.extents());
-  call.run_portable(sample_omp_workspace(call.launch(), logits), [&](const Launch& launch, std::byte* workspace) {
-    sample_omp(launch, logits, sampling, counters, ids, workspace);
-  });
+  const SampleCall arguments{logits, sampling, counters, ids};
+  if (call.run_tuned(tuned::sample, arguments)) return;
+  call.run_portable(sample_omp_workspace(call.launch(), logits),
+                    [&](const Launch& launch, std::byte* workspace) { sample_omp(launch, arguments, workspace); });
+}
+
+void advance(Context& ctx, const AdvanceCall& arguments) {
+  Call call{ctx, "advance"};
+  if (!call.run_tuned(tuned::advance, arguments))
+    call.run_portable([&](const Launch& launch) { advance_omp(launch, arguments); });
 }
 
 }  // namespace ferry

@@ -1,8 +1,7 @@
-// Sampling with no sort and no prefix sum. The filters are thresholds on the logit, and the draw is a race: each kept
-// token divides its probability by an exponential random number, and the largest wins.
+// Sampling with no sort and no prefix sum. The filters are thresholds on the logit, and the draw is a race.
 #include "ops/indexer/select.hpp"
 #include "ops/sampling/kernels.hpp"
-#include "ops/sampling/philox.hpp"
+#include "ops/sampling/race.hpp"
 
 namespace ferry {
 namespace {
@@ -16,19 +15,17 @@ struct Draws {
   std::uint64_t *likeliest, *drawn;  // each segment's best candidate
 };
 
-// Small values decide the race, so they keep all 32 bits.
-inline float exponential(std::uint32_t word) {
-  return -std::log1p(-lesser((float(word) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f));
-}
-
 // Each segment's best candidate: by logit, or given `likeliest` by the race among the tokens that pass the filters.
-void find_best(const Launch& launch, const ConstView& view, Index segments, const std::uint64_t* likeliest,
-               const Cut* cuts, const Sampling& sampling, const std::int64_t* counters, std::uint64_t* results) {
+void find_best(const Launch& launch, const SampleCall& call, Index segments, const std::uint64_t* likeliest,
+               const Cut* cuts, std::uint64_t* results) {
+  const ConstView& view = call.logits;
+  const Sampling& sampling = call.sampling;
+  const auto* counters = static_cast<const std::int64_t*>(call.counters.data());
   const Index columns = view.extent(1), stride = view.stride(0);
   const Type type = view.type();
   const void* logits = view.data();
   const float temperature = sampling.temperature;
-  const float least_odds = sampling.min_p > 0 ? std::log(sampling.min_p) : -kInfinity;
+  const float least_odds = call.least_odds();
   const std::uint64_t seed = sampling.seed;
   const Grid grid = launch.grid(view.extent(0) * segments);
   const Index lanes = grid.lanes;
@@ -48,7 +45,7 @@ void find_best(const Launch& launch, const ConstView& view, Index segments, cons
       if (likeliest) {
         score = log_odds(score, top, temperature);
         if (score < least_odds) return;
-        score -= std::log(exponential(philox(seed, token, counters[share.row])));
+        score -= handicap(seed, token, counters[share.row]);
       }
       best = greater(best, candidate(score, token));
     });
@@ -77,21 +74,32 @@ Index sample_omp_workspace(const Launch& launch, const ConstView& logits) {
   return counter.bytes();
 }
 
-void sample_omp(const Launch& launch, const ConstView& logits, const Sampling& sampling, const ConstView& counters,
-                const View& ids, std::byte* workspace) {
+void sample_omp(const Launch& launch, const SampleCall& call, std::byte* workspace) {
+  const auto& [logits, sampling, counters, ids] = call;
   Carver carver{workspace};
   const Draws scratch{launch, logits, carver};
   const Selection& selection = scratch.selection;
-  find_best(launch, logits, selection.segments, nullptr, nullptr, sampling, nullptr, scratch.likeliest);
+  find_best(launch, call, selection.segments, nullptr, nullptr, scratch.likeliest);
   if (sampling.temperature == 0) return pick(launch, scratch.likeliest, selection.segments, ids);
 
-  const bool by_count = sampling.top_k > 0 && sampling.top_k < logits.extent(1), by_mass = sampling.top_p < 1;
+  const bool by_count = call.by_count(), by_mass = call.by_mass();
   if (by_count) cut_by_count(launch, logits, nullptr, sampling.top_k, selection);
   if (by_mass)
     cut_by_mass(launch, logits, scratch.likeliest, sampling.temperature, sampling.top_p, by_count, selection);
-  find_best(launch, logits, selection.segments, scratch.likeliest, by_count || by_mass ? selection.cuts : nullptr,
-            sampling, static_cast<const std::int64_t*>(counters.data()), scratch.drawn);
+  find_best(launch, call, selection.segments, scratch.likeliest, by_count || by_mass ? selection.cuts : nullptr,
+            scratch.drawn);
   pick(launch, scratch.drawn, selection.segments, ids);
+}
+
+void advance_omp(const Launch& launch, const AdvanceCall& call) {
+  const int rows = call.rows;
+  const std::int32_t* ids = call.ids;
+  std::int32_t *history = call.history, *steps = call.steps, *lengths = call.lengths;
+  std::int64_t* counters = call.counters;
+  const Grid grid = launch.grid(1);
+#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(ids, history, steps, lengths, counters)
+  for (Index row = 0; row < rows; ++row) AdvanceCall{rows, ids, history, steps, lengths, counters}.advance(row);
 }
 
 }  // namespace ferry

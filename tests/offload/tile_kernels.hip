@@ -182,14 +182,44 @@ __global__ void relay(TileArrays p) {
   if (threadIdx.x == 0) shared.counter = flag_add(p.flags, 1) % gridDim.x;
   barrier();
   const Word ticket = shared.counter;
+  const Flags flags{p.flags + 1, gridDim.x * kThreads, kThreads};
   int* row = static_cast<int*>(p.out) + ticket * kThreads;
-  if (ticket > 0 && !await(p.flags + ticket, p.epoch, 1 << 24, shared.verdict)) return;
+  if (ticket > 0 && !await(flags, (ticket - 1) * kThreads, kThreads, p.epoch, 1 << 24, shared.verdict)) return;
   row[threadIdx.x] = ticket == 0 ? as<int>(p.a)[threadIdx.x] : row[-1 - int(threadIdx.x)] + 1;
-  publish(p.flags + 1 + ticket, p.epoch);
+  publish(flags, ticket * kThreads, kThreads);
+}
+
+// The workgroups with the first tickets each write a tile of 37. Of the last two, one waits for tiles of 50 in order,
+// and the other takes blocks of 24 as they come.
+__global__ void retile(TileArrays p) {
+  constexpr Word kWritten = 37, kRead = 50, kBlock = 24;
+  Shared& shared = dynamic_shared<Shared>();
+  if (threadIdx.x == 0) shared.counter = flag_add(p.flags, 1) % gridDim.x;
+  barrier();
+  const Word ticket = uniform(int(shared.counter)), writers = gridDim.x - 2, size = writers * kWritten;
+  const Flags flags{p.flags + 1, size, kBlock};
+  int* rows = static_cast<int*>(p.out);
+  const auto copy = [&](const int* from, Word row, Word first, Word count) {
+    if (const Word i = first + threadIdx.x; threadIdx.x < count && i < size) rows[row * size + i] = from[i];
+  };
+  if (ticket < writers) {
+    copy(as<int>(p.a), 0, ticket * kWritten, kWritten);
+    return publish(flags, ticket * kWritten, kWritten);
+  }
+  if (ticket == writers) {
+    for (Word first = 0; first < size; first += kRead)
+      if (await(flags, first, lesser(kRead, size - first), p.epoch, 1 << 24, shared.verdict)) copy(rows, 1, first, kRead);
+    return;
+  }
+  for (Word wanted = (1U << ceil_div(size, kBlock)) - 1, come = 1; wanted != 0 && come != 0; wanted &= ~come) {
+    come = await_any(flags, wanted, p.epoch, 1 << 24, shared.verdict);
+    for (Word block = 0; block < 32; ++block)
+      if (come >> block & 1) copy(rows, 2, block * kBlock, kBlock);
+  }
 }
 
 __global__ void wait(TileArrays p) {
-  static_cast<int*>(p.out)[threadIdx.x] = await(p.flags, p.epoch, p.count, dynamic_shared<Shared>().verdict);
+  static_cast<int*>(p.out)[threadIdx.x] = await({p.flags, 1, 1}, 0, 1, p.epoch, p.count, dynamic_shared<Shared>().verdict);
 }
 
 __global__ void sum_in_last(TileArrays p) {
@@ -216,7 +246,7 @@ void run(TileKernel kernel, const TileArrays& arrays, int workgroups) {
                                            across_lanes,
                                            copies,
                                            banks,
-                                           relay,
+                                           relay, retile,
                                            wait,
                                            sum_in_last};
   const bool one_wave = kernel <= TileKernel::fp4_product || kernel == TileKernel::banks;

@@ -20,6 +20,7 @@ enum class TileKernel {
   copies,        ///< out[3, count]: a's bytes by copy_async (zeros in every third 16), load_once and load_byte
   banks,         ///< out[lane, 4]: the byte in shared memory at which each word of a strip was read
   relay,         ///< Workgroups, in the order of their tickets, each add 1 to all of the row of out before theirs
+  retile,        ///< out[3, n]: a, and two copies of that by workgroups that wait for it in other tiles
   wait,          ///< out[thread] = whether flags[0] reaches `epoch` in `count` looks
   sum_in_last,   ///< Each workgroup copies its row of a to out, and the last to arrive adds them into a further row
 };

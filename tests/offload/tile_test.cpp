@@ -231,7 +231,7 @@ TEST_CASE("a flag hands a workgroup's stores to the one that awaits it, call aft
   Gpu gpu;
   if (gpu.lacks_tiles()) return;
   const int workgroups = sized(2000, 61);  // more than are resident
-  Array start{Type::i32, {1 + workgroups}, -3.0};
+  Array start{Type::i32, {1 + workgroups}, -3.0 * gpu.threads};
   start.values[0] = 0;
   const OnDevice flags{gpu.ctx, start};
   for (std::uint32_t epoch = -2; epoch != 3; ++epoch) {  // through the wrap
@@ -242,6 +242,19 @@ TEST_CASE("a flag hands a workgroup's stores to the one that awaits it, call aft
     for (int i = 0; i < workgroups; ++i)
       for (int t = 0; t < gpu.threads; ++t) expected.at(i, t) = x.values[i % 2 ? gpu.threads - 1 - t : t] + i;
     REQUIRE((rows.values == expected.values));
+  }
+}
+
+TEST_CASE("readers get what they wait for in tiles of another size, or in blocks as they come", "[tile][edge]") {
+  Gpu gpu;
+  if (gpu.lacks_tiles()) return;
+  const int writers = 19, size = writers * 37;
+  const OnDevice flags{gpu.ctx, Array{Type::i32, {32}}};
+  for (std::uint32_t epoch = 1; epoch <= 3; ++epoch) {
+    const Array x = integers({size}, Seed{epoch}, 0, 1000);
+    const Array rows = gpu.run(TileKernel::retile, Type::i32, {3, size}, {x},
+                               {.flags = static_cast<std::uint32_t*>(flags.data()), .epoch = epoch}, writers + 2);
+    for (Index row = 0; row < 3; ++row) CHECK((rows[row].values == x.values));
   }
 }
 

@@ -28,7 +28,7 @@ TEST_CASE("the RMS norms keep their error bound", "[norm]") {
   CHECK(worst_ratio(in_place.download(), reference::rms_norm(x, gain, eps)) <= 1);
 }
 
-TEST_CASE("add_rms_norm reaches every row when waves take several", "[norm]") {
+TEST_CASE("add_rms_norm reaches every row when waves take several", "[norm][long]") {
   Context ctx = context();
   const Array x = normal(Type::bf16, {6000, 8}, Seed{1}), gain = normal(Type::bf16, {8}, Seed{2});
   const OnDevice residual{ctx, Array{Type::bf16, x.shape}}, in_place{ctx, x};

@@ -57,6 +57,20 @@ TEST_CASE("greedy sampling takes the largest logit, the first among equals", "[s
   for (Index row = 0; row < 3; ++row) CHECK(ids.download().values[row] == reference::top_k(logits[row].values, 1)[0]);
 }
 
+TEST_CASE("all kernels draw the same ids from rows of several segments", "[sampling]") {
+  const Sampling sampling = GENERATE(filters());
+  Array logits = normal(Type::bf16, {to_fill_a_gpu(40, 3), to_fill_a_gpu(154880, 2100)}, Seed{1}, 2);
+  for (Index j = 0; j < logits.columns(); ++j) logits.at(0, j) = j % 2 ? NAN : -HUGE_VAL;
+  for (Index j = 0; j < logits.columns(); j += 7) logits.at(1, j) = NAN;
+  Context ctx = context();
+  const OnDevice rows{ctx, logits, 1};
+  const std::vector<double> ids = drawn(ctx, rows, sampling);
+  CHECK(ids[0] == 0);
+  for (const Index row : {1, 2}) CHECK(reference::distribution(logits[row].values, sampling).at(Index(ids[row])) > 0);
+  ctx.set_kernels(Kernels::portable);
+  CHECK(drawn(ctx, rows, sampling) == ids);
+}
+
 TEST_CASE("draws follow the filtered distribution", "[sampling]") {
   if (too_large_to_emulate()) return;
   const Type type = GENERATE(Type::f32, Type::bf16);

@@ -267,5 +267,35 @@ class BadInput(ProgramTest):
         os.close(writer)
 
 
+class Steps(ProgramTest):
+    def synthetic(self, *arguments, widths=CHECKPOINTS / "glm-dsa"):
+        return run("ferry-run", "--synthetic", widths, "--device", DEVICE, "--tokens", "1,2,3", *arguments)
+
+    def test_drafts_need_an_mtp_layer(self):
+        self.assert_fails(generate(CHECKPOINTS / SINGLE, "--draft", 2), "MTP")
+
+    def test_drafts_keep_the_ids_and_report_their_accepted_length(self):
+        arguments = ["--dtype", "f32", "--max-new", 6, "--ignore-eos", "--layers", 2, "--weights", "mxfp4"]
+        plain, drafted = self.synthetic(*arguments), self.synthetic(*arguments, "--draft", 2)
+        self.assertEqual((drafted.returncode, drafted.stdout.count(",")), (0, 5), drafted.stderr)
+        self.assertEqual(drafted.stdout, plain.stdout)
+        self.assertRegex(drafted.stderr, r"accepted length \d\.\d\d")
+
+    def test_published_widths_are_known_by_name(self):
+        for name in "glm-5 glm-5.3 deepseek-v3 deepseek-v3.2".split():
+            self.assert_fails(self.synthetic(widths=name), name, "does not fit", "TiB")
+        for name in "deepseek-v2-lite moonlight glm-4.7-flash".split():
+            self.assert_fails(self.synthetic("--layers", 4096, widths=name), name, "does not fit")
+        self.assert_fails(self.synthetic(widths="glm-9"), "glm-9", "glm-5.2")
+
+    def test_misuse(self):
+        self.assert_fails(self.synthetic("--layers", 1, "--dense-layers", 2), "2 dense layers")
+        self.assert_fails(generate(CHECKPOINTS / SINGLE, "--layers", 2), "--synthetic", status=2)
+        self.assert_fails(generate(CHECKPOINTS / SINGLE, "--step", "graph"), "cannot be a graph")
+        out = self.folder / "trace.json"
+        self.assert_fails(generate(CHECKPOINTS / SINGLE, "--trace", out), "cannot be resident")
+        self.assertFalse(out.exists())
+
+
 if __name__ == "__main__":
     unittest.main()

@@ -21,8 +21,24 @@ struct ModelInfo {
   std::vector<std::int32_t> end_ids;  ///< From config.json and generation_config.json together.
 };
 
+/// A model with random weights that are made on the device, for benchmarks.
+struct SyntheticModel {
+  /// glm-5, glm-5.1, glm-5.2, glm-5.3, glm-4.7-flash, deepseek-v3, deepseek-v3.2, deepseek-v2-lite or moonlight; or
+  /// else a folder, of which only the configuration is read.
+  std::string widths;
+  /// 0 is the model's own layers. Otherwise the first `dense_layers` have no experts, and indexers come as often as in
+  /// the model, from the first layer on.
+  Index layers = 0;
+  Index dense_layers = 0;
+  /// Of the layers' matrices: bf16; e4m3; or e2m1x2, for MXFP4 routed experts beside FP8. The head is bf16.
+  Type weights = Type::bf16;
+  Index vocabulary = 0;  ///< 0 is the model's own.
+  std::uint64_t seed = 0;
+};
+
 /// Reads a checkpoint's configuration alone. Throws Error, naming the file and the key, if it is not supported.
 FERRY_API ModelInfo read_model_info(const std::filesystem::path& folder);
+FERRY_API ModelInfo read_model_info(const SyntheticModel& model);
 
 /// Throws Error if `tokens` is empty, has an id outside the vocabulary, or would take a sequence that already has
 /// `length` tokens past the context limit.
@@ -45,6 +61,9 @@ struct DecoderOptions {
   /// The tokens that the caches hold, over all sequences together.
   Index cache_tokens = 4096;
   CacheOptions caches = {};
+  /// With 1 or more, the multi-token-prediction (MTP) layer is loaded too, and `generate` verifies up to this many
+  /// drafts in each step. At most 15.
+  Index drafts = 0;
   /// The epsilon of the two latent norms. transformers fixes it at 1e-6; some servers use the config's rms_norm_eps.
   float latent_norm_eps = 1e-6f;
   /// Called as the weights load, with the bytes done and their total.
@@ -57,12 +76,29 @@ struct DecoderOptions {
 /// Takes a token's logits in host memory. They predict the token after that position.
 using LogitsObserver = std::function<void(Index sequence, Index position, std::span<const float> logits)>;
 
+/// How `generate` runs its steps. All but `launches` need tuned kernels for the whole step, and so bf16.
+enum class StepForm {
+  automatic,  ///< The fastest that serves.
+  launches,   ///< A launch for each kernel.
+  graph,      ///< Those launches, captured once and replayed.
+  resident,   ///< One launch for many steps, whose workgroups wait for one another's flags.
+};
+
+/// What a call of `generate` did after the first ids. Counts are summed over the sequences.
+struct GenerationReport {
+  StepForm form = StepForm::launches;  ///< Of the last step.
+  Index steps = 0;
+  Index drafts = 0;
+  Index accepted = 0;  ///< So a step gave 1 + accepted / steps ids on average.
+};
+
 /// A Hugging Face checkpoint on one device, with paged caches for several sequences.
 class FERRY_API Decoder {
  public:
   /// Checks every tensor's shape, and that all will fit, before it loads any. Errors name the file or the tensor.
   /// The context must outlive the decoder and stay where it is. Its workspace is grown as needed.
   Decoder(Context& ctx, const std::filesystem::path& folder, const DecoderOptions& options = {});
+  Decoder(Context& ctx, const SyntheticModel& model, const DecoderOptions& options = {});
   Decoder(Decoder&&) noexcept;
   Decoder& operator=(Decoder&&) noexcept;
   ~Decoder();
@@ -90,9 +126,29 @@ class FERRY_API Decoder {
   /// Forgets all but the first `length` tokens of a sequence.
   void truncate(Index sequence, Index length);
 
+  /// Ends the call of `generate` that is running, or else the next one, after the step in progress. Unlike the rest,
+  /// it may be called from any thread, and from `on_token`.
+  void stop();
+  /// Of the latest call of `generate`.
+  GenerationReport report() const;
+
+  struct State;  ///< Internal.
+
  private:
-  struct State;
+  friend State& state_of(Decoder& decoder) { return *decoder.state_; }
   std::unique_ptr<State> state_;
+};
+
+/// What each workgroup did during one resident step. Between its turns it was idle.
+struct Timeline {
+  /// Times are nanoseconds from the first start. It waited from `begin` to `ready`, and then ran up to `end`.
+  struct Turn {
+    Index workgroup, stage;
+    Index awaited;  ///< The last to finish of the stages that it needed; or -1.
+    Index begin, ready, end;
+  };
+  std::vector<std::string> stages;  ///< Their names, which are for people and may change.
+  std::vector<Turn> turns;
 };
 
 struct Generation {
@@ -102,10 +158,16 @@ struct Generation {
   bool ignore_end_ids = false;
   std::function<void(Index sequence, std::int32_t id)> on_token = {};
   LogitsObserver on_prompt_logits = {};
+  StepForm form = StepForm::automatic;
+  /// Is given the last step of each resident launch. With it, `automatic` means `resident`.
+  std::function<void(const Timeline& timeline)> on_timeline = {};
 };
 
 /// Appends prompts[s] to sequence s and continues all of them together. A sequence ends after `max_new` ids, after an
 /// end id, which is returned too, or at the context limit. Its last id is not yet in its cache.
+///
+/// A graph or a resident launch draws up to 16 ids before `on_token` is given them. Drafts change no id but through the
+/// rounding of logits, whether greedy or sampled.
 FERRY_API std::vector<std::vector<std::int32_t>> generate(Decoder& decoder,
                                                           std::span<const std::vector<std::int32_t>> prompts,
                                                           const Generation& generation = {});

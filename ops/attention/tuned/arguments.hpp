@@ -24,12 +24,12 @@ struct Results {
 /// The pages that a KeyWalk goes through. A list of slots is a table of pages of one key.
 struct WalkedPages {
   WalkedPages() = default;
-  WalkedPages(const Paging& paging, Word keys)
+  WalkedPages(const Paging& paging, std::uint32_t keys)
       : page_size(paging.listed ? 1 : paging.page_size),
         pages(paging.listed ? paging.pages * paging.page_size : paging.pages),
         page_step(keys / page_size),
         offset_step(keys % page_size) {}
-  Word page_size, pages, page_step, offset_step;  // the steps make a tile
+  std::uint32_t page_size, pages, page_step, offset_step;  // the steps make a tile
 };
 
 struct Attend {

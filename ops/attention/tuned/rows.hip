@@ -1,14 +1,9 @@
 // All of a call's row jobs in one launch.
-#include "offload/hip/tile.hpp"
 #include "ops/attention/kernels.hpp"
+#include "ops/attention/tuned/row_wave.hpp"
 
 namespace ferry::tuned {
 namespace {
-
-struct TunedWave {
-  static constexpr int kWidth = tile::kWaveWidth;
-  static FERRY_DEVICE float across(float value, int, int step) { return tile::shuffle_xor(value, step); }
-};
 
 constexpr int kThreads = 64, kWaves = kThreads / tile::kWaveWidth;
 

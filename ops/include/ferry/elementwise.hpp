@@ -19,7 +19,7 @@ FERRY_API void swiglu(Context& ctx, ConstView gate, ConstView up, View out);
 /// ids    [tokens] i32.
 /// out    [tokens, hidden] with any row stride; f32 or bf16.
 ///
-/// Needs no workspace.
+/// Needs no workspace. The tuned kernel takes the rows that that of `rms_norm` does.
 FERRY_API void embed(Context& ctx, ConstView table, ConstView ids, View out);
 
 }  // namespace ferry

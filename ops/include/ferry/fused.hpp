@@ -1,10 +1,86 @@
-// Operators that each do several steps of a decoder's layer, in fewer launches than the steps take one by one.
+// The operators that a decoder's step is made of, with `add_rms_norm` of <ferry/norm.hpp>. Each checks all of its
+// arguments before it writes anything. Where one is several launches, each chooses its own kernel and is listed under
+// its own name by `kernels_run`.
 #pragma once
 
 #include <ferry/cache.hpp>
+#include <ferry/moe.hpp>
 #include <ferry/rope.hpp>
+#include <ferry/sampling.hpp>
 
 namespace ferry {
+
+/// `weighted_sum`, and then `add_rms_norm` of that sum:
+///
+///     residual[t, :] += addend[t, :] + sum over j of weights[t, j] * y[t, j, :]
+///     out[t, :]       = gain * residual[t, :] / sqrt(mean(residual[t, :]^2) + eps)
+///
+/// y, weights  as for `weighted_sum`.
+/// addend      [tokens, hidden] with any row stride, of y's type; optional. `out` may be `addend`.
+/// The others are as for `add_rms_norm`, with y's type as that of x.
+///
+/// The sum keeps the bound of `weighted_sum`, and may be rounded to y's type before it is added. Needs no workspace.
+FERRY_API void sum_rms_norm(Context& ctx, ConstView y, ConstView weights, ConstView addend, View residual,
+                            ConstView gain, float eps, View out);
+
+/// `add_rms_norm`, and then `rms_norm` of `out` as stored, with `second_gain` and the same eps, into `second_out`.
+/// That is a model's last norm, and the one that its multi-token-prediction (MTP) layer applies to the result.
+///
+/// `second_out` has any row stride, and overlaps nothing else. Needs no workspace.
+FERRY_API void add_rms_norm_twice(Context& ctx, ConstView x, View residual, ConstView gain, ConstView second_gain,
+                                  float eps, View out, View second_out);
+
+/// A layer of experts, up to their sum: `linear` with the router into f32, `route`, and `experts`.
+///
+/// router        [routed experts, hidden].
+/// stack         the routed experts, and then `routing.shared` more.
+/// ids, weights  are written as by `route`, and `out` as by `experts`.
+///
+/// Needs the largest workspace of those, and 4 * (routed experts + 8) bytes a token.
+FERRY_API void moe(Context& ctx, ConstView x, const Weights& router, const Routing& routing, const Experts& stack,
+                   View ids, View weights, View out);
+
+struct Mlp {
+  Weights gate;  ///< [inner, hidden]
+  Weights up;    ///< [inner, hidden]
+  Weights down;  ///< [rows, inner]
+};
+
+/// out[t, :] = down * swiglu(gate * x[t, :], up * x[t, :]).
+///
+/// x    [tokens, hidden] with any row stride; f32 or bf16.
+/// out  [tokens, rows] with any row stride; f32 or bf16. It may be `x`.
+///
+/// The errors, and what the tuned kernel takes, are those of `experts`. Needs at most 12 * (inner + 8) bytes of
+/// workspace a token, beyond that of `linear`.
+FERRY_API void mlp(Context& ctx, ConstView x, const Mlp& weights, View out);
+
+/// Starts the MTP layer's residual stream: residual = `linear` of `joined`, and out = its `rms_norm`.
+///
+/// joined      [tokens, 2 * hidden]: in each row the normed embedding, and then the normed hidden state.
+/// projection  [hidden, 2 * hidden].
+///
+/// All arrays but the projection have one type, f32 or bf16. Needs the workspace of `linear`.
+FERRY_API void eh_proj(Context& ctx, ConstView joined, const Weights& projection, ConstView gain, float eps,
+                       View residual, View out);
+
+/// Where the embeddings of drawn ids go.
+struct Embedding {
+  ConstView table;  ///< As for `embed`, and so is `out`.
+  View out;
+  ConstView gain = {};  ///< If `normed` is given, it gets the `rms_norm` of `out`, for the MTP layer.
+  float eps = 1e-6f;
+  View normed = {};
+};
+
+/// From the last hidden states to the next step's input, with no host between: `linear` with the head into `logits`,
+/// `sample` into `ids`, and their embeddings if `next` is given.
+///
+/// logits  [tokens, vocabulary] f32 with any row stride.
+///
+/// Needs the larger workspace of `linear` and `sample`.
+FERRY_API void head_sample(Context& ctx, ConstView x, const Weights& head, const Sampling& sampling, ConstView counters,
+                           View logits, View ids, const std::optional<Embedding>& next = std::nullopt);
 
 /// A layer's attention, as its projections leave it. All but `cache` have q's type, f32 or bf16.
 struct Attention {
@@ -50,8 +126,8 @@ struct Indexer {
 /// out, lse   as for `mla_dense`.
 ///
 /// Keys and queries are rounded once, after their norm and rotations, and otherwise keep the bounds of `rms_norm`,
-/// `layer_norm` and `rope`. The later steps keep their own, and choose their kernels one by one: `kernels_run` lists
-/// "write_rows" and their names. Beyond the largest workspace of a step, it needs room for the indexer's q and for its
+/// `layer_norm` and `rope`. That step is listed as "write_rows", and the later ones
+/// keep their own bounds. Beyond the largest workspace of a step, it needs room for the indexer's q and for its
 /// scores. Tokens take turns so that those stay within 128 MiB, or one token's if that is more.
 FERRY_API void attend(Context& ctx, const Attention& attention, const std::optional<Indexer>& indexer,
                       const Batch& batch, View selection, View out, View lse = {});

@@ -14,6 +14,8 @@ namespace ferry {
 ///
 /// Arithmetic is fp32. Barring overflow and underflow, the relative error of `out` is at most
 /// (hidden / 2 + 8) * 2^-24, before any rounding to bf16. Needs no workspace.
+///
+/// The tuned kernel takes bf16 rows on 16-byte boundaries, with hidden a multiple of 8 up to 24,576.
 FERRY_API void rms_norm(Context& ctx, ConstView x, ConstView gain, float eps, View out);
 
 /// Adds `x` to the residual stream in place and writes the stream's RMS norm. For each row i:

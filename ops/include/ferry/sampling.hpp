@@ -25,7 +25,7 @@ struct Sampling {
 ///
 /// NaN counts as -infinity, and a row with nothing to draw gives id 0. Greedy choice and top-k are exact. top-p's
 /// threshold is met to within 2^-18 + vocabulary * 2^-39, and min-p's to a relative 2^-18.
-/// Needs at most 48 bytes of workspace a row, and 2 MiB.
+/// Needs at most 5 KiB of workspace a row, and 8 MiB. The tuned kernel takes under 2^26 rows.
 FERRY_API void sample(Context& ctx, ConstView logits, const Sampling& sampling, ConstView counters, View ids);
 
 }  // namespace ferry

@@ -25,13 +25,14 @@ std::optional<Method> warpgroup_method(const Queue& queue, const Matrix& matrix,
 }
 
 Method method_for(const Queue& queue, const LinearCall& call) {
-  return choose_method(queue, {call.weights}, call.out, call.x.extent(0) * call.x.extent(1), bool{call.groups});
+  return choose_method(queue, {call.weights, call.up.value_or(call.weights)}, call.out, call.x.extent(0) * call.x.extent(1), bool{call.groups});
 }
 
-Product product_of(const ConstView& x, const Matrix& weights, const View& out, const Tiles& tiles) {
+Product product_of(const LinearCall& call, const ConstView& x, const View& out, const Tiles& tiles) {
   const bool batched = x.extent(0) > 1;
-  return {.first = weights,
-          .second = weights,
+  return {.first = call.weights,
+          .second = call.up.value_or(call.weights),
+          .gated = bool{call.up},
           .x = static_cast<const std::byte*>(x.data()),
           .x_rows = x.extent(1),
           .x_stride = x.stride(1) * 2,
@@ -51,7 +52,7 @@ void queue_linear(Pass& pass, const LinearCall& call) {
   if (call.groups) {
     const auto* groups = static_cast<const std::int32_t*>(call.groups.data());
     const Tiles tiles = sort_into_tiles(pass, groups, tokens, call.weights.count, method.tile, tokens == 1);
-    return multiply(pass, product_of(call.x, call.weights, call.out, tiles), method);
+    return multiply(pass, product_of(call, call.x, call.out, tiles), method);
   }
 
   // Where x is copied, runs of its tokens take turns in the workspace. The first is the longest.
@@ -65,7 +66,7 @@ void queue_linear(Pass& pass, const LinearCall& call) {
     const int count = int(lesser(run, tokens - first)), in_batch = int(ceil_div(count, method.tile));
     const Tiles tiles{.size = method.tile, .most = int(batch * in_batch), .tokens = count, .in_batch = in_batch};
     pass.carver = start;
-    multiply(pass, product_of(call.x.slice(1, first, count), call.weights, call.out.slice(1, first, count), tiles),
+    multiply(pass, product_of(call, call.x.slice(1, first, count), call.out.slice(1, first, count), tiles),
              method);
     bytes = greater(bytes, pass.carver.bytes());
   }
@@ -138,6 +139,8 @@ void warpgroup_product(Pass&, const Product&) {}
 
 Offer<LinearCall> linear(const Queue& queue, const LinearCall& call) {
   if (const char* reason = objection(queue, call.x, call.weights)) return {reason};
+  if (const char* reason = call.up ? objection(queue, call.x, *call.up) : nullptr) return {reason};
+  if (call.up && call.up->type != call.weights.type) return {"gate and up must have one format"};
   if (call.groups && call.weights.count > kMostGroups) return {"there must be under 4096 matrices"};
   if (call.x.extent(0) * call.x.extent(1) * ceil_div(call.weights.rows, 64) >= 1 << 28)
     return {"out must have under 2^34 elements"};

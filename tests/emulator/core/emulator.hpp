@@ -88,5 +88,7 @@ std::uint32_t atomic_add(std::uint32_t* address, std::uint32_t value);
 std::uint32_t shared_atomic_add(std::uint32_t* address, std::uint32_t value);
 /// Lets other waves run.
 void sleep();
+/// The host's clock, modulo 2^32.
+std::uint32_t nanoseconds();
 
 }  // namespace ferry::emulator

@@ -3,6 +3,7 @@
 #include <execinfo.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 #include <string_view>
 #include <utility>
@@ -10,6 +11,8 @@
 #include "tests/emulator/core/state.hpp"
 
 namespace ferry::emulator {
+
+std::uint32_t nanoseconds() { return std::uint32_t(std::chrono::steady_clock::now().time_since_epoch().count()); }
 
 std::string describe_thread(std::uint32_t id) {
   const unsigned threads = machine->waves_a_group * kTarget.wave_width;

@@ -22,6 +22,11 @@ FERRY_DEVICE const Parameters& reread(const Parameters&) {
   return *static_cast<const Parameters*>(emulator::kernel_parameters());
 }
 
+template <class T>
+FERRY_DEVICE const T& unchanging(const T& object) {
+  return object;
+}
+
 FERRY_DEVICE void wave_barrier() { emulator::wave_barrier(); }
 FERRY_DEVICE void s_barrier() { emulator::barrier(); }
 FERRY_DEVICE void s_waitcnt_vmcnt_0() {
@@ -29,6 +34,7 @@ FERRY_DEVICE void s_waitcnt_vmcnt_0() {
   emulator::drain_stores();
 }
 FERRY_DEVICE void s_sleep() { emulator::sleep(); }
+FERRY_DEVICE Word s_memrealtime() { return emulator::nanoseconds() / 10; }
 
 FERRY_DEVICE Word ds_bpermute(int byte_address, Word value) { return emulator::exchange(value, byte_address >> 2); }
 FERRY_DEVICE Word readfirstlane(Word value) {

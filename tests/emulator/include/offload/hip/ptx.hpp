@@ -21,6 +21,10 @@ FERRY_DEVICE int redux_add(int value) {
   for (int mask = 1; mask < 32; mask *= 2) value += int(shfl_bfly(value, mask));
   return value;
 }
+FERRY_DEVICE Word redux_max(Word value) {
+  for (int mask = 1; mask < 32; mask *= 2) value = greater(value, shfl_bfly(value, mask));
+  return value;
+}
 FERRY_DEVICE Word vote_ballot(bool condition) { return Word(emulator::ballot(condition)); }
 
 FERRY_DEVICE Word prmt(Word low, Word high, Word selector) { return emulator::prmt(low, high, selector); }
@@ -62,10 +66,12 @@ FERRY_DEVICE void fence_acq_rel_gpu() {
   emulator::acquire_fence();
   emulator::release_fence();
 }
+FERRY_DEVICE void fence_acquire_gpu() { emulator::acquire_fence(); }
 FERRY_DEVICE Word ld_relaxed_gpu(const Word* address) { return emulator::atomic_load(address); }
 FERRY_DEVICE void st_relaxed_gpu(Word* address, Word value) { emulator::atomic_store(address, value); }
 FERRY_DEVICE Word atom_add_relaxed_gpu(Word* address, Word value) { return emulator::atomic_add(address, value); }
 FERRY_DEVICE void nanosleep(unsigned) { emulator::sleep(); }
+FERRY_DEVICE Word globaltimer_lo() { return emulator::nanoseconds(); }
 
 // Launches do not overlap.
 FERRY_DEVICE void griddepcontrol_wait() {}

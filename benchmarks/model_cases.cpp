@@ -1,0 +1,208 @@
+// Whole steps of a model with synthetic weights, timed by the wall clock around the decoder's own calls.
+#include <ferry/decoder.hpp>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <fstream>
+#include <numeric>
+
+#include "benchmarks/case.hpp"
+#include "lib/checkpoint/widths.hpp"
+
+namespace ferry::bench {
+namespace {
+
+using Ids = std::vector<std::int32_t>;
+
+constexpr Index kContext = 4096, kRoom = 512;  // the latter for the ids that are generated
+
+// A decoder whose sequences each hold a random prompt.
+struct Loaded {
+  Loaded(Context& ctx, const SyntheticModel& model, const DecoderOptions& options, Index context)
+      : decoder(ctx, model, options), prompts(options.sequences, Ids(context)) {
+    std::mt19937_64 random{1};
+    for (Index s = 0; s < options.sequences; ++s) {
+      for (std::int32_t& id : prompts[s]) id = std::int32_t(random() % decoder.info().vocabulary);
+      decoder.forward({{{s, prompts[s]}}}, {});
+    }
+  }
+
+  // All but the last token of each prompt stays in the caches.
+  std::vector<Ids> generate(Index batch, Index steps, StepForm form) {
+    std::vector<Ids> last;
+    for (Index s = 0; s < batch; ++s) decoder.truncate(s, std::ssize(prompts[s]) - 1), last.push_back({prompts[s].back()});
+    return ferry::generate(decoder, last, {.max_new = 1 + steps, .ignore_end_ids = true, .form = form});
+  }
+
+  // Of the ids that followed a prompt: how far each one's logit, by the portable kernels, lies below the largest, in
+  // deviations of the logits. A wrong id is 2 or more below; rounding, and the choices that it flips, give a fraction.
+  double mean_regret(Index sequence, const Ids& ids) {
+    Context& ctx = decoder.context();
+    decoder.truncate(sequence, std::ssize(prompts[sequence]));
+    double regret = 0;
+    Index at = 0;
+    ctx.set_kernels(Kernels::portable);
+    decoder.forward({{{sequence, std::span{ids}.first(ids.size() - 1)}}}, {}, [&](Index, Index, auto logits) {
+      const double squares = std::inner_product(logits.begin(), logits.end(), logits.begin(), 0.0);
+      regret += (std::ranges::max(logits) - logits[ids[++at]]) / std::sqrt(squares / double(logits.size()));
+    });
+    ctx.set_kernels(Kernels::automatic);
+    return regret / double(at);
+  }
+
+  Decoder decoder;
+  std::vector<Ids> prompts;
+};
+
+// The configuration of `--small`, in a folder that lasts as long as the program.
+std::string small_widths() {
+  static const struct Folder {
+    Folder() {
+      std::string name = std::filesystem::temp_directory_path() / "ferry-bench-XXXXXX";
+      if (!mkdtemp(name.data())) throw Error{"cannot make a folder in " + name};
+      std::ofstream{(path = name) / "config.json"}
+          << R"({"model_type": "glm_moe_dsa", "vocab_size": 128, "hidden_size": 256, "num_hidden_layers": 1,
+          "intermediate_size": 256, "first_k_dense_replace": 0, "mlp_layer_types": ["sparse"], "num_attention_heads": 2,
+          "q_lora_rank": 128, "kv_lora_rank": 512, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": 64,
+          "n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 256, "n_group": 1,
+          "index_n_heads": 4, "index_head_dim": 128, "index_topk": 32})";
+    }
+    ~Folder() {
+      std::error_code ignored;
+      remove_all(path, ignored);
+    }
+    std::filesystem::path path;
+  } folder;
+  return folder.path;
+}
+
+struct Costs {
+  double bytes, flops;
+};
+
+// Of `tokens` that each see `kContext` keys, in `sequences`. Experts count as uniform routing would touch them.
+Costs costs_of(const SyntheticModel& model, const CacheOptions& caches, double tokens, double sequences, bool head) {
+  const Config c = synthetic_config(model);
+  const double each = bytes_a_weight(model.weights == Type::bf16 ? Type::bf16 : Type::e4m3);
+  const double width = double(c.latent_rank + c.rotary_width), keys = double(std::min(c.indexer_keys, kContext));
+  Costs costs{};
+  const auto add = [&](double weights, double bytes, double copies = 1, double uses = 1) {
+    costs.bytes += weights * bytes * copies, costs.flops += 2 * weights * tokens * uses;
+  };
+  for (const LayerConfig& layer : c.layers) {
+    add(c.hidden * (c.query_rank + width + c.heads * c.value_width) +
+            c.heads * (c.query_rank * (c.plain_width + c.rotary_width) + c.latent_rank * (c.plain_width + c.value_width)),
+        each);
+    add(keys * width, caches.latent == CacheFormat::fp8 ? 656.0 / 576 : 2, sequences, c.heads * (width + c.latent_rank) / width);
+    if (layer.keys == KeyChoice::own_indexer) {
+      add(c.indexer_width * double(c.hidden + c.query_rank * c.indexer_heads), each);
+      add(double(kContext * c.indexer_width), caches.keys == CacheFormat::fp8 ? 132.0 / 128 : 2, sequences, c.indexer_heads);
+    }
+    add(3.0 * c.hidden * (layer.has_experts ? c.shared_experts * c.expert_inner : c.dense_inner), each);
+    if (!layer.has_experts) continue;
+    add(double(c.hidden * c.experts), 2);
+    add(3.0 * c.hidden * c.expert_inner, bytes_a_weight(model.weights),
+        c.experts * (1 - std::pow(1 - double(c.experts_a_token) / c.experts, tokens)), c.experts_a_token);
+  }
+  if (head) add(double(c.hidden * c.vocabulary), 2, 1, sequences / tokens);
+  return costs;
+}
+
+struct Setting {
+  SyntheticModel model;
+  CacheOptions caches;
+  Index context, parts;  // a case's time and costs are for one of the parts of a step
+};
+
+Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
+  const DecoderOptions options{.sequences = sequences, .cache_tokens = sequences * (s.context + kRoom), .caches = s.caches, .drafts = drafts};
+  try {
+    return d.keep<Loaded>(d.ctx, s.model, options, s.context);
+  } catch (const Error& error) {
+    if (std::string_view{error.what()}.find("does not fit") == std::string_view::npos) throw;
+    throw DoesNotFit{error.what()};
+  }
+}
+
+Case decode_case(const std::string& name, const Setting& s, Index batch, StepForm form) {
+  const Costs costs = costs_of(s.model, s.caches, double(batch), double(batch), s.parts == 1);
+  return {.name = name,
+          .bytes = costs.bytes / s.parts,
+          .flops = costs.flops / s.parts,
+          .prepare =
+              [=](Data& d, Index) {
+                if (form > StepForm::launches && !d.ctx.has_tuned_kernels()) throw DoesNotFit{"it needs tuned kernels"};
+                Loaded& m = load(d, s, batch);
+                return Work{.error = [=, &m] { return m.mean_regret(batch - 1, m.generate(batch, 16, form).back()) / 0.25; },
+                            .run = [=, &m](Index steps) { return m.generate(batch, steps, form), double(steps * s.parts); }};
+              },
+          .whole = true};
+}
+
+// Random drafts are almost never accepted, so each step gives one id and costs what it would if all were.
+Case draft_case(const std::string& name, const Setting& s, Index drafts, StepForm form) {
+  const Costs costs = costs_of(s.model, s.caches, 1.0 + drafts, 1, s.parts == 1);
+  return {.name = name,
+          .bytes = costs.bytes / s.parts,
+          .flops = costs.flops / s.parts,
+          .prepare =
+              [=](Data& d, Index) {
+                Loaded& m = load(d, s, 1, drafts);
+                // The last few steps have fewer drafts, in the short run as in the long one.
+                const auto run = [=, &m](Index steps) {
+                  m.generate(1, drafts + steps, form);
+                  return double(m.decoder.report().steps * s.parts);
+                };
+                return Work{.error = [=, &m] { return m.mean_regret(0, m.generate(1, 16, form)[0]) / 0.25; }, .run = run};
+              },
+          .whole = true};
+}
+
+Case prefill_case(const Setting& s) {
+  const Costs costs = costs_of(s.model, s.caches, double(s.context), 1, true);
+  return {.name = fmt::format("model/bf16/prefill{}", kContext),
+          .bytes = costs.bytes,
+          .flops = costs.flops,
+          .prepare =
+              [=](Data& d, Index) {
+                Loaded& m = load(d, s, 1);
+                const View logits = d.output(Type::f32, {1, m.decoder.info().vocabulary});
+                const auto run = [=, &m](Index times) {
+                  for (Index i = 0; i < times; ++i) m.decoder.truncate(0, 0), m.decoder.forward({{{0, m.prompts[0]}}}, logits);
+                  return double(times);
+                };
+                // A flipped choice of experts changes the logits by a part of their size, and a fault by all of it.
+                const auto error = [=, &d] {
+                  const Array timed = d.fetch(logits);
+                  d.ctx.set_kernels(Kernels::portable);
+                  run(1);
+                  return reference::worst_row_error(timed, d.fetch(logits).values) / 0.25;
+                };
+                return Work{.error = error, .run = run};
+              },
+          .whole = true};
+}
+
+}  // namespace
+
+void add_model_cases(std::vector<Case>& cases, const Widths& w) {
+  const bool small = w.divisor > 1;
+  const Index context = w.scaled(kContext), layers = small ? 1 : 12;
+  Setting wide{{small ? small_widths() : "glm-5", small ? 1 : 3, !small}, {}, context, 1};
+  cases.push_back(decode_case("model/bf16/decode", wide, 1, StepForm::automatic));
+  cases.push_back(prefill_case(wide));
+
+  const Setting narrow{{small ? small_widths() : "glm-5.2", layers, 0, Type::e2m1x2, 128},
+                       {CacheFormat::fp8, CacheFormat::fp8, true},
+                       context,
+                       layers};
+  cases.push_back(decode_case("model/mxfp4/layer", narrow, 1, StepForm::automatic));
+  for (const auto& [name, form] : {std::pair{"launches", StepForm::launches}, {"graph", StepForm::graph}, {"resident", StepForm::resident}})
+    for (const Index batch : {1, 4, 8, 32})
+      if (!small || batch == 4) cases.push_back(decode_case(fmt::format("model/mxfp4/layer/{}/batch{}", name, batch), narrow, batch, form));
+  cases.push_back(draft_case("model/mxfp4/layer/drafts3", narrow, 3, StepForm::automatic));
+}
+
+}  // namespace ferry::bench

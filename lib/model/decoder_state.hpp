@@ -1,0 +1,67 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "lib/model/probe.hpp"
+#include "lib/model/stepper.hpp"
+
+namespace ferry {
+
+/// Tokens that end a sequence of `end` tokens, and go into one chunk.
+struct Piece {
+  Index sequence, end;
+  std::span<const std::int32_t> tokens;
+};
+
+/// Everything that a decoder keeps on the device.
+struct DeviceModel {
+  DeviceModel(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity, Arena& arena);
+
+  Model model;
+  Stepper::Arrays step;
+  View integers, last_states, observed;
+  View pending;  // [sequences, hidden]: each last position's half of the MTP layer's input, which awaits the next token
+};
+
+struct Decoder::State {
+  /// `load(arena, advance)` gives a loader of the weights. `name` is for errors.
+  using MakeLoader = std::function<Loader(Arena& arena, std::function<void(Index)> advance)>;
+  State(Context& ctx, Config config, const DecoderOptions& options, const std::string& name, const MakeLoader& load);
+
+  void check_sequence(const char* op, Index sequence) const;
+  void check(std::span<const Input> inputs, const View& logits) const;
+  /// Throws Error unless the caches have room for this many more.
+  void check_room(const char* op, Index tokens) const;
+
+  /// Describes pieces to the device in one copy, in which each of `lists` goes too. Their pages must be there.
+  struct Described {
+    Chunk chunk;
+    ConstView ids;
+    std::vector<ConstView> lists;
+  };
+  Described describe(std::span<const Piece> pieces, const std::vector<std::vector<std::int32_t>>& lists = {});
+
+  /// Queues calls, having made room for their workspace.
+  void run_calls(const std::function<void()>& calls);
+
+  Context& ctx;
+  const Config config;
+  const ModelInfo info;
+  const Index cache_tokens, drafts;
+  const RoutingObserver routing_observer;
+  Capacity capacity;
+  Arena arena;
+  const DeviceModel device;
+  Pages pages;
+  Stepper stepper;
+
+  /// For each sequence, the length at which its row of `pending` was written; or 0.
+  std::vector<Index> pending_lengths;
+  std::atomic<bool> stopping = false;
+  std::mutex request_mutex;  // keeps `stopping` and the device's word alike
+  GenerationReport report;
+  internal::DraftObserver on_draft;
+};
+
+}  // namespace ferry

@@ -1,0 +1,28 @@
+// Models with random weights, which need no files.
+#pragma once
+
+#include <ferry/decoder.hpp>
+
+#include <map>
+
+#include "lib/checkpoint/stored.hpp"
+
+namespace ferry {
+
+/// Stands in for a checkpoint's tensors: it has whichever is asked for.
+class RandomTensors {
+ public:
+  explicit RandomTensors(const SyntheticModel& model) : format_(model.weights), seed_(model.seed) {}
+
+  StoredRows find(const std::string& name, const std::vector<Index>& shape);
+
+  /// Fills the contiguous arrays that hold tensors like `rows`. A matrix keeps the size of its input.
+  void fill(Context& ctx, const StoredRows& rows, const View& values, const View& scales);
+
+ private:
+  Type format_;
+  std::uint64_t seed_;
+  std::map<std::string, Tensor> tensors_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,113 @@
+// The fused operators that are made of products.
+#include <ferry/fused.hpp>
+
+#include <ferry/linear.hpp>
+#include <ferry/norm.hpp>
+
+#include "offload/call.hpp"
+#include "ops/elementwise/kernels.hpp"
+#include "ops/first_use/cases.hpp"
+#include "ops/linear/kernels.hpp"
+#include "ops/norm/kernels.hpp"
+
+namespace ferry {
+namespace {
+
+constexpr auto kActivations = {Type::f32, Type::bf16};
+
+View take_rows(Carver& carver, Type type, Index rows, Index columns) {
+  const Index stride = round_up(columns, 8);
+  return {carver.take<std::byte>(rows * stride * size_of(type)), type, {rows, columns}, {stride, 1}};
+}
+
+void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Matrix& up, const View& out) {
+  Call call{ctx, "mlp"};
+  if (call.run_tuned(tuned::linear, {as_batch(x), {}, gate, as_batch(out), up})) return;
+  Carver counter;
+  take_rows(counter, Type::f32, 2 * x.extent(0), gate.rows);
+  call.run_portable(counter.bytes(), [&](const Launch& launch, std::byte* workspace) {
+    Carver carver{workspace};
+    const View both = take_rows(carver, Type::f32, 2 * x.extent(0), gate.rows);
+    const View gates = both.slice(0, 0, x.extent(0)), ups = both.slice(0, x.extent(0), x.extent(0));
+    product_omp(launch, as_batch(x), gate, as_batch(gates));
+    product_omp(launch, as_batch(x), up, as_batch(ups));
+    swiglu_omp(alone_if_short(launch, 16 * out.size()), gates, ups, out);
+  });
+}
+
+}  // namespace
+
+void mlp(Context& ctx, ConstView x, const Mlp& weights, View out) {
+  Call call{ctx, "mlp"};
+  call.rows("x", x, kActivations, {kAny, kAny});
+  const Matrix gate = check_matrix(call, "gate", weights.gate, {kAny, x.extent(1)});
+  const Matrix up = check_matrix(call, "up", weights.up, {gate.rows, gate.columns});
+  const Matrix down = check_matrix(call, "down", weights.down, {kAny, gate.rows});
+  call.output_rows("out", out, kActivations, {x.extent(0), down.rows});
+  call.apart("out", out, "down", weights.down.values);
+  call.compose([&](Carver& carver) {
+    const View inner = take_rows(carver, x.type(), x.extent(0), gate.rows);
+    gate_and_up(ctx, x, gate, up, inner);
+    linear(ctx, inner, weights.down, out);
+  });
+}
+
+void moe(Context& ctx, ConstView x, const Weights& router, const Routing& routing, const Experts& stack, View ids,
+         View weights, View out) {
+  Call call{ctx, "moe"};
+  call.rows("x", x, kActivations, {kAny, kAny});
+  const Index tokens = x.extent(0), routed = check_matrix(call, "router", router, {kAny, x.extent(1)}).rows;
+  call.require(routing.shared >= 0 && routing.shared < INT32_MAX, "shared is {}; expected 0 or more", routing.shared);
+  if (routing.bias) call.rows("bias", routing.bias, {Type::f32}, {routed});
+  for (const auto& [name, matrices] : {std::pair{"gate", &stack.gate}, {"up", &stack.up}, {"down", &stack.down}})
+    check_matrix(call, name, *matrices, {routed + routing.shared, kAny, kAny});
+  call.dense("ids", ids, {Type::i32}, {tokens, kAny});
+  call.dense("weights", weights, {Type::f32}, ids.extents());
+  call.dense("out", out, kActivations, {tokens, ids.extent(1), x.extent(1)});
+  call.apart("weights", weights, "ids", ids);
+  for (const auto& [name, input] : {std::pair{"x", x}, {"ids", ids}, {"weights", weights}})
+    call.apart("out", out, name, input);
+  call.compose([&](Carver& carver) {
+    const View logits = take_rows(carver, Type::f32, tokens, routed);
+    linear(ctx, x, router, logits);
+    route(ctx, logits, routing, ids, weights);
+    experts(ctx, x, ids, stack, out);
+  });
+}
+
+void eh_proj(Context& ctx, ConstView joined, const Weights& projection, ConstView gain, float eps, View residual,
+             View out) {
+  Call call{ctx, "eh_proj"};
+  call.rows("joined", joined, kActivations, {kAny, kAny});
+  const Index hidden = check_matrix(call, "projection", projection, {kAny, joined.extent(1)}).rows;
+  call.output_rows("residual", residual, {joined.type()}, {joined.extent(0), hidden});
+  check_norm(call, residual, gain, eps, out);
+  call.apart("residual", residual, "joined", joined);
+  call.compose([&](Carver&) {
+    linear(ctx, joined, projection, residual);
+    rms_norm(ctx, residual, gain, eps, out);
+  });
+}
+
+void head_sample(Context& ctx, ConstView x, const Weights& head, const Sampling& sampling, ConstView counters,
+                 View logits, View ids, const std::optional<Embedding>& next) {
+  Call call{ctx, "head_sample"};
+  call.rows("x", x, kActivations, {kAny, kAny});
+  const Index tokens = x.extent(0), vocabulary = check_matrix(call, "head", head, {kAny, x.extent(1)}).rows;
+  call.output_rows("logits", logits, {Type::f32}, {tokens, vocabulary});
+  call.rows("ids", ids, {Type::i32}, {tokens});
+  if (counters || sampling.temperature > 0) call.rows("counters", counters, {Type::i64}, {tokens});
+  call.apart("ids", ids, "logits", logits);
+  if (next) {
+    check_embedding(call, next->table, ids, next->out);
+    if (next->normed) check_norm(call, next->out, next->gain, next->eps, next->normed);
+    call.apart("normed", next->normed, "the embeddings", next->out);
+  }
+  call.compose([&](Carver&) {
+    linear(ctx, x, head, logits);
+    sample(ctx, logits, sampling, counters, ids);
+    if (next) look_up(ctx, ids, *next);
+  });
+}
+
+}  // namespace ferry

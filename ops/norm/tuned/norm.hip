@@ -1,0 +1,37 @@
+#include "offload/alignment.hpp"
+#include "ops/norm/tuned/row.hpp"
+
+namespace ferry::tuned {
+namespace {
+
+constexpr int kManyRuns = 3, kMostThreads = 1024;
+
+template <int kRuns>
+__global__ __launch_bounds__(kMostThreads) void norm_rows(NormRows p) {
+  NormRow<kRuns>::run(p, blockIdx.x, int(blockDim.x), tile::OwnKernel{});
+}
+
+// A few rows finish soonest on many threads. Small workgroups keep more loads in flight while others are at a barrier.
+void launch(const Queue& queue, const NormCall& call, std::byte*) {
+  const NormRows p = describe_norm(call);
+  const Index tokens = p.runs == 0 ? 0 : (call.out ? call.out : call.residual).extent(0);
+  const bool spread = p.runs <= kMostThreads && (tokens <= queue.compute_units || p.runs <= 256);
+  const auto threads = int(round_up(spread ? p.runs : ceil_div(p.runs, kManyRuns), 64));
+  hip::launch("norm", spread ? norm_rows<1> : norm_rows<kManyRuns>, {tokens, threads, sizeof(NormRow<1>::Shared), true},
+              queue.stream, p);
+}
+
+}  // namespace
+
+Offer<NormCall> norm(const Queue&, const NormCall& call) {
+  const Index hidden = call.x.extent(call.x.rank() - 1);
+  if (call.x.type() != Type::bf16 || (call.ids && call.residual.type() != Type::bf16)) return {"the rows must be bf16"};
+  if (hidden % 8 != 0 || hidden > 8 * kManyRuns * kMostThreads) return {"a row must be a multiple of 8, up to 24576"};
+  if (!rows_aligned(call.x, call.addend, call.residual, call.gain, call.out, call.second_gain, call.second_out))
+    return {"all rows must start on 16-byte boundaries"};
+  if (call.weights && (call.weights.extent(1) < 1 || call.weights.extent(1) > INT32_MAX))
+    return {"a token must have 1 to 2^31 - 1 experts"};
+  return {nullptr, 0, launch};
+}
+
+}  // namespace ferry::tuned

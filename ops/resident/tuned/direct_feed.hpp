@@ -1,0 +1,65 @@
+// Weights that each wave loads for itself, a slot ahead. Its twin is hopper/ring_feed.hpp.
+#pragma once
+
+#include "ops/resident/tuned/items.hpp"
+
+namespace ferry::resident {
+
+class DirectFeed {
+ public:
+  static constexpr int kCopyingThreads = 0;
+  struct Shared {};
+
+  FERRY_DEVICE explicit DirectFeed(Shared&) {}
+  static FERRY_DEVICE void initialise(Shared&) {}
+  static FERRY_DEVICE void meet_copiers() { barrier(); }
+
+  /// The slots of one chunk. Unless ids choose the matrix, the first is on its way before the stage's wait.
+  template <int kWidthShift>
+  class Reader {
+   public:
+    FERRY_DEVICE Reader(DirectFeed&, const Product& p, const Item& item, const Chunk& chunk)
+        : matrices_(item.matrices(p)), spot_(chunk.first) {
+      load(p, item);
+    }
+
+    // After the last slot it loads that again, since LLVM would wait at once for a load under a condition.
+    FERRY_DEVICE Slice take(const Product& p, const Item& item, const Chunk& chunk, int) {
+      const Slice slice = next_;
+      if (slot_ + 1 < chunk.slots) {
+        ++slot_, spot_.advance(p.pieces);
+      } else if (fragment_ + 1 < item.fragments) {
+        ++fragment_, slot_ = 0, spot_ = chunk.first;
+      }
+      load(p, item);
+      return slice;
+    }
+
+   private:
+    // A wave past the row's end reads the last slice, and does not use it.
+    FERRY_DEVICE void load(const Product& p, const Item& item) {
+      const Word matrix = shuffle(matrices_, spot_.term);
+      const int slice = spot_.piece * kWaves + lesser(wave_index(), spot_.bytes(p) / kSliceBytes - 1);
+#pragma unroll
+      for (int s = 0; s < kStrips; ++s) {
+        const int row = item.row_of(p, fragment_) + lesser(s * kLines + line(), item.rows_of(p, fragment_) - 1);
+        const RowPlace place{p, Word(item.first_row + row), (fragment_ & p.gated) != 0};
+        const std::byte *values = place.values + matrix * p.matrix_stride + (slice * kSliceBytes + 16 * quarter()),
+                        *scales = place.slice_scales(p, matrix, slice);
+#pragma unroll
+        for (int l = 0; l < 2; ++l) {
+          next_.values[l].strip[s] = load_once(values + 64 * l);
+          if (kWidthShift == 2) next_.scales[l][s] = load_byte(scales + 4 * l + quarter());
+        }
+        if (kWidthShift == 1) next_.scales[0][s] = *reinterpret_cast<const Word*>(scales);
+      }
+    }
+
+    Word matrices_;
+    Spot spot_;
+    int fragment_ = 0, slot_ = 0;
+    Slice next_ = {};
+  };
+};
+
+}  // namespace ferry::resident
