@@ -24,14 +24,17 @@ Case residual_case(bool sums, Index count, const Widths& w) {
             const View y = d.normal(Type::bf16, {sets, tokens, k, w.hidden}), gain = d.normal(Type::bf16, {w.hidden});
             const View mix = d.normal(Type::f32, {tokens, k}, sums, !sums);
             const View residual = d.normal(Type::bf16, {sets, tokens, w.hidden});
-            const View out = d.output(Type::bf16, residual.extents()), second = sums ? out : d.output(Type::bf16, out.extents());
+            const View out = d.output(Type::bf16, residual.extents()),
+                       second = sums ? out : d.output(Type::bf16, out.extents());
             const auto call = [=, &d](Index s) {
               if (sums) return sum_rms_norm(d.ctx, y[s], mix, {}, residual[s], gain, kFusedEps, out[s]);
-              add_rms_norm_twice(d.ctx, y[s].reshape({tokens, w.hidden}), residual[s], gain, gain, kFusedEps, out[s], second[s]);
+              add_rms_norm_twice(d.ctx, y[s].reshape({tokens, w.hidden}), residual[s], gain, gain, kFusedEps, out[s],
+                                 second[s]);
             };
             const auto error = [=, &d] {
               const auto row = [&](const View& array) { return array.slice(0, last, 1); };
-              const auto sum = reference::weighted_sum(d.fetch(row(y[0])), d.fetch(row(mix)), d.fetch(row(residual[0])));
+              const auto sum =
+                  reference::weighted_sum(d.fetch(row(y[0])), d.fetch(row(mix)), d.fetch(row(residual[0])));
               call(0);
               return std::max({reference::worst_row_error(d.fetch(row(residual[0])), sum.values) / 0x1p-7,
                                norm_error(d, row(residual[0]), gain, row(out[0])),
@@ -43,12 +46,14 @@ Case residual_case(bool sums, Index count, const Widths& w) {
 
 double mlp_error(const Data& d, const ConstView& x, const Experts& stack, Index e, const ConstView& out) {
   const auto one = [&](const Weights& matrices) { return d.fetch(matrix_of(matrices, e)); };
-  return reference::worst_row_error(d.fetch(out), reference::expert(d.fetch(x), one(stack.gate), one(stack.up), one(stack.down))) /
+  return reference::worst_row_error(d.fetch(out),
+                                    reference::expert(d.fetch(x), one(stack.gate), one(stack.up), one(stack.down))) /
          (d.used_fp8_activations() ? 0x1p-3 : 0x1p-7);
 }
 
 Experts stack_of(Data& d, Type type, Index count, const Widths& w) {
-  return {d.weights(type, count, w.inner, w.hidden), d.weights(type, count, w.inner, w.hidden), d.weights(type, count, w.hidden, w.inner)};
+  return {d.weights(type, count, w.inner, w.hidden), d.weights(type, count, w.inner, w.hidden),
+          d.weights(type, count, w.hidden, w.inner)};
 }
 
 // GLM's shared expert.
@@ -75,10 +80,12 @@ Case routed_case(const Widths& w) {
             const View mix = d.output(Type::f32, ids.extents());
             const View out = d.output(Type::bf16, {sets, 1, w.experts_a_token, w.hidden});
             const auto error = [=, &d] {
-              const auto best = Index(reference::top_k(reference::linear(d.fetch(x), d.fetch(matrix_of(routers, 0))).values, 1)[0]);
+              const auto best =
+                  Index(reference::top_k(reference::linear(d.fetch(x), d.fetch(matrix_of(routers, 0))).values, 1)[0]);
               return mlp_error(d, x, stack, best, out[0][0][0]);
             };
-            return Work{[=, &d](Index s) { moe(d.ctx, x, matrix_of(routers, s), {}, stack, ids[s], mix[s], out[s]); }, error};
+            return Work{[=, &d](Index s) { moe(d.ctx, x, matrix_of(routers, s), {}, stack, ids[s], mix[s], out[s]); },
+                        error};
           }};
 }
 
@@ -87,20 +94,24 @@ Case eh_proj_case(const Widths& w) {
   return {"eh_proj/tokens1", 2 * weights, 2 * weights, [=](Data& d, Index sets) {
             const Weights matrices = d.weights(Type::bf16, sets, w.hidden, 2 * w.hidden);
             const View x = d.normal(Type::bf16, {1, 2 * w.hidden}), gain = d.normal(Type::bf16, {w.hidden});
-            const View residual = d.output(Type::bf16, {sets, 1, w.hidden}), out = d.output(Type::bf16, residual.extents());
+            const View residual = d.output(Type::bf16, {sets, 1, w.hidden}),
+                       out = d.output(Type::bf16, residual.extents());
             const auto error = [=, &d] {
               return std::max(norm_error(d, residual[0], gain, out[0]),
-                              reference::worst_ratio(d.fetch(residual[0]), reference::linear(d.fetch(x), d.fetch(matrix_of(matrices, 0)))));
+                              reference::worst_ratio(d.fetch(residual[0]),
+                                                     reference::linear(d.fetch(x), d.fetch(matrix_of(matrices, 0)))));
             };
-            return Work{[=, &d](Index s) { eh_proj(d.ctx, x, matrix_of(matrices, s), gain, kFusedEps, residual[s], out[s]); }, error};
+            return Work{
+                [=, &d](Index s) { eh_proj(d.ctx, x, matrix_of(matrices, s), gain, kFusedEps, residual[s], out[s]); },
+                error};
           }};
 }
 
 }  // namespace
 
 void add_fused_cases(std::vector<Case>& cases, const Widths& w) {
-  cases.insert(cases.end(), {residual_case(true, 1, w), residual_case(true, 4096, w), residual_case(false, 1, w), mlp_case(w),
-                             routed_case(w), eh_proj_case(w)});
+  cases.insert(cases.end(), {residual_case(true, 1, w), residual_case(true, 4096, w), residual_case(false, 1, w),
+                             mlp_case(w), routed_case(w), eh_proj_case(w)});
 }
 
 }  // namespace ferry::bench

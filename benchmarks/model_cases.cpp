@@ -10,6 +10,7 @@
 
 #include "benchmarks/case.hpp"
 #include "lib/checkpoint/widths.hpp"
+#include "lib/model/probe.hpp"
 
 namespace ferry::bench {
 namespace {
@@ -32,24 +33,38 @@ struct Loaded {
   // All but the last token of each prompt stays in the caches.
   std::vector<Ids> generate(Index batch, Index steps, StepForm form) {
     std::vector<Ids> last;
-    for (Index s = 0; s < batch; ++s) decoder.truncate(s, std::ssize(prompts[s]) - 1), last.push_back({prompts[s].back()});
+    for (Index s = 0; s < batch; ++s)
+      decoder.truncate(s, std::ssize(prompts[s]) - 1), last.push_back({prompts[s].back()});
     return ferry::generate(decoder, last, {.max_new = 1 + steps, .ignore_end_ids = true, .form = form});
   }
 
-  // Of the ids that followed a prompt: how far each one's logit, by the portable kernels, lies below the largest, in
-  // deviations of the logits. A wrong id is 2 or more below; rounding, and the choices that it flips, give a fraction.
-  double mean_regret(Index sequence, const Ids& ids) {
+  // Against the portable kernels, over the bound. With random weights a flipped choice of experts changes the logits by
+  // half their size, and most steps have one. So the best of several runs must be close, which no fault that is always
+  // there allows; and the ids must on average be within a deviation of the likeliest, where wrong ones are 2 or more.
+  // Each run starts from another id, since greedy steps soon repeat one id, and its flip with it.
+  double error(Index batch, StepForm form, Index least_runs) {
+    constexpr Index kSteps = 2;
+    constexpr double kClose = 0x1p-4;
     Context& ctx = decoder.context();
-    decoder.truncate(sequence, std::ssize(prompts[sequence]));
-    double regret = 0;
-    Index at = 0;
-    ctx.set_kernels(Kernels::portable);
-    decoder.forward({{{sequence, std::span{ids}.first(ids.size() - 1)}}}, {}, [&](Index, Index, auto logits) {
-      const double squares = std::inner_product(logits.begin(), logits.end(), logits.begin(), 0.0);
-      regret += (std::ranges::max(logits) - logits[ids[++at]]) / std::sqrt(squares / double(logits.size()));
-    });
-    ctx.set_kernels(Kernels::automatic);
-    return regret / double(at);
+    const Index sequence = batch - 1;
+    double regret = 0, closest = HUGE_VAL;
+    Index runs = 0;
+    for (; runs < least_runs || (closest > kClose && runs < 16 * least_runs); ++runs) {
+      prompts[sequence].back() = prompts[sequence][runs % prompts[sequence].size()];
+      const Ids ids = generate(batch, kSteps, form).back();
+      const Array timed = reference::download(ctx, internal::last_step(decoder).logits[sequence]);
+      decoder.truncate(sequence, std::ssize(prompts[sequence]));
+      Index at = 0;
+      ctx.set_kernels(Kernels::portable);
+      decoder.forward({{{sequence, std::span{ids}.first(kSteps)}}}, {}, [&](Index, Index, auto logits) {
+        const double squares = std::inner_product(logits.begin(), logits.end(), logits.begin(), 0.0);
+        regret += (std::ranges::max(logits) - logits[ids[++at]]) / std::sqrt(squares / double(logits.size()));
+        if (at == kSteps)
+          closest = std::min(closest, reference::worst_row_error(timed, {logits.begin(), logits.end()}));
+      });
+      ctx.set_kernels(Kernels::automatic);
+    }
+    return std::max(closest / kClose, regret / double(runs * kSteps));
   }
 
   Decoder decoder;
@@ -93,12 +108,15 @@ Costs costs_of(const SyntheticModel& model, const CacheOptions& caches, double t
   };
   for (const LayerConfig& layer : c.layers) {
     add(c.hidden * (c.query_rank + width + c.heads * c.value_width) +
-            c.heads * (c.query_rank * (c.plain_width + c.rotary_width) + c.latent_rank * (c.plain_width + c.value_width)),
+            c.heads *
+                (c.query_rank * (c.plain_width + c.rotary_width) + c.latent_rank * (c.plain_width + c.value_width)),
         each);
-    add(keys * width, caches.latent == CacheFormat::fp8 ? 656.0 / 576 : 2, sequences, c.heads * (width + c.latent_rank) / width);
+    add(keys * width, caches.latent == CacheFormat::fp8 ? 656.0 / 576 : 2, sequences,
+        c.heads * (width + c.latent_rank) / width);
     if (layer.keys == KeyChoice::own_indexer) {
       add(c.indexer_width * double(c.hidden + c.query_rank * c.indexer_heads), each);
-      add(double(kContext * c.indexer_width), caches.keys == CacheFormat::fp8 ? 132.0 / 128 : 2, sequences, c.indexer_heads);
+      add(double(kContext * c.indexer_width), caches.keys == CacheFormat::fp8 ? 132.0 / 128 : 2, sequences,
+          c.indexer_heads);
     }
     add(3.0 * c.hidden * (layer.has_experts ? c.shared_experts * c.expert_inner : c.dense_inner), each);
     if (!layer.has_experts) continue;
@@ -114,10 +132,12 @@ struct Setting {
   SyntheticModel model;
   CacheOptions caches;
   Index context, parts;  // a case's time and costs are for one of the parts of a step
+  Index checks;          // the fewest runs that are compared
 };
 
 Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
-  const DecoderOptions options{.sequences = sequences, .cache_tokens = sequences * (s.context + kRoom), .caches = s.caches, .drafts = drafts};
+  const DecoderOptions options{
+      .sequences = sequences, .cache_tokens = sequences * (s.context + kRoom), .caches = s.caches, .drafts = drafts};
   try {
     return d.keep<Loaded>(d.ctx, s.model, options, s.context);
   } catch (const Error& error) {
@@ -135,8 +155,9 @@ Case decode_case(const std::string& name, const Setting& s, Index batch, StepFor
               [=](Data& d, Index) {
                 if (form > StepForm::launches && !d.ctx.has_tuned_kernels()) throw DoesNotFit{"it needs tuned kernels"};
                 Loaded& m = load(d, s, batch);
-                return Work{.error = [=, &m] { return m.mean_regret(batch - 1, m.generate(batch, 16, form).back()) / 0.25; },
-                            .run = [=, &m](Index steps) { return m.generate(batch, steps, form), double(steps * s.parts); }};
+                return Work{
+                    .error = [=, &m] { return m.error(batch, form, s.checks); },
+                    .run = [=, &m](Index steps) { return m.generate(batch, steps, form), double(steps * s.parts); }};
               },
           .whole = true};
 }
@@ -155,7 +176,7 @@ Case draft_case(const std::string& name, const Setting& s, Index drafts, StepFor
                   m.generate(1, drafts + steps, form);
                   return double(m.decoder.report().steps * s.parts);
                 };
-                return Work{.error = [=, &m] { return m.mean_regret(0, m.generate(1, 16, form)[0]) / 0.25; }, .run = run};
+                return Work{.error = [=, &m] { return m.error(1, form, s.checks); }, .run = run};
               },
           .whole = true};
 }
@@ -170,7 +191,8 @@ Case prefill_case(const Setting& s) {
                 Loaded& m = load(d, s, 1);
                 const View logits = d.output(Type::f32, {1, m.decoder.info().vocabulary});
                 const auto run = [=, &m](Index times) {
-                  for (Index i = 0; i < times; ++i) m.decoder.truncate(0, 0), m.decoder.forward({{{0, m.prompts[0]}}}, logits);
+                  for (Index i = 0; i < times; ++i)
+                    m.decoder.truncate(0, 0), m.decoder.forward({{{0, m.prompts[0]}}}, logits);
                   return double(times);
                 };
                 // A flipped choice of experts changes the logits by a part of their size, and a fault by all of it.
@@ -189,19 +211,22 @@ Case prefill_case(const Setting& s) {
 
 void add_model_cases(std::vector<Case>& cases, const Widths& w) {
   const bool small = w.divisor > 1;
-  const Index context = w.scaled(kContext), layers = small ? 1 : 12;
-  Setting wide{{small ? small_widths() : "glm-5", small ? 1 : 3, !small}, {}, context, 1};
+  const Index context = w.scaled(kContext), layers = small ? 1 : 12, checks = small ? 2 : 16;
+  Setting wide{{small ? small_widths() : "glm-5", small ? 1 : 3, !small}, {}, context, 1, checks};
   cases.push_back(decode_case("model/bf16/decode", wide, 1, StepForm::automatic));
   cases.push_back(prefill_case(wide));
 
   const Setting narrow{{small ? small_widths() : "glm-5.2", layers, 0, Type::e2m1x2, 128},
                        {CacheFormat::fp8, CacheFormat::fp8, true},
                        context,
-                       layers};
+                       layers,
+                       checks};
   cases.push_back(decode_case("model/mxfp4/layer", narrow, 1, StepForm::automatic));
-  for (const auto& [name, form] : {std::pair{"launches", StepForm::launches}, {"graph", StepForm::graph}, {"resident", StepForm::resident}})
+  for (const auto& [name, form] :
+       {std::pair{"launches", StepForm::launches}, {"graph", StepForm::graph}, {"resident", StepForm::resident}})
     for (const Index batch : {1, 4, 8, 32})
-      if (!small || batch == 4) cases.push_back(decode_case(fmt::format("model/mxfp4/layer/{}/batch{}", name, batch), narrow, batch, form));
+      cases.push_back(decode_case(fmt::format("model/mxfp4/layer/{}/batch{}", name, batch), narrow,
+                                  small ? 1 + (batch > 1) : batch, form));
   cases.push_back(draft_case("model/mxfp4/layer/drafts3", narrow, 3, StepForm::automatic));
 }
 

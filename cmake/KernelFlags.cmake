@@ -27,3 +27,5 @@ set(ferry_tuned_new_clang_flags -D__AMDGCN_WAVEFRONT_SIZE=64)
 # and keep it only if the audit shows a gain with one of clang 19 and clang 22, and no loss with the other.
 # Pairing the sums' arithmetic makes clang 22 copy them, and spill.
 set(ferry_tuned_amd_flags_tile_loop -fno-slp-vectorize)
+# The resident kernel loops over many bodies. It would call some, and spill what LLVM hoists out of them.
+set(ferry_tuned_amd_flags_resident -mllvm=-amdgpu-inline-max-bb=100000 -mllvm=-disable-machine-licm)

@@ -25,7 +25,8 @@ add_library(ferry_test_cases OBJECT
   ops/tuned_product_test.cpp
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
   lib/step_test.cpp offload/context_test.cpp
-  offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp tools/progress_bar_test.cpp tools/trace_test.cpp)
+  offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp tools/progress_bar_test.cpp
+  tools/trace_test.cpp)
 target_compile_options(ferry_test_cases PRIVATE -O0)
 set_source_files_properties(ops/host_product_test.cpp PROPERTIES COMPILE_OPTIONS "${ferry_openmp_flags}")
 set_target_properties(ferry_test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 15)
@@ -59,6 +60,9 @@ elseif(NOT FERRY_GPU_ARCHS)
   ferry_add_python_test(setup host)
   ferry_add_python_test(report host)
   ferry_add_python_test(node_report host)
+  add_library(fake_roctx SHARED tools/fake_roctx.cpp)
+  ferry_add_python_test(profiling host)
+  set_property(TEST profiling.host APPEND PROPERTY ENVIRONMENT FERRY_FAKE_ROCTX=$<TARGET_FILE:fake_roctx>)
 else()
   add_executable(teacher-force hardware/teacher_force.cpp)
   target_link_libraries(teacher-force PRIVATE ferry::${ferry_best_flavour} ferry_support)

@@ -46,11 +46,14 @@ CLI::Option* add_choice(CLI::App& app, const char* name, Value& value, const cha
 void declare_model(CLI::App& app, Arguments& arguments) {
   SyntheticModel& made = arguments.synthetic;
   auto* model = app.add_option("--model", arguments.model, "Folder of a Hugging Face checkpoint")->type_name("DIR");
-  auto* widths = app.add_option("--synthetic", made.widths, "Random weights, at the widths of glm-5.3, another model or a folder");
+  auto* widths =
+      app.add_option("--synthetic", made.widths, "Random weights, at the widths of glm-5.3, another model or a folder");
   widths->type_name("NAME")->excludes(model);
   auto* layers = app.add_option("--layers", made.layers, "Of the synthetic model (all)");
   layers->option_text("N")->check(CLI::Range(1, 4096))->needs(widths);
-  app.add_option("--dense-layers", made.dense_layers, "Those of them without experts (0)")->option_text("N")->needs(layers);
+  app.add_option("--dense-layers", made.dense_layers, "Those of them without experts (0)")
+      ->option_text("N")
+      ->needs(layers);
   add_choice(app, "--weights", made.weights, "Of the synthetic model; mxfp4 is for experts, beside fp8 (bf16)",
              {{"bf16", Type::bf16}, {"fp8", Type::e4m3}, {"mxfp4", Type::e2m1x2}})
       ->needs(widths);
@@ -61,8 +64,12 @@ void declare_step(CLI::App& app, Arguments& arguments) {
       ->option_text("N")
       ->check(CLI::Range(0, 15));
   add_choice(app, "--step", arguments.generation.form, "How a decode step runs (auto)",
-             {{"auto", StepForm::automatic}, {"launches", StepForm::launches}, {"graph", StepForm::graph}, {"resident", StepForm::resident}});
-  app.add_option("--trace", arguments.trace, "Write the last resident step's timeline, for Perfetto")->type_name("OUT.json");
+             {{"auto", StepForm::automatic},
+              {"launches", StepForm::launches},
+              {"graph", StepForm::graph},
+              {"resident", StepForm::resident}});
+  app.add_option("--trace", arguments.trace, "Write the last resident step's timeline, for Perfetto")
+      ->type_name("OUT.json");
 }
 
 void declare(CLI::App& app, Arguments& arguments) {
@@ -79,11 +86,13 @@ void declare(CLI::App& app, Arguments& arguments) {
   tools::add_device_options(app, arguments.device, arguments.kernels);
   app.add_option("--dtype", arguments.dtype, "Of activations and wide caches (bf16 on a GPU, f32 on the host)")
       ->check(CLI::IsMember({"f32", "bf16"}));
-  add_choice(app, "--cache", arguments.caches.latent, "Of attention's cache (wide)", {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}});
+  add_choice(app, "--cache", arguments.caches.latent, "Of attention's cache (wide)",
+             {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}});
   add_choice(app, "--indexer-keys", arguments.caches.keys, "Of the indexer's cache (wide)",
              {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}, {"fp4", CacheFormat::fp4}});
   app.add_flag("--hadamard", arguments.caches.hadamard, "Rotate the indexer's keys before they are packed");
-  add_choice(app, "--activations", arguments.activations, "Whether tuned products with quantised weights round their input to FP8 (auto)",
+  add_choice(app, "--activations", arguments.activations,
+             "Whether tuned products with quantised weights round their input to FP8 (auto)",
              {{"auto", Activations::automatic}, {"wide", Activations::wide}, {"fp8", Activations::fp8}});
   declare_step(app, arguments);
   app.add_option("--logits", arguments.logits, "Write the prompt's logits as float32 [tokens, vocabulary]")
@@ -91,7 +100,8 @@ void declare(CLI::App& app, Arguments& arguments) {
   app.add_option("--compare-logits", arguments.expected_logits, "Print the error against such a file")
       ->type_name("IN.npy");
   app.add_option("--save-routing", arguments.routing, "Write how many tokens went to each expert of each layer")
-      ->type_name("OUT.json")->needs("--model");
+      ->type_name("OUT.json")
+      ->needs("--model");
   app.add_option("--temperature", arguments.temperature, "0 is greedy (0, or 1 if a filter is given)");
   app.add_option("--top-k", sampling.top_k, "Keep the K likeliest tokens (all)");
   app.add_option("--top-p", sampling.top_p, "Keep the likeliest tokens up to this probability (1)");
@@ -116,7 +126,8 @@ Prompts read_prompts(const Arguments& arguments, const ModelInfo& model) {
 
 Decoder load(Context& ctx, const Arguments& arguments, const ModelInfo& model, const Prompts& prompts,
              std::optional<tools::RoutingLog>& routing) {
-  DecoderOptions options{.sequences = std::ssize(prompts), .cache_tokens = 0, .caches = arguments.caches, .drafts = arguments.drafts};
+  DecoderOptions options{
+      .sequences = std::ssize(prompts), .cache_tokens = 0, .caches = arguments.caches, .drafts = arguments.drafts};
   const bool real_gpu = ctx.info().wave_width > 1;
   options.type = arguments.dtype == "bf16" || (arguments.dtype.empty() && real_gpu) ? Type::bf16 : Type::f32;
   for (const auto& prompt : prompts)
@@ -152,14 +163,17 @@ void report_speed(const char* phase, Index tokens, Clock::duration time) {
 void report_steps(const GenerationReport& report, bool drafts) {
   if (report.steps == 0) return;
   fmt::print(stderr, "steps: {}, {}\n", report.steps,
-             report.form == StepForm::resident ? "resident" : report.form == StepForm::graph ? "as a graph" : "as launches");
+             report.form == StepForm::resident ? "resident"
+             : report.form == StepForm::graph  ? "as a graph"
+                                               : "as launches");
   if (drafts)
     fmt::print(stderr, "drafts: {} of {} accepted; accepted length {:.2f}\n", report.accepted, report.drafts,
                1 + double(report.accepted) / double(report.steps));
 }
 
 int run(Arguments& arguments) {
-  const ModelInfo model = arguments.is_synthetic ? read_model_info(arguments.synthetic) : read_model_info(arguments.model);
+  const ModelInfo model =
+      arguments.is_synthetic ? read_model_info(arguments.synthetic) : read_model_info(arguments.model);
   const Prompts prompts = read_prompts(arguments, model);
   Index prompt_tokens = 0;
   for (const auto& prompt : prompts) prompt_tokens += std::ssize(prompt);

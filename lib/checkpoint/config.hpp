@@ -39,7 +39,7 @@ struct Config {
   Pairing pairing = Pairing::interleaved, indexer_pairing = Pairing::half_split;
 
   Index indexer_heads = 0, indexer_width = 0, indexer_keys = 0;  // 0 without an indexer
-  bool drafts_share_keys = false;  // whether later drafts keep the first one's selection
+  bool drafts_share_keys = false;                                // whether later drafts keep the first one's selection
 
   Index dense_inner = 0, expert_inner = 0, experts = 0, experts_a_token = 0, shared_experts = 0;
   Routing routing;  // without the bias, which is a weight

@@ -58,7 +58,8 @@ Config config_named(std::string_view name) {
     names.push_back(widths.name);
   }
   if (std::error_code ignored; !std::filesystem::exists(name, ignored))
-    fail("there are no widths called \"{}\"; expected {}, or a folder with a config.json", name, fmt::join(names, ", "));
+    fail("there are no widths called \"{}\"; expected {}, or a folder with a config.json", name,
+         fmt::join(names, ", "));
   return read_config(name);
 }
 
@@ -71,8 +72,9 @@ void set_depth(Config& c, Index layers, Index dense) {
   const Index period = own > 0 ? (std::ssize(c.layers) + own / 2) / own : 0;
   c.layers.clear();
   for (Index l = 0; l < layers; ++l)
-    c.layers.push_back(
-        {l >= dense, period == 0 ? KeyChoice::all : l % period == 0 ? KeyChoice::own_indexer : KeyChoice::earlier_indexer});
+    c.layers.push_back({l >= dense, period == 0       ? KeyChoice::all
+                                    : l % period == 0 ? KeyChoice::own_indexer
+                                                      : KeyChoice::earlier_indexer});
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ Capacity capacity_for(const Config& config, const DecoderOptions& options) {
   if (options.drafts < 0 || options.drafts > kMostDrafts)
     fail("Decoder: drafts is {}; expected 0 to {}", options.drafts, kMostDrafts);
   // Each sequence may leave most of a page unused.
-  return {std::min(std::max(options.cache_tokens, 1 + options.drafts), kChunkTokens), std::min(options.cache_tokens, config.context_limit),
+  return {std::min(std::max(options.cache_tokens, 1 + options.drafts), kChunkTokens),
+          std::min(options.cache_tokens, config.context_limit),
           ceil_div(options.cache_tokens, kPageSize) + options.sequences - 1};
 }
 
@@ -182,8 +183,9 @@ std::unique_ptr<Decoder::State> open_checkpoint(Context& ctx, const std::filesys
 
 std::unique_ptr<Decoder::State> make_up(Context& ctx, const SyntheticModel& model, const DecoderOptions& options) {
   RandomTensors tensors{model};
-  return std::make_unique<Decoder::State>(ctx, synthetic_config(model), options, model.widths,
-                                          [&](Arena& arena, auto advance) { return Loader{tensors, arena, std::move(advance)}; });
+  return std::make_unique<Decoder::State>(
+      ctx, synthetic_config(model), options, model.widths,
+      [&](Arena& arena, auto advance) { return Loader{tensors, arena, std::move(advance)}; });
 }
 
 }  // namespace
@@ -191,7 +193,8 @@ std::unique_ptr<Decoder::State> make_up(Context& ctx, const SyntheticModel& mode
 DeviceModel::DeviceModel(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity,
                          Arena& arena)
     : model(config, std::move(weights), options, capacity, arena),
-      step(arena, config, capacity, step_sequences(options, capacity) * (1 + options.drafts), step_sequences(options, capacity)) {
+      step(arena, config, capacity, step_sequences(options, capacity) * (1 + options.drafts),
+           step_sequences(options, capacity)) {
   const Index pieces = std::min(options.sequences, capacity.chunk);
   integers = arena.take(Type::i32, {2 * capacity.chunk + 1 + pieces * (4 + step.widest)});
   last_states = arena.take(options.type, {pieces, config.hidden});
@@ -338,7 +341,9 @@ void Decoder::stop() {
 
 GenerationReport Decoder::report() const { return state_->report; }
 
-void internal::observe_drafts(Decoder& decoder, DraftObserver observer) { state_of(decoder).on_draft = std::move(observer); }
+void internal::observe_drafts(Decoder& decoder, DraftObserver observer) {
+  state_of(decoder).on_draft = std::move(observer);
+}
 
 void internal::limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience) {
   state_of(decoder).stepper.limits = {patience, workgroups};

@@ -16,7 +16,8 @@ struct Piece {
 
 /// Everything that a decoder keeps on the device.
 struct DeviceModel {
-  DeviceModel(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity, Arena& arena);
+  DeviceModel(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity,
+              Arena& arena);
 
   Model model;
   Stepper::Arrays step;

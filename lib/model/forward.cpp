@@ -48,13 +48,16 @@ class Model::Pass {
   void fill_caches(const Layer& layer) const {
     const AttentionWeights& w = layer.weights.attention;
     const auto project = [&](const View& x, const std::vector<Weights>& matrices, const View& outputs) {
-      Layer::for_each_matrix(matrices, outputs, [&](const Weights& matrix, const View& out) { linear(ctx_, x, matrix, out); });
+      Layer::for_each_matrix(matrices, outputs,
+                             [&](const Weights& matrix, const View& out) { linear(ctx_, x, matrix, out); });
     };
     project(normed, w.from_input, layer.from_input);
-    if (c_.query_rank > 0) rms_norm(ctx_, layer.query_latent, w.query_gain, model_.latent_norm_eps_, layer.query_latent);
+    if (c_.query_rank > 0)
+      rms_norm(ctx_, layer.query_latent, w.query_gain, model_.latent_norm_eps_, layer.query_latent);
     project(layer.query_latent, w.from_query_latent, layer.from_query_latent);
     batched_linear(ctx_, layer.plain_queries.transpose(0, 1), w.key_up, layer.absorbed.transpose(0, 1));
-    if (layer.indexer && layer.selection) linear(ctx_, normed, layer.weights.indexer.head_weights, layer.indexer_weights);
+    if (layer.indexer && layer.selection)
+      linear(ctx_, normed, layer.weights.indexer.head_weights, layer.indexer_weights);
     ferry::attend(ctx_, layer.attention, layer.indexer, chunk_.batch, layer.selection, layer.attended);
   }
 
@@ -78,7 +81,8 @@ class Model::Pass {
     if (layer.has_experts()) moe(ctx_, normed, w.router, layer.routing, w.experts, ids, weights, outputs);
     if (const auto& mtp = model_.weights_.mtp; last && mtp) {
       if (layer.has_experts()) weighted_sum(ctx_, outputs, weights, addend, delta_);
-      add_rms_norm_twice(ctx_, delta_, residual, gain, mtp->state_gain, c_.norm_eps, normed, model_.mtp_states(chunk_.tokens));
+      add_rms_norm_twice(ctx_, delta_, residual, gain, mtp->state_gain, c_.norm_eps, normed,
+                         model_.mtp_states(chunk_.tokens));
     } else if (layer.has_experts()) {
       sum_rms_norm(ctx_, outputs, weights, addend, residual, gain, c_.norm_eps, normed);
     } else {
@@ -89,8 +93,8 @@ class Model::Pass {
 
   Layer start_mtp() const {
     const MtpWeights& w = model_.mtp();
-    eh_proj(ctx_, model_.activations_.joined.slice(0, 0, chunk_.tokens), w.projection, w.layer.attention_gain, c_.norm_eps,
-            residual, normed);
+    eh_proj(ctx_, model_.activations_.joined.slice(0, 0, chunk_.tokens), w.projection, w.layer.attention_gain,
+            c_.norm_eps, residual, normed);
     return {model_, model_.weights_.layers.size(), chunk_};
   }
 
@@ -116,7 +120,9 @@ Model::Model(const Config& config, ModelWeights weights, const DecoderOptions& o
   Index choices = 0;
   const auto add_layer = [&](const LayerWeights& layer) {
     caches_.push_back({take_cache(arena, options.caches.latent, type, capacity.pages, key_width),
-                       layer.indexer.key_gain ? take_cache(arena, options.caches.keys, type, capacity.pages, c.indexer_width) : View{}});
+                       layer.indexer.key_gain
+                           ? take_cache(arena, options.caches.keys, type, capacity.pages, c.indexer_width)
+                           : View{}});
     choices = greater(choices, n * (c.experts_a_token + layer.shared_in_stack));
   };
   for (const LayerWeights& layer : weights_.layers) add_layer(layer);
@@ -169,8 +175,8 @@ Embedding Model::embedding(Index tokens) const {
 
 void Model::choose(Context& ctx, const Choice& choice) const {
   const Index tokens = choice.ids.size();
-  head_sample(ctx, activations_.normed.slice(0, 0, tokens), weights_.head, choice.sampling, choice.counters, choice.logits,
-              choice.ids, embedding(tokens));
+  head_sample(ctx, activations_.normed.slice(0, 0, tokens), weights_.head, choice.sampling, choice.counters,
+              choice.logits, choice.ids, embedding(tokens));
 }
 
 void Model::embed_for_mtp(Context& ctx, const ConstView& ids) const { look_up(ctx, ids, embedding(ids.size())); }

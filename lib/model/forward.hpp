@@ -60,20 +60,23 @@ class Model {
 
   /// Starts the residual stream.
   void embed(Context& ctx, const ConstView& ids) const;
-  /// Takes the stream through the layers, which adds the chunk to the caches. Gives the final hidden states. With an MTP
-  /// layer, they become part of its input.
+  /// Takes the stream through the layers, which adds the chunk to the caches. Gives the final hidden states. With an
+  /// MTP layer, they become part of its input.
   ConstView forward(Context& ctx, const Chunk& chunk, const RoutingObserver& observer = {}) const;
   /// Draws from those states. The ids start the stream again, and become part of the MTP layer's input.
   void choose(Context& ctx, const Choice& choice) const;
 
   /// `forward` and `choose` as the stages of a resident step. Without an `ending` it stops at the ids, and
   /// `follow_resident` does the rest.
-  void plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice& choice, const resident::Ending* ending) const;
+  void plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice& choice,
+                     const resident::Ending* ending) const;
   void follow_resident(Context& ctx, const ConstView& ids) const;
 
   /// The halves of the MTP layer's input.
   void embed_for_mtp(Context& ctx, const ConstView& ids) const;
-  View mtp_states(Index tokens) const { return activations_.joined.slice(0, 0, tokens).slice(1, config_.hidden, config_.hidden); }
+  View mtp_states(Index tokens) const {
+    return activations_.joined.slice(0, 0, tokens).slice(1, config_.hidden, config_.hidden);
+  }
   /// Takes that input as far as the MTP layer's caches.
   void fill_mtp(Context& ctx, const Chunk& chunk) const;
   /// As `forward`, through the MTP layer. After the `first` draft it may keep the selection of keys.

@@ -27,7 +27,9 @@ class Generator {
   }
 
  private:
-  bool ends(std::int32_t id) const { return !generation_.ignore_end_ids && std::ranges::count(state_.info.end_ids, id); }
+  bool ends(std::int32_t id) const {
+    return !generation_.ignore_end_ids && std::ranges::count(state_.info.end_ids, id);
+  }
 
   // The ids that a sequence may still get.
   Index room(Index sequence) const {
@@ -95,7 +97,8 @@ class Generator {
   }
 
   void verify(std::span<const Index> sequences, const Ids& last, Index drafts) {
-    const auto drawn = speculate(state_, sequences, last, drafts, generation_, [&](std::int32_t id) { return ends(id); });
+    const auto drawn =
+        speculate(state_, sequences, last, drafts, generation_, [&](std::int32_t id) { return ends(id); });
     state_.report.steps += std::ssize(sequences);
     for (std::size_t i = 0; i < sequences.size(); ++i)
       for (const std::int32_t id : drawn[i]) emit(sequences[i], id);
@@ -111,8 +114,10 @@ class Generator {
     lengthen(1);
     const StepForm form = state_.report.form = state_.stepper.prepare(burst, state_.pages, generation_);
     if (form != StepForm::launches)
-      lengthen(lesser(state_.stepper.steps_in_shape(burst, state_.pages),
-                      form == StepForm::graph ? kBlindSteps : generation_.on_token ? kWatchedSteps : Stepper::kMostSteps));
+      lengthen(lesser(state_.stepper.steps_in_shape(burst, state_.pages), form == StepForm::graph ? kBlindSteps
+                                                                          : generation_.on_token
+                                                                              ? kWatchedSteps
+                                                                              : Stepper::kMostSteps));
     const Ids ids = state_.stepper.run(burst, state_.pages, generation_);
     const std::size_t rows = sequences.size();
     for (std::size_t i = 0; i < ids.size() && !(i > 0 && i % rows == 0 && state_.stopping); ++i) {

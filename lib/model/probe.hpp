@@ -6,7 +6,8 @@
 namespace ferry::internal {
 
 /// Is given the MTP layer's logits for the token at `position`, and may replace the id that was drafted from them.
-using DraftObserver = std::function<void(Index sequence, Index position, std::span<const float> logits, std::int32_t& id)>;
+using DraftObserver =
+    std::function<void(Index sequence, Index position, std::span<const float> logits, std::int32_t& id)>;
 FERRY_API void observe_drafts(Decoder& decoder, DraftObserver observer);
 
 /// For resident steps: the workgroups that are launched, or 0 for all; and the looks after which a wait gives up.

@@ -43,7 +43,8 @@ class Model::ResidentPass {
     return plan_.product(prefix_ + name, arguments, needs);
   }
   // Of the residual stream's norm.
-  Stages normed_product(const char* name, const ConstView& gain, resident::ProductArguments arguments, const Stages& needs) {
+  Stages normed_product(const char* name, const ConstView& gain, resident::ProductArguments arguments,
+                        const Stages& needs) {
     arguments.x = residual_, arguments.gain = gain, arguments.eps = c_.norm_eps;
     return product(name, arguments, needs);
   }
@@ -57,26 +58,32 @@ class Model::ResidentPass {
     });
     if (layer.indexer && layer.selection)
       sources.indexer_weights = normed_product(
-          "weights_proj", gain, {.weights = layer.weights.indexer.head_weights, .out = layer.indexer_weights}, before);
+          "weights_proj", gain,
+          {.weights = layer.weights.indexer.head_weights, .out = layer.indexer_weights, .aside = true}, before);
     if (c_.query_rank == 0) sources.queries = sources.keys;
     Layer::for_each_matrix(w.from_query_latent, layer.from_query_latent, [&](const Weights& matrix, const View& out) {
-      sources.queries = sources.queries + product("q_b", {layer.query_latent, matrix, {}, out, w.query_gain, model_.latent_norm_eps_},
-                                                  sources.keys);
+      sources.queries =
+          sources.queries +
+          product("q_b", {layer.query_latent, matrix, {}, out, w.query_gain, model_.latent_norm_eps_}, sources.keys);
     });
-    sources.absorb = [&] { return product("key_up", {layer.plain_queries, w.key_up, {}, layer.absorbed}, sources.queries); };
-    Stages last = plan_.attend(prefix_, layer.attention, layer.indexer, chunk_.batch, layer.selection, layer.attended, sources);
+    sources.absorb = [&] {
+      return product("key_up", {layer.plain_queries, w.key_up, {}, layer.absorbed}, sources.queries);
+    };
+    Stages last =
+        plan_.attend(prefix_, layer.attention, layer.indexer, chunk_.batch, layer.selection, layer.attended, sources);
     last = product("value_up", {layer.attended, w.value_up, {}, layer.values}, last);
-    return product("o_proj", {.x = layer.joined_values(), .weights = w.out, .out = residual_, .addends = {residual_}}, last);
+    return product("o_proj", {.x = layer.joined_values(), .weights = w.out, .out = residual_, .addends = {residual_}},
+                   last);
   }
 
   // Adds to `out` if that is the residual stream.
   Stages apply_mlp(const Layer& layer, const Mlp& mlp, const View& out, const Stages& before) {
     const Index width = mlp.gate.values.extent(0);
     const View inner = inner_.slice(0, 0, chunk_.tokens * width).reshape({chunk_.tokens, width});
-    const Stages gated =
-        normed_product("gate and up", layer.weights.mlp_gain, {.weights = mlp.gate, .up = mlp.up, .out = inner}, before);
-    return product("down", {.x = inner, .weights = mlp.down, .out = out, .addends = {layer.has_experts() ? View{} : out}},
-                   gated);
+    const Stages gated = normed_product("gate and up", layer.weights.mlp_gain,
+                                        {.weights = mlp.gate, .up = mlp.up, .out = inner}, before);
+    return product(
+        "down", {.x = inner, .weights = mlp.down, .out = out, .addends = {layer.has_experts() ? View{} : out}}, gated);
   }
 
   // The shared experts keep memory busy while the others are chosen.
@@ -99,9 +106,10 @@ class Model::ResidentPass {
     const Stages gated = normed_product(
         "experts' gate and up", w.mlp_gain,
         {.weights = stack.gate, .up = stack.up, .out = routed_inner_, .ids = ids, .factors = factors}, chosen);
-    return product("experts' down",
-                   {.x = routed_inner_, .weights = stack.down, .out = residual_, .ids = ids, .addends = {delta, residual_}},
-                   chosen + gated + common);
+    return product(
+        "experts' down",
+        {.x = routed_inner_, .weights = stack.down, .out = residual_, .ids = ids, .addends = {delta, residual_}},
+        chosen + gated + common);
   }
 
   const Model& model_;
@@ -116,7 +124,8 @@ void Model::plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice
                           const resident::Ending* ending) const {
   const Stages drawn = ResidentPass{*this, plan, chunk}.run(choice);
   if (ending)
-    plan.end(*ending, plan.look_up(weights_.embedding, choice.ids, activations_.residual.slice(0, 0, chunk.tokens), drawn));
+    plan.end(*ending,
+             plan.look_up(weights_.embedding, choice.ids, activations_.residual.slice(0, 0, chunk.tokens), drawn));
 }
 
 void Model::follow_resident(Context& ctx, const ConstView& ids) const {

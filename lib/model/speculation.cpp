@@ -79,9 +79,11 @@ Ids draft(State& state, std::vector<Piece> pieces, Index drafts, const Sampling&
 void complete_pending(State& state, std::span<const Decoder::Input> inputs) {
   std::vector<Piece> pieces;
   for (const Decoder::Input& input : inputs) {
-    if (const Index length = state.pages.length(input.sequence); length > 0 && state.pending_lengths[input.sequence] == length)
+    if (const Index length = state.pages.length(input.sequence);
+        length > 0 && state.pending_lengths[input.sequence] == length)
       pieces.push_back({input.sequence, length, input.tokens.first(1)});
-    if (std::ssize(pieces) == state.device.step.logits.extent(0) / (1 + state.drafts) || (&input == &inputs.back() && !pieces.empty()))
+    if (std::ssize(pieces) == state.device.step.logits.extent(0) / (1 + state.drafts) ||
+        (&input == &inputs.back() && !pieces.empty()))
       draft(state, std::exchange(pieces, {}), 0, {});
   }
 }
@@ -102,7 +104,8 @@ std::vector<Ids> speculate(State& state, std::span<const Index> sequences, std::
   }
   const Ids drafted = draft(state, pieces, drafts, generation.sampling);
   Ids tokens;
-  for (Index i = 0; i < rows * each; ++i) tokens.push_back(i % each == 0 ? last[i / each] : drafted[(i % each - 1) * rows + i / each]);
+  for (Index i = 0; i < rows * each; ++i)
+    tokens.push_back(i % each == 0 ? last[i / each] : drafted[(i % each - 1) * rows + i / each]);
   const Stepper::Burst burst{sequences, tokens, 1, true};
   state.report.form = state.stepper.prepare(burst, state.pages, generation);
   const Ids drawn = state.stepper.run(burst, state.pages, generation);

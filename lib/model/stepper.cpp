@@ -59,9 +59,12 @@ void Stepper::lay_out(const Burst& burst, const Pages& pages, const Generation& 
   chunk_ = {rows, {table, lengths}, selects_keys(config_, longest)};
   choice_ = {generation.sampling, arrays_.counters.slice(0, 0, rows), arrays_.logits.slice(0, 0, rows), ids};
   const auto integers = [](const View& view) { return static_cast<std::int32_t*>(view.data()); };
-  advance_ = {int(rows),         integers(ids),
-              integers(arrays_.history), integers(lengths) + sequences,
-              integers(lengths), static_cast<std::int64_t*>(arrays_.counters.data())};
+  advance_ = {int(rows),
+              integers(ids),
+              integers(arrays_.history),
+              integers(lengths) + sequences,
+              integers(lengths),
+              static_cast<std::int64_t*>(arrays_.counters.data())};
 }
 
 Stepper::Key Stepper::key_of(const Burst& burst, const Generation& generation) const {
@@ -97,9 +100,11 @@ void Stepper::require_tuned(const Burst& burst) {
 }
 
 StepForm Stepper::choose_form(const Burst& burst, const Generation& generation) {
-  const StepForm asked = generation.form == StepForm::automatic && generation.on_timeline ? StepForm::resident : generation.form;
-  const bool resident_pays = ctx_.info().architecture == "sm_90" && chunk_.tokens <= kMostResidentTokens &&
-                             chunk_.batch.page_table.extent(1) * kPageSize <= (config_.indexer_keys > 0 ? kMostResidentKeys : 4096);
+  const StepForm asked =
+      generation.form == StepForm::automatic && generation.on_timeline ? StepForm::resident : generation.form;
+  const bool resident_pays =
+      ctx_.info().architecture == "sm_90" && chunk_.tokens <= kMostResidentTokens &&
+      chunk_.batch.page_table.extent(1) * kPageSize <= (config_.indexer_keys > 0 ? kMostResidentKeys : 4096);
   for (const StepForm form : {StepForm::resident, StepForm::graph}) {
     if (form != asked && (asked != StepForm::automatic || (form == StepForm::resident && !resident_pays))) continue;
     try {
@@ -135,7 +140,8 @@ StepForm Stepper::prepare(const Burst& burst, const Pages& pages, const Generati
 }
 
 void Stepper::check_form(const Generation& generation) {
-  if (generation.form == StepForm::launches || (generation.form == StepForm::automatic && !generation.on_timeline)) return;
+  if (generation.form == StepForm::launches || (generation.form == StepForm::automatic && !generation.on_timeline))
+    return;
   if (key_ && key_->switches[2] == int(generation.form) && form_ == generation.form) return;
   Pages one{1, 1};
   one.resize(0, 1);
@@ -192,7 +198,8 @@ std::vector<std::int32_t> Stepper::run(const Burst& burst, const Pages& pages, c
     observer_ ? launch_all() : queue_together(ctx_, launch_all);
   }
   std::vector<std::int32_t> ids(steps * chunk_.tokens);
-  ctx_.download(burst.verifies ? choice_.ids : arrays_.history.slice(0, 0, std::ssize(ids)), {ids.data(), {std::ssize(ids)}});
+  ctx_.download(burst.verifies ? choice_.ids : arrays_.history.slice(0, 0, std::ssize(ids)),
+                {ids.data(), {std::ssize(ids)}});
   return ids;
 }
 

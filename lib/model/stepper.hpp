@@ -25,7 +25,8 @@ class Stepper {
     View integers, counters, logits, history, end_ids, request;
   };
 
-  Stepper(Context& ctx, const Config& config, const Model& model, const Arrays& arrays, const RoutingObserver& observer);
+  Stepper(Context& ctx, const Config& config, const Model& model, const Arrays& arrays,
+          const RoutingObserver& observer);
 
   /// Each sequence has `tokens.size() / sequences.size()` of the tokens, which `pages` already counts. With more than
   /// one step that is 1, and `pages` counts the later steps' too.

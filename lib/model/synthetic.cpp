@@ -32,12 +32,17 @@ StoredRows RandomTensors::find(const std::string& name, const std::vector<Index>
 
 void RandomTensors::fill(Context& ctx, const StoredRows& rows, const View& values, const View& scales) {
   const std::string& name = rows.values->name;
-  const auto set = [&](const View& array, RandomBits bits) { fill_random(ctx, array, seed_ += 0x9E3779B97F4A7C15, bits); };
+  const auto set = [&](const View& array, RandomBits bits) {
+    fill_random(ctx, array, seed_ += 0x9E3779B97F4A7C15, bits);
+  };
   const double size = 1 / std::sqrt(double(rows.columns));
   if (name.ends_with("norm.weight"))  // gains from 0.75 to 1.5
-    return set(values, values.type() == Type::f32 ? RandomBits{0x7FFFFF, 0x3F400000} : RandomBits{0x7F007F, 0x3F403F40});
+    return set(values,
+               values.type() == Type::f32 ? RandomBits{0x7FFFFF, 0x3F400000} : RandomBits{0x7F007F, 0x3F403F40});
   if (!scales)
-    return set(values, wide_bits(values.type(), name.ends_with("bias") ? 0.002 : name.find("embed") != name.npos ? 1 : size));
+    return set(values, wide_bits(values.type(), name.ends_with("bias")            ? 0.002
+                                                : name.find("embed") != name.npos ? 1
+                                                                                  : size));
   if (values.type() == Type::e4m3) {  // codes from 2 to 30
     set(values, {0x9F9F9F9F, 0x40404040});
     return set(scales, {0x7FFFFF, bits_of(float(size / 20))});

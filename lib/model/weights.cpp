@@ -165,8 +165,7 @@ LayerWeights load_layer_front(const Module& module, const Config& c, const Layer
 // The dense MLP or the shared experts.
 Mlp load_common_mlp(const Module& mlp, const Config& c, const LayerConfig& layer) {
   if (!layer.has_experts) return load_mlp(mlp, c.hidden, c.dense_inner);
-  return c.shared_experts > 0 ? load_mlp(mlp / "shared_experts", c.hidden, c.shared_experts * c.expert_inner)
-                              : Mlp{};
+  return c.shared_experts > 0 ? load_mlp(mlp / "shared_experts", c.hidden, c.shared_experts * c.expert_inner) : Mlp{};
 }
 
 LayerWeights load_layer(const Module& module, const Config& c, const LayerConfig& layer) {
@@ -183,7 +182,8 @@ LayerWeights load_layer(const Module& module, const Config& c, const LayerConfig
 
 // It is stored as one more layer.
 MtpWeights load_mtp(const Module& module, const Config& c) {
-  if (const std::string name = module.prefix + "eh_proj.weight"; !module.loader.is_synthetic() && !module.loader.has(name))
+  if (const std::string name = module.prefix + "eh_proj.weight";
+      !module.loader.is_synthetic() && !module.loader.has(name))
     fail("drafts need an MTP layer, but the checkpoint has none: there is no tensor {}", name);
   return {module.vector("enorm.weight", c.hidden), module.vector("hnorm.weight", c.hidden),
           module.vector("shared_head.norm.weight", c.hidden), module.matrix("eh_proj", c.hidden, 2 * c.hidden),

@@ -88,8 +88,10 @@ class Amd final : public Driver {
   bool has_graphs() const override { return hip_.find<int()>("hipGraphInstantiateWithFlags"); }
   std::unique_ptr<Replay> capture(const std::function<void(void*)>& calls) override {
     return std::make_unique<CapturedGraph<HipRuntime>>(
-        hip_, GraphFunctions{"hipStreamCreateWithFlags", "hipStreamDestroy", "hipStreamBeginCapture", "hipStreamEndCapture",
-                             "hipGraphInstantiateWithFlags", "hipGraphDestroy", "hipGraphLaunch", "hipGraphExecDestroy"}, calls);
+        hip_,
+        GraphFunctions{"hipStreamCreateWithFlags", "hipStreamDestroy", "hipStreamBeginCapture", "hipStreamEndCapture",
+                       "hipGraphInstantiateWithFlags", "hipGraphDestroy", "hipGraphLaunch", "hipGraphExecDestroy"},
+        calls);
   }
 
   // An architecture is excepted here once a report from such a GPU has passed.

@@ -90,8 +90,10 @@ class Nvidia final : public Driver {
   bool has_graphs() const override { return true; }
   std::unique_ptr<Replay> capture(const std::function<void(void*)>& calls) override {
     return std::make_unique<CapturedGraph<Cuda>>(
-        cuda_, GraphFunctions{"cuStreamCreate", "cuStreamDestroy_v2", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
-                              "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch", "cuGraphExecDestroy"}, calls);
+        cuda_,
+        GraphFunctions{"cuStreamCreate", "cuStreamDestroy_v2", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
+                       "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch", "cuGraphExecDestroy"},
+        calls);
   }
 
  private:

@@ -46,6 +46,8 @@ FERRY_DEVICE Word ds_bpermute(int byte_address, Word value) {
 FERRY_DEVICE Word readfirstlane(Word value) { return __builtin_amdgcn_readfirstlane(int(value)); }
 FERRY_DEVICE std::uint64_t ballot(bool condition) { return __builtin_amdgcn_ballot_w64(condition); }
 FERRY_DEVICE Word v_perm(Word high, Word low, Word selector) { return __builtin_amdgcn_perm(high, low, selector); }
+FERRY_DEVICE float v_rcp(float value) { return __builtin_amdgcn_rcpf(value); }
+FERRY_DEVICE float v_rsq(float value) { return __builtin_amdgcn_rsqf(value); }
 FERRY_DEVICE float v_exp(float value) { return __builtin_amdgcn_exp2f(value); }
 
 FERRY_DEVICE Quad global_load_nontemporal(const void* address) {

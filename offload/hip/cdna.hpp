@@ -53,6 +53,8 @@ FERRY_DEVICE Sums fp8_to_f32(Word bytes) {
 constexpr Word kQuickFp4Scales = 255;
 
 FERRY_DEVICE float quick_exp2(float value) { return amdgcn::v_exp(value); }
+FERRY_DEVICE float quick_reciprocal(float value) { return amdgcn::v_rcp(value); }
+FERRY_DEVICE float quick_rsqrt(float value) { return amdgcn::v_rsq(value); }
 FERRY_DEVICE Word pack_bf16(float low, float high);
 
 FERRY_DEVICE Quad load_strip(const bf16* tile, int stride) {

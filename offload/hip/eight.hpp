@@ -9,7 +9,8 @@ struct Eight {
   static FERRY_DEVICE Eight of(const Quad& pairs) {
     Eight eight;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) eight.value[i] = float_of(i % 2 ? pairs.word[i / 2] & 0xFFFF0000 : pairs.word[i / 2] << 16);
+    for (int i = 0; i < 8; ++i)
+      eight.value[i] = float_of(i % 2 ? pairs.word[i / 2] & 0xFFFF0000 : pairs.word[i / 2] << 16);
     return eight;
   }
 

@@ -10,7 +10,7 @@ namespace ferry::tile {
 
 FERRY_DEVICE Word share_verdict(const Word& verdict) {
   barrier();
-  return Word(uniform(int(verdict)));
+  return Word(agreed(int(verdict)));
 }
 
 /// The flags of an array that is written once in each epoch, the first being 1. Each counts what has been published of
@@ -25,11 +25,11 @@ struct Flags {
   Word size, block;  // in elements
 };
 
-/// Whoever awaits some of these elements then sees this workgroup's earlier stores.
-FERRY_DEVICE void publish(const Flags& flags, Word first, Word count) {
+/// Whoever awaits some of these elements then sees this workgroup's earlier stores. The thread `by` waits for those.
+FERRY_DEVICE void publish(const Flags& flags, Word first, Word count, Word by = 0) {
   finish_stores();
   barrier();
-  if (threadIdx.x != 0) return;
+  if (threadIdx.x != by) return;
   release();
   for (Word index = first / flags.block, end = first + count; first < end; ++index) {
     const Word part = lesser((index + 1) * flags.block, end) - first;
@@ -38,12 +38,12 @@ FERRY_DEVICE void publish(const Flags& flags, Word first, Word count) {
   }
 }
 
-/// One wave calls `look()`, which gives the same in all lanes, until that is not 0 or `polls` looks are spent. Gives the
-/// last answer. What the flags that it read had published can then be read.
+/// One wave calls `look()`, which gives the same in all lanes, until that is not 0 or `polls` looks are spent. Gives
+/// the last answer. What the flags that it read had published can then be read. A barrier must have followed the last
+/// use of `verdict`.
 template <class Look>
 FERRY_DEVICE Word poll(Word polls, Word& verdict, Look look) {
-  barrier();
-  if (wave_index() == 0) {
+  if (agreed(wave_index()) == 0) {
     Word answer = 0;
 #pragma unroll 1
     for (; polls > 0 && (answer = look()) == 0; --polls) pause();
@@ -55,6 +55,7 @@ FERRY_DEVICE Word poll(Word polls, Word& verdict, Look look) {
 
 /// Waits for the blocks that hold these elements. False if they have not come after `polls` looks.
 FERRY_DEVICE bool await(const Flags& flags, Word first, Word count, Word epoch, Word polls, Word& verdict) {
+  barrier();
   return poll(polls, verdict, [&] {
     bool complete = true;
     for (Word index = first / flags.block + lane(); index * flags.block < first + count; index += kWaveWidth)
@@ -65,6 +66,7 @@ FERRY_DEVICE bool await(const Flags& flags, Word first, Word count, Word epoch, 
 
 /// Waits for any of the first 32 blocks that has a bit in `wanted`. Gives the bits of those that have come, or 0.
 FERRY_DEVICE Word await_any(const Flags& flags, Word wanted, Word epoch, Word polls, Word& verdict) {
+  barrier();
   return poll(polls, verdict,
               [&] { return Word(ballot(lane() < 32 && (wanted >> lane() & 1) && flags.complete(lane(), epoch))); });
 }

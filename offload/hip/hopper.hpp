@@ -73,13 +73,20 @@ FERRY_DEVICE void copy_box(void* to, const CUtensorMap& map, int byte, int row, 
       : "memory");
 }
 
+/// True in one lane. The compiler then knows that only one goes on.
+FERRY_DEVICE bool elected() {
+  Word chosen;
+  asm volatile("{\n.reg .pred one;\nelect.sync _|one, 0xFFFFFFFF;\nselp.b32 %0, 1, 0, one;\n}" : "=r"(chosen));
+  return chosen;
+}
+
 /// A run of whole Quads that is read once.
 FERRY_DEVICE void copy_run(void* to, const void* from, int bytes, const Barrier& done) {
   std::uint64_t first;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(
-          shared_address(to)),
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(to)),
       "l"(from), "r"(bytes), "r"(done.address()), "l"(first)
       : "memory");
 }

@@ -48,6 +48,15 @@ FERRY_DEVICE float ex2_approx(float value) {
   return value;
 }
 
+FERRY_DEVICE float rcp_approx(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+FERRY_DEVICE float rsqrt_approx(float value) {
+  asm("rsqrt.approx.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 FERRY_DEVICE void mma_m16n8k16_bf16(Sums& d, Word a0, Word a1, Word a2, Word a3, Word b0, Word b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"

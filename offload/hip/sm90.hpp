@@ -51,6 +51,8 @@ constexpr float kFp8Max = 448, kOcpFactor = 1;
 constexpr Word kQuickFp4Scales = 128;
 
 FERRY_DEVICE float quick_exp2(float value) { return ptx::ex2_approx(value); }
+FERRY_DEVICE float quick_reciprocal(float value) { return ptx::rcp_approx(value); }
+FERRY_DEVICE float quick_rsqrt(float value) { return ptx::rsqrt_approx(value); }
 FERRY_DEVICE Word pack_bf16(float low, float high) { return ptx::cvt_bf16x2(high, low); }
 FERRY_DEVICE Word pack_fp8(float a, float b, float c, float d) {
   return ptx::cvt_e4m3x2(b, a) | Word{ptx::cvt_e4m3x2(d, c)} << 16;
@@ -96,15 +98,28 @@ FERRY_DEVICE Quad fp4_to_bf16(Word codes, Fp4Scale<kQuick> scale) {
   return values;
 }
 
+// Without the product that mends the bias. The matrix instructions take subnormals.
+constexpr int kSmallOcp = -120, kSmallFp4 = -126;
+FERRY_DEVICE Dual ocp_to_small_bf16(Word bytes) {
+  return {{ptx::prmt(bytes, 0, 0x9180) << 4 & 0x87F087F0, ptx::prmt(bytes, 0, 0xB3A2) << 4 & 0x87F087F0}};
+}
 // Codes that are 16 bits apart make a pair without being moved.
-template <bool kQuick>
-FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, Fp4Scale<kQuick> scale) {
+FERRY_DEVICE Quad fp4_to_small_bf16(Word codes) {
   Quad values;
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const Word pair = (codes >> i / 2 * 8 & 0x000F000F << i % 2 * 4) * (0x1040 >> i % 2 * 4) & 0x81C081C0;
-    values.word[i] = ptx::mul_bf16x2(kQuick ? pair : ptx::mul_bf16x2(pair, power_pair(126)), scale.pair);
-  }
+  for (int i = 0; i < 4; ++i)
+    values.word[i] = (codes >> i / 2 * 8 & 0x000F000F << i % 2 * 4) * (0x1040 >> i % 2 * 4) & 0x81C081C0;
+  return values;
+}
+constexpr int kRaised = 64;
+FERRY_DEVICE Word raised(Word pair) { return ptx::mul_bf16x2(pair, power_pair(kRaised)); }
+
+template <bool kQuick>
+FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, Fp4Scale<kQuick> scale) {
+  Quad values = fp4_to_small_bf16(codes);
+#pragma unroll
+  for (Word& pair : values.word)
+    pair = ptx::mul_bf16x2(kQuick ? pair : ptx::mul_bf16x2(pair, power_pair(126)), scale.pair);
   return values;
 }
 FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) {

@@ -22,6 +22,8 @@
 //   fp4_scale<kQuick>(byte)         an MXFP4 block's scale; kQuick serves for bytes up to kQuickFp4Scales
 //   fp4_to_bf16(codes, scale)       eight e2m1 times that scale
 //   fp4_to_shuffled_bf16(codes, scale)  the same in the cheapest order, into which `shuffled_as_fp4` puts 8 bf16
+//   ocp_to_small_bf16(bytes), fp4_to_small_bf16(codes)  cheaper still: times 2^kSmallOcp, and shuffled, 2^kSmallFp4
+//   raised(pair)                    two bf16 times 2^kRaised, which keeps their products with those from underflowing
 //   fp4_to_fp8(codes, table)        eight e2m1, each magnitude looked up in eight bytes of FP8; see fp4.hpp
 //
 // Shared memory.
@@ -109,6 +111,10 @@ FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, const Scale& scale) {
   return fp4_to_bf16(codes, scale);
 }
 FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) { return x; }
+constexpr int kSmallOcp = kOcpFactor == 2 ? -1 : 0, kSmallFp4 = 0, kRaised = 0;
+FERRY_DEVICE Dual ocp_to_small_bf16(Word bytes) { return ocp_to_bf16(bytes); }
+FERRY_DEVICE Quad fp4_to_small_bf16(Word codes) { return fp4_to_bf16(codes, fp4_scale<true>(127)); }
+FERRY_DEVICE Word raised(Word pair) { return pair; }
 #endif
 
 FERRY_DEVICE int count_bits(Word word) { return __builtin_popcount(word); }

@@ -7,7 +7,8 @@
 
 namespace ferry {
 
-/// What lasts from one step to the next, if keys are to be selected. `scores` may have fewer rows than there are tokens.
+/// What lasts from one step to the next, if keys are to be selected. `scores` may have fewer rows than there are
+/// tokens.
 struct IndexerScratch {
   IndexerScratch(const Indexer* selecting, const Paging& paging, Carver& carver);
   View q, visible, scores;

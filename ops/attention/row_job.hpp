@@ -56,7 +56,7 @@ struct RowTokens {
 };
 
 /// One wave's block of columns, of which each lane has a run. `Wave` gives kWidth and `across(value, lane, step)`, the
-/// value of lane ^ step.
+/// value of lane ^ step. If registers are short it gives `again(job)` too, after which the job is read anew.
 template <class Wave>
 class RowBlock {
  public:
@@ -66,17 +66,19 @@ class RowBlock {
     RowBlock block{job, item % job.blocks(), lane};
     const int each = RowJob::heads_a_wave(tokens.count), first = item / job.blocks() * each;
     block.find_turns(tokens, greater(place.visible - 1, 0));
-    for (int head = first; head < lesser(first + each, job.heads); ++head) {
-      block.compute(token * job.from_token + head * job.from_head);
-      if (job.hadamard) block.rotate();
-      if (job.page_size == 0) {
-        block.write(job.to_type, job.to, token * job.to_token + head * job.to_head);
+    if (tokens.visible && job.page_size > 0 && job.bias && item == 0 && lane == 0)
+      tokens.visible[token] = place.visible;
+    for (int head = first, end = lesser(first + each, job.heads); head < end; ++head) {
+      const RowJob& source = block.again();
+      block.compute(token * source.from_token + head * source.from_head);
+      const RowJob& target = block.again();
+      if (target.hadamard) block.rotate();
+      if (target.page_size == 0) {
+        block.write(target.to_type, target.to, token * target.to_token + head * target.to_head);
       } else if (place.slot >= 0) {
         block.write_slot(place.slot);
       }
     }
-    if (tokens.visible && job.page_size > 0 && job.bias && item == 0 && lane == 0)
-      tokens.visible[token] = place.visible;
   }
 
  private:
@@ -84,12 +86,17 @@ class RowBlock {
   using Values = float[kEach];
 
   FERRY_IN_KERNEL RowBlock(const RowJob& job, int block, int lane)
-      : job_(job), block_(block), lane_(lane), first_(block * packed::kBlock + lane * kEach) {}
+      : job_(&job), block_(block), lane_(lane), first_(block * packed::kBlock + lane * kEach) {}
+
+  FERRY_IN_KERNEL const RowJob& again() {
+    if constexpr (requires { Wave::again(*job_); }) job_ = &Wave::again(*job_);
+    return *job_;
+  }
 
   // With no branch on the type, so that loads overlap.
   FERRY_IN_KERNEL float read(const void* array, Index i) const {
     using Half [[gnu::may_alias]] = std::uint16_t;
-    const int wide = job_.from_type == Type::f32;
+    const int wide = job_->from_type == Type::f32;
     const Half* halves = static_cast<const Half*>(array) + (i << wide);
     return float_of(std::uint32_t{halves[wide]} << 16 | (halves[0] & -wide));
   }
@@ -113,46 +120,46 @@ class RowBlock {
   template <class Term>
   FERRY_IN_KERNEL float mean_of(Index row, Term term) const {
     float sum = 0;
-    for (int first = 0; first < job_.normed; first += 16 * Wave::kWidth) {
+    for (int first = 0; first < job_->normed; first += 16 * Wave::kWidth) {
       for (int i = 0; i < 16; ++i) {
         const int j = first + i * Wave::kWidth + lane_;
-        const float value = term(read(job_.from, row + lesser(j, job_.normed - 1)));
-        sum += j < job_.normed ? value : 0;
+        const float value = term(read(job_->from, row + lesser(j, job_->normed - 1)));
+        sum += j < job_->normed ? value : 0;
       }
     }
     for (int step = 1; step < Wave::kWidth; step *= 2) sum += Wave::across(sum, lane_, step);
-    return sum / float(job_.normed);
+    return sum / float(job_->normed);
   }
 
   FERRY_IN_KERNEL void find_turns(const RowTokens& tokens, std::int32_t position) {
     FERRY_UNROLL_4 for (int i = 0; i < kEach; ++i) {
-      const int entry = first_ + i - job_.first_turned;
-      partners_[i] = lesser(first_ + i, job_.width - 1), cosines_[i] = 1, sines_[i] = 0;
-      if (entry < 0 || entry >= 2 * job_.pairs) continue;
-      const int pair = job_.pairing == Pairing::interleaved ? entry / 2
-                       : entry < job_.pairs                 ? entry
-                                                            : entry - job_.pairs;
-      const Turn turn{position, tokens.frequencies[pair], tokens.magnitude, job_.pairing, job_.pairs, pair};
+      const int entry = first_ + i - job_->first_turned;
+      partners_[i] = lesser(first_ + i, job_->width - 1), cosines_[i] = 1, sines_[i] = 0;
+      if (entry < 0 || entry >= 2 * job_->pairs) continue;
+      const int pair = job_->pairing == Pairing::interleaved ? entry / 2
+                       : entry < job_->pairs                 ? entry
+                                                             : entry - job_->pairs;
+      const Turn turn{position, tokens.frequencies[pair], tokens.magnitude, job_->pairing, job_->pairs, pair};
       const bool leads = turn.entries[0] == entry;
-      partners_[i] = job_.first_turned + int(leads ? turn.entries[1] : turn.entries[0]);
+      partners_[i] = job_->first_turned + int(leads ? turn.entries[1] : turn.entries[0]);
       cosines_[i] = turn.cosine, sines_[i] = leads ? -turn.sine : turn.sine;
     }
   }
 
   FERRY_IN_KERNEL void compute(Index row) {
-    const auto column = [&](int i) { return lesser(first_ + i, job_.width - 1); };
+    const auto column = [&](int i) { return lesser(first_ + i, job_->width - 1); };
     Values others;
     FERRY_UNROLL_4 for (int i = 0; i < kEach; ++i) {
-      values_[i] = read(job_.from, row + column(i)), others[i] = read(job_.from, row + partners_[i]);
+      values_[i] = read(job_->from, row + column(i)), others[i] = read(job_->from, row + partners_[i]);
     }
-    if (block_ * packed::kBlock < job_.normed) {
-      const float mean = job_.bias ? mean_of(row, [](float value) { return value; }) : 0;
+    if (block_ * packed::kBlock < job_->normed) {
+      const float mean = job_->bias ? mean_of(row, [](float value) { return value; }) : 0;
       const float variance = mean_of(row, [mean](float value) { return (value - mean) * (value - mean); });
-      const float scale = 1 / std::sqrt(variance + job_.eps);
+      const float scale = 1 / std::sqrt(variance + job_->eps);
       const auto normed = [&](float value, int j) {
-        const int within = lesser(j, job_.normed - 1);
-        const float gain = read(job_.gain, within), bias = read(job_.bias ? job_.bias : job_.gain, within);
-        return j == within ? (value - mean) * scale * gain + (job_.bias ? bias : 0) : value;
+        const int within = lesser(j, job_->normed - 1);
+        const float gain = read(job_->gain, within), bias = read(job_->bias ? job_->bias : job_->gain, within);
+        return j == within ? (value - mean) * scale * gain + (job_->bias ? bias : 0) : value;
       };
       FERRY_UNROLL_4 for (int i = 0; i < kEach; ++i) {
         values_[i] = normed(values_[i], column(i)), others[i] = normed(others[i], partners_[i]);
@@ -171,7 +178,7 @@ class RowBlock {
 
   FERRY_IN_KERNEL void write(Type type, void* array, Index row) const {
     FERRY_UNROLL_4 for (int i = 0; i < kEach; ++i) {
-      if (first_ + i < job_.width) write_activation(type, array, row + first_ + i, values_[i]);
+      if (first_ + i < job_->width) write_activation(type, array, row + first_ + i, values_[i]);
     }
   }
 
@@ -189,16 +196,16 @@ class RowBlock {
   }
 
   FERRY_IN_KERNEL void write_slot(std::int32_t slot) {
-    if (job_.kind == CacheKind::wide) return write(job_.to_type, job_.to, Index{slot} * job_.width);
-    auto* bytes = static_cast<std::uint8_t*>(job_.to);
+    if (job_->kind == CacheKind::wide) return write(job_->to_type, job_->to, Index{slot} * job_->width);
+    auto* bytes = static_cast<std::uint8_t*>(job_->to);
     const Index latent = Index{slot} * packed::kLatentBytes;
     if (block_ * packed::kBlock == packed::kRank)
       return write(Type::bf16, bytes + latent + packed::kRotary, -packed::kRank);
     const packed::KeyPlace place =
-        job_.kind == CacheKind::latent_fp8
+        job_->kind == CacheKind::latent_fp8
             ? packed::KeyPlace{latent + block_ * packed::kBlock, latent + packed::kScales + 4 * block_}
-            : packed::key_place(job_.kind, slot / job_.page_size, slot % job_.page_size, job_.page_size);
-    const bool fp4 = job_.kind == CacheKind::keys_fp4;
+            : packed::key_place(job_->kind, slot / job_->page_size, slot % job_->page_size, job_->page_size);
+    const bool fp4 = job_->kind == CacheKind::keys_fp4;
     Values scales;
     scale_runs(fp4 ? 32 : packed::kBlock, fp4 ? 6 : 448, fp4 ? 0x1p-126f : 0x1p-13f, scales);
     FERRY_UNROLL_4 for (int i = 0; i < kEach; i += 2) {
@@ -213,7 +220,7 @@ class RowBlock {
     }
   }
 
-  const RowJob& job_;
+  const RowJob* job_;
   int block_, lane_, first_;
   int partners_[kEach] = {};
   Values cosines_ = {}, sines_ = {}, values_ = {};

@@ -30,8 +30,6 @@ void look_up(Context& ctx, const ConstView& ids, const Embedding& to) {
   run_norm(call, {to.table, {}, {}, ids, to.out, to.normed ? to.gain : ConstView{}, to.eps, to.normed});
 }
 
-void embed(Context& ctx, ConstView table, ConstView ids, View out) {
-  look_up(ctx, ids, {table, out});
-}
+void embed(Context& ctx, ConstView table, ConstView ids, View out) { look_up(ctx, ids, {table, out}); }
 
 }  // namespace ferry

@@ -22,6 +22,7 @@ void try_norms(Context& ctx, Index hidden) {
     Call call{ctx, "rms_norm"};
     run_norm(call, {.x = table, .ids = ids, .residual = residual});
     run_norm(call, {y, weights, addend, {}, residual, gain, 1e-6f, out, gain, second});
+    add_rms_norm(ctx, out, residual, gain, 1e-6f, out);
   });
 }
 
@@ -53,7 +54,8 @@ void try_resident(Context& ctx) {
   constexpr Index kWidth = 256;
   Trial trial{ctx};
   const auto matrix = [&](Type type) {
-    return trial.weights({.type = type, .block = type == Type::e4m3 ? Block{128, 128} : Block{1, 32}}, {kWidth, kWidth});
+    return trial.weights({.type = type, .block = type == Type::e4m3 ? Block{128, 128} : Block{1, 32}},
+                         {kWidth, kWidth});
   };
   const auto rows = [&] { return trial.random(Type::bf16, {2, kWidth}); };
   const View x = rows(), gain = rows()[0], normed = rows(), inner = rows(), out = rows();
@@ -62,8 +64,10 @@ void try_resident(Context& ctx) {
     bool is_second = false;
     trial.compare(fmt::format("an MLP of {} and {}", name_of(gated), name_of(last)), {out}, [&] {
       if (!std::exchange(is_second, true)) return rms_norm(ctx, x, gain, 1e-6f, normed), mlp(ctx, normed, weights, out);
-      resident::Program{ctx, [&](resident::Plan& plan) {
-                          const auto first = plan.product("gate", {x, weights.gate, weights.up, inner, gain, 1e-6f}, {});
+      resident::Program{ctx,
+                        [&](resident::Plan& plan) {
+                          const auto first =
+                              plan.product("gate", {x, weights.gate, weights.up, inner, gain, 1e-6f}, {});
                           plan.product("down", {inner, weights.down, {}, out}, first);
                         }}
           .run(1);

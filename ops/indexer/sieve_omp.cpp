@@ -14,18 +14,20 @@ constexpr int kSweep = 32 * wave::kWidth;  // the list is padded to what `sweep_
 struct Threshold {
   std::uint32_t key;
   int ties;  // how many of the scores that equal it are needed; or more, for all of them
+  bool all = false;
 };
 
 // Of the k largest scores, or up to `slack` more, whose keys lie from `low` to `high`. `reaching(score)` counts those
-// that do so.
+// that do so. The first guess is one `part` of the way up.
 template <class Count>
-FERRY_INLINE Threshold bisect(std::uint32_t low, std::uint32_t high, int k, int slack, Count reaching) {
+FERRY_INLINE Threshold bisect(std::uint32_t low, std::uint32_t high, int k, int slack, std::uint32_t part,
+                              Count reaching) {
   int above = 0;
 #pragma GCC unroll 1
-  while (low < high) {
-    const std::uint32_t middle = high - (high - low) / 2;
+  for (; low < high; part = 2) {
+    const std::uint32_t middle = low + (high - low) / part + 1;
     const int found = reaching(score_of(middle));
-    if (found >= k && found <= k + slack) return {middle, found};
+    if (found >= k && found <= k + slack) return {middle, found, true};
     if (found > k) {
       low = middle;
     } else {
@@ -54,7 +56,7 @@ FERRY_INLINE std::uint64_t least_candidate(Type type, const void* scores, Index 
   std::uint32_t best = 0, worst = 0;  // the latter inverted
   _Pragma("GCC unroll 32") for (const float sample : samples) best = greater(best, order_key(sample)),
                                                               worst = greater(worst, ~order_key(sample));
-  const Threshold cut = bisect(~wave::max(worst, lane), wave::max(best, lane), rank - 1, 3, [&](float score) {
+  const Threshold cut = bisect(~wave::max(worst, lane), wave::max(best, lane), rank - 1, 3, 2, [&](float score) {
     float counts[4] = {};
     _Pragma("GCC unroll 32") for (int i = 0; i < kEach; ++i) counts[i % 4] += samples[i] >= score ? 1.0f : 0.0f;
     return wave::sum(int(counts[0] + counts[1] + (counts[2] + counts[3])), lane);
@@ -150,7 +152,7 @@ struct Searched {
     float bests[8] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity};
     fold(bests, [](float best, float score) { return score > best ? score : best; });
     FERRY_UNROLL for (const float best : bests) bests[0] = greater(bests[0], best);
-    return bisect(low, order_key(wave::max(bests[0], lane)), k, 0,
+    return bisect(low, order_key(wave::max(bests[0], lane)), k, 0, list ? 6 : 2,
                   [&](float least) { return count_if([least](float score) { return score >= least; }); });
   }
 
@@ -169,8 +171,10 @@ FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, in
   const auto* place_bits = reinterpret_cast<const float*>(places);
   const float least = score_of(cut.key);
   const Searched earlier{.list = list, .count = begin, .lane = lane};
-  const int tied = lesser(earlier.count_if([least](float score) { return score == least; }), cut.ties);
-  out += earlier.count_if([least](float score) { return score > least; }) + tied, cut.ties -= tied;
+  // Where all ties are needed, they are counted with the rest.
+  const int tied = cut.all ? 0 : earlier.count_if([least](float score) { return score == least; });
+  const int taken = lesser(tied, cut.ties);
+  out += earlier.count_if([least](float score) { return score >= least; }) - tied + taken, cut.ties -= taken;
   Floats next = load(Wide{}, list + begin + 8 * lane), next_places = load(Wide{}, place_bits + begin + 8 * lane);
 #pragma GCC unroll 1
   for (int first = begin; first < count; first += kStep) {
@@ -186,8 +190,8 @@ FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, in
     FERRY_UNROLL for (int i = 0; i < 8; ++i) {
       if (scores[i] > least || (scores[i] == least && ties-- > 0)) out[at++] = std::int32_t(positions[i]);
     }
-    const int taken = lesser(all & 0xFFFF, cut.ties);
-    out += (all >> 16) + taken, cut.ties -= taken;
+    const int used = lesser(all & 0xFFFF, cut.ties);
+    out += (all >> 16) + used, cut.ties -= used;
   }
 }
 

@@ -17,6 +17,8 @@ struct Scores {
 
 FERRY_DEVICE int expert_at(int i) { return i * kWaveWidth + lane(); }
 
+FERRY_DEVICE float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
+
 FERRY_DEVICE void score(const Route& r, Index token, Scores& scores, Word (&keys)[kEach]) {
   float logits[kEach], biases[kEach], largest = -kInfinity, sum = 0;
 #pragma unroll
@@ -40,7 +42,7 @@ FERRY_DEVICE void score(const Route& r, Index token, Scores& scores, Word (&keys
   for (int i = 0; i < kEach; ++i) {
     keys[i] = 0;
     if (expert_at(i) >= r.experts) continue;
-    const float p = r.softmax ? relative(logits[i]) / sum : 1 / (1 + expf(-logits[i]));
+    const float p = r.softmax ? relative(logits[i]) / sum : sigmoid(logits[i]);
     scores.p[expert_at(i)] = p;
     scores.keys[expert_at(i)] = keys[i] = order_key(p + biases[i]);
   }
@@ -86,11 +88,10 @@ FERRY_DEVICE int take_best(Word (&keys)[kEach]) {
   return first;
 }
 
-FERRY_DEVICE void route_token(const Route& r, Index token, Scores& scores) {
-  Word keys[kEach];
-  score(r, token, scores, keys);
+FERRY_DEVICE void choose(const Route& r, Index token, Scores& scores, Word (&keys)[kEach]) {
   if (r.kept_groups < r.groups) close_groups(r, scores, keys);
   int mine = 0;
+#pragma unroll 1
   for (int j = 0; j < r.k; ++j)
     if (const int expert = take_best(keys); j == lane()) mine = expert;
   const float p = lane() < r.k ? scores.p[mine] : 0, sum = wave_sum(p);
@@ -98,6 +99,34 @@ FERRY_DEVICE void route_token(const Route& r, Index token, Scores& scores) {
   const Index at = token * (r.k + r.shared) + lane();
   r.ids[at] = lane() < r.k ? mine : r.experts + lane() - r.k;
   r.weights[at] = lane() < r.k ? p / (r.normalize ? sum + 1e-20f : 1) * r.scale : 1;
+}
+
+FERRY_DEVICE void route_token(const Route& r, Index token, Scores& scores) {
+  Word keys[kEach];
+  score(r, token, scores, keys);
+  choose(r, token, scores, keys);
+}
+
+/// The same by a workgroup, which takes fewer instructions in a row under a sigmoid.
+template <int kThreads>
+FERRY_DEVICE void route_together(const Route& r, Index token, Scores& scores) {
+#pragma unroll 1
+  for (int expert = int(threadIdx.x); !r.softmax && expert < r.experts; expert += kThreads) {
+    const float logit = read_activation(r.type, r.logits, token * r.stride + expert),
+                bias = r.bias ? r.bias[expert] : 0;
+    scores.p[expert] = sigmoid(score_of(order_key(logit)));
+    scores.keys[expert] = order_key(scores.p[expert] + bias);
+  }
+  barrier();
+  if (agreed(wave_index()) != 0) return;
+  Word keys[kEach];
+  if (r.softmax) {
+    score(r, token, scores, keys);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) keys[i] = expert_at(i) < r.experts ? scores.keys[expert_at(i)] : 0;
+  }
+  choose(r, token, scores, keys);
 }
 
 }  // namespace ferry::tuned::routing

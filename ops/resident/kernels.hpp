@@ -16,7 +16,7 @@ namespace ferry::resident {
 
 constexpr int kWaves = 8, kMostStages = 8192, kMostNeeds = 6, kMostHidden = 8192;
 
-enum class Kind { product, rows, scores, select, attend, merge, route, draw, look_up, ending };
+enum class Kind { product, rows, rope, scores, select, attend, merge, route, draw, look_up, ending };
 
 struct Need {
   int stage;
@@ -31,7 +31,7 @@ struct alignas(16) Stage {
 
   Kind kind;
   int items, first_worker;
-  CacheKind cache;  // of `scores` and `attend`
+  CacheKind cache;         // of `scores` and `attend`
   Need needs[kMostNeeds];  // if ids choose a product's matrices, the first writes those
   std::byte body[256];
 };
@@ -59,7 +59,7 @@ struct Product {
   int matrices, batches, terms, tokens;
   int tile_shift, parts, part_rows, fragment_rows, chunk_slots;
   const bf16 *x, *gain;
-  float eps;
+  float eps, inverse_columns;
   Type out_type;
   void* out;
   const bf16* addends[2];  // laid out as `out`, which either may be
@@ -105,7 +105,6 @@ struct ResidentCall {
   resident::Control* control;
   std::uint32_t* flags;
   resident::Stamps* stamps;  // [stages, workgroups], of the last step; or null
-  int knobs[4];  // KNOB
 };
 
 namespace tuned {

@@ -34,6 +34,7 @@ void describe_weights(Product& p, const Matrix& first, const Matrix& second) {
   p.scale_row_shift = first.type == Type::e4m3 ? lesser(exponent_of(first.block.rows), 31) : 0;
   p.scale_slice_shift = first.type == Type::e4m3 ? lesser(exponent_of(first.block.columns / kSliceBytes), 31) : 0;
   p.rows = int(first.rows), p.columns = int(first.columns), p.matrices = int(first.count);
+  p.inverse_columns = 1 / float(first.columns);
   p.pieces = int(ceil_div(2 * first.columns >> p.width_shift, kSlotBytes));
 }
 
@@ -58,7 +59,9 @@ Stages Plan::add(const std::string& name, Kind kind, const Body& body, Index ite
   call_.require(std::ssize(stages_) < kMostStages, "a step has more than {} stages", kMostStages);
   call_.require(std::ssize(needs) <= kMostNeeds, "{} waits for more than {} stages", name, kMostNeeds);
   const bool urgent = kind != Kind::product && items <= workers_ - multipliers_;
-  Stage& stage = stages_.emplace_back(Stage{kind, int(items), urgent ? int(multipliers_) : 0});
+  Stage& stage = stages_.emplace_back(
+      Stage{kind, int(items), urgent ? int(multipliers_ + next_spare_ % (workers_ - multipliers_ - items + 1)) : 0});
+  next_spare_ += urgent;
   for (std::size_t i = 0; i < needs.size(); ++i) stage.needs[i] = {needs[i], std::uint32_t(stages_[needs[i]].items)};
   std::memcpy(stage.body, &body, sizeof body);
   names_.push_back(name);
@@ -66,10 +69,10 @@ Stages Plan::add(const std::string& name, Kind kind, const Body& body, Index ite
 }
 
 // As few rounds of items as shared memory allows, each with about one for every workgroup.
-void Plan::cut_into_items(Product& p, Index& items) const {
-  const int tile = p.ids ? 1 : int(std::bit_ceil(unsigned(lesser(p.tokens, kMostTile))));
+void Plan::cut_into_items(Product& p, Index workers, Index& items) {
+  const int tile = p.ids || p.width_shift == 2 ? 1 : int(std::bit_ceil(unsigned(lesser(p.tokens, kMostTile))));
   const Index groups = ceil_div(p.tokens, tile) * p.batches, least = ceil_div(p.rows, 16 * kMostSums / tile >> p.gated);
-  const Index parts = greater(least, round_up(groups * least, multipliers_) / groups);
+  const Index parts = greater(least, round_up(groups * least, workers) / groups);
   p.tile_shift = exponent_of(tile);
   p.part_rows = int(ceil_div(p.rows, parts));
   p.parts = int(ceil_div(p.rows, p.part_rows));
@@ -79,7 +82,8 @@ void Plan::cut_into_items(Product& p, Index& items) const {
 }
 
 Stages Plan::product(const std::string& name, const ProductArguments& a, const Stages& needs) {
-  const Matrix first = matrices_of(call_, name, a.weights), second = a.up.values ? matrices_of(call_, name, a.up) : first;
+  const Matrix first = matrices_of(call_, name, a.weights),
+               second = a.up.values ? matrices_of(call_, name, a.up) : first;
   call_.require(first.block.rows == second.block.rows && first.block.columns == second.block.columns,
                 "{} has blocks of two sizes", name);
   const bool batched = a.out.rank() == 3;
@@ -100,11 +104,13 @@ Stages Plan::product(const std::string& name, const ProductArguments& a, const S
             .x_batch_stride = batched && a.x.rank() == 3 ? int(a.x.stride(1)) : 0,
             .out_stride = int(a.out.stride(0)),
             .out_batch_stride = batched ? int(a.out.stride(1)) : 0};
-  call_.require(a.x.bytes() <= INT32_MAX, "{} has 2 GiB or more of input", name);
+  call_.require(greater(a.x.bytes(), a.out.bytes()) <= INT32_MAX, "{} has 2 GiB or more of rows", name);
   describe_weights(p, first, second);
   Index items = 0;
-  cut_into_items(p, items);
-  return add(name, Kind::product, p, items, needs);
+  cut_into_items(p, a.aside ? greater<Index>(workers_ - multipliers_, 1) : multipliers_, items);
+  const Stages added = add(name, Kind::product, p, items, needs);
+  if (a.aside) stages_.back().first_worker = int(multipliers_ % workers_);
+  return added;
 }
 
 Stages Plan::route(const std::string& name, const RouteCall& call, const Stages& needs) {
@@ -145,9 +151,10 @@ Stages Plan::attend(const std::string& prefix, const Attention& a, const std::op
   Stages needs = write_rows(prefix + "latent", rows.jobs[0], rows.tokens, sources.keys);
   Stages chosen = write_rows(prefix + "indexer key", rows.jobs[2], rows.tokens, sources.keys);
   chosen = chosen + write_rows(prefix + "indexer queries", rows.jobs[3], rows.tokens, sources.queries);
-  needs = needs + write_rows(prefix + "rope", rows.jobs[1], rows.tokens, sources.queries);
+  needs = needs + add(prefix + "rope", Kind::rope, Rows{rows.jobs[1], rows.tokens}, rows.tokens.count, sources.queries);
   needs = needs + sources.absorb();
-  if (selecting) chosen = select(prefix, *selecting, paging, scratch, selection, carver, chosen + sources.indexer_weights);
+  if (selecting)
+    chosen = select(prefix, *selecting, paging, scratch, selection, carver, chosen + sources.indexer_weights);
 
   const MlaCall mla{a.q, a.cache, selection ? check_slots(call_, selection, a.cache) : paging, a.scale, out, {}};
   const auto narrow = tuned::attention::describe_narrow(mla, workers_, control_ ? control_->zeros : nullptr, carver);
@@ -172,7 +179,8 @@ Stages Plan::sample(const SampleCall& call, Stages needs) {
 
 Stages Plan::look_up(const ConstView& table, const ConstView& ids, const View& out, const Stages& needs) {
   call_.require(out.extent(1) <= kMostHidden, "the hidden size is {}; expected at most {}", out.extent(1), kMostHidden);
-  return add("embed", Kind::look_up, tuned::describe_norm({.x = table, .ids = ids, .residual = out}), ids.size(), needs);
+  return add("embed", Kind::look_up, tuned::describe_norm({.x = table, .ids = ids, .residual = out}), ids.size(),
+             needs);
 }
 
 void Plan::end(const Ending& ending, const Stages& needs) { add("advance", Kind::ending, ending, 1, needs); }

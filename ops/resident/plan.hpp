@@ -30,6 +30,7 @@ struct ProductArguments {
   float eps = 0;
   ConstView ids = {}, factors = {};  // [tokens, k]. If `out` has no batches, the k are terms
   ConstView addends[2] = {};
+  bool aside = false;  // so small that it is left to the workgroups that take no other product
 };
 
 /// Arguments are those that the tuned operators take. Each function adds stages that wait for `needs`, and gives those
@@ -69,13 +70,13 @@ class Plan {
   Stages write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, const Stages& needs);
   Stages select(const std::string& prefix, const Indexer& indexer, const Paging& paging, const IndexerScratch& scratch,
                 const View& selection, Carver& carver, Stages needs);
-  void cut_into_items(Product& p, Index& items) const;
+  static void cut_into_items(Product& p, Index workers, Index& items);
 
   Call call_;
   const Control* control_;
   Index workers_, multipliers_;  // the latter take the products, and the rest what is small and urgent
   Carver carver_;
-  Index bytes_ = 0;
+  Index bytes_ = 0, next_spare_ = 0;
   std::vector<Stage> stages_;
   std::vector<std::string> names_;
 };

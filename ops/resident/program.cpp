@@ -23,8 +23,8 @@ std::vector<Turn> turns_of(const std::vector<Stamps>& stamps, Index workgroups) 
     if (stamps[i].begin == 0) continue;
     if (turns.empty()) origin = stamps[i].begin;
     const auto since = [&](std::uint32_t time) { return Index{std::int32_t(time - origin)}; };
-    turns.push_back(
-        {int(i % workgroups), int(i / workgroups), since(stamps[i].begin), since(stamps[i].ready), since(stamps[i].end)});
+    turns.push_back({int(i % workgroups), int(i / workgroups), since(stamps[i].begin), since(stamps[i].ready),
+                     since(stamps[i].end)});
     earliest = lesser(earliest, turns.back().begin);
   }
   for (Turn& turn : turns) turn.begin -= earliest, turn.ready -= earliest, turn.end -= earliest;
@@ -53,22 +53,20 @@ Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns) 
   const Buffer stamped = zero_words(ctx_, Index(stamps.size() * sizeof(Stamps) / 4));
   Call call{ctx_, "resident"};
   ResidentCall arguments{.stages = static_cast<const Stage*>(list_.data()),
-                               .count = int(stages_.size()),
-                               .steps = int(steps),
-                               .workgroups = int(workgroups),
-                               .patience = limits.patience,
-                               .control = static_cast<Control*>(control_.data()),
-                               .flags = static_cast<std::uint32_t*>(control_.data()) + kControlWords,
-                               .stamps = static_cast<Stamps*>(stamped.data())};
-  arguments.knobs[0] = getenv("FLY") ? 1024 * atoi(getenv("FLY")) : 65536;  // KNOB
-  for (int i = 1; i < 4; ++i) if (const char* v = getenv(fmt::format("K{}", i).c_str())) arguments.knobs[i] = atoi(v);  // KNOB
+                         .count = int(stages_.size()),
+                         .steps = int(steps),
+                         .workgroups = int(workgroups),
+                         .patience = limits.patience,
+                         .control = static_cast<Control*>(control_.data()),
+                         .flags = static_cast<std::uint32_t*>(control_.data()) + kControlWords,
+                         .stamps = static_cast<Stamps*>(stamped.data())};
   call.require(call.run_tuned(tuned::run_resident, arguments), "it needs tuned kernels");
 
   Control control{};
   ctx_.download(control_.slice(0, 0, 4), {&control, Type::i32, {4}});
   if (const std::size_t failed = control.failed; failed > 0)
-    fail("resident: the GPU gave up waiting for {}", failed > names_.size() ? "the end of a step"
-                                                         : fmt::format("the input of \"{}\"", names_[failed - 1]));
+    fail("resident: the GPU gave up waiting for {}",
+         failed > names_.size() ? "the end of a step" : fmt::format("the input of \"{}\"", names_[failed - 1]));
   ctx_.download(stamped, {stamps.data(), Type::i32, stamped.extents()});
   if (turns) *turns = turns_of(stamps, workgroups);
   return control.stopped > 0 ? control.stopped : steps;

@@ -14,10 +14,12 @@ constexpr float log_odds(float logit, float largest, float temperature) {
   return logit == largest ? 0 : (logit - largest) / temperature;
 }
 
-/// The logarithm of a token's exponential number. Small ones decide the race, so they keep all 32 bits.
-FERRY_IN_KERNEL float handicap(std::uint64_t seed, Index token, std::int64_t counter) {
-  const float uniform = (float(philox(seed, token, counter)) + 0.5f) * 0x1p-32f;
-  return logf(-log1pf(-lesser(uniform, 1 - 0x1p-24f)));
+/// A token's uniform number. Small ones decide the race, so they keep all 32 bits.
+constexpr float race_number(std::uint64_t seed, Index token, std::int64_t counter) {
+  return lesser((float(philox(seed, token, counter)) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
 }
+
+/// The logarithm of the exponential number that follows from it, and is never less than it.
+FERRY_IN_KERNEL float handicap(float number) { return logf(-log1pf(-number)); }
 
 }  // namespace ferry

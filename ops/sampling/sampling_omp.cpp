@@ -45,7 +45,7 @@ void find_best(const Launch& launch, const SampleCall& call, Index segments, con
       if (likeliest) {
         score = log_odds(score, top, temperature);
         if (score < least_odds) return;
-        score -= handicap(seed, token, counters[share.row]);
+        score -= handicap(race_number(seed, token, counters[share.row]));
       }
       best = greater(best, candidate(score, token));
     });

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+INSTRUCTION_CACHE_BYTES = 64 << 10  # on each of them, for a pair of compute units
+
 
 @dataclass(frozen=True)
 class Gpu:

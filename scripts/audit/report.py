@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from .code_objects import Kernel
 from .estimate import estimate
 from .flow import main_loop
-from .gpus import GPUS, Gpu
+from .gpus import GPUS, INSTRUCTION_CACHE_BYTES, Gpu
 from .instructions import Instruction, Unit
 from .rules import Entry, entry_of
 
@@ -44,6 +44,7 @@ def tuned(kernels: Sequence[Kernel]) -> str:
         waits = [i.vmcnt for i in loop if i.vmcnt is not None]
         return [
             *resources(kernel),
+            f"{kernel.code_bytes / INSTRUCTION_CACHE_BYTES:.0%}",
             widths(i for i in loop if i.loads and not i.loads_to_lds),
             widths(i for i in loop if i.loads_to_lds),
             *(units[unit] for unit in (Unit.MATRIX, Unit.VECTOR, Unit.SCALAR, Unit.LDS)),
@@ -52,7 +53,7 @@ def tuned(kernels: Sequence[Kernel]) -> str:
         ]
 
     title = "Tuned kernels and their main loops. Loads are count x bytes a lane; waits are count (lowest vmcnt)"
-    heads = [*RESOURCES, "Loads", "To LDS", "MFMA", "VALU", "SALU", "DS", "Waits", "Barriers"]
+    heads = [*RESOURCES, "Of I-cache", "Loads", "To LDS", "MFMA", "VALU", "SALU", "DS", "Waits", "Barriers"]
     return table(title, heads, map(row, kernels))
 
 

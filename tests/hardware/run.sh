@@ -25,9 +25,10 @@ under_sanitizer() {
 if $sanitize; then
   for tests in ./ferry-tests-*; do under_sanitizer "${tests##*-}" '*,[.large]'; done
   small='[attention]~[large],[cache]~[large],[indexer],[top_k]~[long],[moe]~[large],the tuned linear*'
+  small+=',[fused_step],[norm]~[long],[sampling],[step]~[long]'
   [[ ! -e ferry-tests-hip ]] || under_sanitizer hip "$small" --tool racecheck --kernel-name kns=tuned
 else
-  for tests in ./ferry-tests-*; do run "$tests" '*,[.large]'; done
+  for tests in ./ferry-tests-*; do run "$tests" '*,[.large],[.soak]'; done
   for example in ./heat-closure-*; do run "$example" "$FERRY_TEST_DEVICE"; done
   run python3 ferry_run_test.py
   run python3 ferry_bench_test.py

@@ -124,7 +124,8 @@ TEST_CASE("a bf16 checkpoint decodes on the tuned products, with its shared expe
   if (!choose_tuned(ctx, Activations::automatic)) return;
   const Index positions = sized(13, 5);
   CHECK(median_decode_error(ctx, checkpoint("glm-dsa"), positions) < 0.04);
-  CHECK(calls_of(ctx, "experts", true) == 3 * positions);
+  CHECK(calls_of(ctx, "experts", true) == 2 * positions);
+  CHECK(calls_of(ctx, "mlp", true) == positions);
   CHECK(calls_of(ctx, "route", true) == 2 * positions);
   // The router's product is among these, and would decline a widened matrix.
   for (const char* op : {"linear", "route", "experts"}) CHECK(calls_of(ctx, op, false) == 0);
@@ -166,7 +167,7 @@ TEST_CASE("one shared expert in the routed ones' format takes no call of its own
   Decoder decoder{ctx, checkpoint(c.name), {.cache_tokens = 3, .on_routing = observe}};
   const Ids prompt{1, 2, 3};
   last_logits(decoder, {{0, prompt}});
-  CHECK(calls_of(ctx, "experts", false) == c.calls);
+  CHECK(calls_of(ctx, "experts", false) + calls_of(ctx, "mlp", false) == c.calls);
   CHECK(calls_of(ctx, "route", false) == observed);
 }
 

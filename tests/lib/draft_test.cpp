@@ -46,7 +46,8 @@ Tokens prompt_of(Index length) {
 }
 
 double relative_difference(std::span<const float> actual, const std::vector<double>& expected) {
-  return reference::worst_row_error({Type::f32, {1, std::ssize(actual)}, std::vector<double>(actual.begin(), actual.end())}, expected);
+  return reference::worst_row_error(
+      {Type::f32, {1, std::ssize(actual)}, std::vector<double>(actual.begin(), actual.end())}, expected);
 }
 
 }  // namespace
@@ -60,7 +61,8 @@ TEST_CASE("the fp64 model gives transformers' logits", "[decoder][drafts]") {
   CHECK(relative_difference(stored, model.logits(state)) <= 1e-5);
 }
 
-TEST_CASE("with no, some or all drafts accepted, ids are unchanged and the MTP logits are those in fp64", "[decoder][drafts]") {
+TEST_CASE("with no, some or all drafts accepted, ids are unchanged and the MTP logits are those in fp64",
+          "[decoder][drafts]") {
   // The ids pass the indexer's 16 keys, or the end of a page.
   const auto [length, shares_keys] = GENERATE(table<Index, bool>({{10, true}, {58, false}}));
   const Index right = GENERATE(0, 1, 3);  // of each step's 3 drafts
@@ -81,15 +83,17 @@ TEST_CASE("with no, some or all drafts accepted, ids are unchanged and the MTP l
   std::int32_t drafted = 0;
   Decoder decoder{ctx, folder.path, {.type = Type::f32, .cache_tokens = 80, .drafts = 3}};
   Index given = 0;
-  internal::observe_drafts(decoder, [&, shares = shares_keys, length = length](Index, Index position, auto logits, std::int32_t& id) {
-    depth = std::exchange(before, given) == given ? depth + 1 : 0;
-    for (; filled < length + given - 1; ++filled) state = model.next_mtp(filled, states[filled], all[filled + 1], false);
-    if (depth > 0) state = model.next_mtp(position - 2, state, drafted, shares);
-    CHECK(position == length + given + depth);
-    CHECK(relative_difference(logits, model.logits(state)) <= 1e-4);
-    id = drafted = (all[position] + (depth >= right)) % 256;
-    ++observed;
-  });
+  internal::observe_drafts(
+      decoder, [&, shares = shares_keys, length = length](Index, Index position, auto logits, std::int32_t& id) {
+        depth = std::exchange(before, given) == given ? depth + 1 : 0;
+        for (; filled < length + given - 1; ++filled)
+          state = model.next_mtp(filled, states[filled], all[filled + 1], false);
+        if (depth > 0) state = model.next_mtp(position - 2, state, drafted, shares);
+        CHECK(position == length + given + depth);
+        CHECK(relative_difference(logits, model.logits(state)) <= 1e-4);
+        id = drafted = (all[position] + (depth >= right)) % 256;
+        ++observed;
+      });
   // The prompt comes in two calls, so an entry waits between them.
   decoder.forward({{{0, std::span{all}.first(4)}}}, {});
   Generation counted = generation;
@@ -104,7 +108,8 @@ TEST_CASE("drafts keep the distribution of sampled ids", "[decoder][drafts][long
   constexpr Index kSequences = 300;
   const WithMtp folder{false};
   Context ctx = context();
-  const Generation generation{.max_new = 3, .sampling = {.temperature = 1, .top_k = 2, .seed = 7}, .ignore_end_ids = true};
+  const Generation generation{
+      .max_new = 3, .sampling = {.temperature = 1, .top_k = 2, .seed = 7}, .ignore_end_ids = true};
   const std::vector prompts(kSequences, prompt_of(1));
   DecoderOptions options{.type = Type::f32, .sequences = kSequences, .cache_tokens = 4 * kSequences, .drafts = 1};
   Decoder decoder{ctx, folder.path, options};
@@ -134,7 +139,8 @@ TEST_CASE("drafts keep the distribution of sampled ids", "[decoder][drafts][long
   CHECK((decoder.report().accepted > 0 && decoder.report().accepted < decoder.report().drafts));
   double chi_squared = 0;
   for (const auto& [pair, chance] : chances) {
-    const auto count = std::ranges::count_if(results, [&, pair = pair](const Tokens& ids) { return std::equal(pair.begin(), pair.end(), ids.begin()); });
+    const auto count = std::ranges::count_if(
+        results, [&, pair = pair](const Tokens& ids) { return std::equal(pair.begin(), pair.end(), ids.begin()); });
     chi_squared += std::pow(double(count) - chance * kSequences, 2) / (chance * kSequences);
   }
   CHECK(chi_squared < 16.3);  // 3 degrees of freedom, at a chance of 1 in 1000

@@ -15,7 +15,8 @@ class ReferenceModel {
  public:
   using Vector = std::vector<double>;
 
-  explicit ReferenceModel(const std::filesystem::path& folder) : c_(read_config(folder)), caches_(c_.layers.size() + 1) {
+  explicit ReferenceModel(const std::filesystem::path& folder)
+      : c_(read_config(folder)), caches_(c_.layers.size() + 1) {
     const TensorIndex index{folder};
     for (const auto& [name, tensor] : index.all()) {
       const StoredRows rows = find_rows(index, c_.fp8_block, name, tensor.shape);
@@ -56,14 +57,18 @@ class ReferenceModel {
     array.values = values;
     return array;
   }
-  static Vector part(const Vector& all, Index first, Index count) { return {all.begin() + first, all.begin() + first + count}; }
+  static Vector part(const Vector& all, Index first, Index count) {
+    return {all.begin() + first, all.begin() + first + count};
+  }
   static void add(Vector& sum, const Vector& more, double weight = 1) {
     for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += weight * more[i];
   }
 
   const reference::Array& weight(const std::string& name) const { return tensors_.at(name + ".weight"); }
   Vector embedding(std::int32_t token) const { return weight("model.embed_tokens")[token].values; }
-  Vector times(const std::string& name, const Vector& x) const { return reference::linear(exact(x), weight(name)).values; }
+  Vector times(const std::string& name, const Vector& x) const {
+    return reference::linear(exact(x), weight(name)).values;
+  }
   Vector rms(const Vector& x, const std::string& name, double eps) const {
     return reference::rms_norm(exact(x), weight(name), eps).values;
   }
@@ -76,7 +81,8 @@ class ReferenceModel {
     for (Index i = 0; i < c_.rotary_width; i += 2) {
       const double angle = double(position) * std::pow(c_.rope_theta, -double(i) / double(c_.rotary_width));
       const double a = x[first + i], b = x[first + i + 1];
-      x[first + i] = a * std::cos(angle) - b * std::sin(angle), x[first + i + 1] = a * std::sin(angle) + b * std::cos(angle);
+      x[first + i] = a * std::cos(angle) - b * std::sin(angle),
+                x[first + i + 1] = a * std::sin(angle) + b * std::cos(angle);
     }
   }
 
@@ -84,18 +90,21 @@ class ReferenceModel {
     Vector q = times(p + "wq_b", query_latent), keys;
     for (Index h = 0; h < c_.indexer_heads; ++h) turn(q, h * c_.indexer_width, std::ssize(cache) - 1);
     for (const Entry& entry : cache) keys.insert(keys.end(), entry.indexer_key.begin(), entry.indexer_key.end());
-    const auto scores = reference::index_scores(exact(q, c_.indexer_heads), times(p + "weights_proj", x), exact(keys, std::ssize(cache)), 1);
+    const auto scores = reference::index_scores(exact(q, c_.indexer_heads), times(p + "weights_proj", x),
+                                                exact(keys, std::ssize(cache)), 1);
     selection_ = reference::top_k(scores.values, std::min(c_.indexer_keys, std::ssize(cache)));
   }
 
   Vector attend(const std::string& p, const Vector& x, bool keeps_selection, std::vector<Entry>& cache) {
     const Index position = std::ssize(cache), plain = c_.plain_width, head = plain + c_.rotary_width;
-    const Vector query_latent = rms(times(p + "q_a_proj", x), p + "q_a_layernorm", 1e-6), u = times(p + "kv_a_proj_with_mqa", x);
+    const Vector query_latent = rms(times(p + "q_a_proj", x), p + "q_a_layernorm", 1e-6),
+                 u = times(p + "kv_a_proj_with_mqa", x);
     Entry& own = cache.emplace_back();
     own.expanded = times(p + "kv_b_proj", rms(part(u, 0, c_.latent_rank), p + "kv_a_layernorm", 1e-6));
     own.rotary = part(u, c_.latent_rank, c_.rotary_width);
     own.indexer_key = reference::layer_norm(exact(times(p + "indexer.wk", x)), weight(p + "indexer.k_norm"),
-                                            tensors_.at(p + "indexer.k_norm.bias"), 1e-6).values;
+                                            tensors_.at(p + "indexer.k_norm.bias"), 1e-6)
+                          .values;
     turn(own.rotary, 0, position), turn(own.indexer_key, 0, position);
     if (!keeps_selection) select(p + "indexer.", x, query_latent, cache);
 
@@ -108,7 +117,8 @@ class ReferenceModel {
         const Entry& key = cache[std::size_t(s)];
         const Index first = h * (plain + c_.value_width);
         double score = 0;
-        for (Index i = 0; i < head; ++i) score += q[h * head + i] * (i < plain ? key.expanded[first + i] : key.rotary[i - plain]);
+        for (Index i = 0; i < head; ++i)
+          score += q[h * head + i] * (i < plain ? key.expanded[first + i] : key.rotary[i - plain]);
         const double term = std::exp(score / std::sqrt(double(head)));
         mass += term, add(sum, part(key.expanded, first + plain, c_.value_width), term);
       }
@@ -123,8 +133,9 @@ class ReferenceModel {
     const Vector x = rms(stream, p + "post_attention_layernorm", c_.norm_eps);
     add(stream, mlp(p + (has_experts ? "mlp.shared_experts." : "mlp."), x));
     if (!has_experts) return;
-    const auto chosen = reference::route(exact(times(p + "mlp.gate", x)), tensors_.at(p + "mlp.gate.e_score_correction_bias"),
-                                         c_.routing, c_.experts_a_token);
+    const auto chosen =
+        reference::route(exact(times(p + "mlp.gate", x)), tensors_.at(p + "mlp.gate.e_score_correction_bias"),
+                         c_.routing, c_.experts_a_token);
     for (std::size_t j = 0; j < chosen.ids.size(); ++j)
       add(stream, mlp(p + "mlp.experts." + std::to_string(int(chosen.ids[j])) + ".", x), chosen.weights.values[j]);
   }

@@ -208,7 +208,8 @@ __global__ void retile(TileArrays p) {
   }
   if (ticket == writers) {
     for (Word first = 0; first < size; first += kRead)
-      if (await(flags, first, lesser(kRead, size - first), p.epoch, 1 << 24, shared.verdict)) copy(rows, 1, first, kRead);
+      if (await(flags, first, lesser(kRead, size - first), p.epoch, 1 << 24, shared.verdict))
+        copy(rows, 1, first, kRead);
     return;
   }
   for (Word wanted = (1U << ceil_div(size, kBlock)) - 1, come = 1; wanted != 0 && come != 0; wanted &= ~come) {
@@ -219,7 +220,8 @@ __global__ void retile(TileArrays p) {
 }
 
 __global__ void wait(TileArrays p) {
-  static_cast<int*>(p.out)[threadIdx.x] = await({p.flags, 1, 1}, 0, 1, p.epoch, p.count, dynamic_shared<Shared>().verdict);
+  static_cast<int*>(p.out)[threadIdx.x] =
+      await({p.flags, 1, 1}, 0, 1, p.epoch, p.count, dynamic_shared<Shared>().verdict);
 }
 
 __global__ void sum_in_last(TileArrays p) {
@@ -246,7 +248,8 @@ void run(TileKernel kernel, const TileArrays& arrays, int workgroups) {
                                            across_lanes,
                                            copies,
                                            banks,
-                                           relay, retile,
+                                           relay,
+                                           retile,
                                            wait,
                                            sum_in_last};
   const bool one_wave = kernel <= TileKernel::fp4_product || kernel == TileKernel::banks;

@@ -27,7 +27,7 @@ TEST_CASE("sum_rms_norm keeps its error bound", "[fused_step]") {
   const auto [type, stream_type] =
       GENERATE(std::pair{Type::f32, Type::f32}, std::pair{Type::bf16, Type::bf16}, std::pair{Type::bf16, Type::f32});
   // More experts than are loaded together; a thread with one run, and with several.
-  const auto [tokens, k, hidden] = GENERATE(table<Index, Index, Index>({{2, 10, 72}, {to_fill_a_gpu(140, 13), 2, 2056}}));
+  const auto [tokens, k, hidden] = GENERATE(table<Index, Index, Index>({{2, 10, 72}, {3, 2, 8200}}));
   const bool adds = k == 2;
   CAPTURE(type, stream_type, tokens);
   const Array y = normal(type, {tokens, k, hidden}, Seed{1}), mix = normal(Type::f32, {tokens, k}, Seed{2});
@@ -37,10 +37,12 @@ TEST_CASE("sum_rms_norm keeps its error bound", "[fused_step]") {
   for (Index i = 0; i < before.size(); ++i) {
     sum.bounds[i] += std::abs(sum.values[i]) * (type == Type::bf16 ? 0x1p-8 : 0x1p-23);
     sum.values[i] += before.values[i];
+    sum.bounds[i] += std::abs(sum.values[i]) * 0x1p-24;
   }
   with_each_kernel(type, [&, type = type](Context& ctx) {
     const OnDevice residual{ctx, before, 8}, out{ctx, adds ? addend : nans(type, addend.shape), 8};
-    sum_rms_norm(ctx, OnDevice{ctx, y}, OnDevice{ctx, mix}, adds ? View{out} : View{}, residual, OnDevice{ctx, gain}, kNormEps, out);
+    sum_rms_norm(ctx, OnDevice{ctx, y}, OnDevice{ctx, mix}, adds ? View{out} : View{}, residual, OnDevice{ctx, gain},
+                 kNormEps, out);
     CHECK(worst_ratio(residual.download(), sum) <= 1);
     CHECK(worst_ratio(out.download(), reference::rms_norm(residual.download(), gain, kNormEps)) <= 1);
   });
@@ -62,12 +64,14 @@ TEST_CASE("add_rms_norm_twice norms its own result again", "[fused_step]") {
 TEST_CASE("mlp keeps the error of an expert", "[fused_step]") {
   const auto [type, format] = GENERATE(table<Type, Type>(
       {{Type::f32, Type::f32}, {Type::bf16, Type::bf16}, {Type::bf16, Type::e4m3}, {Type::bf16, Type::e2m1x2}}));
-  const Index tokens = GENERATE(1, to_fill_a_gpu(200, 19)), hidden = to_fill_a_gpu(256, 32), inner = to_fill_a_gpu(5888, 96);
+  const Index tokens = GENERATE(1, to_fill_a_gpu(200, 19)), hidden = to_fill_a_gpu(256, 32),
+              inner = to_fill_a_gpu(5888, 96);
   CAPTURE(type, format, tokens);
   const Quantized gate = weights(format, {inner, hidden}, Seed{1}), up = weights(format, {inner, hidden}, Seed{2});
   const Quantized down = weights(format, {hidden, inner}, Seed{3});
   const Array x = normal(type, {tokens, hidden}, Seed{4});
-  const auto expected = reference::expert(x, reference::dequantize(gate), reference::dequantize(up), reference::dequantize(down));
+  const auto expected =
+      reference::expert(x, reference::dequantize(gate), reference::dequantize(up), reference::dequantize(down));
   with_each_kernel(type, [&, type = type](Context& ctx) {
     const WeightsOnDevice g{ctx, gate}, u{ctx, up}, d{ctx, down};
     const OnDevice in_place{ctx, x, 8};
@@ -83,13 +87,15 @@ TEST_CASE("moe and eh_proj give the bits of the operators that they are made of"
     const WeightsOnDevice router{ctx, weights(type, {5, 32}, Seed{3})}, stack{ctx, weights(type, {6, 32, 32}, Seed{4})};
     const Weights matrix{stack.values[0]};
     const auto results = [&](bool fused) {
-      const OnDevice ids{ctx, nans(Type::i32, {3, 3})}, mix{ctx, nans(Type::f32, {3, 3})}, logits{ctx, nans(Type::f32, {3, 5})};
+      const OnDevice ids{ctx, nans(Type::i32, {3, 3})}, mix{ctx, nans(Type::f32, {3, 3})},
+          logits{ctx, nans(Type::f32, {3, 5})};
       const OnDevice y{ctx, nans(type, {3, 3, 32})}, residual{ctx, nans(type, {3, 32})}, out{ctx, nans(type, {3, 32})};
       if (fused) {
         moe(ctx, x, router, {.shared = 1}, {stack, stack, stack}, ids, mix, y);
         eh_proj(ctx, x, matrix, gain, kNormEps, residual, out);
       } else {
-        linear(ctx, x, router, logits), route(ctx, logits, {.shared = 1}, ids, mix), experts(ctx, x, ids, {stack, stack, stack}, y);
+        linear(ctx, x, router, logits), route(ctx, logits, {.shared = 1}, ids, mix),
+            experts(ctx, x, ids, {stack, stack, stack}, y);
         linear(ctx, x, matrix, residual), rms_norm(ctx, residual, gain, kNormEps, out);
       }
       return std::vector{ids.download().values, mix.download().values, y.download().values, residual.download().values,
@@ -102,7 +108,8 @@ TEST_CASE("moe and eh_proj give the bits of the operators that they are made of"
 TEST_CASE("head_sample draws as sample does, and looks up and norms the embeddings", "[fused_step]") {
   const Type type = GENERATE(Type::f32, Type::bf16);
   const Sampling sampling{.temperature = 1, .top_p = 0.9f, .seed = 3};
-  const Array x = normal(type, {3, 40}, Seed{1}), table = normal(type, {77, 40}, Seed{2}), gain = normal(type, {40}, Seed{3});
+  const Array x = normal(type, {3, 40}, Seed{1}), table = normal(type, {77, 40}, Seed{2}),
+              gain = normal(type, {40}, Seed{3});
   const Quantized head = weights(type, {77, 40}, Seed{4});
   with_each_kernel(type, [&](Context& ctx) {
     const OnDevice counters{ctx, list({5, 6, 7}, Type::i64)}, logits{ctx, nans(Type::f32, {3, 77}), 3};
@@ -124,8 +131,9 @@ TEST_CASE("a fused operator that refuses a later step has written nothing", "[fu
   const OnDevice ids{ctx, list({7})};
   const WeightsOnDevice matrix{ctx, weights(Type::bf16, {32, 32}, Seed{2})};
   CHECK_THROWS_WITH(head_sample(ctx, x, matrix, {.top_p = 2}, {}, logits, ids), Says("top_p is 2"));
-  CHECK_THROWS_WITH(head_sample(ctx, x, matrix, {}, {}, logits, ids, Embedding{matrix.values, {nullptr, Type::bf16, {1, 32}}}),
-                    Says("head_sample: out is null"));
+  CHECK_THROWS_WITH(
+      head_sample(ctx, x, matrix, {}, {}, logits, ids, Embedding{matrix.values, {nullptr, Type::bf16, {1, 32}}}),
+      Says("head_sample: out is null"));
   CHECK(logits.download().values == std::vector(32, 7.0));
   CHECK_THROWS_WITH(mlp(ctx, x, {matrix, matrix, {matrix.values.slice(1, 0, 8)}}, x), Says("mlp: down"));
   CHECK_THROWS_WITH(moe(ctx, x, matrix, {}, {matrix, matrix, matrix}, ids, logits, x), Says("moe: gate"));

@@ -29,10 +29,17 @@ std::string_view awaited_by(const Timeline& timeline, const Timeline::Turn& turn
 std::string trace_text(const Timeline& timeline) {
   std::string text = R"({"displayTimeUnit": "ns", "traceEvents": [)";
   const auto add = [&](const Json& event) { text += (text.back() == '[' ? "\n" : ",\n") + event.dump(); };
-  const auto span = [&](Index workgroup, const char* state, std::string_view name, Index begin, Index end, Json details) {
+  const auto span = [&](Index workgroup, const char* state, std::string_view name, Index begin, Index end,
+                        Json details) {
     if (end > begin)
-      add({{"ph", "X"}, {"pid", 1}, {"tid", workgroup + 1}, {"cat", state}, {"name", name}, {"ts", double(begin) / 1000},
-           {"dur", double(end - begin) / 1000}, {"args", std::move(details)}});
+      add({{"ph", "X"},
+           {"pid", 1},
+           {"tid", workgroup + 1},
+           {"cat", state},
+           {"name", name},
+           {"ts", double(begin) / 1000},
+           {"dur", double(end - begin) / 1000},
+           {"args", std::move(details)}});
   };
   std::map<Index, Index> reached;
   for (const Timeline::Turn& turn : timeline.turns) {
@@ -46,7 +53,10 @@ std::string trace_text(const Timeline& timeline) {
   const Index length = length_of(timeline);
   for (const auto& [workgroup, end] : reached) {
     span(workgroup, "idle", "idle", end, length, Json::object());
-    add({{"ph", "M"}, {"pid", 1}, {"tid", workgroup + 1}, {"name", "thread_name"},
+    add({{"ph", "M"},
+         {"pid", 1},
+         {"tid", workgroup + 1},
+         {"name", "thread_name"},
          {"args", {{"name", fmt::format("workgroup {}", workgroup)}}}});
   }
   return text + "\n]}\n";
@@ -59,8 +69,8 @@ std::string summarize(const Timeline& timeline) {
   for (const Timeline::Turn& turn : timeline.turns) {
     workgroups = std::max(workgroups, turn.workgroup + 1);
     running += turn.end - turn.ready, waiting += turn.ready - turn.begin;
-    waits[fmt::format("{} waits for {}", without_layer(timeline.stages[turn.stage]), without_layer(awaited_by(timeline, turn)))] +=
-        turn.ready - turn.begin;
+    waits[fmt::format("{} waits for {}", without_layer(timeline.stages[turn.stage]),
+                      without_layer(awaited_by(timeline, turn)))] += turn.ready - turn.begin;
   }
   const double all = double(std::max<Index>(workgroups * length_of(timeline), 1)) / 100;
   std::string text = fmt::format("step: {:.1f} us on {} workgroups: {:.0f}% running, {:.0f}% waiting, {:.0f}% idle\n",

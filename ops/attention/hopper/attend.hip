@@ -50,12 +50,13 @@ FERRY_DEVICE int own_quad() { return thread() % 8; }
 // Of the rows of a product, the one that this lane has in a strip.
 FERRY_DEVICE int sum_row(int strip) { return thread() / kWaveWidth * 16 + strip * kLines + line(); }
 
-// Copies blocks of a row of bf16.
+// Copies blocks of a row of bf16, or writes zeros: with all multiprocessors reading one row of those, the L2 is slow.
 template <int kFirst, int kEnd>
-FERRY_DEVICE void copy_row(Tile& tile, int row, const Quad* from) {
+FERRY_DEVICE void copy_row(Tile& tile, int row, const Quad* from, bool present = true) {
 #pragma unroll
   for (int block = kFirst; block < kEnd; ++block)
-    hopper::copy<16>(&tile[block][row][hopper::swizzled(own_quad(), row)], from + 8 * block + own_quad());
+    ptx::cp_async_16(&tile[block][row][hopper::swizzled(own_quad(), row)], from + 8 * block + own_quad(),
+                     present ? 16 : 0);
 }
 
 // The eight threads of a row each find the slots of one of their rows, and tell the others.
@@ -73,15 +74,19 @@ FERRY_DEVICE void gather_bf16(const Attend& p, Shared& shared, const Piece& piec
     Tile& tile = shared.tiles[at.place()];
     const int walked = walk.next();
     const Quad* rows[kOwnRows];
+    bool present[kOwnRows];
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) rows[i] = walk.row<2 * kWidth>(slot_of(walked, i));
+    for (int i = 0; i < kOwnRows; ++i) {
+      const int slot = slot_of(walked, i);
+      rows[i] = walk.row<2 * kWidth>(slot), present[i] = slot >= 0;
+    }
     notes.summed[0].wait(at.phase() ^ 1);
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) copy_row<0, kEarlyBlocks>(tile, own_row(i), rows[i]);
+    for (int i = 0; i < kOwnRows; ++i) copy_row<0, kEarlyBlocks>(tile, own_row(i), rows[i], present[i]);
     notes.gathered[0].arrive_after_copies();
     notes.summed[1].wait(at.phase() ^ 1);
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) copy_row<kEarlyBlocks, kBlocks>(tile, own_row(i), rows[i]);
+    for (int i = 0; i < kOwnRows; ++i) copy_row<kEarlyBlocks, kBlocks>(tile, own_row(i), rows[i], present[i]);
     notes.gathered[1].arrive_after_copies();
     mark(notes, walked);
     notes.gathered[1].arrive();
@@ -154,9 +159,11 @@ FERRY_DEVICE void gather_fp8(const Attend& p, Shared& shared, const Piece& piece
     notes.gathered[0].arrive();
     notes.summed[1].wait(at.phase() ^ 1);
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i)
-      hopper::copy<16>(&tile[kTermBlock][own_row(i)][hopper::swizzled(own_quad(), own_row(i))],
-                       walk.row<kBytes>(slot_of(walked, i)) + packed::kRotary / 16 + own_quad());
+    for (int i = 0; i < kOwnRows; ++i) {
+      const int slot = slot_of(walked, i);
+      ptx::cp_async_16(&tile[kTermBlock][own_row(i)][hopper::swizzled(own_quad(), own_row(i))],
+                       walk.row<kBytes>(slot) + packed::kRotary / 16 + own_quad(), slot >= 0 ? 16 : 0);
+    }
     notes.gathered[1].arrive_after_copies();
     mark(notes, walked);
     walked = walk.next();

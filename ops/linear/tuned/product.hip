@@ -20,12 +20,13 @@ std::optional<Method> warpgroup_method(const Queue& queue, const Matrix& matrix,
   int best = tokens <= kNarrowTile ? kNarrowTile : kMiddleTile;
   for (const int tile : {64, 96, 128, kWarpgroupTile})
     if (tokens > kMiddleTile && cost(tile) <= cost(best)) best = tile;
-  if (tokens <= kMiddleTile && items(best) < queue.compute_units / 3) return std::nullopt;
+  if (tokens <= kMiddleTile && items(best) < queue.compute_units * 3 / 5) return std::nullopt;
   return Method{best, true};
 }
 
 Method method_for(const Queue& queue, const LinearCall& call) {
-  return choose_method(queue, {call.weights, call.up.value_or(call.weights)}, call.out, call.x.extent(0) * call.x.extent(1), bool{call.groups});
+  return choose_method(queue, {call.weights, call.up.value_or(call.weights)}, call.out,
+                       call.x.extent(0) * call.x.extent(1), bool{call.groups});
 }
 
 Product product_of(const LinearCall& call, const ConstView& x, const View& out, const Tiles& tiles) {
@@ -66,8 +67,7 @@ void queue_linear(Pass& pass, const LinearCall& call) {
     const int count = int(lesser(run, tokens - first)), in_batch = int(ceil_div(count, method.tile));
     const Tiles tiles{.size = method.tile, .most = int(batch * in_batch), .tokens = count, .in_batch = in_batch};
     pass.carver = start;
-    multiply(pass, product_of(call, call.x.slice(1, first, count), call.out.slice(1, first, count), tiles),
-             method);
+    multiply(pass, product_of(call, call.x.slice(1, first, count), call.out.slice(1, first, count), tiles), method);
     bytes = greater(bytes, pass.carver.bytes());
   }
   pass.carver.take<std::byte>(bytes - pass.carver.bytes());

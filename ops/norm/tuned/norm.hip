@@ -6,19 +6,22 @@ namespace {
 
 constexpr int kManyRuns = 3, kMostThreads = 1024;
 
-template <int kRuns>
+template <int kRuns, bool kPlain>
 __global__ __launch_bounds__(kMostThreads) void norm_rows(NormRows p) {
-  NormRow<kRuns>::run(p, blockIdx.x, int(blockDim.x), tile::OwnKernel{});
+  NormRow<kRuns, kPlain>::run(p, blockIdx.x, int(blockDim.x), tile::OwnKernel{});
 }
 
-// A few rows finish soonest on many threads. Small workgroups keep more loads in flight while others are at a barrier.
 void launch(const Queue& queue, const NormCall& call, std::byte*) {
   const NormRows p = describe_norm(call);
   const Index tokens = p.runs == 0 ? 0 : (call.out ? call.out : call.residual).extent(0);
-  const bool spread = p.runs <= kMostThreads && (tokens <= queue.compute_units || p.runs <= 256);
-  const auto threads = int(round_up(spread ? p.runs : ceil_div(p.runs, kManyRuns), 64));
-  hip::launch("norm", spread ? norm_rows<1> : norm_rows<kManyRuns>, {tokens, threads, sizeof(NormRow<1>::Shared), true},
-              queue.stream, p);
+  const bool plain = !p.weights && !p.ids && !p.second_gain && !(p.residual && p.wide_residual);
+  const bool is_long = p.runs > kMostThreads;
+  const auto threads = int(round_up(is_long ? ceil_div(p.runs, kManyRuns) : p.runs, 64));
+  hip::launch("norm",
+              is_long ? norm_rows<kManyRuns, false>
+              : plain ? norm_rows<1, true>
+                      : norm_rows<1, false>,
+              {tokens, threads, sizeof(NormRow<1>::Shared), true}, queue.stream, p);
 }
 
 }  // namespace

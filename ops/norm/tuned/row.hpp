@@ -7,7 +7,8 @@
 namespace ferry::tuned {
 
 /// A thread has up to kRuns runs. Past the row's end it reads the last again, and neither counts nor stores that.
-template <int kRuns>
+/// If kPlain, there are no weights, ids or second norm, and the residual is bf16.
+template <int kRuns, bool kPlain = false>
 class NormRow {
  public:
   using Shared = float[2][1024 / tile::kWaveWidth];  // each wave's squares, for each norm
@@ -17,13 +18,14 @@ class NormRow {
     NormRow row{p.runs, threads};
     place.ready();
     Quad gains[kRuns] = {};
-    if (p.gain) row.load(p.gain, 0, gains);
-    p.weights ? row.sum(p, token) : row.fetch(p, token);
+    if (kRuns == 1 && (kPlain || p.gain)) row.load(p.gain, 0, gains);
+    !kPlain&& p.weights ? row.sum(p, token) : row.fetch(p, token);
     if (p.residual) row.join_residual(p, token);
-    if (!p.gain) return;
-    row.normalize(p.eps, gains, 0, p.residual && p.wide_residual);
+    if (!kPlain && !p.gain) return;
+    if (kRuns > 1) row.load(p.gain, 0, gains);
+    row.normalize(p.eps, gains, 0, !kPlain && p.residual && p.wide_residual);
     row.store(p.out, token * p.out_stride);
-    if (!p.second_gain) return;
+    if (kPlain || !p.second_gain) return;
     row.load(p.second_gain, 0, gains);
     row.normalize(p.eps, gains, 1, false);
     row.store(p.second_out, token * p.second_stride);
@@ -41,7 +43,7 @@ class NormRow {
  private:
   using Eight = tile::Eight;
 
-  FERRY_DEVICE NormRow(int runs, int threads) : runs_(runs), threads_(threads) {}
+  FERRY_DEVICE NormRow(int runs, int threads) : runs_(runs), threads_(threads), inverse_(1 / float(8 * runs)) {}
 
   FERRY_DEVICE bool has(int r) const { return r * threads_ + int(threadIdx.x) < runs_; }
   FERRY_DEVICE int at(int r) const { return lesser(r * threads_ + int(threadIdx.x), runs_ - 1); }
@@ -61,8 +63,8 @@ class NormRow {
   }
 
   FERRY_DEVICE void fetch(const NormRows& p, Index token) {
-    const Index from = p.ids ? p.ids[token] : token;
-    if (!p.ids || Word(from) < Word(p.table_rows)) load(p.x, from * p.x_stride, packed_);
+    const Index from = !kPlain && p.ids ? p.ids[token] : token;
+    if (kPlain || !p.ids || Word(from) < Word(p.table_rows)) load(p.x, from * p.x_stride, packed_);
   }
 
   FERRY_DEVICE void sum(const NormRows& p, Index token) {
@@ -86,8 +88,8 @@ class NormRow {
   // The row so far is `packed_` plus `wide_`. Afterwards it is the one that has the residual's type.
   FERRY_DEVICE void join_residual(const NormRows& p, Index token) {
     Quad* row = static_cast<Quad*>(p.residual) + token * p.residual_stride;
-    if (p.ids) return store(row, 0);
-    if (p.wide_residual) {
+    if (!kPlain && p.ids) return store(row, 0);
+    if (!kPlain && p.wide_residual) {
 #pragma unroll
       for (int r = 0; r < kRuns; ++r) {
         wide_[r].add(Eight::of(packed_[r]));
@@ -106,7 +108,8 @@ class NormRow {
     for (int r = 0; r < kRuns; ++r) before[r] = own(row, r);
 #pragma unroll
     for (int r = 0; r < kRuns; ++r) {
-      wide_[r].add(Eight::of(packed_[r])), wide_[r].add(Eight::of(before[r]));
+      kPlain ? void(wide_[r] = Eight::of(packed_[r])) : wide_[r].add(Eight::of(packed_[r]));
+      wide_[r].add(Eight::of(before[r]));
       packed_[r] = wide_[r].rounded();
     }
     store(row, 0);
@@ -124,12 +127,13 @@ class NormRow {
     if (tile::lane() == 0) sums[tile::wave_index()] = squares;
     tile::barrier();
     const float all = tile::wave_sum(tile::lane() < threads_ / tile::kWaveWidth ? sums[tile::lane()] : 0.0f);
-    const float scale = 1 / sqrtf(all / float(8 * runs_) + eps);
+    const float scale = tile::quick_rsqrt(all * inverse_ + eps);
 #pragma unroll
     for (int r = 0; r < kRuns; ++r) packed_[r] = wide_[r].times(Eight::of(gains[r]), scale).rounded();
   }
 
   int runs_, threads_;
+  float inverse_;
   Quad packed_[kRuns] = {};
   Eight wide_[kRuns];
 };

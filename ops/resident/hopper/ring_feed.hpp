@@ -9,8 +9,9 @@ namespace ferry::resident {
 
 class RingFeed {
  public:
-  static constexpr int kCopiers = 4, kCopyingThreads = kCopiers * kWaveWidth;
+  static constexpr int kTeams = 2, kCopiers = 4, kCopyingThreads = kCopiers * kWaveWidth;
   static constexpr int kRows = 164, kSlots = kWaveWidth;  // the most that the ring holds
+  static constexpr Word kMostInFlight = 48 << 10;         // bytes: more only delays the workers' own loads
 
   // The room for scales also puts neighbouring rows in different banks.
   struct Row {
@@ -26,8 +27,8 @@ class RingFeed {
 
   static FERRY_DEVICE void initialise(Shared& shared) {
     if (threadIdx.x >= kSlots) return;
-    shared.full[threadIdx.x].initialise(kCopiers + kCopyingThreads);
-    shared.empty[threadIdx.x].initialise(kWaves);
+    shared.full[threadIdx.x].initialise(1 + kWaveWidth);
+    shared.empty[threadIdx.x].initialise(kWaves / kTeams);
     hopper::share_with_engines();
   }
   static FERRY_DEVICE void meet_copiers() { hopper::meet<kWaves * kWaveWidth + kCopyingThreads>(1); }
@@ -35,96 +36,129 @@ class RingFeed {
   template <int kWidthShift>
   class Reader {
    public:
-    FERRY_DEVICE Reader(RingFeed& feed, const Product&, const Item&, const Chunk&) : feed_(feed) {}
+    FERRY_DEVICE Reader(RingFeed& feed, const Product&, const Item&, const Chunk&, int first_slice)
+        : feed_(feed),
+          values_(hopper::kept(first_slice * kSliceBytes + 16 * quarter())),
+          scales_(hopper::kept(kSlotBytes + 8 * first_slice + (kWidthShift == 2 ? sum_column(0) : 0))),
+          leads_(hopper::kept(lane() == 0)) {}
 
-    FERRY_DEVICE Slice take(const Product&, const Item&, const Chunk&, int rows) {
+    /// Starts a fragment of this many rows.
+    FERRY_DEVICE void open(int rows) {
+      rows_ = rows;
+#pragma unroll
+      for (int s = 0; s < kStrips; ++s) own_[s] = lesser(s * kLines + line(), rows - 1);
+    }
+
+    FERRY_DEVICE void take(const Product&, const Item&, const Chunk&, Slice (&parts)[kTeams]) const {
       Shared& shared = feed_.shared_;
-      const Word slot = feed_.slot_++;
-      const Row* own[kStrips];
+      const Word slot = feed_.slot_;
+      const std::byte* own[kStrips];
 #pragma unroll
-      for (int s = 0; s < kStrips; ++s) own[s] = &shared.rows[wrapped(feed_.row_ + lesser(s * kLines + line(), rows - 1))];
-      feed_.row_ = wrapped(feed_.row_ + rows);
+      for (int s = 0; s < kStrips; ++s)
+        own[s] = reinterpret_cast<const std::byte*>(&shared.rows[wrapped(feed_.row_ + own_[s])]);
       shared.full[slot % kSlots].wait(slot / kSlots % 2);
-      Slice slice = {};
 #pragma unroll
-      for (int i = 0; i < 2 * kStrips; ++i) {
-        const int l = i / kStrips, s = i % kStrips;
-        const Dual& scales = own[s]->scales[wave_index()];
-        slice.values[l].strip[s] = own[s]->slices[wave_index()][4 * l + quarter()];
-        if (kWidthShift == 2) slice.scales[l][s] = reinterpret_cast<const std::uint8_t*>(&scales)[4 * l + quarter()];
-        if (kWidthShift == 1 && l == 0) slice.scales[0][s] = scales.word[0];
+      for (int i = 0; i < 2 * kTeams * kStrips; ++i) {
+        const int s = i % kStrips, l = i / kStrips % 2, part = i / kStrips / 2;
+        parts[part].values[l].strip[s] = load_quad(own[s] + values_ + part * kSliceBytes + 64 * l);
+        if (l == 1) parts[part].scales[s] = kWidthShift > 0 ? load_scales<kWidthShift>(own[s] + scales_ + 8 * part) : 0;
       }
       wave_barrier();
-      if (lane() == 0) shared.empty[slot % kSlots].arrive();
-      return slice;
+      if (leads_) shared.empty[slot % kSlots].arrive();
     }
+
+    /// Moves on, whichever team took the slot.
+    FERRY_DEVICE void pass() { ++feed_.slot_, feed_.row_ = wrapped(feed_.row_ + rows_); }
 
    private:
     RingFeed& feed_;
+    int values_, scales_, leads_, rows_ = 0, own_[kStrips] = {};
   };
 
-  /// One of the copying waves. It has every fourth row of a slot, and eight of its lanes share a row.
+  /// One of the copying waves. All count every slot, and each fills every fourth.
   class Copier {
    public:
-    FERRY_DEVICE Copier(Shared& shared, int wave, Word most) : shared_(shared), wave_(wave), most_in_flight_(most) {}
+    FERRY_DEVICE Copier(Shared& shared, int wave) : shared_(shared), wave_(wave) {}
 
     FERRY_DEVICE void copy(const Product& p, Word index) {
       const Item item{p, index};
       const Word matrices = item.matrices(p);
-      const int own = wave_ + lane() / kWaves * kCopiers, slice = lane() % kWaves;
+      const int pieces = agreed(p.pieces), last_bytes = agreed(Spot{0, pieces - 1}.bytes(p));
+      if (const int column = int(threadIdx.x % kCopyingThreads) * 64; p.gain && index == 0 && column < p.columns)
+        hopper::prefetch_line(p.gain + column);
 #pragma unroll 1
       for (Chunk chunk{p}; chunk.slots > 0; chunk.next(p)) {
 #pragma unroll 1
         for (int f = 0; f < item.fragments; ++f) {
-          const int rows = item.rows_of(p, f);
-          const RowPlace place{p, Word(item.first_row + item.row_of(p, f) + own), (f & p.gated) != 0};
+          const int rows = agreed(item.rows_of(p, f));
           Spot spot = chunk.first;
 #pragma unroll 1
-          for (int i = 0; i < chunk.slots; ++i, spot.advance(p.pieces)) {
-            const int bytes = spot.bytes(p);
-            const Word matrix = shuffle(matrices, spot.term);
-            hopper::Barrier& full = shared_.full[issued_ % kSlots];
-            Row& row = shared_.rows[wrapped(row_ + own)];
-            make_room(rows, rows * bytes);
-            if (lane() == 0) full.arrive_expecting((rows - wave_ + kCopiers - 1) / kCopiers * bytes);
-            if (own < rows && slice == 0)
-              hopper::copy_run(row.slices, place.values + matrix * p.matrix_stride + spot.piece * kSlotBytes, bytes, full);
-            if (own < rows && slice * kSliceBytes < bytes) {
-              const std::byte* scales = place.slice_scales(p, matrix, spot.piece * kWaves + slice);
-              if (p.width_shift == 1) hopper::copy<4>(&row.scales[slice], scales);
-              if (p.width_shift == 2) hopper::copy<8>(&row.scales[slice], scales);
-            }
-            full.arrive_after_copies();
+          for (int i = 0; i < chunk.slots; ++i, spot.advance(pieces)) {
+            const int bytes = spot.piece == pieces - 1 ? last_bytes : kSlotBytes;
+            if (lane_ == slot_ % kSlots) own_rows_ = all_rows_, own_bytes_ = all_bytes_;
+            all_rows_ += rows, all_bytes_ += rows * bytes;
+            if (slot_ % kCopiers == wave_)
+              fill(p, item.first_row + item.row_of(p, f), f & p.gated, rows, shuffle(matrices, spot.term), spot.piece,
+                   bytes);
+            ++slot_, row_ = wrapped(row_ + rows);
           }
         }
       }
     }
 
    private:
-    // Lane i keeps the sizes of slot i. With more bytes in flight, flags and x would wait behind them.
-    FERRY_DEVICE void make_room(int rows, Word bytes) {
-      for (; flying_ + bytes > most_in_flight_ && landed_ != issued_; ++landed_) {
-        shared_.full[landed_ % kSlots].wait(landed_ / kSlots % 2);
-        flying_ -= shuffle(bytes_, landed_ % kSlots);
+    // No wave waits on a barrier that is further back than this, so none can have gone round meanwhile.
+    static constexpr Word kMostHeld = 13;
+
+    // Each team gives its slots back in order. With more bytes in flight, flags and x would wait behind them.
+    FERRY_DEVICE void make_room() const {
+      const bool recent = (slot_ - lane_) % kSlots - 1 < kMostHeld;
+      const int held = count_bits(Word(ballot(recent && all_rows_ - own_rows_ <= kRows)));
+      const int flying = count_bits(Word(ballot(recent && all_bytes_ - own_bytes_ <= kMostInFlight)));
+      const auto wait = [&](hopper::Barrier* barriers, int back) {
+        if (const Word slot = slot_ - back; slot < slot_) barriers[slot % kSlots].wait(slot / kSlots % 2);
+      };
+      wait(shared_.empty, held + 2), wait(shared_.empty, held + 1);
+      if (flying < held) wait(shared_.full, flying + 1);
+    }
+
+    // The addresses of bulk copies are the same in all lanes, or else each would take a loop. Eight lanes share the
+    // scales of a row.
+    FERRY_DEVICE void fill(const Product& p, Word first, bool second, int rows, Word matrix, int piece,
+                           int bytes) const {
+      hopper::Barrier& full = shared_.full[slot_ % kSlots];
+      const auto own = std::uint64_t(RowPlace{p, first, second}.values + matrix * p.matrix_stride + piece * kSlotBytes);
+      std::uint64_t from = std::uint64_t{Word(agreed(int(own >> 32)))} << 32 | Word(agreed(int(own)));
+      const Word stride = agreed(int(p.row_stride));
+      make_room();
+      if (hopper::elected()) {
+        full.arrive_expecting(rows * bytes);
+#pragma unroll 4
+        for (int r = 0; r < rows; ++r, from += stride)
+          hopper::copy_run(shared_.rows[wrapped(row_ + r)].slices, reinterpret_cast<const void*>(from), bytes, full);
       }
-      for (; held_ + rows > kRows || issued_ - freed_ == kSlots; ++freed_) {
-        shared_.empty[freed_ % kSlots].wait(freed_ / kSlots % 2);
-        held_ -= shuffle(rows_, freed_ % kSlots);
-        if (landed_ == freed_) flying_ -= shuffle(bytes_, landed_++ % kSlots);
+      if (const int slice = lane_ % kWaves; p.width_shift > 0 && slice * kSliceBytes < bytes) {
+        const std::byte* scales = RowPlace{p, 0, second}.slice_scales(p, matrix, piece * kWaves + slice);
+#pragma unroll
+        for (int i = 0; i < 16; i += kWaveWidth / kWaves) {
+          const int r = i + lane_ / kWaves;
+          const std::byte* row = scales + std::uint64_t{(first + r) >> p.scale_row_shift} * p.scale_row_stride;
+          Dual* to = &shared_.rows[wrapped(row_ + r)].scales[slice];
+          if (r < rows) p.width_shift == 1 ? hopper::copy<4>(to, row) : hopper::copy<8>(to, row);
+        }
       }
-      if (lane() == int(issued_++ % kSlots)) rows_ = rows, bytes_ = bytes;
-      held_ += rows, flying_ += bytes, row_ = wrapped(row_ + rows);
+      full.arrive_after_copies();
     }
 
     Shared& shared_;
-    int wave_;
-    Word most_in_flight_;
-    Word issued_ = 0, landed_ = 0, freed_ = 0, flying_ = 0, bytes_ = 0;
-    int row_ = 0, held_ = 0, rows_ = 0;
+    Word wave_, lane_ = hopper::kept(lane());
+    Word slot_ = 0, all_rows_ = 0, all_bytes_ = 0;     // so far
+    Word own_rows_ = 1U << 31, own_bytes_ = 1U << 31;  // those before the slot that this lane stands for
+    int row_ = 0;
   };
 
  private:
-  static FERRY_DEVICE int wrapped(int row) { return row < kRows ? row : row - kRows; }
+  static FERRY_DEVICE int wrapped(int row) { return int(lesser<Word>(row, row - kRows)); }
 
   Shared& shared_;
   Word slot_ = 0;

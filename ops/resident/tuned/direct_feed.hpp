@@ -7,32 +7,34 @@ namespace ferry::resident {
 
 class DirectFeed {
  public:
-  static constexpr int kCopyingThreads = 0;
+  static constexpr int kCopyingThreads = 0, kTeams = 1;
   struct Shared {};
 
   FERRY_DEVICE explicit DirectFeed(Shared&) {}
   static FERRY_DEVICE void initialise(Shared&) {}
   static FERRY_DEVICE void meet_copiers() { barrier(); }
 
-  /// The slots of one chunk. Unless ids choose the matrix, the first is on its way before the stage's wait.
+  /// The slots of one chunk.
   template <int kWidthShift>
   class Reader {
    public:
-    FERRY_DEVICE Reader(DirectFeed&, const Product& p, const Item& item, const Chunk& chunk)
+    FERRY_DEVICE Reader(DirectFeed&, const Product& p, const Item& item, const Chunk& chunk, int)
         : matrices_(item.matrices(p)), spot_(chunk.first) {
       load(p, item);
     }
 
+    static FERRY_DEVICE void open(int) {}
+    static FERRY_DEVICE void pass() {}
+
     // After the last slot it loads that again, since LLVM would wait at once for a load under a condition.
-    FERRY_DEVICE Slice take(const Product& p, const Item& item, const Chunk& chunk, int) {
-      const Slice slice = next_;
+    FERRY_DEVICE void take(const Product& p, const Item& item, const Chunk& chunk, Slice (&parts)[kTeams]) {
+      parts[0] = next_;
       if (slot_ + 1 < chunk.slots) {
         ++slot_, spot_.advance(p.pieces);
       } else if (fragment_ + 1 < item.fragments) {
         ++fragment_, slot_ = 0, spot_ = chunk.first;
       }
       load(p, item);
-      return slice;
     }
 
    private:
@@ -47,11 +49,9 @@ class DirectFeed {
         const std::byte *values = place.values + matrix * p.matrix_stride + (slice * kSliceBytes + 16 * quarter()),
                         *scales = place.slice_scales(p, matrix, slice);
 #pragma unroll
-        for (int l = 0; l < 2; ++l) {
-          next_.values[l].strip[s] = load_once(values + 64 * l);
-          if (kWidthShift == 2) next_.scales[l][s] = load_byte(scales + 4 * l + quarter());
-        }
-        if (kWidthShift == 1) next_.scales[0][s] = *reinterpret_cast<const Word*>(scales);
+        for (int l = 0; l < 2; ++l) next_.values[l].strip[s] = load_once(values + 64 * l);
+        if (kWidthShift > 0)
+          next_.scales[s] = load_scales<kWidthShift>(scales + (kWidthShift == 2 ? sum_column(0) % 8 : 0));
       }
     }
 

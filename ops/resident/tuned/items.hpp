@@ -16,7 +16,7 @@ struct Item {
     tokens = lesser(1 << p.tile_shift, p.tokens - first_token);
     first_row = int(index - rest * p.parts) * p.part_rows;
     rows = lesser(p.part_rows, p.rows - first_row);
-    fragments = int(Word(rows - 1) / p.fragment_rows + 1) << p.gated;
+    fragments = agreed(int(Word(rows - 1) / p.fragment_rows + 1) << p.gated);
   }
 
   FERRY_DEVICE int row_of(const Product& p, int fragment) const { return (fragment >> p.gated) * p.fragment_rows; }
@@ -27,7 +27,8 @@ struct Item {
   /// In lane i, the matrix of term i. A bad id reads the last.
   FERRY_DEVICE Word matrices(const Product& p) const {
     if (!p.ids) return batch;
-    return lesser<Word>(p.ids[(first_token * p.batches + batch) * p.terms + lesser(lane(), p.terms - 1)], p.matrices - 1);
+    return lesser<Word>(p.ids[(first_token * p.batches + batch) * p.terms + lesser(lane(), p.terms - 1)],
+                        p.matrices - 1);
   }
 
   int batch, first_token, tokens, first_row, rows, fragments;
@@ -38,7 +39,9 @@ struct Spot {
   FERRY_DEVICE void advance(int pieces) {
     if (++piece == pieces) piece = 0, ++term;
   }
-  FERRY_DEVICE int column(const Product& p) const { return term * p.columns + (piece * (kSlotBytes / 2) << p.width_shift); }
+  FERRY_DEVICE int column(const Product& p) const {
+    return term * p.columns + (piece * (kSlotBytes / 2) << p.width_shift);
+  }
   FERRY_DEVICE int bytes(const Product& p) const {
     return lesser((2 * p.columns >> p.width_shift) - piece * kSlotBytes, kSlotBytes);
   }
@@ -51,10 +54,12 @@ struct Chunk {
 
   FERRY_DEVICE void next(const Product& p) {
     first = end;
-    slots = lesser(p.chunk_slots, p.terms * p.pieces - done);
+    slots = agreed(lesser(p.chunk_slots, p.terms * p.pieces - done));
     done += slots;
-    end.term = done == p.terms * p.pieces ? p.terms : int(Word(done) / p.pieces), end.piece = done - end.term * p.pieces;
+    end.term = done == p.terms * p.pieces ? p.terms : int(Word(done) / p.pieces),
+    end.piece = agreed(done - end.term * p.pieces);
   }
+  FERRY_DEVICE bool opens() const { return done == slots; }
 
   Spot first, end;
   int slots = 0, done = 0;
@@ -74,10 +79,16 @@ struct RowPlace {
   const std::byte *values, *scales;
 };
 
-/// A lane's part of its wave's slice: two loads of 64 bytes from a row in each strip. FP8 has one scale for both.
+/// A lane's part of a slice: two loads of 64 bytes from a row in each strip. FP8 has one scale for the row; MXFP4 has
+/// 8, of which the lane has those from `sum_column(0)` % 8 on.
 struct Slice {
   Fragment values[2];
-  Word scales[2][kStrips];
+  Word scales[kStrips];
 };
+
+template <int kWidthShift>
+FERRY_DEVICE Word load_scales(const std::byte* from) {
+  return *reinterpret_cast<const std::conditional_t<kWidthShift == 2 && kStrips == 2, std::uint16_t, Word>*>(from);
+}
 
 }  // namespace ferry::resident

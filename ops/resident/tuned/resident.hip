@@ -1,4 +1,6 @@
 // The resident kernel: who takes part, the way through the stages, and the waits.
+#include "offload/hip/fresh_index.hpp"
+
 #ifdef __NVCC__
 #define FERRY_WORKING_THREADS 256
 #include "ops/resident/hopper/ring_feed.hpp"
@@ -19,7 +21,8 @@ using Feed = DirectFeed;
 #endif
 
 constexpr int kAllThreads = kThreads + Feed::kCopyingThreads;
-constexpr Word kRollCall = 64;  // looks for workgroups that have not yet started
+constexpr Word kRollCall = 64;           // looks for workgroups that have not yet started
+constexpr Word kPublisher = kWaveWidth;  // not of the wave that polls
 enum Verdict : Word { kTimedOut, kGoOn, kStop };
 
 // CDNA reads a stage by scalar loads. On NVIDIA every acquire would empty the cache of it, so it is copied.
@@ -35,12 +38,13 @@ struct Shared {
 };
 
 FERRY_DEVICE Shared& shared() { return dynamic_shared<Shared>(); }
-FERRY_DEVICE Word workers() { return uniform(int(shared().workers)); }
+FERRY_DEVICE Word workers() { return agreed(int(shared().workers)); }
 FERRY_DEVICE Word* flag_of(const ResidentCall& p, int stage) { return p.flags + stage * kFlagStride; }
 
 FERRY_DEVICE Word first_item(int first_worker) {
   const Word all = shared().workers;
-  return (shared().worker + all - (Word(first_worker) < all ? first_worker : first_worker % all)) % all;
+  const Word item = shared().worker - lesser<Word>(first_worker, all);
+  return lesser(item, item + all);
 }
 
 // The first workgroup gives the others a moment to start, and then closes the roll. Those on it are running, so no wait
@@ -71,13 +75,12 @@ FERRY_DEVICE void mark_own_stages(const ResidentCall& p) {
 FERRY_DEVICE int own_stage(const ResidentCall& p, int stage) {
 #pragma unroll 1
   for (; stage < p.count; stage = (stage | 31) + 1)
-    if (const Word bits = uniform(int(shared().own[stage / 32])) & ~0U << stage % 32)
+    if (const Word bits = agreed(int(shared().own[stage / 32])) & ~0U << stage % 32)
       return (stage & ~31) + count_bits((bits & -bits) - 1);
   return p.count;
 }
 
-// For a wave in which each lane has a need. Once any wait has run out, all others end too: the step is finished on
-// whatever the arrays hold, which no body can be led out of bounds by.
+// For a wave in which each lane has a need. Once any wait has run out, all others end too.
 FERRY_DEVICE Word look(const ResidentCall& p, const Need& need, Word epoch) {
   const bool watches = lane() == kMostNeeds;
   const Word seen = watches || need.items > 0 ? flag_load(watches ? &p.control->failed : flag_of(p, need.stage)) : 0;
@@ -95,70 +98,88 @@ FERRY_DEVICE void fail(const ResidentCall& p, int stage) {
 }
 
 FERRY_DEVICE void stamp(const ResidentCall& p, int stage, Word Stamps::* which) {
-  if (p.stamps && threadIdx.x == 0) p.stamps[stage * p.workgroups + shared().worker].*which = nanoseconds() | 1;
+  if (p.stamps && threadIdx.x == kPublisher)
+    p.stamps[stage * p.workgroups + shared().worker].*which = nanoseconds() | 1;
 }
 
-// How a body runs here. See OwnKernel.
-struct WithinStep {
-  FERRY_DEVICE void ready() const {
-    if (*waited) return;
-    *waited = true;
+// A workgroup's turn in a stage. A product waits as late as it can.
+struct Visit : Within {
+  FERRY_DEVICE const Stage& stage() const {
+    return kCopiesStages ? shared().stages[copy] : unchanging(reread(call).stages[index]);
+  }
+
+  // False once any wait has run out.
+  FERRY_DEVICE bool ready() {
+    if (done > 0) return verdict == kGoOn;
     const ResidentCall& p = reread(call);
-    const Need need = own_need(again(stage));
-    if (poll(p.patience, shared().verdict, [&] { return look(p, need, epoch); }) == kTimedOut) fail(p, index);
+    const Need need = own_need(stage());
+    verdict = poll(p.patience, shared().verdict, [&] { return look(p, need, epoch); });
+    if (verdict == kTimedOut) fail(p, index);
     stamp(p, index, &Stamps::ready);
-  }
-
-  template <class Parameters>
-  static FERRY_DEVICE const Parameters& again(const Parameters& parameters) {
-    return unchanging(parameters);
-  }
-
-  // For the first wave, before the stage is published.
-  FERRY_DEVICE void stop_if(bool ended, const Word* request) const {
-    finish_stores();
-    barrier();
-    if (wave_index() != 0) return;
-    const bool stops = ballot(ended || flag_load(request) != 0);
-    acquire(), release();
-    if (stops && lane() == 0) flag_store(&reread(call).control->stopped, epoch);
+    return verdict == kGoOn;
   }
 
   const ResidentCall& call;
-  const Stage& stage;
-  int index;
   Word epoch;
-  bool* waited;
+  int index, copy = 0;
+  Word done = 0, verdict = kGoOn;  // the former counts items
 };
 
-FERRY_DEVICE void run_stage(const ResidentCall& call, const Stage& stage, int index, Word epoch, Feed& feed) {
-  stamp(reread(call), index, &Stamps::begin);
-  bool waited = false;
-  Word done = 0;
+FERRY_DEVICE void end_step(const Visit& turn) {
+  const Ending& p = turn.stage().as<Ending>();
+  bool ended = false;
 #pragma unroll 1
-  for (Word item = uniform(int(first_item(stage.first_worker))); item < Word(unchanging(stage).items); item += workers()) {
-    if (done++ > 0) barrier();
-    run_item(unchanging(stage), item, feed, WithinStep{call, stage, index, epoch, &waited});
+  for (int row = lane(); wave_index() == 0 && row < p.advance.rows; row += kWaveWidth) {
+#pragma unroll 1
+    for (int i = 0; i < p.ends; ++i) ended |= p.advance.ids[row] == p.end_ids[i];
+    p.advance.advance(row);
   }
-  publish({flag_of(reread(call), index), ~0U, ~0U}, 0, done);
-  stamp(reread(call), index, &Stamps::end);
+  finish_stores();
+  barrier();
+  if (wave_index() != 0) return;
+  const bool stops = ballot(ended || flag_load(p.request) != 0);
+  acquire(), release();
+  if (stops && lane() == 0) flag_store(&reread(turn.call).control->stopped, turn.epoch);
 }
 
-FERRY_DEVICE void run_step(const ResidentCall& call, Word epoch, Feed& feed) {
-  const auto fetch = [&](int stage) {
-    const bool copies = kCopiesStages && threadIdx.x < kStageQuads && stage < call.count;
-    return copies ? load_quad(reinterpret_cast<const Quad*>(call.stages + stage) + threadIdx.x) : Quad{};
-  };
-  int index = own_stage(call, 0);
-  Quad ahead = fetch(index);
+FERRY_DEVICE void run_items(Visit& turn, Feed& feed) {
+  turn.done = 0;
 #pragma unroll 1
-  for (int turn = 0; index < reread(call).count; turn ^= 1) {
-    if (kCopiesStages && threadIdx.x < kStageQuads) reinterpret_cast<Quad*>(&shared().stages[turn])[threadIdx.x] = ahead;
-    if (kCopiesStages) barrier();
-    const int next = own_stage(reread(call), index + 1);
-    ahead = fetch(next);
-    run_stage(call, kCopiesStages ? shared().stages[turn] : unchanging(reread(call).stages[index]), index, epoch, feed);
-    index = next;
+  for (Word item = agreed(int(first_item(turn.stage().first_worker))); item < Word(agreed(turn.stage().items));
+       item += workers(), ++turn.done) {
+    if (turn.done > 0) barrier();
+    const auto kind = Kind(agreed(int(turn.stage().kind)));
+    if (kind == Kind::product) {
+      multiply(turn.stage().as<Product>(), item, feed, turn);
+    } else {
+      if (turn.ready()) kind == Kind::ending ? end_step(turn) : run_item(turn.stage(), item);
+    }
+  }
+}
+
+// The next stage is copied while this one runs.
+FERRY_DEVICE void run_step(const ResidentCall& call, Word epoch, Feed& feed) {
+  const bool copies = kCopiesStages && threadIdx.x < kStageQuads;
+  const auto fetch = [&](int stage) {
+    return copies && stage < call.count ? load_quad(reinterpret_cast<const Quad*>(call.stages + stage) + threadIdx.x)
+                                        : Quad{};
+  };
+  const auto keep = [&](int copy, const Quad& quad) {
+    if (copies) reinterpret_cast<Quad*>(&shared().stages[copy])[threadIdx.x] = quad;
+  };
+  Visit turn{{}, call, epoch, own_stage(reread(call), 0)};
+  keep(0, fetch(turn.index));
+  barrier();
+#pragma unroll 1
+  while (turn.index < reread(call).count) {
+    const int next = own_stage(reread(call), turn.index + 1);
+    const Quad ahead = fetch(next);
+    stamp(reread(call), turn.index, &Stamps::begin);
+    run_items(turn, feed);
+    keep(turn.copy ^= 1, ahead);
+    publish({flag_of(reread(call), turn.index), ~0U, ~0U}, 0, turn.verdict == kGoOn ? turn.done : 0, kPublisher);
+    stamp(reread(call), turn.index, &Stamps::end);
+    turn.index = next;
   }
 }
 
@@ -175,22 +196,22 @@ FERRY_DEVICE bool goes_on(const ResidentCall& p, Word epoch, bool decides) {
     }
   }
   Feed::meet_copiers();
-  return uniform(int(shared().goes_on[epoch % 2]));
+  return agreed(int(shared().goes_on[epoch % 2]));
 }
 
 #ifdef __NVCC__
 FERRY_DEVICE void copy_weights(const ResidentCall& p) {
-  Feed::Copier copier{shared().feed, agreed(wave_index()) - kWaves, Word(p.knobs[0])};
+  Feed::Copier copier{shared().feed, agreed(wave_index()) - kWaves};
   Word epoch = 1;
   do {
 #pragma unroll 1
     for (int index = own_stage(p, 0); index < p.count; index = own_stage(p, index + 1)) {
       const Stage& stage = p.stages[index];
       const Product product = stage.as<Product>();
-      const Word items = stage.items, first = first_item(stage.first_worker);
+      const Word items = agreed(stage.items), first = agreed(first_item(stage.first_worker));
       const Need chooser = lane() == 0 ? stage.needs[0] : Need{};
-      if (stage.kind != Kind::product) continue;
-      if (product.ids) {
+      if (agreed(stage.kind != Kind::product)) continue;
+      if (agreed(product.ids != nullptr)) {
         for (Word polls = p.patience; polls > 0 && look(p, chooser, epoch) == kTimedOut; --polls) pause();
         acquire();
       }
@@ -206,7 +227,7 @@ __global__ __launch_bounds__(kAllThreads, 1) void resident_steps(ResidentCall p)
   Feed::initialise(shared().feed);
   if (threadIdx.x == 0) enrol(p);
   Feed::meet_copiers();
-  if (Word(uniform(int(shared().worker))) >= workers()) return;
+  if (Word(agreed(int(shared().worker))) >= workers()) return;
   mark_own_stages(p);
   Feed::meet_copiers();
 #ifdef __NVCC__

@@ -28,9 +28,10 @@ class Sampler {
       return;
     }
     const Word row = item / Word(p.segments);
-    const float top = p.pass == Pass::peak ? 0 : candidate_score(best_of(p, p.likeliest, row));
+    const Wide top = p.pass == Pass::peak ? 0 : best_of(p, p.likeliest, row);
     const Search search = p.tallied > 0 ? resume(p, row) : Search{0, 0, Wide(p.top_k)};
-    p.pass == Pass::tally ? tally(place.again(p), item, top, search) : find_best(place.again(p), item, top, search.floor);
+    p.pass == Pass::tally ? tally(place.again(p), item, candidate_score(top), search)
+                          : find_best(place.again(p), item, top, search.floor);
   }
 
  private:
@@ -54,7 +55,9 @@ class Sampler {
     constexpr int kBatch = 4;
     const Word row = item / Word(p.segments), size = Word(p.columns - 1) / p.segments + 1;
     const int begin = int((item - row * p.segments) * size), end = lesser(begin + int(size), p.columns);
-    const auto load = [&](int j) { return read_activation(p.type, p.logits, row * p.stride + lesser(j, p.columns - 1)); };
+    const auto load = [&](int j) {
+      return read_activation(p.type, p.logits, row * p.stride + lesser(j, p.columns - 1));
+    };
     float ahead[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) ahead[i] = load(begin + i * kThreads + int(threadIdx.x));
@@ -134,17 +137,21 @@ class Sampler {
   }
 
   // By logit, or by the race among the tokens that pass the filters.
-  static FERRY_DEVICE void find_best(const Draw& p, Word item, float top, Word floor) {
+  static FERRY_DEVICE void find_best(const Draw& p, Word item, Wide likeliest, Word floor) {
     const bool races = p.pass == Pass::race;
     const std::int64_t counter = races ? p.counters[item / Word(p.segments)] : 0;
+    // The likeliest token is always kept. Few others come near it, and only those need their logarithms.
+    const float top = candidate_score(likeliest),
+                bar = races ? handicap(race_number(p.seed, candidate_index(likeliest), counter)) + 0.01f : 0;
     Wide best = candidate(-kInfinity, 0);
     for_each_key(p, item, [&](int token, Word key) {
       if (key < greater(floor, order_key(-kInfinity) + 1)) return;
       float score = score_of(key);
       if (races) {
         score = log_odds(score, top, p.temperature);
-        if (score < p.least_odds) return;
-        score -= handicap(p.seed, token, counter);
+        const float number = race_number(p.seed, token, counter);
+        if (score < p.least_odds || number > quick_exp2((score + bar) * 1.44269504f)) return;
+        score -= handicap(number);
       }
       best = greater(best, candidate(score, token));
     });

@@ -43,6 +43,8 @@ FERRY_DEVICE Word readfirstlane(Word value) {
 }
 FERRY_DEVICE std::uint64_t ballot(bool condition) { return emulator::ballot(condition); }
 FERRY_DEVICE Word v_perm(Word high, Word low, Word selector) { return emulator::v_perm(high, low, selector); }
+FERRY_DEVICE float v_rcp(float value) { return 1 / value; }
+FERRY_DEVICE float v_rsq(float value) { return 1 / sqrtf(value); }
 FERRY_DEVICE float v_exp(float value) { return emulator::flushed_exp2(value); }
 
 FERRY_DEVICE Quad global_load_nontemporal(const void* address) { return *static_cast<const Quad*>(address); }

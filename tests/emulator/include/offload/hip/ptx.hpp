@@ -36,6 +36,8 @@ FERRY_DEVICE std::uint16_t cvt_e4m3x2(float high, float low) {
   return emulator::encode_fp8(Element::e4m3, high, true) << 8 | emulator::encode_fp8(Element::e4m3, low, true);
 }
 FERRY_DEVICE Word mul_bf16x2(Word a, Word b) { return emulator::multiply_bf16_pairs(a, b); }
+FERRY_DEVICE float rcp_approx(float value) { return 1 / value; }
+FERRY_DEVICE float rsqrt_approx(float value) { return 1 / sqrtf(value); }
 FERRY_DEVICE float ex2_approx(float value) { return emulator::flushed_exp2(value); }
 
 FERRY_DEVICE void mma_m16n8k16_bf16(Sums& d, Word a0, Word a1, Word a2, Word a3, Word b0, Word b1) {
