@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
-"""Draws a file from `ferry-run --trace`: the whole step, and below it a part with its stages named. Needs matplotlib."""
+"""Draws a file from `ferry-run --trace`: the whole step, and below it one layer. Needs matplotlib."""
 
 import argparse
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,9 +35,12 @@ def plot(spans: list[Span], layer: int, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
+    # A stage on a few workgroups runs beside a wide one, and gets no name.
+    widths = Counter(span.stage for span in spans if span.running)
+    least = max(widths.values()) / 4
     starts: dict[str, float] = {}
     for span in spans:
-        if span.running:
+        if span.running and widths[span.stage] >= least:
             starts.setdefault(span.stage, span.begin)
     shade = {stage: SHADES[i % 2] for i, stage in enumerate(starts)}
     prefix = f"layer {layer}: "
@@ -48,17 +52,12 @@ def plot(spans: list[Span], layer: int, path: Path) -> None:
     whole, part = figure.subplots(2, height_ratios=(1, 2))
     for axes in (whole, part):
         workgroups, begins, ends = zip(*((span.workgroup, span.begin, span.end) for span in spans), strict=True)
-        colours = [shade[span.stage] if span.running else WAITING for span in spans]
+        colours = [shade.get(span.stage, SHADES[0]) if span.running else WAITING for span in spans]
         axes.hlines(workgroups, begins, ends, colors=colours, linewidth=2)
         axes.set(ylabel="workgroup", xlim=(0, max(ends)), ylim=(max(workgroups) + 1, -1))
     end = max(span.end for span in spans if span.stage.startswith(prefix))
     part.set(xlim=(min(named.values()), end), xlabel=f"microseconds, in layer {layer}")
-    # Of stages that start together, one is named.
-    ticks = {
-        round(100 * (start - min(named.values())) / (end - min(named.values())) / 1.5): name
-        for name, start in named.items()
-    }
-    part.secondary_xaxis("top").set_ticks([named[name] for name in ticks.values()], list(ticks.values()), rotation=90)
+    part.secondary_xaxis("top").set_ticks(list(named.values()), list(named), rotation=90)
     keys = [Patch(color=SHADES[0], label="running"), Patch(color=WAITING, label="waiting for a flag")]
     figure.legend(handles=keys, loc="outside upper right", ncols=2, frameon=False)
     figure.savefig(path)

@@ -80,7 +80,8 @@ foreach(arch gfx942 gfx90a gfx950 sm_90)
   ferry_add_test(emulated_${arch} host ferry-emulated-${arch}
                  [emulator],[tile],[moe]~[large],[attention]~[large],[linear]~[large]~[portable]~[host])
   ferry_add_test(emulated_indexer_${arch} host ferry-emulated-${arch} [indexer],[top_k]~[long],[cache]~[large])
-  ferry_add_test(emulated_step_${arch} host ferry-emulated-${arch} [step]~[long],[fused_step],[norm]~[long],[sampling])
+  ferry_add_test(emulated_step_${arch} host ferry-emulated-${arch}
+                 [step]~[long],[fused_step],[norm]~[long],[elementwise],[sampling])
 endforeach()
 ferry_add_test(emulated_decoder host ferry-emulated-sm_90 [decoder][tuned])
 ferry_add_test(mfma_models host ferry-emulated-gfx942 [mfma])

@@ -27,7 +27,9 @@ TEST_CASE("embed copies rows, and gives zeros for an id outside the table", "[el
   const Index hidden = GENERATE(13, 2056);
   CAPTURE(type, out_type, hidden);
   Context ctx = context();
-  const Array table = normal(type, {7, hidden}, Seed{1}), ids = list({6, -1, 0, 7, 6, INT32_MAX});
+  std::vector<double> listed{6, -1, 0, 7, 6, INT32_MAX};
+  if (GENERATE(false, true)) listed.resize(listed.size() + ctx.info().compute_units, 3);
+  const Array table = normal(type, {7, hidden}, Seed{1}), ids = list(listed);
   const OnDevice out{ctx, nans(out_type, {ids.size(), hidden})};
   embed(ctx, OnDevice{ctx, table, 8}, OnDevice{ctx, ids}, out);
   const Array actual = out.download();

@@ -282,9 +282,12 @@ class Steps(ProgramTest):
         self.assertRegex(drafted.stderr, r"accepted length \d\.\d\d")
 
     def test_published_widths_are_known_by_name(self):
-        for name in "glm-5 glm-5.3 deepseek-v3 deepseek-v3.2".split():
-            self.assert_fails(self.synthetic(widths=name), name, "does not fit", "TiB")
-        for name in "deepseek-v2-lite moonlight glm-4.7-flash".split():
+        for name, billions in {"glm-5": 744, "glm-5.3": 743, "deepseek-v3": 671, "deepseek-v3.2": 672}.items():
+            result = self.synthetic(widths=name)
+            self.assert_fails(result, name, "does not fit")
+            weight_bytes = int(re.search(r"the weights take (\d+)", result.stderr)[1])
+            self.assertAlmostEqual(weight_bytes / 2e9, billions, delta=2)
+        for name in ["deepseek-v2-lite", "moonlight", "glm-4.7-flash"]:
             self.assert_fails(self.synthetic("--layers", 4096, widths=name), name, "does not fit")
         self.assert_fails(self.synthetic(widths="glm-9"), "glm-9", "glm-5.2")
 

@@ -159,11 +159,9 @@ FERRY_DEVICE void gather_fp8(const Attend& p, Shared& shared, const Piece& piece
     notes.gathered[0].arrive();
     notes.summed[1].wait(at.phase() ^ 1);
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) {
-      const int slot = slot_of(walked, i);
-      ptx::cp_async_16(&tile[kTermBlock][own_row(i)][hopper::swizzled(own_quad(), own_row(i))],
-                       walk.row<kBytes>(slot) + packed::kRotary / 16 + own_quad(), slot >= 0 ? 16 : 0);
-    }
+    for (int i = 0; i < kOwnRows; ++i)
+      hopper::copy<16>(&tile[kTermBlock][own_row(i)][hopper::swizzled(own_quad(), own_row(i))],
+                       walk.row<kBytes>(slot_of(walked, i)) + packed::kRotary / 16 + own_quad());
     notes.gathered[1].arrive_after_copies();
     mark(notes, walked);
     walked = walk.next();

@@ -15,7 +15,8 @@ void launch(const Queue& queue, const NormCall& call, std::byte*) {
   const NormRows p = describe_norm(call);
   const Index tokens = p.runs == 0 ? 0 : (call.out ? call.out : call.residual).extent(0);
   const bool plain = !p.weights && !p.ids && !p.second_gain && !(p.residual && p.wide_residual);
-  const bool is_long = p.runs > kMostThreads;
+  // Many look-ups need more loads in flight than one a thread.
+  const bool is_long = p.runs > kMostThreads || (p.ids && tokens > queue.compute_units);
   const auto threads = int(round_up(is_long ? ceil_div(p.runs, kManyRuns) : p.runs, 64));
   hip::launch("norm",
               is_long ? norm_rows<kManyRuns, false>
