@@ -20,8 +20,8 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR CMAKE_CXX_COMPILER_VERSION VERSIO
   return()
 endif()
 
-# Parsing the standard headers is most of a kernel's compile time. A compiler that refuses their precompiled form, on
-# account of some architecture's macro, reads the text.
+# Parsing the standard headers is most of a kernel's compile time. GCC takes their precompiled form only under the same
+# macros, so each architecture has its own.
 set(standard_headers <algorithm> <array> <bit> <cmath> <functional> <memory> <optional> <stdexcept> <string> <vector>)
 set(CMAKE_CXX_COMPILE_OPTIONS_INVALID_PCH "")
 
@@ -33,13 +33,13 @@ function(ferry_add_emulated_kernels target definitions)
   target_include_directories(${target} BEFORE PRIVATE include)
   target_link_libraries(${target} PRIVATE ferry_internal)
   target_compile_definitions(${target} PRIVATE ${definitions})
-  target_compile_options(${target} PRIVATE -O1 -g1 -fsanitize=thread,alignment --param=tsan-instrument-func-entry-exit=0
+  target_compile_options(${target} PRIVATE -Og -g1 -fsanitize=thread,alignment --param=tsan-instrument-func-entry-exit=0
                                            -fno-strict-aliasing -Wno-unknown-pragmas -Wno-attributes)
   ferry_enable_offload(${target})
-  if(target MATCHES "^ferry_(gfx942|sm_90)$")
-    target_precompile_headers(${target} PRIVATE ${standard_headers})
-  else()
+  if(target MATCHES "planted")
     target_precompile_headers(${target} REUSE_FROM ferry_gfx942)
+  else()
+    target_precompile_headers(${target} PRIVATE ${standard_headers})
   endif()
 endfunction()
 

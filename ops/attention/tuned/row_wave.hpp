@@ -1,6 +1,7 @@
 #pragma once
 
 #include "offload/hip/tile.hpp"
+#include "ops/attention/row_job.hpp"
 
 namespace ferry::tuned {
 
@@ -8,6 +9,7 @@ namespace ferry::tuned {
 struct TunedWave {
   static constexpr int kWidth = tile::kWaveWidth;
   static FERRY_DEVICE float across(float value, int, int step) { return tile::shuffle_xor(value, step); }
+  static FERRY_DEVICE const RowJob& again(const RowJob& job) { return tile::unchanging(job); }
 };
 
 }  // namespace ferry::tuned

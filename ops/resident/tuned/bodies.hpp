@@ -39,13 +39,12 @@ struct Within {
   }
 };
 
-struct RowWave : tuned::TunedWave, Within {};
-
 FERRY_DEVICE void write_rows(const Rows& p, Word item, Word items) {
 #pragma unroll 1
   for (Word wave = item * kWaves + wave_index(); wave < Word(p.tokens.count * p.waves); wave += items * kWaves) {
     const Rows& rows = unchanging(p);
-    RowBlock<RowWave>::run(rows.job, rows.tokens, wave / Word(rows.waves), int(wave % Word(rows.waves)), lane());
+    RowBlock<tuned::TunedWave>::run(rows.job, rows.tokens, wave / Word(rows.waves), int(wave % Word(rows.waves)),
+                                    lane());
   }
 }
 
