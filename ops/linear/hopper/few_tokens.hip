@@ -236,7 +236,7 @@ struct Few : Parts<Format> {
     if (role == kWeightCopier && lane() < (p.x_box_rows > 0 ? 3 : 2)) hopper::prefetch_map(maps[lane()]);
     if (role == kScheduler && lane() < kMostSlots) {
       shared.notes[lane()].full.initialise(1 + 2 * kWaveWidth);
-      shared.notes[lane()].empty.initialise(kMultiplyingWaves);
+      shared.notes[lane()].empty.initialise(kMultiplyingWaves * kWaveWidth);
       if (lane() < kMostTasks) {
         shared.tasks[lane()].full.initialise(kWaveWidth);
         shared.tasks[lane()].empty.initialise(kWaves - 1);

@@ -75,11 +75,8 @@ struct Parts {
     FERRY_DEVICE auto* x(const Job& p, int piece) const {
       return reinterpret_cast<Quad(*)[8]>(start + sizeof(Weights)) + piece * p.tiles.size;
     }
-    /// With many tokens threads later write where a wave has read, and so each of its lanes arrives.
-    FERRY_DEVICE void give_back() const {
-      if (Format::kFew) __syncwarp();
-      if (!Format::kFew || lane() == 0) notes.empty.arrive();
-    }
+    /// Each lane arrives, since racecheck cannot follow one lane that speaks for its wave.
+    FERRY_DEVICE void give_back() const { notes.empty.arrive(); }
 
     std::byte* start;
     Notes& notes;
