@@ -36,7 +36,8 @@ int main(int argc, char** argv) try {
 
   NpyWriter file{argv[4], total, decoder.info().vocabulary};
   const auto save = [&](Index, Index, std::span<const float> row) { file.append(row); };
-  decoder.forward(input(0, prompt), {}, save);
+  decoder.forward(input(0, prompt / 2), {}, save);  // within the indexer's k, and so dense
+  decoder.forward(input(prompt / 2, prompt - prompt / 2), {}, save);
   for (Index t = prompt; t < total; ++t) decoder.forward(input(t, 1), {}, save);
   file.finish();
 
