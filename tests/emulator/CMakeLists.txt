@@ -59,7 +59,9 @@ function(ferry_substitute target file)
 endfunction()
 
 function(ferry_add_emulated_program target)
-  add_executable(${target} $<FILTER:$<TARGET_OBJECTS:ferry_objects>,EXCLUDE,driver/host\\.cpp>)
+  # The core comes first, so that it never gets a kernel's checked copy of an inline function and checks itself.
+  add_executable(${target} $<TARGET_OBJECTS:ferry_emulator>
+                           $<FILTER:$<TARGET_OBJECTS:ferry_objects>,EXCLUDE,driver/host\\.cpp>)
   target_link_libraries(${target} PRIVATE ${ARGN} ferry_emulator ferry_support ferry_test_cases)
   target_link_options(${target} PRIVATE LINKER:--wrap=posix_memalign,--wrap=free)
   ferry_link_offload(${target})
