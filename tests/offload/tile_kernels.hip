@@ -202,11 +202,12 @@ __global__ void retile(TileArrays p) {
   const auto copy = [&](const int* from, Word row, Word first, Word count) {
     if (const Word i = first + threadIdx.x; threadIdx.x < count && i < size) rows[row * size + i] = from[i];
   };
-  if (ticket < writers) {
-    copy(as<int>(p.a), 0, ticket * kWritten, kWritten);
-    return publish(flags, ticket * kWritten, kWritten);
+  // The readers are the first to start, so that they have to wait.
+  if (ticket >= 2) {
+    copy(as<int>(p.a), 0, (ticket - 2) * kWritten, kWritten);
+    return publish(flags, (ticket - 2) * kWritten, kWritten);
   }
-  if (ticket == writers) {
+  if (ticket == 0) {
     for (Word first = 0; first < size; first += kRead)
       if (await(flags, first, lesser(kRead, size - first), p.epoch, 1 << 24, shared.verdict))
         copy(rows, 1, first, kRead);
