@@ -10,6 +10,8 @@ namespace ferry {
 namespace {
 
 constexpr Index kMostScoreBytes = 128 << 20;
+// From this many tokens on, skipping the ends of short selections repays the look at their lengths.
+constexpr Index kPrefillTokens = 256;
 
 void check_attention(const Call& call, const Attention& a, const View& out, const View& lse) {
   check_mla(call, a.q, a.cache, a.scale, out, lse);
@@ -105,7 +107,7 @@ void attend(Context& ctx, const Attention& attention, const std::optional<Indexe
   const Paging paging = check_batch(call, batch, attention.q.extent(0), attention.cache);
   if (selection) call.dense("selection", selection, {Type::i32}, {attention.q.extent(0), kAny});
   if (indexer) check_indexer(call, attention, *indexer, bool{selection});
-  const Paging attended = selection ? check_slots(call, selection, attention.cache) : paging;
+  Paging attended = selection ? check_slots(call, selection, attention.cache) : paging;
 
   const Indexer* selecting = indexer && selection ? &*indexer : nullptr;
   call.compose([&](Carver& carver) {
@@ -113,6 +115,8 @@ void attend(Context& ctx, const Attention& attention, const std::optional<Indexe
     Call writing{ctx, "write_rows"};
     run_rows(writing, input_rows(attention, indexer, paging, scratch));
     if (selecting) select_keys(ctx, *selecting, paging, scratch, selection);
+    if (selecting && selection.extent(0) >= kPrefillTokens)
+      attended.lengths = static_cast<const std::int32_t*>(scratch.visible.data());
     Call attending{ctx, selection ? "mla_sparse" : "mla_dense"};
     run_mla(attending, {attention.q, attention.cache, attended, attention.scale, out, lse});
   });

@@ -43,10 +43,13 @@ struct Span {
   Index begin, end;
 };
 
-/// A checked batch and cache shape. If `listed`, row t of `table` lists token t's slots instead.
+/// A checked batch and cache shape. If `listed`, row t of `table` lists token t's slots instead, and any `lengths`
+/// say where each list ends.
 struct Paging {
   /// No token has more keys than this.
   constexpr Index most_keys() const { return listed ? width : lesser<Index>(width * page_size, INT32_MAX); }
+
+  constexpr bool equal_lists() const { return listed && !lengths; }
 
   constexpr Span span(Index token) const {
     if (listed) return {std::int32_t(token), token, token + 1};
@@ -70,7 +73,9 @@ struct Paging {
   }
 
   constexpr Keys keys(Index token, const Span& span) const {
-    const Index visible = listed ? width : token < span.end ? lengths[span.sequence] - (span.end - 1 - token) : 0;
+    const Index visible = equal_lists()      ? width
+                          : token < span.end ? lengths[span.sequence] - (span.end - 1 - token)
+                                             : 0;
     return {table + span.sequence * stride, clamp_index(visible, 0, most_keys()), listed, pages, page_size};
   }
   constexpr Keys keys(Index token) const { return keys(token, span(token)); }

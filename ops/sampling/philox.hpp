@@ -4,8 +4,12 @@
 
 namespace ferry {
 
-/// The first word of Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, SC11) on the counter (low, high) under `key`.
-constexpr std::uint32_t philox(std::uint64_t key, std::uint64_t low, std::uint64_t high) {
+struct Philox {
+  std::uint32_t words[4];
+};
+
+/// Philox 4x32-10 (Salmon, Moraes, Dror and Shaw, SC11) on the counter (low, high) under `key`.
+constexpr Philox philox(std::uint64_t key, std::uint64_t low, std::uint64_t high) {
   auto c0 = std::uint32_t(low), c1 = std::uint32_t(low >> 32), c2 = std::uint32_t(high), c3 = std::uint32_t(high >> 32);
   auto k0 = std::uint32_t(key), k1 = std::uint32_t(key >> 32);
   for (int round = 0; round < 10; ++round, k0 += 0x9E3779B9, k1 += 0xBB67AE85) {
@@ -15,7 +19,7 @@ constexpr std::uint32_t philox(std::uint64_t key, std::uint64_t low, std::uint64
     c2 = std::uint32_t(a >> 32) ^ c3 ^ k1;
     c3 = std::uint32_t(a);
   }
-  return c0;
+  return {{c0, c1, c2, c3}};
 }
 
 }  // namespace ferry

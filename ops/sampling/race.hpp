@@ -14,9 +14,13 @@ constexpr float log_odds(float logit, float largest, float temperature) {
   return logit == largest ? 0 : (logit - largest) / temperature;
 }
 
-/// A token's uniform number. Small ones decide the race, so they keep all 32 bits.
+/// A uniform number. Small ones decide the race, so they keep all 32 bits.
+constexpr float race_number(std::uint32_t bits) { return lesser((float(bits) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f); }
+
+/// A token's own. Four neighbours share a call of Philox.
 constexpr float race_number(std::uint64_t seed, Index token, std::int64_t counter) {
-  return lesser((float(philox(seed, token, counter)) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f);
+  const auto [words] = philox(seed, token >> 2, counter);
+  return race_number(token & 2 ? (token & 1 ? words[3] : words[2]) : (token & 1 ? words[1] : words[0]));
 }
 
 /// The logarithm of the exponential number that follows from it, and is never less than it.

@@ -40,9 +40,11 @@ auto filters() {
 }  // namespace
 
 TEST_CASE("Philox gives its published answers", "[sampling]") {
-  CHECK(philox(0, 0, 0) == 0x6627E8D5);
-  CHECK(philox(~0ULL, ~0ULL, ~0ULL) == 0x408F276D);
-  CHECK(philox(0x299F31D0A4093822, 0x85A308D3243F6A88, 0x0370734413198A2E) == 0xD16CFE09);
+  using Words = std::array<std::uint32_t, 4>;
+  CHECK(std::to_array(philox(0, 0, 0).words) == Words{0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8});
+  CHECK(std::to_array(philox(~0ULL, ~0ULL, ~0ULL).words) == Words{0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD});
+  CHECK(std::to_array(philox(0x299F31D0A4093822, 0x85A308D3243F6A88, 0x0370734413198A2E).words) ==
+        Words{0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1});
 }
 
 TEST_CASE("greedy sampling takes the largest logit, the first among equals", "[sampling]") {
@@ -59,11 +61,13 @@ TEST_CASE("greedy sampling takes the largest logit, the first among equals", "[s
 
 TEST_CASE("all kernels draw the same ids from rows of several segments", "[sampling]") {
   const Sampling sampling = GENERATE(filters());
-  Array logits = normal(Type::bf16, {to_fill_a_gpu(40, 3), to_fill_a_gpu(154880, 2100)}, Seed{1}, 2);
+  const bool aligned = GENERATE(false, true);
+  Array logits = normal(aligned ? Type::f32 : Type::bf16,
+                        {to_fill_a_gpu(40, 3), to_fill_a_gpu(154880, 2100) + !aligned}, Seed{1}, 2);
   for (Index j = 0; j < logits.columns(); ++j) logits.at(0, j) = j % 2 ? NAN : -HUGE_VAL;
   for (Index j = 0; j < logits.columns(); j += 7) logits.at(1, j) = NAN;
   Context ctx = context();
-  const OnDevice rows{ctx, logits, 1};
+  const OnDevice rows{ctx, logits, aligned ? 4 : 1};
   const std::vector<double> ids = drawn(ctx, rows, sampling);
   CHECK(ids[0] == 0);
   for (const Index row : {1, 2}) CHECK(reference::distribution(logits[row].values, sampling).at(Index(ids[row])) > 0);

@@ -242,6 +242,27 @@ TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][
     CHECK(worst_ratio(result[t], reference::linear(x[t], wide)) <= allowance(formats, columns));
 }
 
+TEST_CASE("the tuned grouped product gives the same bits each time, with more large tiles than workgroups",
+          "[linear][tuned]") {
+  const Index tokens = 3000, matrices = 12, rows = 2824, columns = 128;
+  if (too_large_to_emulate()) return;
+  Context ctx = context();
+  if (!ctx.has_tuned_kernels()) return;
+  Array groups{Type::i32, {tokens}};
+  for (Index t = 0; t < tokens; ++t) groups.values[t] = double(t * t % 17 - 1);  // uneven, and some outside the stack
+  const OnDevice x{ctx, normal(Type::bf16, {tokens, columns}, Seed{1})}, ids{ctx, groups};
+  const OnDevice weights{ctx, normal(Type::bf16, {matrices, rows, columns}, Seed{2})};
+  const auto product = [&](Kernels kernels) {
+    const OnDevice out{ctx, nans(Type::f32, {tokens, rows})};
+    ctx.set_kernels(kernels);
+    grouped_linear(ctx, x, ids, {weights}, out);
+    return out.download();
+  };
+  const Array first = product(Kernels::tuned);
+  CHECK((product(Kernels::tuned).values == first.values));
+  CHECK(reference::worst_row_error(first, product(Kernels::portable).values) <= 0x1p-16);
+}
+
 TEST_CASE("linear needs no more than a context's first workspace", "[.large][linear][tuned]") {
   const Formats formats = GENERATE(Formats{Type::e2m1x2, Activations::wide}, Formats{Type::e4m3, Activations::fp8});
   if (too_large_to_emulate()) return;

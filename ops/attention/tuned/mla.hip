@@ -29,7 +29,7 @@ Attend plan_call(const Queue& queue, const MlaCall& call, Carver& carver) {
   // Units of equal length then have whole workers to themselves.
   if (workers % units <= workers / 20) workers -= workers % units;
   workers = greater<Index>(workers, 1);
-  const bool cuts = workers > 1 && !(call.paging.listed && tokens % workers == 0);
+  const bool cuts = workers > 1 && !(call.paging.equal_lists() && tokens % workers == 0);
   const Index part_rows = cuts ? 2 * workers * rows : 0;
   static_assert(kWidth * sizeof(bf16) <= kCounters * sizeof(Word));
   return {.q = static_cast<const bf16*>(call.q.data()),

@@ -58,10 +58,10 @@ struct Piece {
 template <int kKeys, int kThreads>
 class Share {
  public:
-  /// For all threads together. It calls `begin_kernel` as late as it can: lists of slots all cost the same.
+  /// For all threads together. It calls `begin_kernel` as late as it can: equal lists need no look at memory.
   FERRY_DEVICE Share(const Attend& p, Plan<kThreads>& plan) : plan_(plan) {
     int total = 0;
-    if (p.paging.listed) {
+    if (p.paging.equal_lists()) {
       const int cost = cost_of(p, int(p.paging.width)), start = take(p, total = cost * p.tokens);
       const int token = int(Word(start) / cost), keys = int(p.paging.width);
       if (threadIdx.x == 0)
@@ -71,7 +71,7 @@ class Share {
     }
     barrier();
     token_ = left_ > 0 ? agreed(plan.token) : 0;
-    if (p.paging.listed) begin_kernel();
+    if (p.paging.equal_lists()) begin_kernel();
     if (threadIdx.x == kThreads - 1 && p.splits && blockIdx.x % Word(p.row_blocks) == 0) record(p, total);
   }
 

@@ -17,7 +17,28 @@ struct Many : Parts<Format> {
 
   struct alignas(1024) Shared {
     typename P::Notes notes[kMostSlots];
+    int claimed[2];
   };
+
+  // Sorted tiles take unequal times. If they were dealt out, those of one matrix would drift apart, and each would read
+  // it from memory; drawn by ticket, they start together. Each workgroup draws one blank, and the last resets the
+  // count.
+  static FERRY_DEVICE int claim(const Job& p, Shared& shared, int round, int items) {
+    const int grid = int(gridDim.x);
+    if (round == 0 || items <= grid || !p.tiles.sorted()) return round * grid + int(blockIdx.x);
+    if (threadIdx.x == 0) {
+      const int index = shared.claimed[round % 2] = grid + int(flag_add(p.tickets, 1));
+      if (index == items + grid - 1) flag_store(p.tickets, 0);
+    }
+    hopper::meet<kGroupThreads>(1);
+    return shared.claimed[round % 2];
+  }
+
+  // For a slot that has no bulk copies.
+  static FERRY_DEVICE void hand_over(const Slot& slot, int members) {
+    if (threadIdx.x == 0) slot.notes.members = members, slot.notes.full.arrive();
+    slot.notes.full.arrive();
+  }
 
   static FERRY_DEVICE void gather(const Job& p, const Slot& slot, int stage, const Word (&quads)[kGathered],
                                   int members) {
@@ -46,6 +67,7 @@ struct Many : Parts<Format> {
     for (int stage = 0; stage < p.stages; ++stage, at = at.next(p.slots)) {
       const Slot slot{p, shared, at.slot};
       slot.notes.empty.wait(at.phase ^ 1);
+      if (thread == 0 && stage == 0) slot.notes.members = tile.members;
       if (thread == 0) P::copy_boxes(p, maps, slot, tile.group, item.block, tile.tokens[0], stage);
       if constexpr (Format::kScaled) {
 #pragma unroll
@@ -74,8 +96,7 @@ struct Many : Parts<Format> {
       ending.place(p, tile.group, item.block, member, tile.tokens[i]);
       ending.scales[member] = bits_of(scales[i]);
     }
-    if (threadIdx.x == 0) slot.notes.full.arrive();  // in place of the bulk copies
-    slot.notes.full.arrive();
+    hand_over(slot, -tile.members);
     at = at.next(p.slots);
   }
 
@@ -126,16 +147,21 @@ struct Many : Parts<Format> {
     multiply_stage<kTokens, true>(p, shared, at, operands, sums);
   }
 
-  static FERRY_DEVICE void work(const Job& p, Shared& shared, const Tile<1>& tile, Cursor& at) {
+  // False after the last item.
+  static FERRY_DEVICE bool work(const Job& p, Shared& shared, Cursor& at) {
+    shared.notes[at.slot].full.wait(at.phase);
+    const int members = hopper::agreed(shared.notes[at.slot].members);
+    if (members == 0) return false;
     Totals sums = {};
-    if (has_matrix(p, tile.group)) multiply<32, 64, 96, 128, 144, 160>(p, shared, tile.members, at, sums);
+    if (members > 0) multiply<32, 64, 96, 128, 144, 160>(p, shared, members, at, sums);
     const Slot slot{p, shared, at.slot};
     slot.notes.full.wait(at.phase);
 #pragma unroll
     for (int i = 0; i < Format::kFragments; ++i)
-      P::store(p, *reinterpret_cast<const Ending*>(slot.start), tile.members, fragment_of(i), sums[i]);
+      P::store(p, *reinterpret_cast<const Ending*>(slot.start), abs(members), fragment_of(i), sums[i]);
     slot.give_back();
     at = at.next(p.slots);
+    return true;
   }
 
   static FERRY_DEVICE void run(const Job& p, const CUtensorMap* maps) {
@@ -147,27 +173,22 @@ struct Many : Parts<Format> {
     }
     barrier();
     begin_kernel();
-    const int tiles = p.tiles.count(), items = tiles * p.row_blocks, step = int(gridDim.x);
     Cursor at;
     if (threadIdx.x < kGroupThreads) {
       hopper::shrink_registers<40>();
+      const int tiles = p.tiles.count(), items = tiles * p.row_blocks;
 #pragma unroll 1
-      for (int index = int(blockIdx.x); index < items; index += step) {
+      for (int round = 0, index; (index = claim(p, shared, round, items)) < items; ++round) {
         const Item item(p, index, tiles);
         fill(p, maps, shared, item, at);
         describe_ending(p, shared, item, at);
       }
+      shared.notes[at.slot].empty.wait(at.phase ^ 1);
+      hand_over({p, shared, at.slot}, 0);
       hopper::finish_copies();
     } else {
       hopper::grow_registers<232>();
-      const auto tile_of = [&](int index) { return p.tiles.find<1>(Item(p, lesser(index, items - 1), tiles).tile, 0); };
-      Tile<1> following = tile_of(int(blockIdx.x));
-#pragma unroll 1
-      for (int index = int(blockIdx.x); index < items; index += step) {
-        const Tile<1> tile = following;
-        following = tile_of(index + step);
-        work(p, shared, tile, at);
-      }
+      while (work(p, shared, at)) continue;
     }
   }
 };

@@ -62,6 +62,7 @@ struct Parts {
   struct Notes {
     Word scales[Format::kScaled ? kRows : 2][Format::kScaleWords];
     hopper::Barrier full, empty;
+    int members;  // in the first slot of a large item: its tokens, negated if they have no matrix; or 0, to stop
   };
 
   /// The slots follow `Shared`, as many as fit. Each has a stage's weights and then its pieces of x.

@@ -10,7 +10,8 @@ namespace {
 constexpr Index kMostBytes = 31 << 20;
 
 // For tokens in order. The time follows the rows of weights and of x that the busiest multiprocessor reads. None if few
-// tokens make too few items for the GPU: streaming can split those.
+// tokens make too few items for the GPU: streaming can split those. Nor for a short matrix, whose boxes are slow to
+// fill.
 std::optional<Method> warpgroup_method(const Queue& queue, const Matrix& matrix, Index tokens) {
   const auto rows = [&](int tile) { return tile > kMiddleTile && matrix.type == Type::bf16 ? 256 : 128; };
   const auto items = [&](int tile) {
@@ -20,6 +21,7 @@ std::optional<Method> warpgroup_method(const Queue& queue, const Matrix& matrix,
   int best = tokens <= kNarrowTile ? kNarrowTile : kMiddleTile;
   for (const int tile : {64, 96, 128, kWarpgroupTile})
     if (tokens > kMiddleTile && cost(tile) <= cost(best)) best = tile;
+  if (tokens > kMiddleTile && matrix.rows < 64) return std::nullopt;
   if (tokens <= kMiddleTile && items(best) < queue.compute_units * 3 / 5) return std::nullopt;
   return Method{best, true};
 }

@@ -2,6 +2,7 @@
 // then top-k's cut and top-p's a byte at a time, then the winners of the race, and last the best of those.
 #pragma once
 
+#include "offload/alignment.hpp"
 #include "offload/workspace.hpp"
 #include "ops/sampling/kernels.hpp"
 
@@ -22,6 +23,7 @@ struct Draw {
   int tallied, counting;  // the tallies before this pass, and how many of all are top-k's
   const void* logits;
   Type type;
+  bool in_quads;  // whether four logits are one aligned load
   Index stride;
   int rows, columns, segments, top_k;
   float temperature, top_p, least_odds;
@@ -44,6 +46,7 @@ void for_each_pass(const SampleCall& call, Index workgroups, Carver& carver, Vis
          .counting = counting,
          .logits = call.logits.data(),
          .type = call.logits.type(),
+         .in_quads = call.logits.type() == Type::f32 && columns % 4 == 0 && rows_aligned(call.logits),
          .stride = call.logits.stride(0),
          .rows = int(rows),
          .columns = int(columns),

@@ -49,26 +49,29 @@ class Sampler {
     return wave_best(candidates[Index{row} * p.segments + lesser(lane(), p.segments - 1)]);
   }
 
-  // Calls `visit(token, order_key)` for this thread's logits of a segment.
+  // Calls `visit(first token, order_keys)` for this thread's runs of four logits in a segment. Past the end, keys are
+  // 0.
   template <class Visit>
-  static FERRY_DEVICE void for_each_key(const Draw& p, Word item, Visit visit) {
-    constexpr int kBatch = 4;
-    const Word row = item / Word(p.segments), size = Word(p.columns - 1) / p.segments + 1;
+  static FERRY_DEVICE void for_each_run(const Draw& p, Word item, Visit visit) {
+    const Word row = item / Word(p.segments), size = 4 * (Word(p.columns - 1) / (4 * p.segments) + 1);
     const int begin = int((item - row * p.segments) * size), end = lesser(begin + int(size), p.columns);
-    const auto load = [&](int j) {
-      return read_activation(p.type, p.logits, row * p.stride + lesser(j, p.columns - 1));
+    const auto load = [&](int first) {
+      if (p.in_quads)
+        return load_quad(static_cast<const float*>(p.logits) + row * p.stride + lesser(first, p.columns - 4));
+      Quad logits;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        logits.word[i] = bits_of(read_activation(p.type, p.logits, row * p.stride + lesser(first + i, p.columns - 1)));
+      return logits;
     };
-    float ahead[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) ahead[i] = load(begin + i * kThreads + int(threadIdx.x));
+    Quad ahead = load(begin + 4 * int(threadIdx.x));
 #pragma unroll 1
-    for (int first = begin + int(threadIdx.x); first < end; first += kBatch * kThreads) {
-      Word keys[kBatch];
+    for (int first = begin + 4 * int(threadIdx.x); first < end; first += 4 * kThreads) {
+      Quad keys;
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) keys[i] = order_key(ahead[i]), ahead[i] = load(first + (kBatch + i) * kThreads);
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i)
-        if (first + i * kThreads < end) visit(first + i * kThreads, keys[i]);
+      for (int i = 0; i < 4; ++i) keys.word[i] = first + i < end ? order_key(float_of(ahead.word[i])) : 0;
+      ahead = load(first + 4 * kThreads);
+      visit(first, keys.word);
     }
   }
 
@@ -120,13 +123,16 @@ class Sampler {
     barrier();
     const int shift = 24 - 8 * (p.tallied % kDigits);
     const bool by_mass = p.tallied >= p.counting;
-    const Word floor = by_mass ? greater(search.floor, order_key(-kInfinity) + 1) : 0;
-    for_each_key(p, item, [&](int, Word key) {
-      const Word bin = (key - search.prefix) >> shift;
-      if (key < greater(floor, search.prefix) || bin >= kBins) return;
-      const Wide weight = by_mass ? Wide(expf(log_odds(score_of(key), top, p.temperature)) * 0x1p39f) : 1;
-      const Word carry = shared_add(halves[bin][0], Word(weight)) + Word(weight) < Word(weight);
-      if (const Word high = Word(weight >> 32) + carry) shared_add(halves[bin][1], high);
+    const Word floor = by_mass ? greater(search.floor, order_key(-kInfinity) + 1) : 1;
+    for_each_run(p, item, [&](int, const Word(&keys)[4]) {
+#pragma unroll
+      for (const Word key : keys) {
+        const Word bin = (key - search.prefix) >> shift;
+        if (key < greater(floor, search.prefix) || bin >= kBins) continue;
+        const Wide weight = by_mass ? Wide(expf(log_odds(score_of(key), top, p.temperature)) * 0x1p39f) : 1;
+        const Word carry = shared_add(halves[bin][0], Word(weight)) + Word(weight) < Word(weight);
+        if (const Word high = Word(weight >> 32) + carry) shared_add(halves[bin][1], high);
+      }
     });
     barrier();
     const Index turn = Index{p.tallied % 2} * p.rows;
@@ -144,16 +150,20 @@ class Sampler {
     const float top = candidate_score(likeliest),
                 bar = races ? handicap(race_number(p.seed, candidate_index(likeliest), counter)) + 0.01f : 0;
     Wide best = candidate(-kInfinity, 0);
-    for_each_key(p, item, [&](int token, Word key) {
-      if (key < greater(floor, order_key(-kInfinity) + 1)) return;
-      float score = score_of(key);
-      if (races) {
-        score = log_odds(score, top, p.temperature);
-        const float number = race_number(p.seed, token, counter);
-        if (score < p.least_odds || number > quick_exp2((score + bar) * 1.44269504f)) return;
-        score -= handicap(number);
+    for_each_run(p, item, [&](int first, const Word(&keys)[4]) {
+      const Philox bits = races ? philox(p.seed, first / 4, counter) : Philox{};
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        if (keys[i] < greater(floor, order_key(-kInfinity) + 1)) continue;
+        float score = score_of(keys[i]);
+        if (races) {
+          score = log_odds(score, top, p.temperature);
+          const float number = race_number(bits.words[i]);
+          if (score < p.least_odds || number > quick_exp2((score + bar) * 1.44269504f)) continue;
+          score -= handicap(number);
+        }
+        best = greater(best, candidate(score, first + i));
       }
-      best = greater(best, candidate(score, token));
     });
     best = wave_best(best);
     if (lane() == 0) shared().bests[wave_index()] = best;
