@@ -33,6 +33,8 @@ void fill(const Context& ctx, const View& array, std::uint64_t seed, float devia
         bytes[i] = 0xFF;
       } else if (type == Type::e2m1x2) {
         bytes[i] = std::uint8_t(to_e2m1(value) | to_e2m1(deviation * near_normal(~seed, i)) << 4);
+      } else if (type == Type::f64) {
+        reinterpret_cast<double*>(bytes)[i] = value * (1 + 0x1p-24 * near_normal(~seed, i));
       } else if (type == Type::e8m0) {
         bytes[i] = std::uint8_t((bits_of(value) + 0x400000) >> 23);
       } else {

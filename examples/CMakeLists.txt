@@ -11,3 +11,40 @@ foreach(flavour IN LISTS ferry_flavours)
     ferry_add_test(example-${flavour} ${device} heat-closure-${flavour} ${device})
   endforeach()
 endforeach()
+
+# ferry_add_example(name source...), linked with the best library.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+function(ferry_add_example name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ferry::${ferry_best_flavour})
+endfunction()
+
+# Its target regions take the library's own flags.
+if(CMAKE_C_COMPILER_ID STREQUAL CMAKE_CXX_COMPILER_ID)
+  ferry_add_example(own-memory own_memory.c)
+  set_target_properties(own-memory PROPERTIES LINKER_LANGUAGE CXX)
+  ferry_enable_offload(own-memory)
+  foreach(device IN LISTS ferry_test_devices)
+    ferry_add_test(example-c ${device} own-memory ${device})
+  endforeach()
+endif()
+
+if(TARGET ferry::fortran)
+  ferry_add_example(surrogate surrogate.f90)
+  target_link_libraries(surrogate PRIVATE ferry::fortran)
+  ferry_add_test(example-fortran host surrogate host)
+endif()
+
+if(FERRY_TUNED_ARCHS)
+  ferry_add_example(own-stream)
+  set_target_properties(own-stream PROPERTIES LINKER_LANGUAGE CXX)
+  ferry_add_hip_sources(own-stream own_stream.hip)
+endif()
+
+# tests/tools/mpi_test.py runs it.
+if(FERRY_MPI)
+  add_executable(mpi-teams mpi_teams.c)
+  set_target_properties(mpi-teams PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(mpi-teams PRIVATE ferry::mpi ferry::${ferry_best_flavour} MPI::MPI_CXX)
+  target_link_options(mpi-teams PRIVATE LINKER:--as-needed)
+endif()

@@ -1,4 +1,4 @@
-target_sources(ferry_support PRIVATE driver/host_memory.cpp text.cpp)
+target_sources(ferry_support PRIVATE driver/blas.cpp driver/host_memory.cpp text.cpp)
 target_sources(ferry_objects PRIVATE call.cpp context.cpp driver/amd.cpp driver/hip_runtime.cpp driver/host.cpp
                                      driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp queueing.cpp ranges.cpp
                                      target_runtime.cpp view.cpp)

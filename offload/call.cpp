@@ -38,27 +38,35 @@ void Call::positive(std::string_view name, float value) const {
   require(value > 0 && std::isfinite(value), "{} is {}; expected a positive finite number", name, value);
 }
 
-void Call::rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
+void Call::strided(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
   if (!view) fail("{}: {} is missing; expected shape {}", op_, name, describe_expected(shape));
   if (!std::equal(shape.begin(), shape.end(), view.extents().begin(), view.extents().end(),
                   [](Index expected, Index actual) { return expected == kAny || expected == actual; }))
     fail("{}: {} has shape {}; expected {}", op_, name, describe(view.extents()), describe_expected(shape));
   if (std::find(types.begin(), types.end(), view.type()) == types.end())
     fail("{}: {} is {}; expected {}", op_, name, name_of(view.type()), describe_expected(types));
+  if (!state_.workspace_query) state_.check_address(op_, name, view);
+}
+
+void Call::rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
+  strided(name, view, types, shape);
   if (const int last = view.rank() - 1; view.extent(last) > 1 && view.stride(last) != 1)
     fail("{}: {} has strides {}; expected 1 in the last dimension", op_, name, describe(view.strides()));
-  if (!state_.workspace_query) state_.check_address(op_, name, view);
 }
 
 void Call::output_rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
   rows(name, view, types, shape);
-  // Of any two dimensions, one must step over the whole of the other.
+  distinct(name, view);
+}
+
+// Of any two dimensions, one must step over the whole of the other.
+void Call::distinct(std::string_view name, const ConstView& view) const {
   for (int a = 0; a < view.rank() && view.size() > 0; ++a) {
-    bool distinct = view.extent(a) == 1 || view.stride(a) > 0;
+    bool steps_over = view.extent(a) == 1 || view.stride(a) > 0;
     for (int b = 0; b < a; ++b)
-      distinct &= view.extent(a) == 1 || view.extent(b) == 1 || view.stride(a) >= view.stride(b) * view.extent(b) ||
-                  view.stride(b) >= view.stride(a) * view.extent(a);
-    if (!distinct)
+      steps_over &= view.extent(a) == 1 || view.extent(b) == 1 || view.stride(a) >= view.stride(b) * view.extent(b) ||
+                    view.stride(b) >= view.stride(a) * view.extent(a);
+    if (!steps_over)
       fail("{}: {} overlaps itself, with shape {} and strides {}", op_, name, describe(view.extents()),
            describe(view.strides()));
   }
@@ -94,8 +102,9 @@ bool Call::claim(Index workspace) const {
     return false;
   }
   if (workspace > state_.workspace_bytes)
-    fail("{}: needs a workspace of {}, but the context has {}; call reserve_workspace first", op_,
-         describe_bytes(workspace), describe_bytes(state_.workspace_bytes));
+    throw WorkspaceTooSmall{
+        fmt::format("{}: needs a workspace of {}, but the context has {}; call reserve_workspace first", op_,
+                    describe_bytes(workspace), describe_bytes(state_.workspace_bytes))};
   return true;
 }
 
@@ -106,6 +115,17 @@ void Call::compose(const std::function<void(Carver&)>& steps) const {
   const Range range{ranges(), op_};
   Carver carver{scratch() + inner};
   steps(carver);
+}
+
+bool Call::run_vendor(const BlasGemm& product) {
+  if (!state_.blas || state_.options.kernels == Kernels::portable) return false;
+  if (!claim(0)) return true;
+  const DriverScope scope{driver()};
+  const Range range{ranges(), op_};
+  state_.blas->gemm(product, queue().stream);
+  if (!state_.options.stream) driver().wait(nullptr);
+  record({.vendor = true});
+  return true;
 }
 
 bool Call::tries_tuned() const { return state_.has_tuned && state_.options.kernels != Kernels::portable; }
@@ -121,15 +141,17 @@ void Call::drain() { state_.drain(op_); }
 
 void Call::finish_tuned(bool fp8_activations) {
   if (!state_.options.stream) state_.driver->wait(nullptr);
-  record(true, fp8_activations);
+  record({.tuned = true, .fp8_activations = fp8_activations});
 }
 
-void Call::record(bool tuned, bool fp8_activations) {
+void Call::record(KernelUse kind) {
+  kind.op = op_;
   auto& kernels = state_.kernels;
   auto use = std::find_if(kernels.begin(), kernels.end(), [&](const KernelUse& kernel) {
-    return kernel.tuned == tuned && kernel.op == op_ && kernel.fp8_activations == fp8_activations;
+    return kernel.tuned == kind.tuned && kernel.op == op_ && kernel.fp8_activations == kind.fp8_activations &&
+           kernel.vendor == kind.vendor;
   });
-  if (use == kernels.end()) use = kernels.insert(use, {op_, tuned, 0, fp8_activations});
+  if (use == kernels.end()) use = kernels.insert(use, kind);
   ++use->calls;
   state_.last_kernel = use - kernels.begin();
 }

@@ -15,6 +15,8 @@
 
 namespace ferry {
 
+struct BlasGemm;
+
 /// In an expected shape, an extent that may be anything.
 constexpr Index kAny = -1;
 
@@ -32,6 +34,10 @@ class Call {
 
   void positive(std::string_view name, float value) const;
 
+  /// Checks an argument with any strides.
+  void strided(std::string_view name, const ConstView& view, Types types, const Shape& shape) const;
+  /// Rejects an output in which two entries may share memory.
+  void distinct(std::string_view name, const ConstView& view) const;
   /// Checks an argument whose last dimension has no gaps, while the others may have any stride.
   void rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const;
   /// Likewise for an output, in which no two entries may share memory.
@@ -62,7 +68,7 @@ class Call {
     drain();
     const Range range{ranges(), op_};
     kernel(launch(), scratch());
-    record(false, false);
+    record({});
   }
 
   /// For an operator made of other calls, which record themselves. `steps(carver)` takes from the carver what must last
@@ -88,6 +94,9 @@ class Call {
     return true;
   }
 
+  /// Hands a product to the vendor's BLAS. False if the context does not want that.
+  bool run_vendor(const BlasGemm& product);
+
  private:
   [[noreturn]] void reject(fmt::string_view format, fmt::format_args arguments) const;
   bool claim(Index workspace) const;
@@ -101,7 +110,7 @@ class Call {
   std::byte* scratch() const;
   void drain();
   void finish_tuned(bool fp8_activations);
-  void record(bool tuned, bool fp8_activations);
+  void record(KernelUse kind);
 
   Context& ctx_;
   Context::State& state_;

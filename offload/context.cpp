@@ -29,15 +29,28 @@ std::string_view version() { return FERRY_VERSION; }
 
 Context::State::State(Device device, const ContextOptions& options) : device(device), options(options) {
   if (options.stream && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: a stream needs a GPU");
+  if (options.vendor_blas && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: vendor_blas needs a GPU");
+  if (options.threads < 0) fail("Context: threads is {}; expected 0 or more", options.threads);
   driver = device.is_gpu() ? open_gpu(runtime, device.number(), options.stream) : host_driver();
+  if (options.vendor_blas) {
+    blas.emplace(driver->info().architecture.starts_with("gfx"));
+    if (!*blas) fail("Context: vendor_blas is set, but the dynamic linker does not find {}", blas->name());
+    driver = open_gpu(runtime, device.number(), options.stream.value_or(nullptr));  // rocBLAS may have brought HIP in
+  }
   if (options.spin_wait) driver->spin_while_waiting();
   info = driver->info();
+  if (info.wave_width == 1 && options.threads > 0) info.compute_units = lesser(info.compute_units, options.threads);
   launch = {device.is_gpu(), device.number(), info.wave_width, info.compute_units};
   has_tuned = runs_on(tuned::architectures(), info.architecture);
   checks_first_use = driver->untried();
 }
 
 Context::State::~State() {
+  try {
+    const DriverScope scope{*driver};
+    blas.reset();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed has lost its handles anyway
+  }
   if (owns_workspace) release(workspace);
   release(counters);
 }
@@ -65,6 +78,8 @@ Context::~Context() = default;
 Device Context::device() const { return state_->device; }
 const DeviceInfo& Context::info() const { return state_->info; }
 
+int Context::runtime_number() const { return state_->driver->runtime_number(); }
+
 void Context::set_kernels(Kernels kernels) {
   if (kernels == Kernels::tuned && !state_->has_tuned) {
     if (!state_->device.is_gpu()) fail("tuned kernels were asked for, but they need a GPU and the device is the host");
@@ -84,6 +99,17 @@ KernelUse Context::last_kernel() const {
 }
 
 std::vector<KernelUse> Context::kernels_run() const { return state_->kernels; }
+
+void Context::set_stream(std::optional<void*> stream) {
+  const std::optional<void*> old = state_->options.stream;
+  if (stream == old) return;
+  if (!state_->device.is_gpu() || FERRY_STANDIN) fail("set_stream: a stream needs a GPU");
+  Driver& driver = *state_->driver;
+  driver.attach_runtime(stream);
+  const DriverScope scope{driver};
+  if (old && !(stream && driver.capturing(*stream)) && !driver.capturing(*old)) driver.wait(*old);
+  state_->options.stream = stream;
+}
 
 void Context::synchronize() {
   const DriverScope scope{*state_->driver};
@@ -110,9 +136,18 @@ void Context::reserve_workspace(Index bytes) {
   if (!state_->owns_workspace)
     fail("reserve_workspace: {} are needed, but the workspace that was supplied has {}", describe_bytes(bytes),
          describe_bytes(state_->workspace_bytes));
+  const auto take = [&](Index size) {
+    state_->workspace = static_cast<std::byte*>(state_->allocate(size));
+    state_->workspace_bytes = size;
+  };
+  const Index before = state_->workspace_bytes;
   drop_workspace(*state_, "reserve_workspace");
-  state_->workspace = static_cast<std::byte*>(state_->allocate(bytes));
-  state_->workspace_bytes = bytes;
+  try {
+    take(bytes);
+  } catch (const OutOfMemory&) {
+    take(before);
+    throw;
+  }
 }
 
 void Context::use_workspace(View memory) {

@@ -7,11 +7,16 @@
 #include <set>
 #include <string>
 
+#include "offload/driver/blas.hpp"
 #include "offload/gpu.hpp"
 #include "offload/launch.hpp"
 #include "offload/ranges.hpp"
 
 namespace ferry {
+
+struct WorkspaceTooSmall : Error {
+  using Error::Error;
+};
 
 struct Context::State {
   State(Device device, const ContextOptions& options);
@@ -30,6 +35,7 @@ struct Context::State {
   ContextOptions options;
   const TargetRuntime runtime;
   std::unique_ptr<Driver> driver;
+  std::optional<VendorBlas> blas;
   const Ranges ranges;
   DeviceInfo info;
   Launch launch{};

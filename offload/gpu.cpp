@@ -112,25 +112,28 @@ std::unique_ptr<Driver> open_gpu(const TargetRuntime& runtime, int number, std::
   return driver;
 }
 
-DeviceChoice choose_device(std::string_view text) {
+DeviceChoice choose_device(std::string_view text, std::optional<int> local_rank) {
+  if (local_rank.value_or(0) < 0) fail("the local rank is {}; expected 0 or more", local_rank.value_or(0));
+  const TargetRuntime runtime;
+  const auto gpus = [&] { return FERRY_OFFLOAD ? std::max(runtime.device_count(), 1) : 1; };
+  const auto own = [&] { return local_rank ? *local_rank % gpus() : 0; };
   if (text == "host") return {Device::host(), ""};
-  if (text == "gpu") return {Device::gpu(0), ""};
+  if (text == "gpu") return {Device::gpu(own()), ""};
   if (const auto number = text.starts_with("gpu:") ? parse_number(text.substr(4)) : std::nullopt)
     return {Device::gpu(*number), ""};
   if (text != "auto") fail("the device \"{}\" is none of auto, host and gpu:N", text);
 
-  const TargetRuntime runtime;
   DeviceChoice choice{Device::host(), ""};
   int most_units = 0;
   // GPU 0 is tried even where there is none, for the reason.
-  for (int number = 0; number == 0 || (FERRY_OFFLOAD && number < runtime.device_count()); ++number) {
+  for (int number = own(); number < (local_rank ? own() + 1 : gpus()); ++number) {
     try {
       if (const int units = open_gpu(runtime, number)->info().compute_units; units > most_units) {
         choice = {Device::gpu(number), ""};
         most_units = units;
       }
     } catch (const Error& error) {
-      if (number == 0) choice.reason = error.what();
+      if (number == own()) choice.reason = error.what();
     }
   }
   return choice;

@@ -35,4 +35,11 @@ struct Launch {
   }
 };
 
+/// On the host, one thread for a step of so few simple `operations`. GCC's runtime starts new threads for every target
+/// region, which takes longer than such a step and can leave two of the products' threads on one core.
+inline Launch alone_if_short(Launch launch, Index operations) {
+  if (!launch.offload && operations <= 1 << 19) launch.compute_units = 1;
+  return launch;
+}
+
 }  // namespace ferry

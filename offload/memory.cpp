@@ -62,8 +62,8 @@ void* Context::State::allocate(Index bytes) {
     address = runtime.allocate(bytes, device.number());
   }
   if (!address)
-    fail("out of memory on the {}: {} are needed and {} are free", info.name, describe_bytes(bytes),
-         describe_bytes(driver->free_memory()));
+    throw OutOfMemory{fmt::format("out of memory on the {}: {} are needed and {} are free", info.name,
+                                  describe_bytes(bytes), describe_bytes(driver->free_memory()))};
   if (options.check_bounds) known_memory[std::uintptr_t(address)] = bytes;
   return address;
 }

@@ -45,6 +45,7 @@ COMMON = {
     "topk_group": 1,
     "max_position_embeddings": 320,
 }
+LLAMA_KEYS = ("vocab_size", "intermediate_size", "num_hidden_layers", "num_key_value_heads", "max_position_embeddings")
 INDEXER = {"index_n_heads": 17, "index_head_dim": 21, "index_topk": 13}
 YARN = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 5.0, "original_max_position_embeddings": 64}
 
@@ -107,6 +108,22 @@ RECIPES = {
         "glm4_moe_lite",
         {"mlp_layer_types": ["sparse", "dense", "sparse"], "tie_word_embeddings": True, "kv_lora_rank": 37},
         saving={"save_original_format": False},
+    ),
+    "odd-llama": Recipe(
+        "llama",
+        {
+            "hidden_size": 54,
+            "num_attention_heads": 6,
+            "head_dim": 14,
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 500.0,
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 64,
+            },
+        },
     ),
     "quantized-format-1": Recipe(
         "glm_moe_dsa",
@@ -220,7 +237,8 @@ def write_outputs(folder: Path, model: Any, prompt_length: int) -> None:
 
 
 def make(folder: Path, recipe: Recipe, prompt_length: int) -> None:
-    config = AutoConfig.for_model(recipe.model_type, **json.loads(json.dumps({**COMMON, **recipe.settings})))
+    common = COMMON if recipe.model_type != "llama" else {key: COMMON[key] for key in LLAMA_KEYS}
+    config = AutoConfig.for_model(recipe.model_type, **json.loads(json.dumps({**common, **recipe.settings})))
     model = AutoModelForCausalLM.from_config(config, dtype=recipe.dtype)
     randomize(model)
     model.save_pretrained(folder, **recipe.saving)

@@ -9,12 +9,12 @@ help_or_refuse 1 "$@"
 
 readonly DEPS=$ROOT/.deps
 packages=(ca-certificates cmake ninja-build g++ python3 python3-venv clang-19 clang-tools-19 lld-19 llvm-19
-  libomp-19-dev libamdhip64-dev libfmt-dev nlohmann-json3-dev libcli11-dev libbenchmark-dev)
+  libomp-19-dev libamdhip64-dev libfmt-dev nlohmann-json3-dev libcli11-dev libbenchmark-dev libopenmpi-dev openmpi-bin)
 case ${1:-build} in
   build) ;;
   # LLVM 22 is for gfx950 and the audit. Its OpenMP package must stay out, as it would remove libomp-19-dev.
-  test) packages+=(catch2 libclang-rt-19-dev curl xz-utils clang-22 lld-22 llvm-22) ;;
-  bundle) packages+=(catch2 git patchelf xz-utils llvm-19-dev dpkg-dev zlib1g-dev libzstd-dev) ;;
+  test) packages+=(catch2 libclang-rt-19-dev curl xz-utils clang-22 lld-22 llvm-22 gfortran git pkgconf) ;;
+  bundle) packages+=(catch2 gfortran git patchelf xz-utils llvm-19-dev dpkg-dev zlib1g-dev libzstd-dev) ;;
   lint) packages+=(git clang-format-19 clang-tidy-22 shellcheck) ;;
   *) die "the job is \"$1\"; expected build, test, bundle or lint" ;;
 esac
@@ -84,4 +84,5 @@ else
   conda_packages rocm linux-64 "${ROCM_PACKAGES[@]}"
   install_cuda
 fi
-[[ ${1-} != test ]] || python_packages plot matplotlib==3.11.2
+[[ ${1-} != test ]] || python_packages python matplotlib==3.11.2 numpy==2.4.6 tokenizers==0.23.3 \
+  jinja2==3.1.6 scikit-build-core==1.2.1

@@ -19,17 +19,18 @@ target_link_libraries(ferry_test_support PUBLIC ferry_catch_main ferry_reference
 # The cases are compiled once, as a few large units without optimisation, and linked against each library.
 add_library(ferry_test_cases OBJECT
   ops/arguments_test.cpp ops/attend_test.cpp ops/attention_test.cpp ops/cache_test.cpp ops/elementwise_test.cpp
-  ops/experts_test.cpp ops/formats_test.cpp ops/fused_test.cpp
+  ops/experts_test.cpp ops/formats_test.cpp ops/fused_test.cpp ops/gemm_test.cpp ops/multi_head_test.cpp ops/reduce_test.cpp
   ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
   ops/norm_test.cpp ops/recall_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp
   ops/tuned_product_test.cpp
+  lib/c_interface_test.cpp lib/spread_test.cpp
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
   lib/step_test.cpp offload/context_test.cpp
   offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp tools/progress_bar_test.cpp
   tools/trace_test.cpp)
 target_compile_options(ferry_test_cases PRIVATE -O0)
 set_source_files_properties(ops/host_product_test.cpp PROPERTIES COMPILE_OPTIONS "${ferry_openmp_flags}")
-set_target_properties(ferry_test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 15)
+set_target_properties(ferry_test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
 target_link_libraries(ferry_test_cases PUBLIC ferry_test_support nlohmann_json::nlohmann_json Threads::Threads
                                               ${CMAKE_DL_LIBS})
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/data ${PROJECT_BINARY_DIR}/tests/data SYMBOLIC)
@@ -53,6 +54,41 @@ foreach(device IN LISTS ferry_test_devices)
   ferry_add_python_test(routing ${device})
   ferry_add_python_test(ferry_bench_node ${device})
 endforeach()
+
+# These take the last device: the stand-in, if there is one.
+list(GET ferry_test_devices -1 device)
+string(REPLACE "gpu:0" "standin" suffix ${device})
+ferry_add_python_test(devices ${device})
+if(FERRY_MPI)
+  ferry_add_python_test(mpi ${device})
+  set_property(TEST mpi.${suffix} APPEND PROPERTY ENVIRONMENT FERRY_MPI_EXAMPLE=$<TARGET_FILE:mpi-teams>)
+  if(FERRY_STANDIN)
+    add_library(fake_nccl SHARED tools/fake_nccl.cpp)
+    set_target_properties(fake_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2 COMPILE_OPTIONS -fno-sanitize=all
+                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake-nccl)
+    target_link_libraries(fake_nccl PRIVATE MPI::MPI_CXX)
+    set_property(TEST mpi.standin APPEND PROPERTY ENVIRONMENT FERRY_FAKE_NCCL=$<TARGET_FILE:fake_nccl>)
+  endif()
+endif()
+# An interpreter has no sanitizer's runtime.
+if(NOT FERRY_SANITIZE)
+  find_program(FERRY_TEST_PYTHON python HINTS ${PROJECT_SOURCE_DIR}/.deps/python/bin DOC "With numpy and ferry[text]'s packages")
+  find_program(FERRY_TORCH_PYTHON python3 HINTS /usr/bin DOC "With PyTorch")
+  foreach(name bindings operators text torch)
+    set(python ${FERRY_TEST_PYTHON})
+    if(name STREQUAL "torch")
+      set(python ${FERRY_TORCH_PYTHON})
+    endif()
+    ferry_add_test(python_${name} host ${python} ${CMAKE_CURRENT_SOURCE_DIR}/python/${name}_test.py)
+    set_property(TEST python_${name}.host APPEND PROPERTY ENVIRONMENT FERRY_LIBRARY=$<TARGET_FILE:ferry_omp>
+                 PYTHONPATH=${PROJECT_SOURCE_DIR}/lib/python:${CMAKE_CURRENT_SOURCE_DIR}/tools)
+  endforeach()
+endif()
+# tests/packaging runs it in CI, and a bundle on a GPU.
+if(TARGET ferry::fortran)
+  add_executable(fortran-module-test fortran/module_test.f90)
+  target_link_libraries(fortran-module-test PRIVATE ferry::fortran ferry::${ferry_best_flavour})
+endif()
 if(FERRY_STANDIN)
   ferry_add_python_test(no_transfer gpu:0)
 elseif(NOT FERRY_GPU_ARCHS)

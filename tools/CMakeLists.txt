@@ -12,15 +12,25 @@ endif()
 set_source_files_properties(ferry_run.cpp ferry_bench.cpp ferry_quantize.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
 add_library(ferry_run_support STATIC
-  run/kernel_list.cpp run/progress_bar.cpp run/prompt_logits.cpp run/routing_log.cpp run/token_list.cpp run/trace.cpp)
-target_link_libraries(ferry_run_support PUBLIC ferry_support PRIVATE nlohmann_json::nlohmann_json)
+  run/kernel_list.cpp run/progress_bar.cpp run/prompt_logits.cpp run/routing_log.cpp run/token_list.cpp run/trace.cpp
+  run/world.cpp)
+target_link_libraries(ferry_run_support PUBLIC ferry_support PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_executable(ferry-run ferry_run.cpp)
 target_link_libraries(ferry-run PRIVATE ferry::${ferry_best_flavour} ferry_run_support CLI11::CLI11)
+ferry_install_program(ferry-run)
+if(FERRY_MPI)
+  add_library(ferry_run_mpi MODULE run/mpi_plug_in.cpp)
+  target_link_libraries(ferry_run_mpi PRIVATE ferry::mpi ferry_internal MPI::MPI_CXX)
+  target_link_options(ferry_run_mpi PRIVATE LINKER:--as-needed)
+  add_dependencies(ferry-run ferry_run_mpi)
+  ferry_install_program(ferry_run_mpi)
+endif()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/lib/quantize ${PROJECT_BINARY_DIR}/quantize)
 add_executable(ferry-quantize ferry_quantize.cpp)
 target_link_libraries(ferry-quantize PRIVATE ferry_quantizer ferry::omp ferry_run_support CLI11::CLI11)
 ferry_link_offload(ferry-quantize)
+ferry_install_program(ferry-quantize)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/offload/doctor ${PROJECT_BINARY_DIR}/doctor)
 
@@ -32,3 +42,4 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/benchmarks ${PROJECT_BINARY_DIR}/benchmar
 add_executable(ferry-bench ferry_bench.cpp)
 target_link_libraries(ferry-bench PRIVATE ferry_benchmarks ferry_node CLI11::CLI11)
 ferry_link_offload(ferry-bench)
+ferry_install_program(ferry-bench)

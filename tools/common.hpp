@@ -56,8 +56,8 @@ inline std::string describe_device(const Context& ctx) {
 }
 
 /// Says on standard error which device it is, and why "auto" found no GPU.
-inline void announce(const Context& ctx, const DeviceChoice& choice, bool automatic) {
-  fmt::print(stderr, "device: {}{}{}\n", describe_device(ctx), automatic ? ", chosen by auto" : "",
+inline void announce(const Context& ctx, const DeviceChoice& choice, bool automatic, std::string_view prefix = {}) {
+  fmt::print(stderr, "{}device: {}{}{}\n", prefix, describe_device(ctx), automatic ? ", chosen by auto" : "",
              choice.reason.empty() ? "" : " since " + choice.reason);
 }
 

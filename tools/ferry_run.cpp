@@ -4,9 +4,10 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <deque>
 
 #include "offload/text.hpp"
-#include "tools/common.hpp"
+#include "tools/run/arguments.hpp"
 #include "tools/run/kernel_list.hpp"
 #include "tools/run/progress_bar.hpp"
 #include "tools/run/prompt_logits.hpp"
@@ -20,114 +21,82 @@ using namespace ferry;
 using Clock = std::chrono::steady_clock;
 using Prompts = std::vector<std::vector<std::int32_t>>;
 
-struct Arguments {
-  std::string model, device, dtype, logits, expected_logits, routing, trace;
-  SyntheticModel synthetic;
-  bool is_synthetic = false;
-  Index drafts = 0;
-  Kernels kernels = Kernels::automatic;
-  Activations activations = Activations::automatic;
-  CacheOptions caches;
-  std::vector<std::string> token_lists, token_files;
-  std::optional<float> temperature;
-  Generation generation;
-};
+using Arguments = tools::RunArguments;
 
-template <class Value>
-CLI::Option* add_choice(CLI::App& app, const char* name, Value& value, const char* help,
-                        const std::vector<std::pair<std::string, Value>>& choices) {
-  const auto choose = [&value, choices](const std::string& chosen) {
-    for (const auto& [word, meaning] : choices)
-      if (word == chosen) value = meaning;
-  };
-  return app.add_option_function<std::string>(name, choose, help)->check(CLI::IsMember(choices));
+// Under MPI only the first rank reads and writes files other than the model's, and reports.
+bool leads(tools::World* world) { return !world || world->group().rank() == 0; }
+
+template <class Values>
+void share_from_first(Group& group, Values& values) {
+  std::size_t count = values.size();
+  group.broadcast(std::as_writable_bytes(std::span{&count, 1}), 0);
+  values.resize(count);
+  group.broadcast(std::as_writable_bytes(std::span{values}), 0);
 }
 
-void declare_model(CLI::App& app, Arguments& arguments) {
-  SyntheticModel& made = arguments.synthetic;
-  auto* model = app.add_option("--model", arguments.model, "Folder of a Hugging Face checkpoint")->type_name("DIR");
-  auto* widths =
-      app.add_option("--synthetic", made.widths, "Random weights, at the widths of glm-5.3, another model or a folder");
-  widths->type_name("NAME")->excludes(model);
-  auto* layers = app.add_option("--layers", made.layers, "Of the synthetic model (all)");
-  layers->option_text("N")->check(CLI::Range(1, 4096))->needs(widths);
-  app.add_option("--dense-layers", made.dense_layers, "Those of them without experts (0)")
-      ->option_text("N")
-      ->needs(layers);
-  add_choice(app, "--weights", made.weights, "Of the synthetic model; mxfp4 is for experts, beside fp8 (bf16)",
-             {{"bf16", Type::bf16}, {"fp8", Type::e4m3}, {"mxfp4", Type::e2m1x2}})
-      ->needs(widths);
-}
-
-void declare_step(CLI::App& app, Arguments& arguments) {
-  app.add_option("--draft", arguments.drafts, "Verify up to N drafts of the MTP layer in each step (0)")
-      ->option_text("N")
-      ->check(CLI::Range(0, 15));
-  add_choice(app, "--step", arguments.generation.form, "How a decode step runs (auto)",
-             {{"auto", StepForm::automatic},
-              {"launches", StepForm::launches},
-              {"graph", StepForm::graph},
-              {"resident", StepForm::resident}});
-  app.add_option("--trace", arguments.trace, "Write the last resident step's timeline, for Perfetto")
-      ->type_name("OUT.json");
-}
-
-void declare(CLI::App& app, Arguments& arguments) {
-  Sampling& sampling = arguments.generation.sampling;
-  declare_model(app, arguments);
-  auto* tokens = app.add_option("--tokens", arguments.token_lists, "The prompt, such as 1,2,3; repeat for a batch");
-  auto* files = app.add_option("--tokens-file", arguments.token_files, "Like --tokens, from a file");
-  tokens->type_name("IDS")->excludes(files)->allow_extra_args(false);
-  files->type_name("FILE")->allow_extra_args(false);
-  app.add_option("--max-new", arguments.generation.max_new, "The most ids to generate (32)")
-      ->option_text("N")
-      ->check(CLI::Range(0, INT32_MAX));
-  app.add_flag("--ignore-eos", arguments.generation.ignore_end_ids, "Go on after an end id");
-  tools::add_device_options(app, arguments.device, arguments.kernels);
-  app.add_option("--dtype", arguments.dtype, "Of activations and wide caches (bf16 on a GPU, f32 on the host)")
-      ->check(CLI::IsMember({"f32", "bf16"}));
-  add_choice(app, "--cache", arguments.caches.latent, "Of attention's cache (wide)",
-             {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}});
-  add_choice(app, "--indexer-keys", arguments.caches.keys, "Of the indexer's cache (wide)",
-             {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}, {"fp4", CacheFormat::fp4}});
-  app.add_flag("--hadamard", arguments.caches.hadamard, "Rotate the indexer's keys before they are packed");
-  add_choice(app, "--activations", arguments.activations,
-             "Whether tuned products with quantised weights round their input to FP8 (auto)",
-             {{"auto", Activations::automatic}, {"wide", Activations::wide}, {"fp8", Activations::fp8}});
-  declare_step(app, arguments);
-  app.add_option("--logits", arguments.logits, "Write the prompt's logits as float32 [tokens, vocabulary]")
-      ->type_name("OUT.npy");
-  app.add_option("--compare-logits", arguments.expected_logits, "Print the error against such a file")
-      ->type_name("IN.npy");
-  app.add_option("--save-routing", arguments.routing, "Write how many tokens went to each expert of each layer")
-      ->type_name("OUT.json")
-      ->needs("--model");
-  app.add_option("--temperature", arguments.temperature, "0 is greedy (0, or 1 if a filter is given)");
-  app.add_option("--top-k", sampling.top_k, "Keep the K likeliest tokens (all)");
-  app.add_option("--top-p", sampling.top_p, "Keep the likeliest tokens up to this probability (1)");
-  app.add_option("--min-p", sampling.min_p, "Keep tokens this many times as likely as the likeliest (0)");
-  app.add_option("--seed", sampling.seed, "Of the random numbers (0)");
-  app.callback([&app, &arguments, &sampling] {
-    if (app.count("--model") + app.count("--synthetic") == 0) throw CLI::RequiredError("--model");
-    arguments.is_synthetic = app.count("--synthetic") > 0;
-    if (arguments.token_lists.empty() && arguments.token_files.empty()) throw CLI::RequiredError("--tokens");
-    const bool filtered = app.count("--top-k") + app.count("--top-p") + app.count("--min-p") > 0;
-    sampling.temperature = arguments.temperature.value_or(filtered ? 1.0f : 0.0f);
-  });
-}
-
-Prompts read_prompts(const Arguments& arguments, const ModelInfo& model) {
+Prompts read_prompts(const Arguments& arguments, const ModelInfo& model, tools::World* world) {
   Prompts prompts;
-  for (const std::string& list : arguments.token_lists) prompts.push_back(tools::parse_tokens(list, "--tokens"));
-  for (const std::string& file : arguments.token_files) prompts.push_back(tools::read_tokens(file));
-  for (const auto& prompt : prompts) check_tokens(model, prompt);
+  const auto read = [&] {
+    for (const std::string& list : arguments.token_lists) prompts.push_back(tools::parse_tokens(list, "--tokens"));
+    for (const std::string& file : arguments.token_files) prompts.push_back(tools::read_tokens(file));
+    for (const auto& prompt : prompts) check_tokens(model, prompt);
+  };
+  if (!world) return read(), prompts;
+  together(world->group(), [&] { leads(world) ? read() : void(); });
+  std::vector<char> one_for_each(prompts.size());
+  share_from_first(world->group(), one_for_each);
+  prompts.resize(one_for_each.size());
+  for (auto& prompt : prompts) share_from_first(world->group(), prompt);
   return prompts;
 }
 
-Decoder load(Context& ctx, const Arguments& arguments, const ModelInfo& model, const Prompts& prompts,
-             std::optional<tools::RoutingLog>& routing) {
-  DecoderOptions options{
-      .sequences = std::ssize(prompts), .cache_tokens = 0, .caches = arguments.caches, .drafts = arguments.drafts};
+std::string name_rank(tools::World* world) { return world ? fmt::format("rank {}: ", world->group().rank()) : ""; }
+
+std::deque<Context> open_devices(const Arguments& arguments, tools::World* world) {
+  std::deque<Context> contexts;
+  const int threads = world && !std::getenv("OMP_NUM_THREADS") ? world->own_processors() : 0;
+  for (std::size_t first = 0, end = 0; end != std::string::npos; first = end + 1) {
+    const std::string name = arguments.device.substr(first, (end = arguments.device.find(',', first)) - first);
+    const DeviceChoice choice = choose_device(name, world ? std::optional{world->local_rank()} : std::nullopt);
+    // The host that backs a GPU has no tuned kernels to insist on.
+    const bool backs = first > 0 && !choice.device.is_gpu() && arguments.kernels == Kernels::tuned;
+    if (choice.device.is_gpu() && std::ranges::count(contexts, choice.device, &Context::device) > 0)
+      fail("--device names gpu:{} twice", choice.device.number());
+    contexts.emplace_back(choice.device, ContextOptions{.kernels = backs ? Kernels::automatic : arguments.kernels,
+                                                        .activations = arguments.activations,
+                                                        .spin_wait = true,
+                                                        .threads = threads});
+    tools::announce(contexts.back(), choice, name == "auto", name_rank(world));
+  }
+  return contexts;
+}
+
+void report_holdings(const Decoder& decoder, Type type, const std::deque<Context>& contexts, tools::World* world) {
+  const std::vector<Holding> holdings = decoder.holdings();
+  Index bytes = 0;
+  for (const Holding& holding : holdings) bytes += holding.bytes;
+  if (leads(world))
+    fmt::print(stderr, "model: {}, {} layers, {} activations, {}\n", decoder.info().model_type, decoder.info().layers,
+               name_of(type), world ? fmt::format("{} ranks", world->group().size()) : describe_bytes(bytes));
+  for (std::size_t d = 0; d < holdings.size() && (world || holdings.size() > 1); ++d) {
+    const Holding& h = holdings[d];
+    const Device device = contexts[d].device();
+    fmt::print(stderr, "{}{} holds {} layers and {} routed experts: {} for those experts, {} in all\n",
+               name_rank(world), device.is_gpu() ? fmt::format("gpu:{}", device.number()) : "host", h.layers, h.experts,
+               describe_bytes(h.expert_bytes), describe_bytes(h.bytes));
+  }
+}
+
+Decoder load(std::deque<Context>& contexts, tools::World* world, const Arguments& arguments, const ModelInfo& model,
+             const Prompts& prompts, std::optional<tools::RoutingLog>& routing) {
+  Context& ctx = contexts[0];
+  DecoderOptions options{.sequences = std::ssize(prompts),
+                         .cache_tokens = 0,
+                         .caches = arguments.caches,
+                         .drafts = arguments.drafts,
+                         .memory_limits = arguments.memory_limits,
+                         .group = world ? &world->group() : nullptr};
+  for (std::size_t d = 1; d < contexts.size(); ++d) options.more_contexts.push_back(&contexts[d]);
   const bool real_gpu = ctx.info().wave_width > 1;
   options.type = arguments.dtype == "bf16" || (arguments.dtype.empty() && real_gpu) ? Type::bf16 : Type::f32;
   for (const auto& prompt : prompts)
@@ -135,11 +104,10 @@ Decoder load(Context& ctx, const Arguments& arguments, const ModelInfo& model, c
   if (routing) options.on_routing = [&routing](Index layer, auto ids) { routing->take(layer, ids); };
   Decoder decoder = [&] {
     tools::ProgressBar bar;
-    options.progress = [&](Index done, Index total) { bar.update(done, total); };
+    if (leads(world)) options.progress = [&](Index done, Index total) { bar.update(done, total); };
     return arguments.is_synthetic ? Decoder{ctx, arguments.synthetic, options} : Decoder{ctx, arguments.model, options};
   }();
-  fmt::print(stderr, "model: {}, {} layers, {} activations, {}\n", model.model_type, model.layers,
-             name_of(options.type), describe_bytes(decoder.bytes()));
+  report_holdings(decoder, options.type, contexts, world);
   return decoder;
 }
 
@@ -148,8 +116,14 @@ void print_ids(const std::string& text) {
     fail("cannot write to standard output: {}", std::generic_category().message(errno));
 }
 
-void report_kernels(const Context& ctx) {
-  const std::vector<KernelUse> kernels = ctx.kernels_run();
+void report_kernels(const std::deque<Context>& contexts) {
+  std::vector<KernelUse> kernels;
+  for (const Context& ctx : contexts)
+    for (const KernelUse& use : ctx.kernels_run())
+      if (std::ranges::none_of(kernels, [&](const KernelUse& other) {
+            return other.op == use.op && other.tuned == use.tuned && other.fp8_activations == use.fp8_activations;
+          }))
+        kernels.push_back(use);
   fmt::print(stderr, "tuned kernels: {}\nportable kernels: {}\n", tools::list_kernels(kernels, true),
              tools::list_kernels(kernels, false));
 }
@@ -171,27 +145,27 @@ void report_steps(const GenerationReport& report, bool drafts) {
                1 + double(report.accepted) / double(report.steps));
 }
 
-int run(Arguments& arguments) {
+void run(Arguments& arguments, tools::World* world) {
+  if (!leads(world)) arguments.logits = arguments.expected_logits = arguments.routing = "";
   const ModelInfo model =
       arguments.is_synthetic ? read_model_info(arguments.synthetic) : read_model_info(arguments.model);
-  const Prompts prompts = read_prompts(arguments, model);
+  const Prompts prompts = read_prompts(arguments, model, world);
   Index prompt_tokens = 0;
   for (const auto& prompt : prompts) prompt_tokens += std::ssize(prompt);
   tools::PromptLogits logits{arguments.logits, arguments.expected_logits, prompt_tokens, model.vocabulary};
   std::optional<tools::RoutingLog> routing;
   if (!arguments.routing.empty()) routing.emplace(arguments.routing, arguments.model);
   std::optional<tools::Trace> trace;
-  if (!arguments.trace.empty()) trace.emplace(arguments.trace);
+  if (!arguments.trace.empty() && leads(world)) trace.emplace(arguments.trace);
 
-  const DeviceChoice choice = choose_device(arguments.device);
-  Context ctx{choice.device, {.kernels = arguments.kernels, .activations = arguments.activations, .spin_wait = true}};
-  tools::announce(ctx, choice, arguments.device == "auto");
+  std::deque<Context> contexts = open_devices(arguments, world);
+  Context& ctx = contexts[0];
   Generation& generation = arguments.generation;
   ctx.workspace_for([&] {  // finds a bad sampling flag before the load
     sample(ctx, {nullptr, Type::f32, {1, 1}}, generation.sampling, {nullptr, Type::i64, {1}},
            {nullptr, Type::i32, {1}});
   });
-  Decoder decoder = load(ctx, arguments, model, prompts, routing);
+  Decoder decoder = load(contexts, world, arguments, model, prompts, routing);
 
   // A single sequence is printed as it comes.
   Index produced = 0;
@@ -199,13 +173,14 @@ int run(Arguments& arguments) {
   Clock::time_point first_token;
   generation.on_token = [&](Index, std::int32_t id) {
     if (produced == 0) first_token = Clock::now();
-    if (prompts.size() == 1) print_ids((produced > 0 ? "," : "") + std::to_string(id));
+    if (prompts.size() == 1 && leads(world)) print_ids((produced > 0 ? "," : "") + std::to_string(id));
     ++produced;
   };
   if (logits.wanted()) generation.on_prompt_logits = [&](Index, Index, auto row) { logits.take(row); };
   if (trace) generation.on_timeline = [&](const Timeline& timeline) { trace->take(timeline); };
   const Prompts results = generate(decoder, prompts, generation);
   const Clock::time_point end = Clock::now();
+  if (!leads(world)) return;
   for (const auto& ids : results) print_ids((prompts.size() == 1 ? "" : fmt::format("{}", fmt::join(ids, ","))) + "\n");
   logits.finish();
   if (routing) routing->finish();
@@ -213,22 +188,36 @@ int run(Arguments& arguments) {
   for (Index s = 0; s < std::ssize(results); ++s)
     if (std::ssize(results[s]) < generation.max_new && decoder.length(s) == model.context_limit)
       fmt::print(stderr, "note: sequence {} stopped at the context limit of {}\n", s, model.context_limit);
-  report_kernels(ctx);
+  report_kernels(contexts);
+  if (world) fmt::print(stderr, "transport: {}\n", tools::kTransports[world->transport()]);
   report_speed("prefill", prompt_tokens, (produced > 0 ? first_token : end) - start);
   report_speed("decode", produced - std::ssize(prompts), end - first_token);
   report_steps(decoder.report(), arguments.drafts > 0);
   if (trace) fmt::print(stderr, "{}", trace->finish());
   if (const auto error = logits.error()) fmt::print(stderr, "logit error: {:.2e} of the largest logit\n", *error);
-  return 0;
+}
+
+// A failure is printed once, and before MPI ends, after which the launcher may stop any rank.
+int run_ranks(Arguments& arguments) {
+  const std::unique_ptr<tools::World> world = tools::start_world(arguments.transport);
+  try {
+    together(world->group(), [&] { run(arguments, world.get()); });
+    return 0;
+  } catch (const Error& error) {
+    if (leads(world.get())) fmt::print(stderr, "ferry-run: {}\n", error.what());
+    return tools::kFailure;
+  }
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  CLI::App app{"Generates from a GLM or DeepSeek checkpoint. Prints the new ids, a line for each prompt.", "ferry-run"};
+  CLI::App app{"Generates from a GLM, DeepSeek or Llama checkpoint. Prints the new ids, a line for each prompt.",
+               "ferry-run"};
   Arguments arguments;
   declare(app, arguments);
-  return tools::run_program(app, argc, argv, [&] { return run(arguments); });
+  return tools::run_program(app, argc, argv,
+                            [&] { return arguments.mpi ? run_ranks(arguments) : (run(arguments, nullptr), 0); });
 } catch (...) {
   return tools::kFailure;
 }

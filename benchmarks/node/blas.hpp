@@ -1,29 +1,26 @@
 #pragma once
 
 #include "benchmarks/node/side.hpp"
-#include "offload/driver/driver.hpp"
+#include "offload/driver/blas.hpp"
 
 namespace ferry::bench::node {
 
-/// cuBLAS or rocBLAS, if the dynamic linker finds it. It is not needed to build, or to run the other cases.
-class Blas {
+/// The vendor's BLAS on a GPU's own stream. It is not needed to run the other cases.
+class Blas : public VendorBlas {
  public:
-  explicit Blas(NativeSide& gpu);
-  Blas(const Blas&) = delete;
-  Blas& operator=(const Blas&) = delete;
-  ~Blas();
+  explicit Blas(NativeSide& gpu) : VendorBlas(gpu.is_amd()), gpu_(gpu) {}
 
-  explicit operator bool() const { return bool(library_); }
-  const char* name() const { return gpu_.is_amd() ? "rocBLAS" : "cuBLAS"; }
-  void gemm(const Gemm& product);
+  // The library counts by columns, where the product is b * a^T.
+  void multiply(const Gemm& p) {
+    constexpr Type kTypes[] = {Type::f64, Type::f32, Type::f16, Type::bf16};
+    const Type in = kTypes[int(p.type)], out = in == Type::f64 ? in : Type::f32;
+    const int n = int(p.size);
+    gemm({in, out, n, n, n, 1, 1, 0, {p.b, false, n}, {p.a, true, n}, {p.c, false, n}}, gpu_.select());
+    gpu_.wait();
+  }
 
  private:
-  template <class... Arguments>
-  void must(const char* function, Arguments... arguments) const;
-
   NativeSide& gpu_;
-  SharedLibrary library_;
-  void* handle_ = nullptr;
 };
 
 }  // namespace ferry::bench::node

@@ -124,7 +124,7 @@ void add_gemms(std::vector<NodeCase>& cases, Site& site, bool small) {
                                 [&opened](const Gemm& product) { opened.side->gemm(product); }));
     if (site.blas && *site.blas)
       cases.push_back(gemm_case(site, type, size, "blas", site.blas->name(),
-                                [&site](const Gemm& product) { site.blas->gemm(product); }));
+                                [&site](const Gemm& product) { site.blas->multiply(product); }));
   }
 }
 

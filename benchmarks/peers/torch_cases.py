@@ -1,4 +1,4 @@
-"""What a PyTorch user would write for each case, at GLM-5's shapes. Weights and caches are bf16 throughout."""
+"""What a PyTorch user would write for each case, at GLM-5's shapes. Weights and caches are bf16 unless named."""
 
 import re
 from collections.abc import Callable
@@ -101,6 +101,27 @@ def head_sample(sets: int, tokens: int) -> Call:
     return call
 
 
+def gemm(sets: int, bits: int, size: int) -> Call:
+    a, b = torch.randn(2, sets, size, size, device="cuda", dtype=torch.float64 if bits == 64 else torch.float32)
+    return lambda s: a[s] @ b[s]
+
+
+def in_f64(function: Callable[[Any, Any], object]) -> Callable[..., Call]:
+    """Of rows, and a vector of a row's length."""
+
+    def make(sets: int, *shape: int) -> Call:
+        x, vector = (torch.randn(size, device="cuda", dtype=torch.float64) for size in ((sets, *shape), shape[-1]))
+        return lambda s: function(x[s], vector)
+
+    return make
+
+
+def multi_head(sets: int, queries: int, keys: int) -> Call:
+    q, (k, v) = normal(sets, 1, 32, queries, 128), normal(2, sets, 1, 8, keys, 128)
+    return lambda s: functional.scaled_dot_product_attention(q[s], k[s], v[s], is_causal=queries > 1, enable_gqa=True)
+
+
+ROWS = r"/f64/rows(\d+)/columns(\d+)"
 PEERS: dict[str, tuple[str, Callable[..., Call]]] = {
     r"add_rms_norm/tokens(\d+)": ("torch.compile", add_rms_norm),
     r"linear/\w+/tokens(\d+)": ("bf16 linear", linear),
@@ -110,6 +131,12 @@ PEERS: dict[str, tuple[str, Callable[..., Call]]] = {
     r"indexer/\w+/batch(\d+)/context(\d+)": ("bmm, relu, bmm", indexer),
     r"top_k/batch(\d+)/context(\d+)": ("unsorted topk", top_k),
     r"head_sample/tokens(\d+)": ("linear, sort, cumsum", head_sample),
+    r"gemm/f(\d+)/size(\d+)": ("matmul", gemm),
+    r"reduce/f64/columns(\d+)": ("sum", in_f64(lambda x, _: x.sum())),
+    "softmax" + ROWS: ("softmax", in_f64(lambda x, _: x.softmax(-1))),
+    "rms_norm" + ROWS: ("rms_norm", in_f64(lambda x, gain: functional.rms_norm(x, gain.shape, gain, 1e-5))),
+    "bias_activate" + ROWS: ("add, gelu", in_f64(lambda x, bias: functional.gelu(x + bias))),
+    r"multi_head_attention/queries(\d+)/keys(\d+)": ("scaled_dot_product_attention", multi_head),
 }
 
 

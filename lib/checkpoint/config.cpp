@@ -13,6 +13,8 @@ constexpr Index kMaxWidth = 1 << 24, kMaxCount = 1 << 16;
 
 // A model type, with what transformers assumes for the keys that a config may leave out.
 struct Family {
+  bool is_llama() const { return model_type == "llama"; }
+
   std::string_view model_type;
   bool has_indexer;
   Scoring scoring;
@@ -26,6 +28,7 @@ constexpr Family kFamilies[] = {
     {"deepseek_v3", false, Scoring::sigmoid, 3, 1, 8, 4, 4096, 2.5, 1e-6},
     {"deepseek_v2", false, Scoring::softmax, 0, 2, 1, 1, 2048, 1.0, 1e-6},
     {"glm4_moe_lite", false, Scoring::sigmoid, 1, 1, 1, 1, 202752, 1.8, 1e-5},
+    {"llama", false, Scoring::softmax, 0, 0, 1, 1, 2048, 1.0, 1e-6},
 };
 
 const Family& read_family(const Settings& settings) {
@@ -70,6 +73,7 @@ std::vector<bool> read_layer_list(const Settings& settings, const char* key, Ind
 }
 
 std::vector<bool> layers_with_experts(const Settings& settings, const Family& family, Index layers) {
+  if (family.is_llama()) return std::vector<bool>(layers);
   if (settings.find("mlp_layer_types")) return read_layer_list(settings, "mlp_layer_types", layers, "sparse", "dense");
   settings.integer("moe_layer_freq", 1, 1, 1);
   const Index dense = settings.integer("first_k_dense_replace", 0, INT32_MAX, family.dense_layers);
@@ -103,8 +107,18 @@ void read_layers(const Settings& settings, const Family& family, Config& config)
                                                     : KeyChoice::earlier_indexer});
 }
 
+void read_grouped_heads(const Settings& settings, Config& config) {
+  config.key_heads = settings.integer("num_key_value_heads", 1, config.heads, config.heads);
+  if (config.heads % config.key_heads != 0)
+    settings.reject("num_key_value_heads", fmt::format("a divisor of the {} heads", config.heads));
+  config.rotary_width = config.value_width = settings.integer("head_dim", 2, 4096, config.hidden / config.heads);
+  if (config.rotary_width % 2 != 0) settings.reject("head_dim", "an even number");
+  config.pairing = Pairing::half_split;
+}
+
 void read_attention(const Settings& settings, const Family& family, Config& config) {
   config.heads = settings.integer("num_attention_heads", 1, kMaxCount);
+  if (family.is_llama()) return read_grouped_heads(settings, config);
   config.query_rank = family.has_indexer ? settings.integer("q_lora_rank", 1, kMaxWidth)
                                          : settings.integer("q_lora_rank", 0, kMaxWidth, 0);
   config.latent_rank = settings.integer("kv_lora_rank", 1, kMaxCount);
@@ -124,6 +138,14 @@ void read_attention(const Settings& settings, const Family& family, Config& conf
   config.drafts_share_keys = settings.flag("index_share_for_mtp_iteration", false);
 }
 
+Bands read_bands(const Settings& rope, bool linear) {
+  const double factor = rope.number("factor", 1e-9);
+  if (linear) return {factor, HUGE_VAL, HUGE_VAL, 1};
+  const double slow = rope.number("low_freq_factor", 1e-9);
+  return {factor, slow, rope.number("high_freq_factor", slow),
+          rope.integer("original_max_position_embeddings", 1, INT32_MAX)};
+}
+
 void read_rope(const Settings& settings, Config& config) {
   constexpr double kLeastTheta = 1.001, kTiny = 1e-9;
   // As in transformers, the old key wins: that is how users add YaRN to a config that has the new one.
@@ -134,7 +156,12 @@ void read_rope(const Settings& settings, Config& config) {
     if (*place) config.rope_theta = (*place)->number("rope_theta", kLeastTheta, config.rope_theta);
   double scale = 1 / std::sqrt(double(config.plain_width + config.rotary_width));
 
-  if (rope && rope->word(rope->spelling({"rope_type", "type"}), {"default", "yarn"}) == "yarn") {
+  const char* key = rope ? rope->spelling({"rope_type", "type"}) : nullptr;
+  const std::string_view kind = !rope                  ? "default"
+                                : config.key_heads > 0 ? rope->word(key, {"default", "yarn", "linear", "llama3"})
+                                                       : rope->word(key, {"default", "yarn"});
+  if (rope && (kind == "linear" || kind == "llama3")) config.bands = read_bands(*rope, kind == "linear");
+  if (rope && kind == "yarn") {
     const char* length_key = "original_max_position_embeddings";
     const Index length =
         (rope->find(length_key) ? *rope : settings).integer(length_key, 1, INT32_MAX, config.context_limit);
@@ -145,7 +172,7 @@ void read_rope(const Settings& settings, Config& config) {
     const double some = rope->number("mscale", 0, 0.0), all = rope->number("mscale_all_dim", 0, 0.0);
     config.rope_magnitude =
         float(rope->number("attention_factor", 0, some > 0 && all > 0 ? gain(some) / gain(all) : gain(1)));
-    scale *= gain(all) * gain(all);
+    if (config.key_heads == 0) scale *= gain(all) * gain(all);
     if (scale > 1e30) rope->reject("mscale_all_dim", "a smaller number");
   }
   config.softmax_scale = float(scale);
@@ -181,7 +208,7 @@ Config parse_config(std::string text, const std::string& source) {
   const Family& family = read_family(settings);
   settings.word("hidden_act", {"silu", "swish"});
   for (const char* key : {"attention_bias", "mlp_bias"})
-    if (settings.flag(key, false)) settings.reject(key, "false, as these models have no biases");
+    if (settings.flag(key, false)) settings.reject(key, "false, as Ferry loads no biases");
 
   Config config;
   config.model_type = family.model_type;

@@ -20,6 +20,12 @@ struct LayerConfig {
   bool operator==(const LayerConfig&) const = default;
 };
 
+/// Llama 3's stretching of the slow frequencies. Linear scaling is the case in which all are slow.
+struct Bands {
+  double factor, slow_turns, fast_turns;  // turns over the original context
+  Index original_length;
+};
+
 /// A config.json, checked, with every spelling resolved.
 struct Config {
   std::string model_type;
@@ -31,10 +37,12 @@ struct Config {
 
   Index heads = 0, query_rank = 0 /* 0: queries come straight from the input */, latent_rank = 0;
   Index plain_width = 0, rotary_width = 0, value_width = 0;  // of one head
+  Index key_heads = 0;  // if not 0, attention is ordinary: there is no latent, and all of a head turns
   float softmax_scale = 0;
 
   double rope_theta = 0;
   std::optional<Yarn> yarn;
+  std::optional<Bands> bands;
   float rope_magnitude = 1;
   Pairing pairing = Pairing::interleaved, indexer_pairing = Pairing::half_split;
 

@@ -1,6 +1,8 @@
 #include "lib/checkpoint/stored.hpp"
 
+#include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "lib/checkpoint/file.hpp"
 #include "offload/numbers.hpp"
@@ -80,6 +82,16 @@ void find_fp4_scales(const TensorIndex& tensors, std::vector<Index> shape, Store
   if (elements(*rows.factor) != 1) check_shape(*rows.factor, {shape.begin(), shape.end() - 2});
 }
 
+// Of a tensor that has a byte for every `each` columns, or `bytes` for each column.
+void read_runs(const Tensor& tensor, const StoredRows& rows, Index bytes, Index each, void* to) {
+  const Index stride = rows.stored_columns * bytes / each, run = rows.columns * bytes / each;
+  const Index start =
+      tensor.offset + (rows.matrix * rows.matrix_rows + rows.first_row) * stride + rows.first_column * bytes / each;
+  const InputFile file{tensor.file};
+  if (run == stride) return file.read(start, rows.rows * run, to);
+  for (Index r = 0; r < rows.rows; ++r) file.read(start + r * stride, run, static_cast<std::byte*>(to) + r * run);
+}
+
 template <Type kType>
 void decode_as(const void* from, Index count, float* to) {
   for (Index i = 0; i < count; ++i) to[i] = read_number(kType, from, i);
@@ -95,6 +107,18 @@ StoredRows StoredRows::part(Index first, Index count) const {
   some.first_row += first;
   some.rows = lesser(count, rows - first);
   return some;
+}
+
+StoredRows StoredRows::with_columns(Index first, Index count) const {
+  StoredRows some = *this;
+  some.first_column += first;
+  some.columns = count;
+  return some;
+}
+
+bool StoredRows::keeps_encoding() const {
+  if (encoding == Encoding::wide) return true;
+  return encoding == Encoding::fp8 ? first_column % 16 == 0 : std::gcd(first_column, columns) % block.columns == 0;
 }
 
 Index StoredRows::row_bytes() const {
@@ -124,18 +148,14 @@ StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::str
 }
 
 void read_codes(const StoredRows& rows, void* to) {
-  const Index first = rows.matrix * rows.matrix_rows + rows.first_row;
-  InputFile{rows.values->file}.read(rows.values->offset + first * rows.row_bytes(), rows.rows * rows.row_bytes(), to);
+  read_runs(*rows.values, rows, size_of(*rows.values->type), rows.values->type == Type::e2m1x2 ? 2 : 1, to);
 }
 
-void read_scale_codes(const StoredRows& rows, void* to) {
-  const Index first = rows.matrix * rows.matrix_rows + rows.first_row, across = rows.columns / 32;
-  InputFile{rows.scales->file}.read(rows.scales->offset + first * across, rows.rows * across, to);
-}
+void read_scale_codes(const StoredRows& rows, void* to) { read_runs(*rows.scales, rows, 1, 32, to); }
 
 std::vector<float> read_scales(const StoredRows& rows, Block as) {
   const Block block = rows.block;
-  const Index across = ceil_div(rows.columns, block.columns), down = ceil_div(rows.matrix_rows, block.rows);
+  const Index across = ceil_div(rows.stored_columns, block.columns), down = ceil_div(rows.matrix_rows, block.rows);
   const Index first = rows.first_row / block.rows, end = ceil_div(rows.first_row + rows.rows, block.rows);
   std::vector<float> stored =
       read_multipliers(*rows.scales, (rows.matrix * down + first) * across, (end - first) * across);
@@ -143,20 +163,28 @@ std::vector<float> read_scales(const StoredRows& rows, Block as) {
     const float factor = read_multipliers(*rows.factor, elements(*rows.factor) > 1 ? rows.matrix : 0, 1)[0];
     for (float& scale : stored) scale *= factor;
   }
-  if (block.rows == as.rows && block.columns == as.columns) return stored;
+  if (block.rows == as.rows && block.columns == as.columns && rows.columns == rows.stored_columns) return stored;
   std::vector<float> scales;
   for (Index row = rows.first_row; row < rows.first_row + rows.rows; row += as.rows)
     for (Index column = 0; column < rows.columns; column += as.columns)
-      scales.push_back(stored[(row / block.rows - first) * across + column / block.columns]);
+      scales.push_back(stored[(row / block.rows - first) * across + (rows.first_column + column) / block.columns]);
   return scales;
 }
 
 void read_values(const StoredRows& rows, float* to) {
+  if (const Index before = rows.first_column % 2; rows.values->type == Type::e2m1x2 && before + rows.columns % 2 > 0) {
+    const StoredRows whole_bytes = rows.with_columns(-before, round_up(before + rows.columns, 2));
+    std::vector<float> values(rows.rows * whole_bytes.columns);
+    read_values(whole_bytes, values.data());
+    for (Index r = 0; r < rows.rows; ++r)
+      std::copy_n(&values[r * whole_bytes.columns + before], rows.columns, to + r * rows.columns);
+    return;
+  }
   std::vector<std::byte> raw(rows.rows * rows.row_bytes());
   read_codes(rows, raw.data());
   decode_numbers(*rows.values->type, raw.data(), rows.rows * rows.columns, to);
   if (!rows.scales) return;
-  const Index width = rows.block.columns;
+  const Index width = std::gcd(rows.block.columns, rows.first_column);
   const std::vector<float> scales = read_scales(rows, {1, width});
   auto next = scales.begin();
   for (float* row = to; row < to + rows.rows * rows.columns; row += rows.columns)

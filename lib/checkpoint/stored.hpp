@@ -12,7 +12,7 @@ enum class Encoding { wide, fp8, mxfp4, nvfp4 };
 /// The side of a block that covers all rows or all columns.
 constexpr Index kWhole = Index{1} << 40;
 
-/// Consecutive rows of one matrix of a checked tensor.
+/// Consecutive rows and columns of one matrix of a checked tensor.
 struct StoredRows {
   const Tensor* values;
   Index columns;      // counted in values, though FP4 has two in a byte
@@ -22,9 +22,13 @@ struct StoredRows {
   const Tensor* scales = nullptr;
   Block block{kWhole, kWhole};
   const Tensor* factor = nullptr;  // NVFP4's second scale, for the whole matrix
+  Index first_column = 0, stored_columns = columns;
 
   /// At most `count` of the rows, from the one numbered `first` among them.
   StoredRows part(Index first, Index count) const;
+  StoredRows with_columns(Index first, Index count) const;
+  /// Whether these columns make a matrix in the stored encoding by themselves, with blocks that kernels take.
+  bool keeps_encoding() const;
   /// Of the values alone.
   Index row_bytes() const;
   /// `block`, with the sides of `usual` where it is whole.
@@ -39,7 +43,7 @@ bool is_fp8(std::optional<Type> type);
 StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::string& name,
                      const std::vector<Index>& shape);
 
-/// The rows' bytes as they are.
+/// The rows' bytes as they are. In FP4, the columns must start and end on whole bytes.
 void read_codes(const StoredRows& rows, void* to);
 /// The bytes of MXFP4 rows' scales.
 void read_scale_codes(const StoredRows& rows, void* to);

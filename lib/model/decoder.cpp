@@ -1,9 +1,8 @@
-// Loading a decoder, and appending tokens to its sequences.
+// Opening a decoder, and appending tokens to its sequences.
 #include <ferry/elementwise.hpp>
 #include <ferry/linear.hpp>
 
 #include <algorithm>
-#include <cmath>
 
 #include "lib/checkpoint/widths.hpp"
 #include "lib/model/speculation.hpp"
@@ -11,35 +10,13 @@
 namespace ferry {
 namespace {
 
-// Each chunk reads nearly all experts, so the tuned kernels get long ones where there is room.
-constexpr Index kChunkTokens = 512, kLongChunkTokens = 4096;
-constexpr Index kObservedRows = 64, kStepRows = 256, kMostDrafts = 15;
-
 ModelInfo info_of(const Config& config) {
   return {config.model_type, std::ssize(config.layers), config.vocabulary, config.context_limit, config.end_ids};
 }
 
-Capacity capacity_for(const Config& config, const DecoderOptions& options) {
-  if (options.type != Type::f32 && options.type != Type::bf16)
-    fail("Decoder: type is {}; expected f32 or bf16", name_of(options.type));
-  if (!(options.latent_norm_eps > 0 && std::isfinite(options.latent_norm_eps)))
-    fail("Decoder: latent_norm_eps is {}; expected a positive finite number", options.latent_norm_eps);
-  if (options.sequences < 1 || options.sequences > 1 << 20)
-    fail("Decoder: sequences is {}; expected 1 to 2^20", options.sequences);
-  constexpr Index kMostTokens = INT32_MAX - (kPageSize << 21);
-  if (options.cache_tokens < 1 || options.cache_tokens > kMostTokens)
-    fail("Decoder: cache_tokens is {}; expected 1 to {}", options.cache_tokens, kMostTokens);
-  if (options.drafts < 0 || options.drafts > kMostDrafts)
-    fail("Decoder: drafts is {}; expected 0 to {}", options.drafts, kMostDrafts);
-  // Each sequence may leave most of a page unused.
-  return {std::min(std::max(options.cache_tokens, 1 + options.drafts), kChunkTokens),
-          std::min(options.cache_tokens, config.context_limit),
-          ceil_div(options.cache_tokens, kPageSize) + options.sequences - 1};
-}
-
-RoutingObserver on_host(Context& ctx, Index routed, const decltype(DecoderOptions::on_routing)& observer) {
+RoutingObserver on_host(Index routed, const decltype(DecoderOptions::on_routing)& observer) {
   if (!observer) return {};
-  return [&ctx, routed, observer](Index layer, const ConstView& ids) {
+  return [routed, observer](Index layer, Context& ctx, const ConstView& ids) {
     std::vector<std::int32_t> host(ids.size());
     ctx.download(ids, {host.data(), ids.extents()});
     std::erase_if(host, [&](std::int32_t id) { return id >= routed; });
@@ -47,50 +24,21 @@ RoutingObserver on_host(Context& ctx, Index routed, const decltype(DecoderOption
   };
 }
 
-// The memory that a model takes with this capacity. Its largest chunk stands for all in the estimate of the workspace.
-Index bytes_needed(Context& ctx, const Config& config, const ModelWeights& weights, const DecoderOptions& options,
-                   const Capacity& capacity) {
-  Arena counter;
-  const DeviceModel planned{config, weights, options, capacity, counter};
-  const ConstView table{nullptr, Type::i32, {1, ceil_div(capacity.longest, kPageSize)}};
-  const Chunk largest{capacity.chunk, {table, {nullptr, Type::i32, {1}}}, selects_keys(config, capacity.longest)};
-  const Index workspace = ctx.workspace_for([&] { planned.model.forward(ctx, largest); });
-  counter.take(Type::e8m0, {std::max<Index>(workspace - ctx.workspace_size(), 0)});
-  return counter.bytes();
+std::vector<Arena> arenas_for(const Spread& spread) {
+  std::vector<Arena> arenas;
+  for (Index site = 0; site < spread.sites(); ++site) arenas.emplace_back(&spread.context(site));
+  return arenas;
 }
 
-DeviceModel load_model(Decoder::State& state, const DecoderOptions& options, const std::string& name,
-                       const Decoder::State::MakeLoader& make_loader) {
-  Context& ctx = state.ctx;
-  Arena counter;
-  Loader checker = make_loader(counter, {});
-  const ModelWeights planned = load_weights(checker, state.config, options.type, options.drafts > 0);
-  const Index weight_bytes = counter.bytes(), free = ctx.free_memory();
-  const auto needed = [&](const Capacity& capacity) {
-    Arena all = Arena{};
-    for (const Index bytes : {weight_bytes, bytes_needed(ctx, state.config, planned, options, capacity)})
-      all.take(Type::e8m0, {std::min(bytes, Index{1} << 61)});
-    return all.bytes();
-  };
-  if (const Index bytes = needed(state.capacity); bytes > free)
-    fail("{}: the model does not fit on the {}: {} are needed, of which the weights take {}, and {} are free", name,
-         ctx.info().name, describe_bytes(bytes), describe_bytes(weight_bytes), describe_bytes(free));
-  if (Capacity longer = state.capacity; ctx.has_tuned_kernels() && options.cache_tokens > kChunkTokens) {
-    longer.chunk = std::min(options.cache_tokens, kLongChunkTokens);
-    if (needed(longer) <= free - free / 16) state.capacity = longer;
+// What ranks must agree on.
+std::uint64_t digest_of(std::span<const Decoder::Input> inputs, const Pages& pages) {
+  std::uint64_t digest = 0;
+  const auto add = [&](Index number) { digest = (digest + number + 1) * 0x9E3779B97F4A7C15; };
+  for (const Decoder::Input& input : inputs) {
+    add(input.sequence), add(pages.length(input.sequence));
+    for (const std::int32_t id : input.tokens) add(id);
   }
-
-  Index done = 0;
-  Loader loader = make_loader(state.arena, [&](Index bytes) {
-    if (options.progress) options.progress(done += bytes, weight_bytes);
-  });
-  return {state.config, load_weights(loader, state.config, options.type, options.drafts > 0), options, state.capacity,
-          state.arena};
-}
-
-// The sequences that share a step.
-Index step_sequences(const DecoderOptions& options, const Capacity& capacity) {
-  return std::min(options.sequences, std::min(capacity.chunk, kStepRows) / (1 + options.drafts));
+  return digest;
 }
 
 // One call of `forward`.
@@ -128,7 +76,7 @@ class Appender {
       linear(ctx_, ended < tokens ? last_states : states, model_.head(), logits_.slice(0, 0, ended));
     };
     if (state_.routing_observer) {
-      ctx_.reserve_workspace(ctx_.workspace_for([&] { layers({}); }));
+      state_.spread.reserve_workspaces([&] { layers({}); });
       layers(state_.routing_observer);
     } else {
       state_.run_calls([&] { layers({}); });
@@ -172,47 +120,44 @@ class Appender {
   std::vector<std::int32_t> last_rows_, following_;
 };
 
+// A state that one rank has made is dropped if another fails.
+std::unique_ptr<Decoder::State> open_together(Group* group,
+                                              const std::function<std::unique_ptr<Decoder::State>()>& open) {
+  if (!group) return open();
+  std::unique_ptr<Decoder::State> state;
+  together(*group, [&] { state = open(); });
+  return state;
+}
+
 std::unique_ptr<Decoder::State> open_checkpoint(Context& ctx, const std::filesystem::path& folder,
                                                 const DecoderOptions& options) {
   const Config config = read_config(folder);
   std::optional<TensorIndex> tensors;
-  return std::make_unique<Decoder::State>(ctx, config, options, folder.string(), [&](Arena& arena, auto advance) {
+  const auto loader = [&](Arena& arena, auto advance) {
     return Loader{tensors ? *tensors : tensors.emplace(folder), config.fp8_block, arena, std::move(advance)};
-  });
+  };
+  return std::make_unique<Decoder::State>(ctx, config, options, Source{folder.string(), loader});
 }
 
 std::unique_ptr<Decoder::State> make_up(Context& ctx, const SyntheticModel& model, const DecoderOptions& options) {
-  RandomTensors tensors{model};
-  return std::make_unique<Decoder::State>(
-      ctx, synthetic_config(model), options, model.widths,
-      [&](Arena& arena, auto advance) { return Loader{tensors, arena, std::move(advance)}; });
+  RandomTensors tensors{model, options.group != nullptr};
+  const auto loader = [&](Arena& arena, auto advance) { return Loader{tensors, arena, std::move(advance)}; };
+  return std::make_unique<Decoder::State>(ctx, synthetic_config(model), options, Source{model.widths, loader});
 }
 
 }  // namespace
 
-DeviceModel::DeviceModel(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity,
-                         Arena& arena)
-    : model(config, std::move(weights), options, capacity, arena),
-      step(arena, config, capacity, step_sequences(options, capacity) * (1 + options.drafts),
-           step_sequences(options, capacity)) {
-  const Index pieces = std::min(options.sequences, capacity.chunk);
-  integers = arena.take(Type::i32, {2 * capacity.chunk + 1 + pieces * (4 + step.widest)});
-  last_states = arena.take(options.type, {pieces, config.hidden});
-  observed = arena.take(Type::f32, {std::min(kObservedRows, capacity.chunk), config.vocabulary});
-  pending = arena.take(options.type, {options.drafts > 0 ? options.sequences : 0, config.hidden});
-}
-
-Decoder::State::State(Context& ctx, Config config_, const DecoderOptions& options, const std::string& name,
-                      const MakeLoader& load)
+Decoder::State::State(Context& ctx, Config config_, const DecoderOptions& options, const Source& source)
     : ctx(ctx),
+      spread(ctx, options.more_contexts, options.group),
       config(std::move(config_)),
       info(info_of(config)),
       cache_tokens(options.cache_tokens),
       drafts(options.drafts),
-      routing_observer(on_host(ctx, config.experts, options.on_routing)),
-      capacity(capacity_for(config, options)),
-      arena(&ctx),
-      device(load_model(*this, options, name, load)),
+      routing_observer(on_host(config.experts, options.on_routing)),
+      arenas(arenas_for(spread)),
+      device(load_model(config, options, spread, source, arenas)),
+      capacity(device.capacity),
       pages(options.sequences, capacity.pages),
       stepper(ctx, config, device.model, device.step, routing_observer),
       pending_lengths(options.sequences) {}
@@ -279,8 +224,8 @@ Decoder::State::Described Decoder::State::describe(std::span<const Piece> pieces
 
 // A smaller chunk may need more workspace, so each is asked about.
 void Decoder::State::run_calls(const std::function<void()>& calls) {
-  ctx.reserve_workspace(ctx.workspace_for(calls));
-  queue_together(ctx, calls);
+  spread.reserve_workspaces(calls);
+  spread.queue(calls);
 }
 
 ModelInfo read_model_info(const std::filesystem::path& folder) { return info_of(read_config(folder)); }
@@ -298,25 +243,43 @@ void check_tokens(const ModelInfo& model, std::span<const std::int32_t> tokens, 
 }
 
 Decoder::Decoder(Context& ctx, const std::filesystem::path& folder, const DecoderOptions& options)
-    : state_(open_checkpoint(ctx, folder, options)) {}
+    : state_(open_together(options.group, [&] { return open_checkpoint(ctx, folder, options); })) {}
 Decoder::Decoder(Context& ctx, const SyntheticModel& model, const DecoderOptions& options)
-    : state_(make_up(ctx, model, options)) {}
+    : state_(open_together(options.group, [&] { return make_up(ctx, model, options); })) {}
 Decoder::Decoder(Decoder&&) noexcept = default;
 Decoder& Decoder::operator=(Decoder&&) noexcept = default;
 Decoder::~Decoder() = default;
 
 Context& Decoder::context() const { return state_->ctx; }
 const ModelInfo& Decoder::info() const { return state_->info; }
-Index Decoder::bytes() const { return state_->arena.bytes(); }
+
+std::vector<Holding> Decoder::holdings() const {
+  std::vector<Holding> holdings;
+  for (const Arena& arena : state_->arenas) holdings.push_back({.bytes = arena.bytes()});
+  const Model& model = state_->device.model;
+  for (std::size_t l = 0; l < model.layers(); ++l) {
+    const LayerWeights& w = model.layer(l);
+    const auto add = [&](Holding& holding, Index experts) {
+      holding.experts += experts, holding.expert_bytes += experts * w.expert_bytes;
+    };
+    holdings[w.site].layers += l < state_->config.layers.size();
+    add(holdings[w.site], w.own_experts.count);
+    if (const ConstView& spilled = w.spilled_experts.gate.values) add(holdings.back(), spilled.extent(0));
+  }
+  return holdings;
+}
 
 void Decoder::forward(std::span<const Input> inputs, View logits, const LogitsObserver& observer) {
-  state_->check(inputs, logits);
-  std::vector<Index> lengths(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) lengths[i] = length(inputs[i].sequence);
+  std::vector<Index> lengths;
   try {
-    Appender{*state_, logits, observer}.run(inputs);
+    state_->spread.together([&] {
+      state_->check(inputs, logits);
+      state_->spread.require_same(digest_of(inputs, state_->pages));
+      for (const Input& input : inputs) lengths.push_back(length(input.sequence));
+      Appender{*state_, logits, observer}.run(inputs);
+    });
   } catch (...) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) state_->pages.resize(inputs[i].sequence, lengths[i]);
+    for (std::size_t i = 0; i < lengths.size(); ++i) state_->pages.resize(inputs[i].sequence, lengths[i]);
     throw;
   }
 }

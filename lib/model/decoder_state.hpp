@@ -3,8 +3,8 @@
 #include <atomic>
 #include <mutex>
 
+#include "lib/model/loading.hpp"
 #include "lib/model/probe.hpp"
-#include "lib/model/stepper.hpp"
 
 namespace ferry {
 
@@ -14,21 +14,8 @@ struct Piece {
   std::span<const std::int32_t> tokens;
 };
 
-/// Everything that a decoder keeps on the device.
-struct DeviceModel {
-  DeviceModel(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity,
-              Arena& arena);
-
-  Model model;
-  Stepper::Arrays step;
-  View integers, last_states, observed;
-  View pending;  // [sequences, hidden]: each last position's half of the MTP layer's input, which awaits the next token
-};
-
 struct Decoder::State {
-  /// `load(arena, advance)` gives a loader of the weights. `name` is for errors.
-  using MakeLoader = std::function<Loader(Arena& arena, std::function<void(Index)> advance)>;
-  State(Context& ctx, Config config, const DecoderOptions& options, const std::string& name, const MakeLoader& load);
+  State(Context& ctx, Config config, const DecoderOptions& options, const Source& source);
 
   void check_sequence(const char* op, Index sequence) const;
   void check(std::span<const Input> inputs, const View& logits) const;
@@ -47,13 +34,14 @@ struct Decoder::State {
   void run_calls(const std::function<void()>& calls);
 
   Context& ctx;
+  const Spread spread;
   const Config config;
   const ModelInfo info;
   const Index cache_tokens, drafts;
   const RoutingObserver routing_observer;
-  Capacity capacity;
-  Arena arena;
+  std::vector<Arena> arenas;
   const DeviceModel device;
+  const Capacity capacity;
   Pages pages;
   Stepper stepper;
 

@@ -4,6 +4,7 @@
 #include <ferry/decoder.hpp>
 #include <ferry/fused.hpp>
 
+#include "lib/model/spread.hpp"
 #include "lib/model/weights.hpp"
 
 namespace ferry {
@@ -42,10 +43,11 @@ struct Choice {
 };
 
 /// Is given what `route` chose in each layer with experts, on the device. That includes shared experts in the stack.
-using RoutingObserver = std::function<void(Index layer, const ConstView& ids)>;
+using RoutingObserver = std::function<void(Index layer, Context& ctx, const ConstView& ids)>;
 
 /// Its calls hand rows to one another in its own arrays: the residual stream, the final hidden states, and the MTP
-/// layer's input, which is a normed embedding beside a normed hidden state.
+/// layer's input, which is a normed embedding beside a normed hidden state. Those are on the first site, whose context
+/// each call is given.
 class Model {
  public:
   // Each has a row for every token of the largest chunk.
@@ -54,9 +56,13 @@ class Model {
     View from_input, from_query_latent, absorbed, attended, values;
     View indexer_weights, selection;
     View expert_ids, expert_weights, expert_outputs;  // these have a row for every choice of an expert
+    View router_logits, stack_ids;                    // for experts that are not all in one stack
+    View partial;                                     // a rank's part of `delta`, in f32
+    View description;                                 // on the later sites, a copy of the chunk's
   };
 
-  Model(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity, Arena& arena);
+  Model(const Config& config, ModelWeights weights, const DecoderOptions& options, Capacity capacity,
+        const Spread& spread, std::span<Arena> arenas);
 
   /// Starts the residual stream.
   void embed(Context& ctx, const ConstView& ids) const;
@@ -75,7 +81,7 @@ class Model {
   /// The halves of the MTP layer's input.
   void embed_for_mtp(Context& ctx, const ConstView& ids) const;
   View mtp_states(Index tokens) const {
-    return activations_.joined.slice(0, 0, tokens).slice(1, config_.hidden, config_.hidden);
+    return activations().joined.slice(0, 0, tokens).slice(1, config_.hidden, config_.hidden);
   }
   /// Takes that input as far as the MTP layer's caches.
   void fill_mtp(Context& ctx, const Chunk& chunk) const;
@@ -86,7 +92,17 @@ class Model {
   void run_up_to_mlp(Context& ctx, const Chunk& chunk, const View& residual, const View& normed) const;
 
   const Weights& head() const { return weights_.head; }
-  const Activations& activations() const { return activations_; }
+  const Activations& activations(Index site = 0) const { return activations_[site]; }
+  const Spread& spread() const { return spread_; }
+  /// Whether anything is on another site or rank.
+  bool is_spread() const { return is_spread_; }
+
+  /// The MTP layer follows the others.
+  std::size_t layers() const { return caches_.size(); }
+  const LayerWeights& layer(std::size_t index) const {
+    return index < weights_.layers.size() ? weights_.layers[index] : mtp().layer;
+  }
+  Index cache_bytes(std::size_t index) const { return caches_[index].latent.bytes() + caches_[index].indexer.bytes(); }
 
  private:
   class Layer;
@@ -94,18 +110,20 @@ class Model {
   class ResidentPass;
 
   struct Caches {
-    View latent, indexer;
+    View latent, indexer;  // under ordinary attention, keys and values
   };
 
+  Activations take_activations(Arena& arena, Type type, Capacity capacity, Index sequences) const;
   Embedding embedding(Index tokens) const;
   const MtpWeights& mtp() const { return *weights_.mtp; }  // NOLINT(bugprone-unchecked-optional-access): drafts need it
 
   const Config& config_;
+  const Spread& spread_;
   ModelWeights weights_;
   float latent_norm_eps_;
-  bool hadamard_;
+  bool hadamard_, is_spread_;
   std::vector<Caches> caches_;  // the MTP layer's come last
-  Activations activations_;
+  std::vector<Activations> activations_;
 };
 
 }  // namespace ferry

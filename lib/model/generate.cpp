@@ -20,13 +20,15 @@ class Generator {
   std::vector<Ids> run(std::span<const Ids> prompts) {
     start(prompts);
     const Index together = state_.device.step.logits.extent(0) / (1 + state_.drafts);
-    for (std::vector<Index> active = going_on(); !active.empty() && !state_.stopping; active = going_on())
+    for (std::vector<Index> active = going_on(); !active.empty() && !stopping(); active = going_on())
       for (std::size_t first = 0; first < active.size(); first += together)
         extend(std::span{active}.subspan(first, lesser<std::size_t>(together, active.size() - first)));
     return std::move(results_);
   }
 
  private:
+  bool stopping() const { return state_.spread.least(!state_.stopping) == 0; }
+
   bool ends(std::int32_t id) const {
     return !generation_.ignore_end_ids && std::ranges::count(state_.info.end_ids, id);
   }
@@ -69,6 +71,7 @@ class Generator {
     draw();
     Ids drawn(sequences);
     ctx.download(ids, {drawn.data(), {sequences}});
+    state_.spread.share(drawn);
     for (Index s = 0; s < sequences; ++s) emit(s, drawn[s]);
   }
 
@@ -143,14 +146,17 @@ void forget_request(Decoder::State& state) {
 
 std::vector<std::vector<std::int32_t>> generate(Decoder& decoder, std::span<const std::vector<std::int32_t>> prompts,
                                                 const Generation& generation) {
-  if (generation.max_new < 0) fail("generate: max_new is {}; expected 0 or more", generation.max_new);
-  if (generation.on_timeline && generation.form != StepForm::automatic && generation.form != StepForm::resident)
-    fail("generate: only resident steps have a timeline");
   Decoder::State& state = state_of(decoder);
   state.report = {};
-  state.stepper.check_form(generation);
   try {
-    auto results = Generator{decoder, std::ssize(prompts), generation}.run(prompts);
+    std::vector<std::vector<std::int32_t>> results;
+    state.spread.together([&] {
+      if (generation.max_new < 0) fail("generate: max_new is {}; expected 0 or more", generation.max_new);
+      if (generation.on_timeline && generation.form != StepForm::automatic && generation.form != StepForm::resident)
+        fail("generate: only resident steps have a timeline");
+      state.stepper.check_form(generation);
+      results = Generator{decoder, std::ssize(prompts), generation}.run(prompts);
+    });
     forget_request(state);
     return results;
   } catch (...) {

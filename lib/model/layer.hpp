@@ -5,31 +5,43 @@
 #include <utility>
 
 #include "lib/model/forward.hpp"
+#include "ops/attention/multi_head.hpp"
 
 namespace ferry {
 
 class Model::Layer {
  public:
-  /// The MTP layer follows the others.
   Layer(const Model& model, std::size_t index, const Chunk& chunk)
-      : weights(index < model.weights_.layers.size() ? model.weights_.layers[index] : model.mtp().layer),
-        tokens_(chunk.tokens) {
+      : weights(model.layer(index)), tokens_(chunk.tokens) {
     const Config& c = model.config_;
-    const Activations& a = model.activations_;
-    const Index rank = c.latent_rank;
+    routing = c.routing, routing.bias = weights.router_bias, routing.shared = weights.shared_in_stack;
+    const Index heads = model.weights_.heads, key_heads = model.weights_.key_heads, rank = c.latent_rank;
+    if (heads == 0) return;
+    const Activations& a = model.activations(weights.site);
+    const Rope rotation{weights.attention.frequencies, c.pairing, c.rope_magnitude};
+    values = rows(a.values);
     Columns first{from_input = rows(a.from_input)}, second{from_query_latent = rows(a.from_query_latent)};
+    if (key_heads > 0) {
+      grouped = {first.take(heads + 2 * key_heads, c.value_width),
+                 rows(a.absorbed),
+                 rotation,
+                 c.softmax_scale,
+                 model.caches_[index].latent,
+                 model.caches_[index].indexer};
+      return;
+    }
     query_latent = first.take(c.query_rank);
-    const View queries = (c.query_rank > 0 ? second : first).take(c.heads, c.plain_width + c.rotary_width);
+    const View queries = (c.query_rank > 0 ? second : first).take(heads, c.plain_width + c.rotary_width);
     plain_queries = queries.slice(2, 0, c.plain_width);
     attention = {.q = rows(a.absorbed),
                  .q_rotary = queries.slice(2, c.plain_width, c.rotary_width),
                  .keys = first.take(rank + c.rotary_width),
                  .gain = weights.attention.latent_gain,
                  .eps = model.latent_norm_eps_,
-                 .rotation = {model.weights_.frequencies, c.pairing, c.rope_magnitude},
+                 .rotation = rotation,
                  .scale = c.softmax_scale,
                  .cache = model.caches_[index].latent};
-    absorbed = attention.q.slice(2, 0, rank), attended = rows(a.attended), values = rows(a.values);
+    absorbed = attention.q.slice(2, 0, rank), attended = rows(a.attended);
     // All layers number their pages alike, so the slots left in `selection` serve the layers that share an indexer.
     if (chunk.selects) selection = rows(a.selection);
     if (weights.indexer.key_gain)
@@ -43,9 +55,9 @@ class Model::Layer {
                  .hadamard = model.hadamard_,
                  .scale = float(1 / std::sqrt(double(c.indexer_heads * c.indexer_width))),
                  .cache = model.caches_[index].indexer};
-    routing = c.routing, routing.bias = weights.router_bias, routing.shared = weights.shared_in_stack;
   }
 
+  bool has_heads() const { return bool{values}; }
   bool has_experts() const { return bool{weights.router.values}; }
   View rows(const View& activation) const { return activation.slice(0, 0, tokens_); }
   View joined_values() const { return values.reshape({tokens_, values.extent(1) * values.extent(2)}); }
@@ -67,6 +79,7 @@ class Model::Layer {
   View from_input, from_query_latent, query_latent, plain_queries, absorbed, attended, values;
   View indexer_weights, selection;
   Attention attention;
+  std::optional<GroupedAttention> grouped;  // in its place
   std::optional<Indexer> indexer;
   Routing routing;
 

@@ -13,6 +13,7 @@ constexpr Index kPieceValues = 8 << 20;
 
 // No kernel reads NVFP4, but each of its codes is an e4m3 number too.
 Type device_type(const StoredRows& rows, Type activations) {
+  if (!rows.keeps_encoding()) return activations;
   if (rows.encoding == Encoding::nvfp4) return Type::e4m3;
   return rows.scales || activations == Type::f32 ? *rows.values->type : activations;
 }
@@ -68,7 +69,7 @@ void Loader::copy(const StoredRows& rows, const View& to) {
   for (Index done = 0; done < rows.rows; done += step) {
     const StoredRows piece = rows.part(done, step);
     const View target = to.slice(0, done, piece.rows);
-    if (to.type() != device_type(rows, Type::f32)) {
+    if (to.type() != device_type(rows, Type::f32) || !rows.keeps_encoding()) {
       store(read(piece), target);
       continue;
     }
@@ -89,7 +90,8 @@ Block Loader::common_block(std::span<const StoredRows> parts) const {
   Block common{0, 0};
   for (const StoredRows& part : parts) {
     const Block own = part.block_or(block_);
-    common = {std::gcd(common.rows, std::gcd(own.rows, part.first_row)), std::gcd(common.columns, own.columns)};
+    common = {std::gcd(common.rows, std::gcd(own.rows, part.first_row)),
+              std::gcd(common.columns, std::gcd(own.columns, part.first_column))};
   }
   return common;
 }
@@ -117,7 +119,7 @@ View Loader::load_wide(std::span<const StoredRows> parts, Type type) {
 
 Weights Loader::load(std::span<const StoredRows> parts, Type type) {
   if (!all_held_like(parts, parts[0], type)) return {load_wide(parts, type)};
-  if (!parts[0].scales) return {load_wide(parts, device_type(parts[0], type))};
+  if (!parts[0].scales || !parts[0].keeps_encoding()) return {load_wide(parts, device_type(parts[0], type))};
 
   const Block block = common_block(parts);
   const auto [values, scales] =

@@ -16,7 +16,7 @@ class Model::ResidentPass {
         c_(model.config_),
         plan_(plan),
         chunk_(chunk),
-        residual_(model.activations_.residual.slice(0, 0, chunk.tokens)),
+        residual_(model.activations().residual.slice(0, 0, chunk.tokens)),
         logits_(plan.take(Type::f32, {chunk.tokens, c_.experts})),
         inner_(plan.take(Type::bf16, {chunk.tokens * greater(c_.dense_inner, c_.shared_experts * c_.expert_inner)})),
         routed_inner_(plan.take(Type::bf16, {chunk.tokens, c_.experts_a_token, c_.expert_inner})) {}
@@ -89,7 +89,7 @@ class Model::ResidentPass {
   // The shared experts keep memory busy while the others are chosen.
   Stages add_experts(const Layer& layer, const Stages& before) {
     const LayerWeights& w = layer.weights;
-    const Activations& a = model_.activations_;
+    const Activations& a = model_.activations();
     const View ids = layer.choices(a.expert_ids, c_.experts_a_token);
     const View factors = layer.choices(a.expert_weights, c_.experts_a_token);
     Routing routing = layer.routing;
@@ -125,12 +125,12 @@ void Model::plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice
   const Stages drawn = ResidentPass{*this, plan, chunk}.run(choice);
   if (ending)
     plan.end(*ending,
-             plan.look_up(weights_.embedding, choice.ids, activations_.residual.slice(0, 0, chunk.tokens), drawn));
+             plan.look_up(weights_.embedding, choice.ids, activations().residual.slice(0, 0, chunk.tokens), drawn));
 }
 
 void Model::follow_resident(Context& ctx, const ConstView& ids) const {
   const View states = mtp_states(ids.size());
-  rms_norm(ctx, activations_.residual.slice(0, 0, ids.size()), weights_.final_gain, config_.norm_eps, states);
+  rms_norm(ctx, activations().residual.slice(0, 0, ids.size()), weights_.final_gain, config_.norm_eps, states);
   rms_norm(ctx, states, mtp().state_gain, config_.norm_eps, states);
   embed_for_mtp(ctx, ids);
 }

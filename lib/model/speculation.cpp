@@ -68,6 +68,7 @@ Ids draft(State& state, std::vector<Piece> pieces, Index drafts, const Sampling&
   for (Index j = 0; j < drafts; j += together) {
     run(j, j + together);
     state.ctx.download(arrays.history.slice(0, j * rows, together * rows), {&ids[j * rows], {together * rows}});
+    state.spread.share(std::span{ids}.subspan(j * rows, together * rows));
     for (Index i = 0; i < rows; ++i) pieces[i].end = lists[1 + j][i];
     if (state.on_draft) show_drafts(state, pieces, choice(j), std::span{ids}.subspan(j * rows, rows));
   }

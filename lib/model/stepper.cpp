@@ -86,6 +86,7 @@ void Stepper::step(const Burst& burst, const RoutingObserver& observer) {
 }
 
 void Stepper::require_tuned(const Burst& burst) {
+  if (model_.is_spread()) fail("the model is on several devices or ranks");
   if (observer_) fail("routing is observed, which takes the host in every layer");
   const Kernels kernels = Call::state_of(ctx_, "generate").options.kernels;
   if (kernels == Kernels::portable) fail("portable kernels were asked for");
@@ -133,7 +134,7 @@ StepForm Stepper::prepare(const Burst& burst, const Pages& pages, const Generati
   lay_out(burst, pages, generation);
   if (key_ == key_of(burst, generation)) return form_;
   key_.reset(), graph_.reset(), program_.reset();
-  ctx_.reserve_workspace(ctx_.workspace_for([&] { step(burst); }));
+  model_.spread().reserve_workspaces([&] { step(burst); });
   form_ = choose_form(burst, generation);
   key_ = key_of(burst, generation);
   return form_;
@@ -195,11 +196,12 @@ std::vector<std::int32_t> Stepper::run(const Burst& burst, const Pages& pages, c
   } else if (form_ == StepForm::graph) {
     graph_->replay(steps);
   } else {
-    observer_ ? launch_all() : queue_together(ctx_, launch_all);
+    observer_ ? launch_all() : model_.spread().queue(launch_all);
   }
   std::vector<std::int32_t> ids(steps * chunk_.tokens);
   ctx_.download(burst.verifies ? choice_.ids : arrays_.history.slice(0, 0, std::ssize(ids)),
                 {ids.data(), {std::ssize(ids)}});
+  model_.spread().share(ids);
   return ids;
 }
 

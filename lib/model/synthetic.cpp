@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "offload/numbers.hpp"
+#include "offload/text.hpp"
 #include "ops/formats/kernels.hpp"
 
 namespace ferry {
@@ -32,6 +33,8 @@ StoredRows RandomTensors::find(const std::string& name, const std::vector<Index>
 
 void RandomTensors::fill(Context& ctx, const StoredRows& rows, const View& values, const View& scales) {
   const std::string& name = rows.values->name;
+  if (by_place_)
+    seed_ = std::hash<std::string>{}(fmt::format("{} {} {} {}", first_seed_, name, rows.first_row, rows.first_column));
   const auto set = [&](const View& array, RandomBits bits) {
     fill_random(ctx, array, seed_ += 0x9E3779B97F4A7C15, bits);
   };

@@ -12,7 +12,10 @@ namespace ferry {
 /// Stands in for a checkpoint's tensors: it has whichever is asked for.
 class RandomTensors {
  public:
-  explicit RandomTensors(const SyntheticModel& model) : format_(model.weights), seed_(model.seed) {}
+  /// Tensors take their seeds in turn; or `by_place`, so that ranks which load different parts agree on the common
+  /// ones.
+  RandomTensors(const SyntheticModel& model, bool by_place)
+      : format_(model.weights), by_place_(by_place), first_seed_(model.seed), seed_(model.seed) {}
 
   StoredRows find(const std::string& name, const std::vector<Index>& shape);
 
@@ -21,7 +24,8 @@ class RandomTensors {
 
  private:
   Type format_;
-  std::uint64_t seed_;
+  bool by_place_;
+  std::uint64_t first_seed_, seed_;
   std::map<std::string, Tensor> tensors_;
 };
 

@@ -87,7 +87,8 @@ class LayerPass {
     Loader loader{tensors_, c_.fp8_block, arena};
     const ModelWeights weights = load_up_to_mlp(loader, c_, layer_);
     const Index pages = ceil_div(window, kPageSize);
-    const Model model{alone, weights, {.type = Type::f32}, {window, window, pages}, arena};
+    const Spread here{ctx_};
+    const Model model{alone, weights, {.type = Type::f32}, {window, window, pages}, here, {&arena, 1}};
 
     // Slices of 0, 1, 2, ... are the page table and the length of a single sequence.
     std::vector<std::int32_t> numbers(window + 1);
@@ -180,7 +181,7 @@ class LayerPass {
 void check_weights(const Config& config, const TensorIndex& tensors) {
   Arena counter;
   Loader checker{tensors, config.fp8_block, counter};
-  load_weights(checker, config, Type::f32, false);
+  load_weights({&checker, 1}, config, {}, Type::f32, false);
 }
 
 std::vector<float> embed_tokens(const Config& config, const TensorIndex& tensors,

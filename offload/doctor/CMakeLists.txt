@@ -15,7 +15,7 @@ add_executable(ferry-doctor ${PROJECT_SOURCE_DIR}/tools/ferry_doctor.cpp)
 target_compile_definitions(ferry-doctor PRIVATE FERRY_DOCTOR_VERSION="${PROJECT_VERSION}")
 target_link_libraries(ferry-doctor PRIVATE ferry_doctor CLI11::CLI11)
 set_target_properties(ferry-doctor PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-install(TARGETS ferry-doctor RUNTIME DESTINATION bin)
+ferry_install_program(ferry-doctor)
 
 # The doctor looks for this program in ../libexec from its own path.
 if(FERRY_GPU_ARCHS OR FERRY_STANDIN)
@@ -27,8 +27,7 @@ if(FERRY_GPU_ARCHS OR FERRY_STANDIN)
   set_target_properties(ferry-doctor-kernels PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/libexec
     BUILD_WITH_INSTALL_RPATH ON
-    INSTALL_RPATH $ORIGIN/../lib
-    INSTALL_RPATH_USE_LINK_PATH ON)
+    INSTALL_RPATH "$ORIGIN/../lib;${ferry_runtime_paths}")
   add_dependencies(ferry-doctor ferry-doctor-kernels)
-  install(TARGETS ferry-doctor-kernels RUNTIME DESTINATION libexec)
+  install(TARGETS ferry-doctor-kernels RUNTIME DESTINATION libexec COMPONENT ferry)
 endif()

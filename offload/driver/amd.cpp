@@ -56,6 +56,8 @@ class Amd final : public Driver {
 
   DeviceInfo info() const override { return hsa_.info(agent_); }
 
+  int runtime_number() const override { return hip_.device_at(info().pci_address); }
+
   // A runtime too old to tell leaves it to the allocation to fail.
   Index free_memory() override { return hsa_.get(agent_, kMemoryAvailable, std::numeric_limits<Index>::max()); }
 

@@ -31,6 +31,7 @@ class Driver {
   virtual ~Driver() = default;
   virtual DeviceInfo info() const = 0;
   virtual Index free_memory() = 0;
+  virtual int runtime_number() const { return -1; }
   virtual void spin_while_waiting() {}
   /// Prepares for tuned kernels, or for the caller's stream. Throws Error if the vendor's runtime cannot serve them.
   virtual void attach_runtime(std::optional<void*> /*stream*/) {}

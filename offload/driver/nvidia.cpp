@@ -49,7 +49,7 @@ class Cuda : public SharedLibrary {
 
 class Nvidia final : public Driver {
  public:
-  Nvidia(const Cuda& cuda, int ordinal) : cuda_(cuda), device_(cuda.device(ordinal)) {
+  Nvidia(const Cuda& cuda, int ordinal) : cuda_(cuda), ordinal_(ordinal), device_(cuda.device(ordinal)) {
     if (!push_ || !pop_) fail("GPU: the NVIDIA driver is too old");
     // libomptarget and the CUDA runtime both work in the primary context.
     cuda_.must("cuDevicePrimaryCtxRetain", &context_, device_);
@@ -57,6 +57,8 @@ class Nvidia final : public Driver {
   ~Nvidia() override { cuda_.call("cuDevicePrimaryCtxRelease_v2", device_); }
 
   DeviceInfo info() const override { return cuda_.info(device_); }
+
+  int runtime_number() const override { return ordinal_; }
 
   Index free_memory() override {
     std::size_t free = 0, total = 0;
@@ -98,7 +100,7 @@ class Nvidia final : public Driver {
 
  private:
   Cuda cuda_;
-  int device_;
+  int ordinal_, device_;
   void* context_ = nullptr;
   int (*push_)(void*) = cuda_.find<int(void*)>("cuCtxPushCurrent_v2");
   int (*pop_)(void**) = cuda_.find<int(void**)>("cuCtxPopCurrent_v2");

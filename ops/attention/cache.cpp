@@ -102,7 +102,8 @@ RowJob query_job(const ConstView& q, const View& out) {
 
 void run_rows(Call& call, const RowsCall& arguments) {
   if (!call.run_tuned(tuned::write_rows, arguments))
-    call.run_portable([&](const Launch& launch) { write_rows_omp(launch, arguments); });
+    call.run_portable(
+        [&](const Launch& launch) { write_rows_omp(alone_if_short(launch, arguments.tokens.count << 17), arguments); });
 }
 
 void write_cache(Context& ctx, ConstView rows, ConstView slots, View cache) {

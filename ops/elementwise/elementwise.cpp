@@ -16,6 +16,18 @@ void swiglu(Context& ctx, ConstView gate, ConstView up, View out) {
   call.run_portable([&](const Launch& launch) { swiglu_omp(launch, gate, up, out); });
 }
 
+void bias_activate(Context& ctx, ConstView x, ConstView bias, Activation activation, View out) {
+  Call call{ctx, "bias_activate"};
+  call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
+  if (bias) call.rows("bias", bias, {x.type()}, {x.extent(1)});
+  call.output_rows("out", out, {x.type()}, x.extents());
+  call.apart_or_same("out", out, "x", x);
+  call.apart("out", out, "bias", bias);
+  call.run_portable([&](const Launch& launch) {
+    bias_activate_omp(alone_if_short(launch, 32 * x.size()), x, bias, activation, out);
+  });
+}
+
 void check_embedding(const Call& call, const ConstView& table, const ConstView& ids, const View& out) {
   call.rows("table", table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
   call.rows("ids", ids, {Type::i32}, {kAny});

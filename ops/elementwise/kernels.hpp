@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ferry/elementwise.hpp>
 #include <ferry/fused.hpp>
 
 #include "offload/launch.hpp"
@@ -13,6 +14,8 @@ void check_embedding(const Call& call, const ConstView& table, const ConstView& 
 void look_up(Context& ctx, const ConstView& ids, const Embedding& to);
 
 void swiglu_omp(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out);
+void bias_activate_omp(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
+                       const View& out);
 void embed_omp(const Launch& launch, const ConstView& table, const ConstView& ids, const View& out);
 
 }  // namespace ferry

@@ -35,7 +35,7 @@ View Trial::upload(Type type, const Shape& shape, const void* host) {
 View Trial::generate(Type type, const Shape& shape, const std::function<std::uint32_t()>& code) {
   std::vector<std::byte> host(View{nullptr, type, shape}.bytes());
   for (std::size_t at = 0; at < host.size(); at += size_of(type)) {
-    const std::uint32_t little_endian = code();
+    const std::uint64_t little_endian = code();
     std::memcpy(&host[at], &little_endian, size_of(type));
   }
   return upload(type, shape, host.data());

@@ -2,6 +2,7 @@
 
 #include "offload/call.hpp"
 #include "ops/first_use/cases.hpp"
+#include "ops/gemm/kernels.hpp"
 #include "ops/linear/kernels.hpp"
 
 namespace ferry {
@@ -15,10 +16,26 @@ void check_output(const Call& call, const ConstView& x, const Weights& weights, 
   call.apart("out", out, "weights", weights.values);
 }
 
+void linear_in_f64(Call& call, const ConstView& x, const Weights& weights, const View& out, bool batched) {
+  const auto shape = [&](Index rows, Index columns) {
+    return batched ? Shape{x.extent(0), rows, columns} : Shape{rows, columns};
+  };
+  const ConstView& w = weights.values;
+  call.rows("x", x, {Type::f64}, shape(kAny, kAny));
+  call.rows("weights", w, {Type::f64}, shape(kAny, x.extent(batched + 1)));
+  call.require(!weights.scales, "weights is f64, which takes no scales");
+  call.output_rows("out", out, {Type::f64}, shape(x.extent(batched), w.extent(batched)));
+  call.apart("out", out, "x", x);
+  call.apart("out", out, "weights", w);
+  run_gemm(call, {1, batched ? x : as_batch(x), (batched ? w : as_batch(w)).transpose(1, 2), 0,
+                  batched ? out : as_batch(out)});
+}
+
 }  // namespace
 
 void linear(Context& ctx, ConstView x, const Weights& weights, View out) {
   Call call{ctx, "linear"};
+  if (x.type() == Type::f64) return linear_in_f64(call, x, weights, out, false);
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
   const Matrix matrix = check_matrix(call, "weights", weights, {kAny, x.extent(1)});
   check_output(call, x, weights, matrix.rows, out);
@@ -28,6 +45,7 @@ void linear(Context& ctx, ConstView x, const Weights& weights, View out) {
 
 void batched_linear(Context& ctx, ConstView x, const Weights& weights, View out) {
   Call call{ctx, "batched_linear"};
+  if (x.type() == Type::f64) return linear_in_f64(call, x, weights, out, true);
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny, kAny});
   const Matrix matrix = check_matrix(call, "weights", weights, {x.extent(0), kAny, x.extent(2)});
   check_output(call, x, weights, matrix.rows, out);

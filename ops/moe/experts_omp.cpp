@@ -42,6 +42,16 @@ void experts_omp(const Launch& launch, const ExpertsCall& call, std::byte* works
               scratch.places);
 }
 
+void shift_ids_omp(const Launch& launch, const ConstView& id_view, Index first, const View& out_view) {
+  const auto* ids = static_cast<const std::int32_t*>(id_view.data());
+  auto* out = static_cast<std::int32_t*>(out_view.data());
+  const Index count = id_view.size();
+  const Grid grid = launch.grid(ceil_div(count, launch.wave_width));
+#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(ids, out)
+  for (Index i = 0; i < count; ++i) out[i] = std::int32_t(ids[i] - first);
+}
+
 void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call) {
   constexpr Index kPiece = 512;  // shorter than a Segment, as each place takes k loads
   const Index k = call.y.extent(1), hidden = call.y.extent(2), pieces = ceil_div(hidden, kPiece);

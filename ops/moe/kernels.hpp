@@ -33,6 +33,10 @@ Index experts_omp_workspace(const ExpertsCall& call);
 void experts_omp(const Launch& launch, const ExpertsCall& call, std::byte* workspace);
 void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call);
 
+/// out = ids - first, both contiguous: the ids within a stack that starts at that expert.
+void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out);
+void shift_ids_omp(const Launch& launch, const ConstView& ids, Index first, const View& out);
+
 namespace tuned {
 Offer<RouteCall> route(const Queue& queue, const RouteCall& call);
 Offer<ExpertsCall> experts(const Queue& queue, const ExpertsCall& call);

@@ -48,6 +48,11 @@ void experts(Context& ctx, ConstView x, ConstView ids, const Experts& weights, V
                     [&](const Launch& launch, std::byte* workspace) { experts_omp(launch, arguments, workspace); });
 }
 
+void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out) {
+  Call{ctx, "shift_ids"}.run_portable(
+      [&](const Launch& launch) { shift_ids_omp(alone_if_short(launch, ids.size()), ids, first, out); });
+}
+
 void check_weighted_sum(const Call& call, const WeightedSumCall& arguments) {
   const auto& [y, weights, addend, out] = arguments;
   call.dense("y", y, {Type::f32, Type::bf16}, {kAny, kAny, kAny});

@@ -22,9 +22,13 @@ struct NormCall {
 };
 
 /// Checks what all norms have: `x` or one like it, and `gain`, `eps` and `out`.
-void check_norm(const Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out);
+void check_norm(const Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out,
+                bool takes_f64 = false);
 void run_norm(Call& call, const NormCall& arguments);
 
+/// Any of the three. `residual` may be absent, and without `bias` it is an RMS norm.
+void norm_f64_omp(const Launch& launch, const ConstView& x, const View& residual, const ConstView& gain,
+                  const ConstView& bias, double eps, const View& out);
 /// `residual` may be absent.
 void rms_norm_omp(const Launch& launch, const ConstView& x, const View& residual, const ConstView& gain, float eps,
                   const View& out);

@@ -13,7 +13,8 @@ namespace {
 
 void check_residual(const Call& call, const ConstView& x, const View& residual, const ConstView& gain,
                     const View& out) {
-  call.output_rows("residual", residual, {residual.type() == Type::f32 ? Type::f32 : out.type()}, out.extents());
+  call.output_rows("residual", residual,
+                   {out.type() == Type::bf16 && residual.type() == Type::f32 ? Type::f32 : out.type()}, out.extents());
   call.apart("residual", residual, "x", x);
   call.apart("residual", residual, "gain", gain);
   call.apart("out", out, "residual", residual);
@@ -30,8 +31,10 @@ void norm_omp(const Launch& launch, const NormCall& c) {
 
 }  // namespace
 
-void check_norm(const Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out) {
-  call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
+void check_norm(const Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out,
+                bool takes_f64) {
+  takes_f64 ? call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny})
+            : call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
   call.rows("gain", gain, {x.type()}, {x.extent(1)});
   call.output_rows("out", out, {x.type()}, x.extents());
   call.positive("eps", eps);
@@ -44,17 +47,20 @@ void run_norm(Call& call, const NormCall& arguments) {
     call.run_portable([&](const Launch& launch) { norm_omp(launch, arguments); });
 }
 
-void rms_norm(Context& ctx, ConstView x, ConstView gain, float eps, View out) {
+void rms_norm(Context& ctx, ConstView x, ConstView gain, double eps, View out) {
   Call call{ctx, "rms_norm"};
-  check_norm(call, x, gain, eps, out);
-  run_norm(call, {.x = x, .gain = gain, .eps = eps, .out = out});
+  check_norm(call, x, gain, float(eps), out, true);
+  if (x.type() != Type::f64) return run_norm(call, {.x = x, .gain = gain, .eps = float(eps), .out = out});
+  call.run_portable([&](const Launch& launch) { norm_f64_omp(launch, x, {}, gain, {}, eps, out); });
 }
 
-void add_rms_norm(Context& ctx, ConstView x, View residual, ConstView gain, float eps, View out) {
+void add_rms_norm(Context& ctx, ConstView x, View residual, ConstView gain, double eps, View out) {
   Call call{ctx, "add_rms_norm"};
-  check_norm(call, x, gain, eps, out);
+  check_norm(call, x, gain, float(eps), out, true);
   check_residual(call, x, residual, gain, out);
-  run_norm(call, {.x = x, .residual = residual, .gain = gain, .eps = eps, .out = out});
+  if (x.type() != Type::f64)
+    return run_norm(call, {.x = x, .residual = residual, .gain = gain, .eps = float(eps), .out = out});
+  call.run_portable([&](const Launch& launch) { norm_f64_omp(launch, x, residual, gain, {}, eps, out); });
 }
 
 void add_rms_norm_twice(Context& ctx, ConstView x, View residual, ConstView gain, ConstView second_gain, float eps,
@@ -83,12 +89,15 @@ void sum_rms_norm(Context& ctx, ConstView y, ConstView weights, ConstView addend
   run_norm(call, {y, weights, addend, {}, residual, gain, eps, out});
 }
 
-void layer_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, float eps, View out) {
+void layer_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, double eps, View out) {
   Call call{ctx, "layer_norm"};
-  check_norm(call, x, gain, eps, out);
+  check_norm(call, x, gain, float(eps), out, true);
   call.rows("bias", bias, {x.type()}, gain.extents());
   call.apart("out", out, "bias", bias);
-  call.run_portable([&](const Launch& launch) { layer_norm_omp(launch, x, gain, bias, eps, out); });
+  call.run_portable([&](const Launch& launch) {
+    x.type() == Type::f64 ? norm_f64_omp(launch, x, {}, gain, bias, eps, out)
+                          : layer_norm_omp(launch, x, gain, bias, float(eps), out);
+  });
 }
 
 }  // namespace ferry

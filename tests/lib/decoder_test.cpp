@@ -62,9 +62,9 @@ Index calls_of(const Context& ctx, std::string_view op, bool tuned, bool fp8_act
 }  // namespace
 
 TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[decoder]") {
-  const fs::path folder = checkpoint(GENERATE("glm-dsa", "glm-dsa-shared", "deepseek-v32", "deepseek-v3-fp8",
-                                              "odd-glm-dsa", "odd-deepseek-v32", "odd-deepseek-v3-fp8",
-                                              "odd-deepseek-v2", "odd-glm4-moe-lite", "quantized-format-1"));
+  const fs::path folder = checkpoint(
+      GENERATE("glm-dsa", "glm-dsa-shared", "deepseek-v32", "deepseek-v3-fp8", "odd-glm-dsa", "odd-deepseek-v32",
+               "odd-deepseek-v3-fp8", "odd-deepseek-v2", "odd-glm4-moe-lite", "odd-llama", "quantized-format-1"));
   CAPTURE(folder);
   Context ctx = context();
   Index loaded = 0, total = -1;
@@ -81,7 +81,7 @@ TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[
 }
 
 TEST_CASE("sequences of unequal length share chunks and pages without meeting", "[decoder]") {
-  const fs::path folder = checkpoint(GENERATE("odd-glm-dsa", "odd-deepseek-v2"));
+  const fs::path folder = checkpoint(GENERATE("odd-glm-dsa", "odd-deepseek-v2", "odd-llama"));
   const Ids prompt = read_ids(folder / "tokens.txt");
   const std::span all{prompt};
   Context ctx = context();
@@ -136,7 +136,7 @@ TEST_CASE("packed caches take less memory, and stay near transformers' logits", 
   Context ctx = context();
   ctx.set_activations(Activations::wide);
   const auto bytes = [&](CacheOptions caches) {
-    return Decoder{ctx, folder, {.cache_tokens = 64, .caches = caches}}.bytes();
+    return Decoder{ctx, folder, {.cache_tokens = 64, .caches = caches}}.holdings()[0].bytes;
   };
   // Three layers of one page, in allocations of whole 256 bytes.
   CHECK(bytes({}) - bytes({.latent = CacheFormat::fp8}) == 3 * 64 * (1152 - 656));
@@ -210,7 +210,7 @@ TEST_CASE("a call that fails leaves every sequence as it was", "[decoder]") {
 TEST_CASE("ten times the context takes less than ten times the memory", "[decoder]") {
   Context ctx = context();
   const auto bytes = [&](Index tokens) {
-    return Decoder{ctx, checkpoint("glm-dsa"), {.cache_tokens = tokens}}.bytes();
+    return Decoder{ctx, checkpoint("glm-dsa"), {.cache_tokens = tokens}}.holdings()[0].bytes;
   };
   const Index small = bytes(2000), large = bytes(20000);
   CHECK(large > 2 * small);

@@ -40,4 +40,23 @@ TEST_CASE("embed copies rows, and gives zeros for an id outside the table", "[el
   }
 }
 
+TEST_CASE("bias_activate keeps its bound", "[elementwise]") {
+  const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
+  const Index width = GENERATE(0, 3, 67);  // several rows to a wave, and several waves to a row
+  const Array x = normal(type, {19, width}, Seed{1}, 3), bias = normal(type, {width}, Seed{2});
+  Context ctx = context();
+  for (const Activation f :
+       {Activation::identity, Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::tanh}) {
+    CAPTURE(type, width, f);
+    const OnDevice rows{ctx, x, 1}, out{ctx, nans(type, x.shape), 2};
+    bias_activate(ctx, rows, OnDevice{ctx, bias}, f, out);
+    CHECK(worst_ratio(out.download(), reference::bias_activate(x, bias, f)) <= 1);
+    bias_activate(ctx, rows, {}, f, rows);
+    CHECK(worst_ratio(rows.download(), reference::bias_activate(x, {}, f)) <= 1);
+    const OnDevice nan{ctx, nans(type, {1, 1})};
+    bias_activate(ctx, nan, {}, f, nan);
+    CHECK(std::isnan(nan.download().values[0]));
+  }
+}
+
 }  // namespace ferry::test

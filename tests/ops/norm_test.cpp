@@ -36,6 +36,23 @@ TEST_CASE("add_rms_norm reaches every row when waves take several", "[norm][long
   CHECK(worst_ratio(in_place.download(), reference::rms_norm(x, gain, 1e-6f)) <= 1);
 }
 
+TEST_CASE("the norms take f64, with eps as given", "[norm]") {
+  const Index hidden = GENERATE(1, 65, 700);
+  const double eps = 1e-6;  // which outweighs the mean square, and is no f32
+  const Array x = normal(Type::f64, {3, hidden}, Seed{1}, 1e-3), before = normal(Type::f64, x.shape, Seed{2}, 1e-3);
+  const Array gain = normal(Type::f64, {hidden}, Seed{3}), bias = normal(Type::f64, {hidden}, Seed{4});
+  Context ctx = context();
+  const OnDevice rows{ctx, x, 1}, residual{ctx, before, 2}, gains{ctx, gain}, out{ctx, nans(Type::f64, x.shape), 3};
+  const auto ratio = [&](const reference::Bounded& in_f32) { return worst_ratio(out.download(), in_f32) * 0x1p29; };
+  rms_norm(ctx, rows, gains, eps, out);
+  CHECK(ratio(reference::rms_norm(x, gain, eps)) <= 1);
+  layer_norm(ctx, rows, gains, OnDevice{ctx, bias}, eps, out);
+  CHECK(ratio(reference::layer_norm(x, gain, bias, eps)) <= 1);
+  add_rms_norm(ctx, rows, residual, gains, eps, out);
+  CHECK(residual.download().values == reference::add(before, x).values);
+  CHECK(ratio(reference::rms_norm(residual.download(), gain, eps)) <= 1);
+}
+
 TEST_CASE("layer_norm keeps its error bound", "[norm]") {
   const Type type = GENERATE(Type::f32, Type::bf16);
   const Index hidden = GENERATE(1, 65, 128, 1029);

@@ -1,8 +1,11 @@
 // Each operator's formula in fp64, with the error bound that its header states.
 #pragma once
 
+#include <ferry/attention.hpp>
+#include <ferry/elementwise.hpp>
 #include <ferry/formats.hpp>
 #include <ferry/moe.hpp>
+#include <ferry/reduce.hpp>
 #include <ferry/rope.hpp>
 #include <ferry/sampling.hpp>
 
@@ -31,6 +34,15 @@ Bounded linear(const Array& x, const Array& matrix);
 std::vector<double> expert(const Array& x, const Array& gate, const Array& up, const Array& down);
 /// `addend` may be empty.
 Bounded weighted_sum(const Array& y, const Array& weights, const Array& addend);
+
+// These are formed in long double, and so can judge f64.
+Bounded gemm(double alpha, const Array& a, const Array& b, double beta, const Array& c);
+Bounded reduce(Reduction reduction, const Array& x);
+Bounded softmax(const Array& x);
+/// `bias` may be empty.
+Bounded bias_activate(const Array& x, const Array& bias, Activation activation);
+/// One query's heads `q` [heads, width] over the first `seen` of k and v, which are [keys, key heads, width].
+Bounded multi_head(const Array& q, const Array& k, const Array& v, Index seen, double scale);
 
 struct Attention {
   Bounded out, lse;

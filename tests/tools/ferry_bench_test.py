@@ -25,7 +25,8 @@ class Bench(ProgramTest):
             names.add(case["name"].split("/")[1])
         operators = """add_rms_norm attend batched_linear convert dequantize embed find_slots grouped_linear indexer
             layer_norm linear merge_attention mla_dense mla_sparse moe quantize rms_norm rope route sample swiglu top_k
-            weighted_sum write_cache add_rms_norm_twice eh_proj head_sample mlp model routed_moe sum_rms_norm"""
+            weighted_sum write_cache add_rms_norm_twice eh_proj head_sample mlp model routed_moe sum_rms_norm
+            bias_activate gemm multi_head_attention reduce softmax"""
         self.assertEqual(set(operators.split()) - names, set())
 
     def test_misuse(self):

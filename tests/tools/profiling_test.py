@@ -10,7 +10,7 @@ from pathlib import Path
 from programs import CHECKPOINTS, ProgramTest, run
 
 ROOT = Path(__file__).resolve().parents[2]
-PLOTTER = ROOT / ".deps/plot/bin/python"
+PLOTTER = ROOT / ".deps/python/bin/python"
 
 
 class Ranges(ProgramTest):

@@ -9,7 +9,7 @@ from pathlib import Path
 from programs import CHECKPOINTS, DEVICE, ProgramTest, run
 
 ROOT = Path(__file__).resolve().parents[2]
-PLOTTER = ROOT / ".deps/plot/bin/python"
+PLOTTER = ROOT / ".deps/python/bin/python"
 # Every token takes expert 0, and one of experts 1 and 2.
 SKEWED = {
     "ferry_routing": 1,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ferry/context.hpp>
+#include <ferry/group.hpp>
 #include <ferry/sampling.hpp>
 
 #include <cstdint>
@@ -71,12 +72,32 @@ struct DecoderOptions {
   /// Called as tokens pass each layer with experts, with their choices [tokens, experts a token] in host memory.
   /// Shared experts are not among them. That takes a copy from the device in each such layer.
   std::function<void(Index layer, std::span<const std::int32_t> experts)> on_routing = {};
+
+  /// More devices, for a model that outgrows the first. They are filled in order with whole layers. A host that comes
+  /// last gets only what the others cannot hold: first the same number of every layer's routed experts, then layers.
+  /// The embedding, the head and the MTP layer stay on the first device, and `logits` is there.
+  std::vector<Context*> more_contexts = {};
+  /// For each device, from the first: the most that `Holding::bytes` may be. Absent or 0 is what is free.
+  std::vector<Index> memory_limits = {};
+  /// The ranks that share the model, each with one context. Each loads only its share of the heads, the routed experts
+  /// and the other MLPs' inner widths. The constructor, `forward` and `generate` are then collective, as by
+  /// `together`, and give all ranks the same ids; `truncate` must be called alike. The group must outlive the decoder.
+  Group* group = nullptr;
+};
+
+/// What one device holds of a model.
+struct Holding {
+  Index layers = 0;
+  Index experts = 0;  ///< Routed ones, over all layers.
+  Index expert_bytes = 0;
+  Index bytes = 0;  ///< Weights, caches and activations.
 };
 
 /// Takes a token's logits in host memory. They predict the token after that position.
 using LogitsObserver = std::function<void(Index sequence, Index position, std::span<const float> logits)>;
 
-/// How `generate` runs its steps. All but `launches` need tuned kernels for the whole step, and so bf16.
+/// How `generate` runs its steps. All but `launches` need tuned kernels for the whole step, and so bf16, and a
+/// model on one device.
 enum class StepForm {
   automatic,  ///< The fastest that serves.
   launches,   ///< A launch for each kernel.
@@ -92,11 +113,11 @@ struct GenerationReport {
   Index accepted = 0;  ///< So a step gave 1 + accepted / steps ids on average.
 };
 
-/// A Hugging Face checkpoint on one device, with paged caches for several sequences.
+/// A Hugging Face checkpoint, with paged caches for several sequences.
 class FERRY_API Decoder {
  public:
   /// Checks every tensor's shape, and that all will fit, before it loads any. Errors name the file or the tensor.
-  /// The context must outlive the decoder and stay where it is. Its workspace is grown as needed.
+  /// Contexts must outlive the decoder and stay where they are. Their workspaces are grown as needed.
   Decoder(Context& ctx, const std::filesystem::path& folder, const DecoderOptions& options = {});
   Decoder(Context& ctx, const SyntheticModel& model, const DecoderOptions& options = {});
   Decoder(Decoder&&) noexcept;
@@ -105,8 +126,8 @@ class FERRY_API Decoder {
 
   Context& context() const;
   const ModelInfo& info() const;
-  /// Device memory held for weights, caches and activations.
-  Index bytes() const;
+  /// For each of its devices, in order.
+  std::vector<Holding> holdings() const;
 
   struct Input {
     Index sequence;

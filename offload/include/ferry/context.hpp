@@ -46,6 +46,14 @@ struct ContextOptions {
 
   /// For debugging: each argument must lie within one Buffer of this context, or one array found by `mapped`.
   bool check_bounds = false;
+
+  /// On the host, the most threads that an operator uses. 0 is as many as OpenMP would give a parallel region.
+  int threads = 0;
+
+  /// Hand `gemm`, and products in f64, to cuBLAS or rocBLAS, unless portable kernels are asked for. Such calls are
+  /// ordered as tuned kernels are; their allocations and error bounds are the vendor's. It is an error on the host, or
+  /// if the dynamic linker does not find that library.
+  bool vendor_blas = false;
 };
 
 /// One kernel, and how often a context has run it.
@@ -54,6 +62,7 @@ struct KernelUse {
   bool tuned = false;
   Index calls = 0;
   bool fp8_activations = false;  ///< Whether it rounded its input to FP8.
+  bool vendor = false;           ///< Whether cuBLAS or rocBLAS ran in its place.
 };
 
 /// A device, a queue and a workspace. One thread uses a context at a time; contexts share nothing.
@@ -74,6 +83,9 @@ class FERRY_API Context {
 
   Device device() const;
   const DeviceInfo& info() const;
+  /// The GPU's number in the CUDA or HIP runtime, which need not be OpenMP's; -1 on the host. On an AMD GPU, throws
+  /// Error unless the process has loaded HIP.
+  int runtime_number() const;
   /// Bytes that can still be allocated. On the host, control groups and the address-space limit count.
   Index free_memory() const;
 
@@ -96,6 +108,9 @@ class FERRY_API Context {
   void upload(ConstView host, View device);
   void download(ConstView device, View host);
 
+  /// Replaces `ContextOptions::stream`. Kernels share the workspace, so it first waits for the old stream, which must
+  /// still exist. If either is being captured it cannot wait, and the order between them is the caller's to keep.
+  void set_stream(std::optional<void*> stream);
   /// Waits for the stream, if there is one.
   void synchronize();
 

@@ -3,6 +3,7 @@
 #include <ferry/error.hpp>
 #include <ferry/types.hpp>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -32,7 +33,10 @@ struct DeviceChoice {
 
 /// Reads "host", "gpu" (that is gpu:0), "gpu:N" or "auto", and throws Error on other text. "auto" is the usable GPU
 /// with the most compute units, the first among equals, or else the host.
-FERRY_API DeviceChoice choose_device(std::string_view text);
+///
+/// Given a process's rank among those of its node, "gpu" and "auto" mean that rank modulo the number of GPUs, and no
+/// other GPU is touched. If that one is unusable, "auto" is the host.
+FERRY_API DeviceChoice choose_device(std::string_view text, std::optional<int> local_rank = std::nullopt);
 
 /// What a context found out about its device.
 struct DeviceInfo {

@@ -13,4 +13,10 @@ class FERRY_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A device has too little free memory. The text says how much is needed.
+class FERRY_API OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace ferry

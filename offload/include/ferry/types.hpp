@@ -22,6 +22,7 @@ enum class Type : std::int32_t {
   e8m0 = 6,       ///< The power of two 2^(byte - 127); 0xFF is NaN.
   i32 = 7,
   i64 = 8,
+  f64 = 9,
 };
 
 /// The bits of a bfloat16 number. `convert` in <ferry/formats.hpp> makes and reads arrays of them.
@@ -33,6 +34,7 @@ struct bf16 {
 constexpr Index size_of(Type type) {
   switch (type) {
     case Type::i64:
+    case Type::f64:
       return 8;
     case Type::f32:
     case Type::i32:
@@ -48,12 +50,14 @@ constexpr Index size_of(Type type) {
 /// The enumerator's name, such as "bf16".
 FERRY_API std::string_view name_of(Type type);
 
-/// The `Type` of float, bf16, std::int32_t or std::int64_t.
+/// The `Type` of double, float, bf16, std::int32_t or std::int64_t.
 template <class T>
 constexpr Type type_of() {
   using Plain = std::remove_cv_t<T>;
   if constexpr (std::is_same_v<Plain, float>) {
     return Type::f32;
+  } else if constexpr (std::is_same_v<Plain, double>) {
+    return Type::f64;
   } else if constexpr (std::is_same_v<Plain, bf16>) {
     return Type::bf16;
   } else if constexpr (std::is_same_v<Plain, std::int32_t>) {

@@ -5,6 +5,27 @@
 
 namespace ferry {
 
+enum class Mask {
+  none,
+  causal,  ///< The queries are a sequence's last positions: query t sees the keys up to t + keys - queries.
+};
+
+/// Ordinary attention. With fewer heads in k and v than in q it is grouped: head h uses g = h / (heads / key heads).
+///
+///     out[b, t, h, :] = sum over s of softmax(scale * dot(q[b, t, h, :], k[b, s, g, :])) * v[b, s, g, :]
+///
+/// q    [batch, queries, heads, width]; f64, f32 or bf16.
+/// k    [batch, keys, key heads, width], of q's type. The key heads divide the heads.
+/// v    [batch, keys, key heads, value width], of q's type.
+/// out  [batch, queries, heads, value width], of q's type. It must not overlap an input.
+///
+/// The first three strides of each are free, so [batch, heads, tokens, width] arrays serve by `transpose(1, 2)`. A
+/// query that sees no key gets zeros. Arithmetic is fp64 for f64 (u = 2^-53), and otherwise fp32 (u = 2^-24). With
+/// d = (width + 8) * 2u * the largest |scale| * dot(|q|, |k|), the error is at most 4d + (keys + 32) * 2u times the
+/// same weighted mean of |v|, before any rounding to bf16. Needs no workspace.
+FERRY_API void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, double scale, Mask mask,
+                                    View out);
+
 /// Multi-head latent attention in its absorbed form, causal, for prefill and decode alike. All heads share one key
 /// for each position, and its first `rank` entries are also the value. Over the keys s that token t sees:
 ///

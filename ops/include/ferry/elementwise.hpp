@@ -13,6 +13,23 @@ namespace ferry {
 /// to bf16. Needs no workspace.
 FERRY_API void swiglu(Context& ctx, ConstView gate, ConstView up, View out);
 
+enum class Activation {
+  identity,
+  relu,
+  gelu,       ///< v * (1 + erf(v / sqrt(2))) / 2
+  gelu_tanh,  ///< v * (1 + tanh(sqrt(2 / pi) * (v + 0.044715 * v^3))) / 2
+  tanh,
+};
+
+/// out[t, :] = activation(v), where v = x[t, :] + bias. NaN stays NaN.
+///
+/// x, out  [tokens, width] with any row stride, both f64, f32 or bf16. `out` may be `x`.
+/// bias    [width], of the same type; optional.
+///
+/// Arithmetic is fp64 for f64 (u = 2^-53), and otherwise fp32 (u = 2^-24). Barring overflow and underflow, the error is
+/// at most 8u * |v|, before any rounding to bf16. Needs no workspace.
+FERRY_API void bias_activate(Context& ctx, ConstView x, ConstView bias, Activation activation, View out);
+
 /// out[t, :] = table[ids[t], :], rounded as by `convert`. An id outside the table gives a row of zeros.
 ///
 /// table  [vocabulary, hidden] with any row stride; f32, bf16 or f16.

@@ -16,6 +16,8 @@ namespace ferry {
 /// Rows that start on 16-byte boundaries are much faster. Needs at most the 32 MiB of workspace that a context starts
 /// with.
 ///
+/// All three may instead be f64, with the arithmetic and the bound of `gemm`.
+///
 /// The tuned kernel takes bf16 x on such boundaries, and weights whose rows start and end on them: bf16, MXFP4, or e4m3
 /// in blocks of 128 columns or more. With the last two it may round x to FP8, as `Activations` allows, under one scale
 /// for each token. On random data a row of out then has a relative error, in the 2-norm, under 2^-4. A NaN or infinity
@@ -38,8 +40,8 @@ FERRY_API void batched_linear(Context& ctx, ConstView x, const Weights& weights,
 /// weights  [matrices, rows, columns].
 /// out      [tokens, rows] with any row stride.
 ///
-/// Types and the error bound are those of `linear`. Needs 12 bytes of workspace a token. The tuned kernel takes under
-/// 4096 matrices, and needs at most 2 * (columns + 6) bytes a token, 1 KiB a matrix, and 9 MiB.
+/// Types, but for f64, and the error bound are those of `linear`. Needs 12 bytes of workspace a token. The tuned kernel
+/// takes under 4096 matrices, and needs at most 2 * (columns + 6) bytes a token, 1 KiB a matrix, and 9 MiB.
 FERRY_API void grouped_linear(Context& ctx, ConstView x, ConstView groups, const Weights& weights, View out);
 
 }  // namespace ferry

@@ -1,0 +1,61 @@
+#include "lib/c/arguments.hpp"
+
+namespace ferry::c {
+
+Context& Arguments::context(const ferry_context* ctx) const { return given("ctx", ctx).owned->ctx; }
+
+View Arguments::view(const char* name, const ferry_view* view) const {
+  if (!view || view->rank == 0) return {};
+  if (view->rank < 0 || view->rank > Shape::kMaxRank)
+    fail("{}: {} has rank {}; expected 1 to 4", function_, name, view->rank);
+  if (view->type < 0 || view->type > int(Type::f64))
+    fail("{}: {} has the unknown type {}", function_, name, view->type);
+  const auto shape = [&](const std::int64_t* sizes) { return Shape{std::span{sizes, std::size_t(view->rank)}}; };
+  try {
+    return view->strided ? View{view->data, Type(view->type), shape(view->extents), shape(view->strides)}
+                         : View{view->data, Type(view->type), shape(view->extents)};
+  } catch (const Error& error) {
+    fail("{}: {}: {}", function_, name, error.what());
+  }
+}
+
+Weights Arguments::weights(const char* name, const ferry_weights* weights) const {
+  const ferry_weights& w = given(name, weights);
+  Weights result{view(name, &w.values), view("scales", &w.scales)};
+  if (w.block_rows != 0 || w.block_columns != 0) result.block = {w.block_rows, w.block_columns};
+  return result;
+}
+
+Experts Arguments::experts(const char* name, const ferry_mlp_weights* stack) const {
+  const ferry_mlp_weights& w = given(name, stack);
+  return {weights("gate", &w.gate), weights("up", &w.up), weights("down", &w.down)};
+}
+
+Rope Arguments::rotation(const ferry_rotation* rotation) const {
+  const ferry_rotation& r = given("rotation", rotation);
+  return {view("frequencies", &r.frequencies), choice("pairing", r.pairing, Pairing::half_split),
+          unless_zero(r.magnitude, 1)};
+}
+
+Routing Arguments::routing(const ferry_routing* r) const {
+  if (!r) return {};
+  return {choice("scoring", r->scoring, Scoring::softmax),
+          view("bias", &r->bias),
+          unless_zero(r->groups, 1),
+          unless_zero(r->kept_groups, 1),
+          !r->unnormalized,
+          float(unless_zero(r->scale, 1)),
+          r->shared};
+}
+
+Batch Arguments::batch(const ferry_batch* batch) const {
+  const ferry_batch& b = given("batch", batch);
+  return {view("page_table", &b.page_table), view("lengths", &b.lengths), view("starts", &b.starts)};
+}
+
+Sampling sampling_of(const ferry_sampling* s) {
+  if (!s) return {};
+  return {float(s->temperature), s->top_k, float(unless_zero(s->top_p, 1)), float(s->min_p), s->seed};
+}
+
+}  // namespace ferry::c

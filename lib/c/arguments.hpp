@@ -1,0 +1,87 @@
+// From the C interface's arguments to those of C++.
+#pragma once
+
+#include <ferry/buffer.hpp>
+#include <ferry/fused.hpp>
+
+#include <algorithm>
+#include <map>
+
+#include "lib/c/status.hpp"
+#include "offload/text.hpp"
+
+namespace ferry::c {
+
+struct NoDevice : Error {
+  using Error::Error;
+};
+
+/// What a C context and its decoders share.
+struct Owned {
+  Context ctx;
+  std::map<void*, Buffer> allocations = {};
+  Index queried = 0;
+};
+
+/// Reads one call's arguments. Errors name the function and the argument.
+class Arguments {
+ public:
+  explicit Arguments(const char* function) : function_(function) {}
+
+  template <class T>
+  T& given(const char* name, T* pointer) const {
+    if (!pointer) fail("{}: {} is null", function_, name);
+    return *pointer;
+  }
+
+  /// An array of `count` elements, which may be null if there are none.
+  template <class T>
+  std::span<T> list(const char* name, T* pointer, Index count) const {
+    if (count < 0) fail("{}: {} would have {} entries", function_, name, count);
+    return {count > 0 ? &given(name, pointer) : pointer, std::size_t(count)};
+  }
+
+  /// An enumerator from `first` to `last`.
+  template <class Enum>
+  Enum choice(const char* name, Index value, Enum last, Index first = 0) const {
+    if (value < first || value > first + Index(last))
+      fail("{}: {} is {}; expected {} to {}", function_, name, value, first, first + Index(last));
+    return Enum(value - first);
+  }
+
+  void zeros(const auto& reserved) const {
+    if (std::ranges::count(reserved, 0) != std::ssize(reserved))
+      fail("{}: the reserved members of the options are not zero", function_);
+  }
+
+  Context& context(const ferry_context* ctx) const;
+  View view(const char* name, const ferry_view* view) const;
+  Weights weights(const char* name, const ferry_weights* weights) const;
+  Experts experts(const char* name, const ferry_mlp_weights* weights) const;
+  Rope rotation(const ferry_rotation* rotation) const;
+  Routing routing(const ferry_routing* routing) const;
+  Batch batch(const ferry_batch* batch) const;
+
+ private:
+  const char* function_;
+};
+
+template <class T>
+T unless_zero(T value, std::type_identity_t<T> otherwise) {
+  return value == 0 ? otherwise : value;
+}
+
+/// Null is greedy.
+Sampling sampling_of(const ferry_sampling* sampling);
+
+/// Runs `body(arguments)` under the guard.
+template <class Body>
+ferry_status enter(const char* function, const Body& body) noexcept {
+  return internal::guard([&] { body(Arguments{function}); });
+}
+
+}  // namespace ferry::c
+
+struct ferry_context {
+  std::shared_ptr<ferry::c::Owned> owned;
+};

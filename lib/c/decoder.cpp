@@ -1,0 +1,171 @@
+// The C interface to the decoder.
+#include <ferry/decoder.hpp>
+
+#include "lib/c/arguments.hpp"
+#include "offload/call.hpp"
+#include "offload/context_state.hpp"
+
+struct ferry_decoder {
+  std::vector<std::shared_ptr<ferry::c::Owned>> contexts;
+  ferry::Group* group;
+  ferry::Decoder decoder;
+};
+
+namespace ferry::c {
+namespace {
+
+using Contexts = std::vector<std::shared_ptr<Owned>>;
+
+// So that a bad argument on one rank leaves no other waiting.
+void on_all_ranks(Group* group, const std::function<void()>& body) { group ? together(*group, body) : body(); }
+
+void refuse_in_a_query(const Contexts& contexts) {
+  for (const auto& owned : contexts)
+    if (Call::state_of(owned->ctx, "Decoder").workspace_query)
+      fail("a decoder cannot be used during a workspace query");
+}
+
+DecoderOptions options_of(const Arguments& a, const ferry_decoder_options& given, Contexts& contexts) {
+  a.zeros(given.reserved);
+  DecoderOptions options{.type = a.choice("type", given.type, Type::f64),
+                         .sequences = unless_zero(given.sequences, 1),
+                         .cache_tokens = unless_zero(given.cache_tokens, 4096),
+                         .caches = {a.choice("latent_cache", given.latent_cache, CacheFormat::fp4),
+                                    a.choice("key_cache", given.key_cache, CacheFormat::fp4), given.hadamard != 0},
+                         .drafts = given.drafts,
+                         .latent_norm_eps = float(unless_zero(given.latent_norm_eps, 1e-6)),
+                         .group = reinterpret_cast<Group*>(given.group)};
+  for (ferry_context* more : a.list("more_contexts", given.more_contexts, given.more_context_count))
+    options.more_contexts.push_back(&contexts.emplace_back(a.given("one of more_contexts", more).owned)->ctx);
+  if (given.memory_limits) options.memory_limits.assign(given.memory_limits, given.memory_limits + contexts.size());
+  return options;
+}
+
+// `source()` gives a folder or a synthetic model.
+template <class Source>
+void open_decoder(const Arguments& a, ferry_context* ctx, const ferry_decoder_options* given, ferry_decoder** decoder,
+                  const Source& source) {
+  if (decoder) *decoder = nullptr;
+  std::unique_ptr<ferry_decoder> opened;
+  on_all_ranks(given ? reinterpret_cast<Group*>(given->group) : nullptr, [&] {
+    a.given("decoder", decoder);
+    Contexts contexts{a.given("ctx", ctx).owned};
+    const DecoderOptions options = options_of(a, given ? *given : ferry_decoder_options{}, contexts);
+    refuse_in_a_query(contexts);
+    opened.reset(new ferry_decoder{contexts, options.group, Decoder{contexts[0]->ctx, source(), options}});
+  });
+  *decoder = opened.release();
+}
+
+std::vector<std::span<const std::int32_t>> token_lists(const Arguments& a, Index count, const std::int64_t* lengths,
+                                                       const std::int32_t* tokens) {
+  std::vector<std::span<const std::int32_t>> lists;
+  for (const Index length : a.list("lengths", lengths, count))
+    tokens += lists.emplace_back(a.list("tokens", tokens, length)).size();
+  return lists;
+}
+
+}  // namespace
+}  // namespace ferry::c
+
+using namespace ferry;
+using namespace ferry::c;
+
+ferry_status ferry_decoder_open(ferry_context* ctx, const char* folder, const ferry_decoder_options* options,
+                                ferry_decoder** decoder) {
+  return enter(__func__, [&](const Arguments& a) {
+    open_decoder(a, ctx, options, decoder, [&] { return std::filesystem::path{&a.given("folder", folder)}; });
+  });
+}
+
+ferry_status ferry_decoder_open_synthetic(ferry_context* ctx, const ferry_synthetic_model* model,
+                                          const ferry_decoder_options* options, ferry_decoder** decoder) {
+  return enter(__func__, [&](const Arguments& a) {
+    open_decoder(a, ctx, options, decoder, [&] {
+      const ferry_synthetic_model& m = a.given("model", model);
+      return SyntheticModel{&a.given("widths", m.widths),
+                            m.layers,
+                            m.dense_layers,
+                            a.choice("weights", unless_zero(m.weights, FERRY_BF16), Type::f64),
+                            m.vocabulary,
+                            m.seed};
+    });
+  });
+}
+
+void ferry_decoder_close(ferry_decoder* decoder) { delete decoder; }
+
+ferry_status ferry_decoder_info(const ferry_decoder* decoder, ferry_model_info* info) {
+  return enter(__func__, [&](const Arguments& a) {
+    const ModelInfo& m = a.given("decoder", decoder).decoder.info();
+    a.given("info", info) = {m.model_type.c_str(),  m.layers,        m.vocabulary, m.context_limit,
+                             std::ssize(m.end_ids), m.end_ids.data()};
+  });
+}
+
+ferry_status ferry_decoder_holding(const ferry_decoder* decoder, int64_t device, ferry_holding* holding) {
+  return enter(__func__, [&](const Arguments& a) {
+    const std::vector<Holding> all = a.given("decoder", decoder).decoder.holdings();
+    const Holding& h = all[a.choice("device", device, all.size() - 1)];
+    a.given("holding", holding) = {h.layers, h.experts, h.expert_bytes, h.bytes};
+  });
+}
+
+ferry_status ferry_decoder_length(const ferry_decoder* decoder, int64_t sequence, int64_t* length) {
+  return enter(__func__, [&](const Arguments& a) {
+    a.given("length", length) = a.given("decoder", decoder).decoder.length(sequence);
+  });
+}
+
+ferry_status ferry_decoder_truncate(ferry_decoder* decoder, int64_t sequence, int64_t length) {
+  return enter(__func__, [&](const Arguments& a) { a.given("decoder", decoder).decoder.truncate(sequence, length); });
+}
+
+ferry_status ferry_decoder_stop(ferry_decoder* decoder) {
+  return enter(__func__, [&](const Arguments& a) { a.given("decoder", decoder).decoder.stop(); });
+}
+
+ferry_status ferry_decoder_report(const ferry_decoder* decoder, ferry_generation_report* report) {
+  return enter(__func__, [&](const Arguments& a) {
+    const GenerationReport r = a.given("decoder", decoder).decoder.report();
+    a.given("report", report) = {Index(r.form), r.steps, r.drafts, r.accepted};
+  });
+}
+
+ferry_status ferry_decoder_forward(ferry_decoder* decoder, int64_t count, const int64_t* sequences,
+                                   const int64_t* lengths, const int32_t* tokens, const ferry_view* logits) {
+  return enter(__func__, [&](const Arguments& a) {
+    on_all_ranks(a.given("decoder", decoder).group, [&] {
+      refuse_in_a_query(decoder->contexts);
+      std::vector<Decoder::Input> inputs;
+      for (const auto list : token_lists(a, count, lengths, tokens))
+        inputs.push_back({a.list("sequences", sequences, count)[inputs.size()], list});
+      decoder->decoder.forward(inputs, a.view("logits", logits));
+    });
+  });
+}
+
+ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, const int64_t* lengths, const int32_t* tokens,
+                            const ferry_generation* generation, int64_t* new_lengths, int32_t* new_ids) {
+  return enter(__func__, [&](const Arguments& a) {
+    on_all_ranks(a.given("decoder", decoder).group, [&] {
+      refuse_in_a_query(decoder->contexts);
+      const ferry_generation& g = a.given("generation", generation);
+      a.zeros(g.reserved);
+      std::vector<std::vector<std::int32_t>> prompts;
+      for (const auto list : token_lists(a, count, lengths, tokens)) prompts.emplace_back(list.begin(), list.end());
+      std::ranges::fill(a.list("new_lengths", new_lengths, count), 0);
+      if (count > 0 && g.max_new > 0) a.given("new_ids", new_ids);
+      const auto on_token = [&](Index sequence, std::int32_t id) {
+        new_ids[sequence * g.max_new + new_lengths[sequence]++] = id;
+        if (g.on_token) g.on_token(g.user, sequence, id);
+      };
+      generate(decoder->decoder, prompts,
+               {.max_new = g.max_new,
+                .sampling = sampling_of(&g.sampling),
+                .ignore_end_ids = g.ignore_end_ids != 0,
+                .on_token = on_token,
+                .form = a.choice("form", g.form, StepForm::resident)});
+    });
+  });
+}

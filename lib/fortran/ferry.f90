@@ -1,0 +1,953 @@
+! Ferry's Fortran 2018 module, over the C interface of <ferry/ferry.h>. Compile it with your own compiler.
+!
+! Arrays     ferry_array(a) describes an array or a section as it lies, and copies nothing. The contracts list extents
+!            from the slowest, so what they call x [tokens, hidden] is your x(hidden, tokens). Give arrays the target
+!            attribute. On a GPU, call ferry_array within `use_device_addr`, or ferry_array_at with a device address.
+! Index base 0, for every id, position, slot, page and sequence that is passed or returned: expert e is w(:, :, e + 1).
+! Errors     Functions give FERRY_OK or a failure, whose text ferry_last_error() then has.
+module ferry
+  use, intrinsic :: iso_c_binding
+  implicit none
+  private
+
+  integer(c_int32_t), parameter, public :: FERRY_OK = 0, FERRY_FAILED = 1, FERRY_OUT_OF_MEMORY = 2, &
+      FERRY_NO_DEVICE = 3, FERRY_WORKSPACE_TOO_SMALL = 4
+  integer(c_int32_t), parameter, public :: FERRY_F32 = 0, FERRY_BF16 = 1, FERRY_F16 = 2, FERRY_E4M3 = 3, &
+      FERRY_E4M3_FNUZ = 4, FERRY_E2M1X2 = 5, FERRY_E8M0 = 6, FERRY_I32 = 7, FERRY_I64 = 8, FERRY_F64 = 9
+  integer(c_int32_t), parameter, public :: FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, &
+      FERRY_KERNELS_TUNED = 2
+  integer(c_int32_t), parameter, public :: FERRY_ACTIVATIONS_AUTO = 0, FERRY_ACTIVATIONS_WIDE = 1, &
+      FERRY_ACTIVATIONS_FP8 = 2
+  integer(c_int32_t), parameter, public :: FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, &
+      FERRY_NO_TRANSPOSE = 111, FERRY_TRANSPOSE = 112
+  integer(c_int32_t), parameter, public :: FERRY_SCALE_USUAL = 0, FERRY_SCALE_ROUND_UP = 1, FERRY_SCALE_FLOOR = 2, &
+      FERRY_SCALE_EVEN = 3, FERRY_SCALE_LEAST_ERROR = 4
+  integer(c_int32_t), parameter, public :: FERRY_SUM = 0, FERRY_SUM_OF_SQUARES = 1, FERRY_MAX = 2, FERRY_MIN = 3, &
+      FERRY_MAX_ABS = 4
+  integer(c_int32_t), parameter, public :: FERRY_IDENTITY = 0, FERRY_RELU = 1, FERRY_GELU = 2, FERRY_GELU_TANH = 3, &
+      FERRY_TANH = 4
+  integer(c_int32_t), parameter, public :: FERRY_INTERLEAVED = 0, FERRY_HALF_SPLIT = 1
+  integer(c_int32_t), parameter, public :: FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1
+  integer(c_int32_t), parameter, public :: FERRY_NO_MASK = 0, FERRY_CAUSAL = 1
+  integer(c_int32_t), parameter, public :: FERRY_CACHE_WIDE = 0, FERRY_CACHE_FP8 = 1, FERRY_CACHE_FP4 = 2
+  integer(c_int32_t), parameter, public :: FERRY_STEP_AUTO = 0, FERRY_STEP_LAUNCHES = 1, FERRY_STEP_GRAPH = 2, &
+      FERRY_STEP_RESIDENT = 3
+  integer(c_int32_t), parameter, public :: FERRY_TRANSPORT_AUTO = 0, FERRY_TRANSPORT_STAGED = 1, &
+      FERRY_TRANSPORT_DIRECT = 2, FERRY_TRANSPORT_NCCL = 3
+
+  type, bind(c), public :: ferry_view
+    type(c_ptr) :: data = c_null_ptr
+    integer(c_int32_t) :: type = 0, rank = 0
+    integer(c_int64_t) :: extents(4) = 0
+    integer(c_int64_t) :: strides(4) = 0
+    integer(c_int64_t) :: strided = 0
+  end type
+
+  type(ferry_view), parameter :: absent = ferry_view()
+
+  type, bind(c), public :: ferry_context_options
+    integer(c_int32_t) :: kernels = 0, activations = 0
+    integer(c_int32_t) :: threads = 0, spin_wait = 0, vendor_blas = 0
+    integer(c_int32_t) :: by_local_rank = 0, local_rank = 0
+    integer(c_int32_t) :: reserved(9) = 0
+  end type
+
+  type, bind(c), public :: ferry_device_info
+    type(c_ptr) :: name = c_null_ptr, architecture = c_null_ptr, pci_address = c_null_ptr
+    integer(c_int32_t) :: is_gpu = 0, number = 0, compute_units = 0, wave_width = 0, has_tuned_kernels = 0
+    integer(c_int32_t) :: reserved(7) = 0
+  end type
+
+  type, bind(c), public :: ferry_kernel_use
+    type(c_ptr) :: op = c_null_ptr
+    integer(c_int64_t) :: calls = 0
+    integer(c_int32_t) :: tuned = 0, fp8_activations = 0, vendor = 0
+    integer(c_int32_t) :: reserved(5) = 0
+  end type
+
+  type, bind(c), public :: ferry_weights
+    type(ferry_view) :: values = absent, scales = absent
+    integer(c_int64_t) :: block_rows = 0, block_columns = 0
+  end type
+
+  type, bind(c), public :: ferry_yarn
+    real(c_double) :: factor = 0
+    integer(c_int64_t) :: original_length = 0
+    real(c_double) :: beta_fast = 0, beta_slow = 0
+    integer(c_int64_t) :: no_truncation = 0
+  end type
+
+  type, bind(c), public :: ferry_rotation
+    type(ferry_view) :: frequencies = absent
+    integer(c_int32_t) :: pairing = 0
+    real(c_float) :: magnitude = 0
+  end type
+
+  type, bind(c), public :: ferry_routing
+    type(ferry_view) :: bias = absent
+    integer(c_int64_t) :: groups = 0, kept_groups = 0
+    integer(c_int64_t) :: shared = 0
+    integer(c_int32_t) :: scoring = 0, unnormalized = 0
+    real(c_double) :: scale = 0
+  end type
+
+  type, bind(c), public :: ferry_mlp_weights
+    type(ferry_weights) :: gate = ferry_weights(), up = ferry_weights(), down = ferry_weights()
+  end type
+
+  type, bind(c), public :: ferry_batch
+    type(ferry_view) :: page_table = absent, lengths = absent, starts = absent
+  end type
+
+  type, bind(c), public :: ferry_sampling
+    real(c_double) :: temperature = 0
+    integer(c_int64_t) :: top_k = 0
+    real(c_double) :: top_p = 0
+    real(c_double) :: min_p = 0
+    integer(c_int64_t) :: seed = 0
+  end type
+
+  type, bind(c), public :: ferry_embedding
+    type(ferry_view) :: table = absent, out = absent, gain = absent, normed = absent
+    real(c_double) :: eps = 0
+  end type
+
+  type, bind(c), public :: ferry_attention
+    type(ferry_view) :: q = absent, q_rotary = absent, keys = absent, gain = absent, cache = absent
+    type(ferry_rotation) :: rotation = ferry_rotation()
+    real(c_double) :: eps = 0, scale = 0
+  end type
+
+  type, bind(c), public :: ferry_indexer
+    type(ferry_view) :: q = absent, weights = absent, keys = absent, gain = absent, bias = absent, cache = absent
+    integer(c_int32_t) :: pairing = 0, hadamard = 0
+    real(c_double) :: eps = 0, scale = 0
+  end type
+
+  type, bind(c), public :: ferry_decoder_options
+    integer(c_int32_t) :: type = 0
+    integer(c_int32_t) :: latent_cache = 0, key_cache = 0, hadamard = 0
+    integer(c_int64_t) :: sequences = 0, cache_tokens = 0
+    integer(c_int64_t) :: drafts = 0
+    real(c_double) :: latent_norm_eps = 0
+    integer(c_int64_t) :: more_context_count = 0
+    type(c_ptr) :: more_contexts = c_null_ptr
+    type(c_ptr) :: memory_limits = c_null_ptr
+    type(c_ptr) :: group = c_null_ptr
+    integer(c_int64_t) :: reserved(8) = 0
+  end type
+
+  type, bind(c), public :: ferry_synthetic_model
+    type(c_ptr) :: widths = c_null_ptr
+    integer(c_int64_t) :: layers = 0, dense_layers = 0, vocabulary = 0
+    integer(c_int64_t) :: seed = 0
+    integer(c_int64_t) :: weights = 0
+  end type
+
+  type, bind(c), public :: ferry_model_info
+    type(c_ptr) :: model_type = c_null_ptr
+    integer(c_int64_t) :: layers = 0, vocabulary = 0, context_limit = 0, end_id_count = 0
+    type(c_ptr) :: end_ids = c_null_ptr
+    integer(c_int64_t) :: reserved(4) = 0
+  end type
+
+  type, bind(c), public :: ferry_holding
+    integer(c_int64_t) :: layers = 0, experts = 0, expert_bytes = 0, bytes = 0
+  end type
+
+  type, bind(c), public :: ferry_generation
+    integer(c_int64_t) :: max_new = 0
+    type(ferry_sampling) :: sampling = ferry_sampling()
+    integer(c_int32_t) :: ignore_end_ids = 0, form = 0
+    type(c_funptr) :: on_token = c_null_funptr
+    type(c_ptr) :: user = c_null_ptr
+    integer(c_int64_t) :: reserved(4) = 0
+  end type
+
+  type, bind(c), public :: ferry_generation_report
+    integer(c_int64_t) :: form = 0, steps = 0, drafts = 0, accepted = 0
+  end type
+
+  public :: ferry_array, ferry_array_at, ferry_text, ferry_version, ferry_last_error, ferry_context_create, &
+      ferry_context_destroy, ferry_context_info, ferry_runtime_number, ferry_free_memory, ferry_set_kernels, &
+      ferry_set_activations, ferry_last_kernel, ferry_kernels_run, ferry_set_stream, ferry_unset_stream, &
+      ferry_synchronize, ferry_allocate, ferry_free, ferry_upload, ferry_download, ferry_mapped, &
+      ferry_begin_workspace_query, ferry_end_workspace_query, ferry_workspace_size, ferry_reserve_workspace, &
+      ferry_use_workspace, ferry_gemm, ferry_sgemm, ferry_dgemm, ferry_gemm_strided_batched, ferry_convert, &
+      ferry_quantize, ferry_dequantize, ferry_linear, ferry_batched_linear, ferry_grouped_linear, ferry_rms_norm, &
+      ferry_add_rms_norm, ferry_layer_norm, ferry_reduce, ferry_softmax, ferry_bias_activate, ferry_swiglu, &
+      ferry_embed, ferry_rope_frequencies, ferry_rope, ferry_route, ferry_experts, ferry_weighted_sum, &
+      ferry_write_cache, ferry_find_slots, ferry_multi_head_attention, ferry_mla_dense, ferry_mla_sparse, &
+      ferry_merge_attention, ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, &
+      ferry_add_rms_norm_twice, ferry_moe, ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, &
+      ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, &
+      ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, ferry_decoder_report, &
+      ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, ferry_group_local_rank, &
+      ferry_group_agree
+
+  ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
+  ! one element.
+  interface ferry_array
+    module procedure array_f64, array_f32, array_bf16, array_i32, array_i64, array_bytes
+  end interface
+
+  ! Contexts, decoders and groups are type(c_ptr).
+  interface
+    integer(c_int32_t) function c_context_create(device, options, ctx) bind(c, name="ferry_context_create")
+      import
+      character(kind=c_char), intent(in) :: device(*)
+      type(ferry_context_options), intent(in), optional :: options
+      type(c_ptr), intent(out) :: ctx
+    end function
+
+    subroutine ferry_context_destroy(ctx) bind(c)
+      import
+      type(c_ptr), value :: ctx
+    end subroutine
+
+    integer(c_int32_t) function ferry_context_info(ctx, info) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_device_info), intent(out) :: info
+    end function
+
+    integer(c_int32_t) function ferry_runtime_number(ctx, number) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), intent(out) :: number
+    end function
+
+    integer(c_int32_t) function ferry_free_memory(ctx, bytes) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int64_t), intent(out) :: bytes
+    end function
+
+    integer(c_int32_t) function ferry_set_kernels(ctx, kernels) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: kernels
+    end function
+
+    integer(c_int32_t) function ferry_set_activations(ctx, activations) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: activations
+    end function
+
+    integer(c_int32_t) function ferry_last_kernel(ctx, use) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_kernel_use), intent(out) :: use
+    end function
+
+    integer(c_int32_t) function ferry_kernels_run(ctx, room, uses, count) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int64_t), value :: room
+      type(ferry_kernel_use), intent(inout) :: uses(*)
+      integer(c_int64_t), intent(out) :: count
+    end function
+
+    integer(c_int32_t) function ferry_set_stream(ctx, stream) bind(c)
+      import
+      type(c_ptr), value :: ctx, stream
+    end function
+
+    integer(c_int32_t) function ferry_unset_stream(ctx) bind(c)
+      import
+      type(c_ptr), value :: ctx
+    end function
+
+    integer(c_int32_t) function ferry_synchronize(ctx) bind(c)
+      import
+      type(c_ptr), value :: ctx
+    end function
+
+    integer(c_int32_t) function ferry_allocate(ctx, bytes, address) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int64_t), value :: bytes
+      type(c_ptr), intent(out) :: address
+    end function
+
+    integer(c_int32_t) function ferry_free(ctx, address) bind(c)
+      import
+      type(c_ptr), value :: ctx, address
+    end function
+
+    integer(c_int32_t) function ferry_upload(ctx, host, device) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: host, device
+    end function
+
+    integer(c_int32_t) function ferry_download(ctx, device, host) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: device, host
+    end function
+
+    integer(c_int32_t) function ferry_mapped(ctx, host, device) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: host
+      type(ferry_view), intent(out) :: device
+    end function
+
+    integer(c_int32_t) function ferry_begin_workspace_query(ctx) bind(c)
+      import
+      type(c_ptr), value :: ctx
+    end function
+
+    integer(c_int32_t) function ferry_end_workspace_query(ctx, bytes) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int64_t), intent(out) :: bytes
+    end function
+
+    integer(c_int32_t) function ferry_workspace_size(ctx, bytes) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int64_t), intent(out) :: bytes
+    end function
+
+    integer(c_int32_t) function ferry_reserve_workspace(ctx, bytes) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int64_t), value :: bytes
+    end function
+
+    integer(c_int32_t) function ferry_use_workspace(ctx, address, bytes) bind(c)
+      import
+      type(c_ptr), value :: ctx, address
+      integer(c_int64_t), value :: bytes
+    end function
+
+    integer(c_int32_t) function c_gemm(ctx, alpha, a, b, beta, c) bind(c, name="ferry_gemm")
+      import
+      type(c_ptr), value :: ctx
+      real(c_double), value :: alpha, beta
+      type(ferry_view), intent(in) :: a, b, c
+    end function
+
+    integer(c_int32_t) function ferry_sgemm(ctx, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, &
+        beta, c, ldc) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: layout, transpose_a, transpose_b
+      integer(c_int64_t), value :: m, n, k, lda, ldb, ldc
+      real(c_float), value :: alpha, beta
+      real(c_float), intent(in) :: a(*), b(*)
+      real(c_float), intent(inout) :: c(*)
+    end function
+
+    integer(c_int32_t) function ferry_dgemm(ctx, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, &
+        beta, c, ldc) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: layout, transpose_a, transpose_b
+      integer(c_int64_t), value :: m, n, k, lda, ldb, ldc
+      real(c_double), value :: alpha, beta
+      real(c_double), intent(in) :: a(*), b(*)
+      real(c_double), intent(inout) :: c(*)
+    end function
+
+    integer(c_int32_t) function ferry_gemm_strided_batched(ctx, type, layout, transpose_a, transpose_b, m, n, k, &
+        alpha, a, lda, stride_a, b, ldb, stride_b, beta, c, ldc, stride_c, batch) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: type, layout, transpose_a, transpose_b
+      integer(c_int64_t), value :: m, n, k, lda, stride_a, ldb, stride_b, ldc, stride_c, batch
+      real(c_double), value :: alpha, beta
+      type(*), intent(in) :: a(*), b(*)
+      type(*), intent(inout) :: c(*)
+    end function
+
+    integer(c_int32_t) function ferry_convert(ctx, x, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, out
+    end function
+
+    integer(c_int32_t) function ferry_quantize(ctx, x, out, rule, importance) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      type(ferry_weights), intent(in) :: out
+      integer(c_int32_t), value :: rule
+      type(ferry_view), intent(in), optional :: importance
+    end function
+
+    integer(c_int32_t) function ferry_dequantize(ctx, matrix, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_weights), intent(in) :: matrix
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_linear(ctx, x, weights, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, out
+      type(ferry_weights), intent(in) :: weights
+    end function
+
+    integer(c_int32_t) function ferry_batched_linear(ctx, x, weights, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, out
+      type(ferry_weights), intent(in) :: weights
+    end function
+
+    integer(c_int32_t) function ferry_grouped_linear(ctx, x, groups, weights, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, groups, out
+      type(ferry_weights), intent(in) :: weights
+    end function
+
+    integer(c_int32_t) function ferry_rms_norm(ctx, x, gain, eps, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, gain, out
+      real(c_double), value :: eps
+    end function
+
+    integer(c_int32_t) function ferry_add_rms_norm(ctx, x, residual, gain, eps, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, residual, gain, out
+      real(c_double), value :: eps
+    end function
+
+    integer(c_int32_t) function ferry_layer_norm(ctx, x, gain, bias, eps, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, gain, bias, out
+      real(c_double), value :: eps
+    end function
+
+    integer(c_int32_t) function ferry_reduce(ctx, reduction, x, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: reduction
+      type(ferry_view), intent(in) :: x, out
+    end function
+
+    integer(c_int32_t) function ferry_softmax(ctx, x, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, out
+    end function
+
+    integer(c_int32_t) function ferry_bias_activate(ctx, x, bias, activation, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in), optional :: bias
+      integer(c_int32_t), value :: activation
+    end function
+
+    integer(c_int32_t) function ferry_swiglu(ctx, gate, up, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: gate, up, out
+    end function
+
+    integer(c_int32_t) function ferry_embed(ctx, table, ids, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: table, ids, out
+    end function
+
+    integer(c_int32_t) function ferry_rope_frequencies(width, theta, yarn, frequencies) bind(c)
+      import
+      integer(c_int64_t), value :: width
+      real(c_double), value :: theta
+      type(ferry_yarn), intent(in), optional :: yarn
+      real(c_float), intent(out) :: frequencies(*)
+    end function
+
+    integer(c_int32_t) function ferry_rope(ctx, x, positions, rotation, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, positions, out
+      type(ferry_rotation), intent(in) :: rotation
+    end function
+
+    integer(c_int32_t) function ferry_route(ctx, logits, routing, ids, weights) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: logits, ids, weights
+      type(ferry_routing), intent(in), optional :: routing
+    end function
+
+    integer(c_int32_t) function ferry_experts(ctx, x, ids, stack, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, ids, out
+      type(ferry_mlp_weights), intent(in) :: stack
+    end function
+
+    integer(c_int32_t) function ferry_weighted_sum(ctx, y, weights, addend, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: y, weights, out
+      type(ferry_view), intent(in), optional :: addend
+    end function
+
+    integer(c_int32_t) function ferry_write_cache(ctx, rows, slots, cache) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: rows, slots, cache
+    end function
+
+    integer(c_int32_t) function ferry_find_slots(ctx, positions, batch, cache, slots) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: positions, cache, slots
+      type(ferry_batch), intent(in) :: batch
+    end function
+
+    integer(c_int32_t) function ferry_multi_head_attention(ctx, q, k, v, scale, mask, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: q, k, v, out
+      real(c_double), value :: scale
+      integer(c_int32_t), value :: mask
+    end function
+
+    integer(c_int32_t) function ferry_mla_dense(ctx, q, cache, batch, scale, out, lse) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: q, cache, out
+      type(ferry_batch), intent(in) :: batch
+      real(c_double), value :: scale
+      type(ferry_view), intent(in), optional :: lse
+    end function
+
+    integer(c_int32_t) function ferry_mla_sparse(ctx, q, cache, slots, scale, out, lse) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: q, cache, slots, out
+      real(c_double), value :: scale
+      type(ferry_view), intent(in), optional :: lse
+    end function
+
+    integer(c_int32_t) function ferry_merge_attention(ctx, parts, part_lse, out, lse) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: parts, part_lse, out
+      type(ferry_view), intent(in), optional :: lse
+    end function
+
+    integer(c_int32_t) function ferry_index_scores(ctx, q, weights, cache, batch, scale, scores) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: q, weights, cache, scores
+      type(ferry_batch), intent(in) :: batch
+      real(c_double), value :: scale
+    end function
+
+    integer(c_int32_t) function ferry_top_k(ctx, scores, lengths, positions) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: scores, positions
+      type(ferry_view), intent(in), optional :: lengths
+    end function
+
+    integer(c_int32_t) function ferry_sample(ctx, logits, sampling, counters, ids) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: logits, ids
+      type(ferry_sampling), intent(in), optional :: sampling
+      type(ferry_view), intent(in), optional :: counters
+    end function
+
+    integer(c_int32_t) function ferry_sum_rms_norm(ctx, y, weights, addend, residual, gain, eps, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: y, weights, residual, gain, out
+      type(ferry_view), intent(in), optional :: addend
+      real(c_double), value :: eps
+    end function
+
+    integer(c_int32_t) function ferry_add_rms_norm_twice(ctx, x, residual, gain, second_gain, eps, out, second_out) &
+        bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, residual, gain, second_gain, out, second_out
+      real(c_double), value :: eps
+    end function
+
+    integer(c_int32_t) function ferry_moe(ctx, x, router, routing, stack, ids, weights, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, ids, weights, out
+      type(ferry_weights), intent(in) :: router
+      type(ferry_routing), intent(in), optional :: routing
+      type(ferry_mlp_weights), intent(in) :: stack
+    end function
+
+    integer(c_int32_t) function ferry_mlp(ctx, x, weights, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, out
+      type(ferry_mlp_weights), intent(in) :: weights
+    end function
+
+    integer(c_int32_t) function ferry_eh_proj(ctx, joined, projection, gain, eps, residual, out) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: joined, gain, residual, out
+      type(ferry_weights), intent(in) :: projection
+      real(c_double), value :: eps
+    end function
+
+    integer(c_int32_t) function ferry_head_sample(ctx, x, head, sampling, counters, logits, ids, next) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x, logits, ids
+      type(ferry_weights), intent(in) :: head
+      type(ferry_sampling), intent(in), optional :: sampling
+      type(ferry_view), intent(in), optional :: counters
+      type(ferry_embedding), intent(in), optional :: next
+    end function
+
+    integer(c_int32_t) function ferry_attend(ctx, attention, indexer, batch, selection, out, lse) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_attention), intent(in) :: attention
+      type(ferry_indexer), intent(in), optional :: indexer
+      type(ferry_batch), intent(in) :: batch
+      type(ferry_view), intent(in), optional :: selection, lse
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function c_decoder_open(ctx, folder, options, decoder) bind(c, name="ferry_decoder_open")
+      import
+      type(c_ptr), value :: ctx
+      character(kind=c_char), intent(in) :: folder(*)
+      type(ferry_decoder_options), intent(in), optional :: options
+      type(c_ptr), intent(out) :: decoder
+    end function
+
+    integer(c_int32_t) function ferry_decoder_open_synthetic(ctx, model, options, decoder) bind(c)
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_synthetic_model), intent(in) :: model
+      type(ferry_decoder_options), intent(in), optional :: options
+      type(c_ptr), intent(out) :: decoder
+    end function
+
+    subroutine ferry_decoder_close(decoder) bind(c)
+      import
+      type(c_ptr), value :: decoder
+    end subroutine
+
+    integer(c_int32_t) function ferry_decoder_info(decoder, info) bind(c)
+      import
+      type(c_ptr), value :: decoder
+      type(ferry_model_info), intent(out) :: info
+    end function
+
+    integer(c_int32_t) function ferry_decoder_holding(decoder, device, holding) bind(c)
+      import
+      type(c_ptr), value :: decoder
+      integer(c_int64_t), value :: device
+      type(ferry_holding), intent(out) :: holding
+    end function
+
+    integer(c_int32_t) function ferry_decoder_length(decoder, sequence, length) bind(c)
+      import
+      type(c_ptr), value :: decoder
+      integer(c_int64_t), value :: sequence
+      integer(c_int64_t), intent(out) :: length
+    end function
+
+    integer(c_int32_t) function ferry_decoder_truncate(decoder, sequence, length) bind(c)
+      import
+      type(c_ptr), value :: decoder
+      integer(c_int64_t), value :: sequence, length
+    end function
+
+    integer(c_int32_t) function ferry_decoder_stop(decoder) bind(c)
+      import
+      type(c_ptr), value :: decoder
+    end function
+
+    integer(c_int32_t) function ferry_decoder_report(decoder, report) bind(c)
+      import
+      type(c_ptr), value :: decoder
+      type(ferry_generation_report), intent(out) :: report
+    end function
+
+    integer(c_int32_t) function ferry_decoder_forward(decoder, count, sequences, lengths, tokens, logits) bind(c)
+      import
+      type(c_ptr), value :: decoder
+      integer(c_int64_t), value :: count
+      integer(c_int64_t), intent(in) :: sequences(*), lengths(*)
+      integer(c_int32_t), intent(in) :: tokens(*)
+      type(ferry_view), intent(in), optional :: logits
+    end function
+
+    integer(c_int32_t) function ferry_generate(decoder, count, lengths, tokens, generation, new_lengths, new_ids) &
+        bind(c)
+      import
+      type(c_ptr), value :: decoder
+      integer(c_int64_t), value :: count
+      integer(c_int64_t), intent(in) :: lengths(*)
+      integer(c_int32_t), intent(in) :: tokens(*)
+      type(ferry_generation), intent(in) :: generation
+      integer(c_int64_t), intent(out) :: new_lengths(*)
+      integer(c_int32_t), intent(out) :: new_ids(*)
+    end function
+
+    ! The groups need ferry::mpi. With mpi_f08, pass comm%mpi_val.
+    integer(c_int32_t) function ferry_group_create(communicator, transport, group) &
+        bind(c, name="ferry_group_create_fortran")
+      import
+      integer(c_int32_t), value :: communicator, transport
+      type(c_ptr), intent(out) :: group
+    end function
+
+    subroutine ferry_group_destroy(group) bind(c)
+      import
+      type(c_ptr), value :: group
+    end subroutine
+
+    integer(c_int32_t) function ferry_group_local_rank(group, local_rank) bind(c)
+      import
+      type(c_ptr), value :: group
+      integer(c_int32_t), intent(out) :: local_rank
+    end function
+
+    integer(c_int32_t) function ferry_group_agree(group, status) bind(c)
+      import
+      type(c_ptr), value :: group
+      integer(c_int32_t), value :: status
+    end function
+
+    type(c_ptr) function c_version() bind(c, name="ferry_version")
+      import
+    end function
+
+    type(c_ptr) function c_last_error() bind(c, name="ferry_last_error")
+      import
+    end function
+
+    integer(c_size_t) function strlen(text) bind(c)
+      import
+      type(c_ptr), value :: text
+    end function
+  end interface
+
+contains
+
+  ! A text of one of the structs.
+  function ferry_text(address) result(text)
+    type(c_ptr), intent(in) :: address
+    character(:), allocatable :: text
+    character(kind=c_char), pointer :: letters(:)
+    text = ""
+    if (.not. c_associated(address)) return
+    call c_f_pointer(address, letters, [strlen(address)])
+    text = repeat(" ", size(letters))
+    text = transfer(letters, text)
+  end function
+
+  function ferry_version() result(text)
+    character(:), allocatable :: text
+    text = ferry_text(c_version())
+  end function
+
+  function ferry_last_error() result(text)
+    character(:), allocatable :: text
+    text = ferry_text(c_last_error())
+  end function
+
+  integer(c_int32_t) function ferry_context_create(device, options, ctx)
+    character(*), intent(in) :: device
+    type(ferry_context_options), intent(in), optional :: options
+    type(c_ptr), intent(out) :: ctx
+    ferry_context_create = c_context_create(trim(device) // c_null_char, options, ctx)
+  end function
+
+  integer(c_int32_t) function ferry_decoder_open(ctx, folder, options, decoder)
+    type(c_ptr), intent(in) :: ctx
+    character(*), intent(in) :: folder
+    type(ferry_decoder_options), intent(in), optional :: options
+    type(c_ptr), intent(out) :: decoder
+    ferry_decoder_open = c_decoder_open(ctx, trim(folder) // c_null_char, options, decoder)
+  end function
+
+  ! c = alpha * matmul(a, b) + beta * c, in Fortran's own order: a(m, k), b(k, n) and c(m, n), and then any batch.
+  integer(c_int32_t) function ferry_gemm(ctx, alpha, a, b, beta, c)
+    type(c_ptr), intent(in) :: ctx
+    real(c_double), intent(in) :: alpha, beta
+    type(ferry_view), intent(in) :: a, b, c
+    ferry_gemm = c_gemm(ctx, alpha, turned(a), turned(b), beta, turned(c))
+  end function
+
+  ! With its two fastest dimensions exchanged.
+  type(ferry_view) function turned(view)
+    type(ferry_view), intent(in) :: view
+    integer :: d, r
+    turned = view
+    r = view%rank
+    if (r < 2 .or. r > 4) return
+    if (view%strided == 0) turned%strides(:r) = [(product(view%extents(d + 1:r)), d = 1, r)]
+    turned%strided = 1
+    turned%extents(r - 1:r) = turned%extents(r:r - 1:-1)
+    turned%strides(r - 1:r) = turned%strides(r:r - 1:-1)
+  end function
+
+  ! An array without gaps, with its extents in Fortran's order.
+  type(ferry_view) function ferry_array_at(address, element_type, extents) result(view)
+    type(c_ptr), intent(in) :: address
+    integer(c_int32_t), intent(in) :: element_type
+    integer(c_int64_t), intent(in) :: extents(:)
+    view%data = address
+    view%type = element_type
+    view%rank = size(extents)
+    if (view%rank <= 4) view%extents(:view%rank) = extents(view%rank:1:-1)
+  end function
+
+  ! Column 0 has the subscripts of the first element, and column d those of the next along dimension d, if there is one.
+  function neighbours(extents) result(i)
+    integer(c_int64_t), intent(in) :: extents(:)
+    integer :: i(4, 0:4), d
+    i = 1
+    do d = 1, min(size(extents), 4)
+      if (extents(d) > 1) i(d, d) = 2
+    end do
+  end function
+
+  ! places(0) is the first element's address, and places(d) that of the next along dimension d.
+  type(ferry_view) function section(element_type, bytes, extents, places) result(view)
+    integer(c_int32_t), intent(in) :: element_type
+    integer, intent(in) :: bytes
+    integer(c_int64_t), intent(in) :: extents(:)
+    type(c_ptr), intent(in) :: places(0:)
+    integer(c_intptr_t) :: step
+    integer :: d
+    view = ferry_array_at(places(0), element_type, extents)
+    if (view%rank == 0) view = ferry_array_at(places(0), element_type, [1_c_int64_t])
+    if (size(extents) == 0 .or. size(extents) > 4 .or. any(extents == 0)) return
+    view%strided = 1
+    do d = 1, view%rank
+      step = transfer(places(d), step) - transfer(places(0), step)
+      ! A step of no whole number of elements is made one that Ferry refuses.
+      view%strides(view%rank + 1 - d) = merge(step / bytes, -1_c_intptr_t, mod(step, int(bytes, c_intptr_t)) == 0)
+    end do
+  end function
+
+  type(ferry_view) function array_f64(a) result(view)
+    real(c_double), target :: a(..)
+    type(c_ptr) :: places(0:4)
+    integer :: i(4, 0:4), d
+    i = neighbours(shape(a, c_int64_t))
+    places = c_null_ptr
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+      select rank (a)
+      rank (0); places(d) = c_loc(a)
+      rank (1); places(d) = c_loc(a(i(1, d)))
+      rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
+      rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
+      rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      end select
+    end do
+    view = section(FERRY_F64, 8, shape(a, c_int64_t), places)
+  end function
+
+  type(ferry_view) function array_f32(a) result(view)
+    real(c_float), target :: a(..)
+    type(c_ptr) :: places(0:4)
+    integer :: i(4, 0:4), d
+    i = neighbours(shape(a, c_int64_t))
+    places = c_null_ptr
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+      select rank (a)
+      rank (0); places(d) = c_loc(a)
+      rank (1); places(d) = c_loc(a(i(1, d)))
+      rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
+      rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
+      rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      end select
+    end do
+    view = section(FERRY_F32, 4, shape(a, c_int64_t), places)
+  end function
+
+  type(ferry_view) function array_bf16(a) result(view)
+    integer(c_int16_t), target :: a(..)
+    type(c_ptr) :: places(0:4)
+    integer :: i(4, 0:4), d
+    i = neighbours(shape(a, c_int64_t))
+    places = c_null_ptr
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+      select rank (a)
+      rank (0); places(d) = c_loc(a)
+      rank (1); places(d) = c_loc(a(i(1, d)))
+      rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
+      rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
+      rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      end select
+    end do
+    view = section(FERRY_BF16, 2, shape(a, c_int64_t), places)
+  end function
+
+  type(ferry_view) function array_i32(a) result(view)
+    integer(c_int32_t), target :: a(..)
+    type(c_ptr) :: places(0:4)
+    integer :: i(4, 0:4), d
+    i = neighbours(shape(a, c_int64_t))
+    places = c_null_ptr
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+      select rank (a)
+      rank (0); places(d) = c_loc(a)
+      rank (1); places(d) = c_loc(a(i(1, d)))
+      rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
+      rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
+      rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      end select
+    end do
+    view = section(FERRY_I32, 4, shape(a, c_int64_t), places)
+  end function
+
+  type(ferry_view) function array_i64(a) result(view)
+    integer(c_int64_t), target :: a(..)
+    type(c_ptr) :: places(0:4)
+    integer :: i(4, 0:4), d
+    i = neighbours(shape(a, c_int64_t))
+    places = c_null_ptr
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+      select rank (a)
+      rank (0); places(d) = c_loc(a)
+      rank (1); places(d) = c_loc(a(i(1, d)))
+      rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
+      rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
+      rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      end select
+    end do
+    view = section(FERRY_I64, 8, shape(a, c_int64_t), places)
+  end function
+
+  type(ferry_view) function array_bytes(a) result(view)
+    integer(c_int8_t), target :: a(..)
+    type(c_ptr) :: places(0:4)
+    integer :: i(4, 0:4), d
+    i = neighbours(shape(a, c_int64_t))
+    places = c_null_ptr
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+      select rank (a)
+      rank (0); places(d) = c_loc(a)
+      rank (1); places(d) = c_loc(a(i(1, d)))
+      rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
+      rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
+      rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      end select
+    end do
+    view = section(FERRY_E4M3, 1, shape(a, c_int64_t), places)
+  end function
+end module

@@ -1,0 +1,409 @@
+/* Ferry's C interface, for C99 and later. The C++ header that each part names has its contracts.
+ *
+ * A function returns FERRY_OK or the kind of failure, whose text `ferry_last_error` then gives. None prints, exits or
+ * lets an exception through. Indices and ids count from 0. A null pointer stands for an optional argument that is absent.
+ * In a struct of options, zero is the default of each member, so designated initialisers suffice. */
+#ifndef FERRY_FERRY_H
+#define FERRY_FERRY_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+/* Later releases may add codes for new kinds of failure. */
+typedef int32_t ferry_status;
+enum {
+  FERRY_OK = 0,
+  FERRY_FAILED = 1, /* a bad argument or file, or a fault that has no other code */
+  FERRY_OUT_OF_MEMORY = 2,
+  FERRY_NO_DEVICE = 3, /* the GPU is missing, or cannot run this library with these options */
+  FERRY_WORKSPACE_TOO_SMALL = 4
+};
+
+const char* ferry_version(void);
+/* Of the calling thread's latest failure, which a success leaves as it is. At first it is empty. */
+const char* ferry_last_error(void);
+
+/* ---- Arrays: <ferry/types.hpp> and <ferry/view.hpp> */
+
+enum {
+  FERRY_F32 = 0,
+  FERRY_BF16 = 1,
+  FERRY_F16 = 2,
+  FERRY_E4M3 = 3,
+  FERRY_E4M3_FNUZ = 4,
+  FERRY_E2M1X2 = 5,
+  FERRY_E8M0 = 6,
+  FERRY_I32 = 7,
+  FERRY_I64 = 8,
+  FERRY_F64 = 9
+};
+
+/* An array that someone else owns, slowest dimension first. A rank of 0 is no array. */
+typedef struct ferry_view {
+  void* data;
+  int32_t type, rank;
+  int64_t extents[4];
+  int64_t strides[4]; /* in elements; unless `strided` is set, they are ignored and the array has no gaps */
+  int64_t strided;
+} ferry_view;
+
+#ifndef __cplusplus
+/* Points to a view without gaps, which lasts to the end of the block: FERRY_VIEW(x, FERRY_F32, rows, columns). */
+#define FERRY_VIEW(address, element_type, ...)                               \
+  (&(ferry_view){.data = (void*)(address),                                   \
+                 .type = (element_type),                                     \
+                 .rank = sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), \
+                 .extents = {__VA_ARGS__}})
+#endif
+
+/* ---- Contexts: <ferry/context.hpp> */
+
+typedef struct ferry_context ferry_context;
+
+enum { FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, FERRY_KERNELS_TUNED = 2 };
+enum { FERRY_ACTIVATIONS_AUTO = 0, FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2 };
+
+typedef struct ferry_context_options {
+  int32_t kernels, activations;
+  int32_t threads, spin_wait, vendor_blas;
+  int32_t by_local_rank, local_rank; /* whether "gpu" and "auto" follow this rank on the node */
+  int32_t reserved[9];               /* zeros */
+} ferry_context_options;
+
+/* The texts last as long as the context. */
+typedef struct ferry_device_info {
+  const char *name, *architecture, *pci_address;
+  int32_t is_gpu, number, compute_units, wave_width, has_tuned_kernels;
+  int32_t reserved[7];
+} ferry_device_info;
+
+typedef struct ferry_kernel_use {
+  const char* op;
+  int64_t calls;
+  int32_t tuned, fp8_activations, vendor;
+  int32_t reserved[5];
+} ferry_kernel_use;
+
+/* `device` is "host", "gpu", "gpu:N" or "auto". Only "auto" may give the host in place of a GPU. `options` is optional.
+ * On failure *ctx is null. */
+ferry_status ferry_context_create(const char* device, const ferry_context_options* options, ferry_context** ctx);
+/* Frees its allocations too, once no decoder uses it. Null is allowed. */
+void ferry_context_destroy(ferry_context* ctx);
+
+ferry_status ferry_context_info(const ferry_context* ctx, ferry_device_info* info);
+ferry_status ferry_runtime_number(const ferry_context* ctx, int32_t* number);
+ferry_status ferry_free_memory(const ferry_context* ctx, int64_t* bytes);
+ferry_status ferry_set_kernels(ferry_context* ctx, int32_t kernels);
+ferry_status ferry_set_activations(ferry_context* ctx, int32_t activations);
+ferry_status ferry_last_kernel(const ferry_context* ctx, ferry_kernel_use* use);
+/* Fills up to `room` entries, and gives in *count how many there are. */
+ferry_status ferry_kernels_run(const ferry_context* ctx, int64_t room, ferry_kernel_use* uses, int64_t* count);
+
+/* A hipStream_t or cudaStream_t, of which null is the default one. */
+ferry_status ferry_set_stream(ferry_context* ctx, void* stream);
+/* Results are then complete on return again, as in a new context. */
+ferry_status ferry_unset_stream(ferry_context* ctx);
+ferry_status ferry_synchronize(ferry_context* ctx);
+
+/* For callers who have no allocator of their own. No bytes give null, which may be freed. */
+ferry_status ferry_allocate(ferry_context* ctx, int64_t bytes, void** address);
+ferry_status ferry_free(ferry_context* ctx, void* address);
+ferry_status ferry_upload(ferry_context* ctx, const ferry_view* host, const ferry_view* device);
+ferry_status ferry_download(ferry_context* ctx, const ferry_view* device, const ferry_view* host);
+ferry_status ferry_mapped(ferry_context* ctx, const ferry_view* host, ferry_view* device);
+
+/* Between these two, operators check their arguments and do not run, and decoders refuse to. *bytes is the workspace
+ * that those operators need. */
+ferry_status ferry_begin_workspace_query(ferry_context* ctx);
+ferry_status ferry_end_workspace_query(ferry_context* ctx, int64_t* bytes);
+ferry_status ferry_workspace_size(const ferry_context* ctx, int64_t* bytes);
+ferry_status ferry_reserve_workspace(ferry_context* ctx, int64_t bytes);
+ferry_status ferry_use_workspace(ferry_context* ctx, void* address, int64_t bytes);
+
+/* ---- <ferry/gemm.hpp> */
+
+enum { FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, FERRY_NO_TRANSPOSE = 111, FERRY_TRANSPOSE = 112 }; /* CBLAS's */
+
+ferry_status ferry_gemm(ferry_context* ctx, double alpha, const ferry_view* a, const ferry_view* b, double beta,
+                        const ferry_view* c);
+ferry_status ferry_sgemm(ferry_context* ctx, int32_t layout, int32_t transpose_a, int32_t transpose_b, int64_t m,
+                         int64_t n, int64_t k, float alpha, const float* a, int64_t lda, const float* b, int64_t ldb,
+                         float beta, float* c, int64_t ldc);
+ferry_status ferry_dgemm(ferry_context* ctx, int32_t layout, int32_t transpose_a, int32_t transpose_b, int64_t m,
+                         int64_t n, int64_t k, double alpha, const double* a, int64_t lda, const double* b, int64_t ldb,
+                         double beta, double* c, int64_t ldc);
+ferry_status ferry_gemm_strided_batched(ferry_context* ctx, int32_t type, int32_t layout, int32_t transpose_a,
+                                        int32_t transpose_b, int64_t m, int64_t n, int64_t k, double alpha,
+                                        const void* a, int64_t lda, int64_t stride_a, const void* b, int64_t ldb,
+                                        int64_t stride_b, double beta, void* c, int64_t ldc, int64_t stride_c,
+                                        int64_t batch);
+
+/* ---- <ferry/formats.hpp> */
+
+typedef struct ferry_weights {
+  ferry_view values, scales;
+  int64_t block_rows, block_columns; /* both 0 for the format's usual block */
+} ferry_weights;
+
+enum {
+  FERRY_SCALE_USUAL = 0,
+  FERRY_SCALE_ROUND_UP = 1,
+  FERRY_SCALE_FLOOR = 2,
+  FERRY_SCALE_EVEN = 3,
+  FERRY_SCALE_LEAST_ERROR = 4
+};
+
+ferry_status ferry_convert(ferry_context* ctx, const ferry_view* x, const ferry_view* out);
+ferry_status ferry_quantize(ferry_context* ctx, const ferry_view* x, const ferry_weights* out, int32_t rule,
+                            const ferry_view* importance);
+ferry_status ferry_dequantize(ferry_context* ctx, const ferry_weights* matrix, const ferry_view* out);
+
+/* ---- <ferry/linear.hpp> */
+
+ferry_status ferry_linear(ferry_context* ctx, const ferry_view* x, const ferry_weights* weights, const ferry_view* out);
+ferry_status ferry_batched_linear(ferry_context* ctx, const ferry_view* x, const ferry_weights* weights,
+                                  const ferry_view* out);
+ferry_status ferry_grouped_linear(ferry_context* ctx, const ferry_view* x, const ferry_view* groups,
+                                  const ferry_weights* weights, const ferry_view* out);
+
+/* ---- <ferry/norm.hpp> */
+
+ferry_status ferry_rms_norm(ferry_context* ctx, const ferry_view* x, const ferry_view* gain, double eps,
+                            const ferry_view* out);
+ferry_status ferry_add_rms_norm(ferry_context* ctx, const ferry_view* x, const ferry_view* residual,
+                                const ferry_view* gain, double eps, const ferry_view* out);
+ferry_status ferry_layer_norm(ferry_context* ctx, const ferry_view* x, const ferry_view* gain, const ferry_view* bias,
+                              double eps, const ferry_view* out);
+
+/* ---- <ferry/reduce.hpp> */
+
+enum { FERRY_SUM = 0, FERRY_SUM_OF_SQUARES = 1, FERRY_MAX = 2, FERRY_MIN = 3, FERRY_MAX_ABS = 4 };
+
+ferry_status ferry_reduce(ferry_context* ctx, int32_t reduction, const ferry_view* x, const ferry_view* out);
+ferry_status ferry_softmax(ferry_context* ctx, const ferry_view* x, const ferry_view* out);
+
+/* ---- <ferry/elementwise.hpp> */
+
+enum { FERRY_IDENTITY = 0, FERRY_RELU = 1, FERRY_GELU = 2, FERRY_GELU_TANH = 3, FERRY_TANH = 4 };
+
+ferry_status ferry_bias_activate(ferry_context* ctx, const ferry_view* x, const ferry_view* bias, int32_t activation,
+                                 const ferry_view* out);
+ferry_status ferry_swiglu(ferry_context* ctx, const ferry_view* gate, const ferry_view* up, const ferry_view* out);
+ferry_status ferry_embed(ferry_context* ctx, const ferry_view* table, const ferry_view* ids, const ferry_view* out);
+
+/* ---- <ferry/rope.hpp> */
+
+enum { FERRY_INTERLEAVED = 0, FERRY_HALF_SPLIT = 1 };
+
+typedef struct ferry_yarn {
+  double factor;
+  int64_t original_length;
+  double beta_fast, beta_slow; /* 0 stands for 32, and for 1 */
+  int64_t no_truncation;
+} ferry_yarn;
+
+typedef struct ferry_rotation {
+  ferry_view frequencies;
+  int32_t pairing;
+  float magnitude; /* 0 stands for 1 */
+} ferry_rotation;
+
+/* Writes width / 2 numbers to host memory. */
+ferry_status ferry_rope_frequencies(int64_t width, double theta, const ferry_yarn* yarn, float* frequencies);
+ferry_status ferry_rope(ferry_context* ctx, const ferry_view* x, const ferry_view* positions,
+                        const ferry_rotation* rotation, const ferry_view* out);
+
+/* ---- <ferry/moe.hpp> */
+
+enum { FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1 };
+
+typedef struct ferry_routing {
+  ferry_view bias;
+  int64_t groups, kept_groups; /* 0 stands for 1 */
+  int64_t shared;
+  int32_t scoring, unnormalized;
+  double scale; /* 0 stands for 1 */
+} ferry_routing;
+
+/* The matrices of one MLP, or the stacks of a layer's experts. */
+typedef struct ferry_mlp_weights {
+  ferry_weights gate, up, down;
+} ferry_mlp_weights;
+
+ferry_status ferry_route(ferry_context* ctx, const ferry_view* logits, const ferry_routing* routing,
+                         const ferry_view* ids, const ferry_view* weights);
+ferry_status ferry_experts(ferry_context* ctx, const ferry_view* x, const ferry_view* ids,
+                           const ferry_mlp_weights* stack, const ferry_view* out);
+ferry_status ferry_weighted_sum(ferry_context* ctx, const ferry_view* y, const ferry_view* weights,
+                                const ferry_view* addend, const ferry_view* out);
+
+/* ---- <ferry/cache.hpp> */
+
+typedef struct ferry_batch {
+  ferry_view page_table, lengths, starts;
+} ferry_batch;
+
+ferry_status ferry_write_cache(ferry_context* ctx, const ferry_view* rows, const ferry_view* slots,
+                               const ferry_view* cache);
+ferry_status ferry_find_slots(ferry_context* ctx, const ferry_view* positions, const ferry_batch* batch,
+                              const ferry_view* cache, const ferry_view* slots);
+
+/* ---- <ferry/attention.hpp> */
+
+enum { FERRY_NO_MASK = 0, FERRY_CAUSAL = 1 };
+
+ferry_status ferry_multi_head_attention(ferry_context* ctx, const ferry_view* q, const ferry_view* k,
+                                        const ferry_view* v, double scale, int32_t mask, const ferry_view* out);
+ferry_status ferry_mla_dense(ferry_context* ctx, const ferry_view* q, const ferry_view* cache, const ferry_batch* batch,
+                             double scale, const ferry_view* out, const ferry_view* lse);
+ferry_status ferry_mla_sparse(ferry_context* ctx, const ferry_view* q, const ferry_view* cache, const ferry_view* slots,
+                              double scale, const ferry_view* out, const ferry_view* lse);
+ferry_status ferry_merge_attention(ferry_context* ctx, const ferry_view* parts, const ferry_view* part_lse,
+                                   const ferry_view* out, const ferry_view* lse);
+
+/* ---- <ferry/indexer.hpp> */
+
+ferry_status ferry_index_scores(ferry_context* ctx, const ferry_view* q, const ferry_view* weights,
+                                const ferry_view* cache, const ferry_batch* batch, double scale,
+                                const ferry_view* scores);
+ferry_status ferry_top_k(ferry_context* ctx, const ferry_view* scores, const ferry_view* lengths,
+                         const ferry_view* positions);
+
+/* ---- <ferry/sampling.hpp> */
+
+typedef struct ferry_sampling {
+  double temperature;
+  int64_t top_k;
+  double top_p; /* 0 stands for 1 */
+  double min_p;
+  uint64_t seed;
+} ferry_sampling;
+
+ferry_status ferry_sample(ferry_context* ctx, const ferry_view* logits, const ferry_sampling* sampling,
+                          const ferry_view* counters, const ferry_view* ids);
+
+/* ---- <ferry/fused.hpp>. In these structs an eps of 0 stands for 1e-6, and a scale of 0 for 1. */
+
+typedef struct ferry_embedding {
+  ferry_view table, out, gain, normed;
+  double eps;
+} ferry_embedding;
+
+typedef struct ferry_attention {
+  ferry_view q, q_rotary, keys, gain, cache;
+  ferry_rotation rotation;
+  double eps, scale;
+} ferry_attention;
+
+typedef struct ferry_indexer {
+  ferry_view q, weights, keys, gain, bias, cache;
+  int32_t pairing, hadamard;
+  double eps, scale;
+} ferry_indexer;
+
+ferry_status ferry_sum_rms_norm(ferry_context* ctx, const ferry_view* y, const ferry_view* weights,
+                                const ferry_view* addend, const ferry_view* residual, const ferry_view* gain, double eps,
+                                const ferry_view* out);
+ferry_status ferry_add_rms_norm_twice(ferry_context* ctx, const ferry_view* x, const ferry_view* residual,
+                                      const ferry_view* gain, const ferry_view* second_gain, double eps,
+                                      const ferry_view* out, const ferry_view* second_out);
+ferry_status ferry_moe(ferry_context* ctx, const ferry_view* x, const ferry_weights* router,
+                       const ferry_routing* routing, const ferry_mlp_weights* stack, const ferry_view* ids,
+                       const ferry_view* weights, const ferry_view* out);
+ferry_status ferry_mlp(ferry_context* ctx, const ferry_view* x, const ferry_mlp_weights* weights,
+                       const ferry_view* out);
+ferry_status ferry_eh_proj(ferry_context* ctx, const ferry_view* joined, const ferry_weights* projection,
+                           const ferry_view* gain, double eps, const ferry_view* residual, const ferry_view* out);
+ferry_status ferry_head_sample(ferry_context* ctx, const ferry_view* x, const ferry_weights* head,
+                               const ferry_sampling* sampling, const ferry_view* counters, const ferry_view* logits,
+                               const ferry_view* ids, const ferry_embedding* next);
+ferry_status ferry_attend(ferry_context* ctx, const ferry_attention* attention, const ferry_indexer* indexer,
+                          const ferry_batch* batch, const ferry_view* selection, const ferry_view* out,
+                          const ferry_view* lse);
+
+/* ---- <ferry/decoder.hpp> */
+
+typedef struct ferry_decoder ferry_decoder;
+typedef struct ferry_group ferry_group; /* from <ferry/ferry_mpi.h> */
+
+enum { FERRY_CACHE_WIDE = 0, FERRY_CACHE_FP8 = 1, FERRY_CACHE_FP4 = 2 };
+enum { FERRY_STEP_AUTO = 0, FERRY_STEP_LAUNCHES = 1, FERRY_STEP_GRAPH = 2, FERRY_STEP_RESIDENT = 3 };
+
+typedef struct ferry_decoder_options {
+  int32_t type; /* so the default is FERRY_F32; tuned kernels take FERRY_BF16 */
+  int32_t latent_cache, key_cache, hadamard;
+  int64_t sequences, cache_tokens; /* 0 stands for 1, and for 4096 */
+  int64_t drafts;
+  double latent_norm_eps; /* 0 stands for 1e-6 */
+  int64_t more_context_count;
+  ferry_context* const* more_contexts;
+  const int64_t* memory_limits; /* 1 + more_context_count of them, or null */
+  ferry_group* group;
+  int64_t reserved[8]; /* zeros */
+} ferry_decoder_options;
+
+typedef struct ferry_synthetic_model {
+  const char* widths;
+  int64_t layers, dense_layers, vocabulary;
+  uint64_t seed;
+  int64_t weights; /* FERRY_BF16, FERRY_E4M3 or FERRY_E2M1X2; 0 stands for the first */
+} ferry_synthetic_model;
+
+/* The pointers last as long as the decoder. */
+typedef struct ferry_model_info {
+  const char* model_type;
+  int64_t layers, vocabulary, context_limit, end_id_count;
+  const int32_t* end_ids;
+  int64_t reserved[4];
+} ferry_model_info;
+
+typedef struct ferry_holding {
+  int64_t layers, experts, expert_bytes, bytes;
+} ferry_holding;
+
+typedef struct ferry_generation {
+  int64_t max_new;
+  ferry_sampling sampling;
+  int32_t ignore_end_ids, form;
+  void (*on_token)(void* user, int64_t sequence, int32_t id);
+  void* user;
+  int64_t reserved[4]; /* zeros */
+} ferry_generation;
+
+typedef struct ferry_generation_report {
+  int64_t form, steps, drafts, accepted;
+} ferry_generation_report;
+
+/* `options` is optional. On failure *decoder is null. Contexts may be destroyed before their decoders. */
+ferry_status ferry_decoder_open(ferry_context* ctx, const char* folder, const ferry_decoder_options* options,
+                                ferry_decoder** decoder);
+ferry_status ferry_decoder_open_synthetic(ferry_context* ctx, const ferry_synthetic_model* model,
+                                          const ferry_decoder_options* options, ferry_decoder** decoder);
+/* Null is allowed. */
+void ferry_decoder_close(ferry_decoder* decoder);
+
+ferry_status ferry_decoder_info(const ferry_decoder* decoder, ferry_model_info* info);
+/* Of its device with this index, the first being 0. */
+ferry_status ferry_decoder_holding(const ferry_decoder* decoder, int64_t device, ferry_holding* holding);
+ferry_status ferry_decoder_length(const ferry_decoder* decoder, int64_t sequence, int64_t* length);
+ferry_status ferry_decoder_truncate(ferry_decoder* decoder, int64_t sequence, int64_t length);
+ferry_status ferry_decoder_stop(ferry_decoder* decoder);
+ferry_status ferry_decoder_report(const ferry_decoder* decoder, ferry_generation_report* report);
+
+/* Appends lengths[i] tokens to sequences[i], for each i below `count`. `tokens` has them one input after another. */
+ferry_status ferry_decoder_forward(ferry_decoder* decoder, int64_t count, const int64_t* sequences,
+                                   const int64_t* lengths, const int32_t* tokens, const ferry_view* logits);
+/* Prompts are given likewise, for the sequences from 0 on. Sequence s gets new_lengths[s] ids, from
+ * new_ids[s * max_new] on; after a failure, those that it had got by then. */
+ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, const int64_t* lengths, const int32_t* tokens,
+                            const ferry_generation* generation, int64_t* new_lengths, int32_t* new_ids);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,46 @@
+// A model that is spread over several contexts, or over ranks.
+#pragma once
+
+#include <ferry/group.hpp>
+
+#include <cstdint>
+#include <vector>
+
+namespace ferry {
+
+/// A decoder's contexts, called sites, and its group. With one site and no group, each function does the plain thing.
+///
+/// Before every collective the ranks meet in one of a fixed size, which a rank that has failed joins from `together`.
+/// So wherever the others have got to, they learn of it there.
+class Spread {
+ public:
+  /// Throws Error for a null or repeated context, or for more than one with a group.
+  explicit Spread(Context& first, std::span<Context* const> more = {}, Group* group = nullptr);
+
+  Index sites() const { return std::ssize(contexts_); }
+  Context& context(Index site) const { return *contexts_[site]; }
+  Group* group() const { return group_; }
+
+  /// For each site, as by `Context::workspace_for`. Copies and collectives are left out too.
+  std::vector<Index> workspaces_for(const std::function<void()>& calls) const;
+  void reserve_workspaces(const std::function<void()>& calls) const;
+  /// `queue_together` on all sites.
+  void queue(const std::function<void()>& calls) const;
+  /// Between contiguous arrays.
+  void copy(Index from_site, const ConstView& from, Index to_site, const View& to) const;
+
+  void together(const std::function<void()>& body) const;
+  /// Throws Error unless all ranks give the same number.
+  void require_same(std::uint64_t digest) const;
+  Index least(Index value) const;
+  /// Gives all ranks the first one's ids. Unlike devices might draw others.
+  void share(std::span<std::int32_t> ids) const;
+  /// Of f32 on the first site.
+  void sum(const View& values) const;
+
+ private:
+  std::vector<Context*> contexts_;
+  Group* group_;
+};
+
+}  // namespace ferry

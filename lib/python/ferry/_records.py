@@ -1,0 +1,167 @@
+"""The operators' compound arguments, which are those of the C++ headers."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from . import _abi
+from ._arrays import Array
+from ._context import Call
+
+Pairing = Literal["interleaved", "half_split"]
+Scoring = Literal["sigmoid", "softmax"]
+
+
+def _not_zero(name: str, value: float) -> float:
+    """In the C structs a zero stands for the default."""
+    if value == 0:
+        raise _abi.Error(f"{name} must not be 0")
+    return value
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A quantised matrix or stack. A wide one can be passed as the array itself."""
+
+    values: Array
+    scales: Array | None = None
+    block: tuple[int, int] | None = None
+
+
+Matrix = Weights | Array
+
+
+def matrix_in_c(call: Call, name: str, matrix: Matrix, written: bool = False) -> _abi.Weights:
+    w = matrix if isinstance(matrix, Weights) else Weights(matrix)
+    block = [_abi.fitting("block", side) for side in w.block or (0, 0)]
+    return _abi.Weights(call.view(name, w.values, written), call.view(f"{name}'s scales", w.scales, written), *block)
+
+
+@dataclass(frozen=True)
+class Mlp:
+    """The matrices of one MLP, or the stacks of a layer's experts."""
+
+    gate: Matrix
+    up: Matrix
+    down: Matrix
+
+    def _in_c(self, call: Call) -> _abi.MlpWeights:
+        return _abi.MlpWeights(*(matrix_in_c(call, name, getattr(self, name)) for name in ("gate", "up", "down")))
+
+
+@dataclass(frozen=True)
+class Yarn:
+    factor: float
+    original_length: int
+    beta_fast: float = 32
+    beta_slow: float = 1
+    truncate: bool = True
+
+    def _in_c(self) -> _abi.Yarn:
+        betas = _not_zero("beta_fast", self.beta_fast), _not_zero("beta_slow", self.beta_slow)
+        return _abi.Yarn(self.factor, _abi.fitting("original_length", self.original_length), *betas, not self.truncate)
+
+
+@dataclass(frozen=True)
+class Rope:
+    frequencies: Array
+    pairing: Pairing = "interleaved"
+    magnitude: float = 1
+
+    def _in_c(self, call: Call) -> _abi.Rotation:
+        pairing = _abi.choose("pairing", self.pairing, get_args(Pairing))
+        return _abi.Rotation(
+            call.view("frequencies", self.frequencies), pairing, _not_zero("magnitude", self.magnitude)
+        )
+
+
+@dataclass(frozen=True)
+class Routing:
+    scoring: Scoring = "sigmoid"
+    bias: Array | None = None
+    groups: int = 1
+    kept_groups: int = 1
+    normalize: bool = True
+    scale: float = 1
+    shared: int = 0
+
+    def _in_c(self, call: Call) -> _abi.Routing:
+        _not_zero("groups", self.groups), _not_zero("kept_groups", self.kept_groups)
+        counts = (_abi.fitting(name, getattr(self, name)) for name in ("groups", "kept_groups", "shared"))
+        scoring = _abi.choose("scoring", self.scoring, get_args(Scoring))
+        scale = _not_zero("scale", self.scale)
+        return _abi.Routing(call.view("bias", self.bias), *counts, scoring, not self.normalize, scale)
+
+
+@dataclass(frozen=True)
+class Batch:
+    page_table: Array
+    lengths: Array
+    starts: Array | None = None
+
+    def _in_c(self, call: Call) -> _abi.Batch:
+        return _abi.Batch(*_views(call, self, "page_table lengths starts"))
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0
+    top_k: int = 0
+    top_p: float = 1
+    min_p: float = 0
+    seed: int = 0
+
+    def _in_c(self, call: Call | None = None) -> _abi.Sampling:
+        top_k, top_p = _abi.fitting("top_k", self.top_k), _not_zero("top_p", self.top_p)
+        return _abi.Sampling(self.temperature, top_k, top_p, self.min_p, self.seed)
+
+
+@dataclass(frozen=True)
+class Embedding:
+    table: Array
+    out: Array
+    gain: Array | None = None
+    eps: float = 1e-6
+    normed: Array | None = None
+
+    def _in_c(self, call: Call) -> _abi.Embedding:
+        return _abi.Embedding(*_views(call, self, "table out gain normed", "out normed"), _not_zero("eps", self.eps))
+
+
+@dataclass(frozen=True)
+class Attention:
+    q: Array
+    q_rotary: Array
+    keys: Array
+    gain: Array
+    rotation: Rope
+    scale: float
+    cache: Array
+    eps: float = 1e-6
+
+    def _in_c(self, call: Call) -> _abi.Attention:
+        views = _views(call, self, "q q_rotary keys gain cache", "q cache")
+        numbers = _not_zero("eps", self.eps), _not_zero("scale", self.scale)
+        return _abi.Attention(*views, self.rotation._in_c(call), *numbers)
+
+
+@dataclass(frozen=True)
+class Indexer:
+    q: Array | None
+    weights: Array | None
+    keys: Array
+    gain: Array
+    bias: Array
+    cache: Array
+    scale: float = 1
+    eps: float = 1e-6
+    pairing: Pairing = "interleaved"
+    hadamard: bool = False
+
+    def _in_c(self, call: Call) -> _abi.Indexer:
+        views = _views(call, self, "q weights keys gain bias cache", "cache")
+        numbers = _not_zero("eps", self.eps), _not_zero("scale", self.scale)
+        return _abi.Indexer(*views, _abi.choose("pairing", self.pairing, get_args(Pairing)), self.hadamard, *numbers)
+
+
+def _views(call: Call, record: object, names: str, written: str = "") -> list[_abi.View]:
+    return [call.view(name, getattr(record, name), name in written.split()) for name in names.split()]

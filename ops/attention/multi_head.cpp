@@ -1,0 +1,63 @@
+#include "ops/attention/multi_head.hpp"
+
+#include <cmath>
+
+#include "offload/call.hpp"
+#include "ops/attention/kernels.hpp"
+
+namespace ferry {
+namespace {
+
+void run_multi_head(Call& call, const MultiHeadCall& arguments) {
+  const Index keys = arguments.paging.table ? arguments.paging.most_keys() : arguments.k.extent(1);
+  const Index work = lesser<Index>(arguments.q.size(), 1 << 30) * lesser<Index>(keys, 1 << 30);
+  call.run_portable([&](const Launch& launch) { multi_head_omp(alone_if_short(launch, work), arguments); });
+}
+
+template <class Void>
+BasicView<Void> as_one_sequence(const BasicView<Void>& rows) {
+  return {rows.data(),
+          rows.type(),
+          {1, rows.extent(0), rows.extent(1), rows.extent(2)},
+          {0, rows.stride(0), rows.stride(1), 1}};
+}
+
+}  // namespace
+
+void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, double scale, Mask mask, View out) {
+  Call call{ctx, "multi_head_attention"};
+  call.rows("q", q, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny, kAny, kAny});
+  call.rows("k", k, {q.type()}, {q.extent(0), kAny, kAny, q.extent(3)});
+  call.rows("v", v, {q.type()}, {q.extent(0), k.extent(1), k.extent(2), kAny});
+  call.require(k.extent(2) > 0 ? q.extent(2) % k.extent(2) == 0 : q.extent(2) == 0,
+               "k has {} heads; expected a divisor of q's {}", k.extent(2), q.extent(2));
+  call.output_rows("out", out, {q.type()}, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
+  call.require(std::isfinite(q.type() == Type::f64 ? scale : float(scale)), "scale is {}; expected a finite number",
+               scale);
+  for (const auto& [name, input] : {std::pair{"q", q}, {"k", k}, {"v", v}}) call.apart("out", out, name, input);
+  run_multi_head(call, {q, k, v, scale, mask == Mask::causal, out});
+}
+
+void attend_grouped(Context& ctx, const GroupedAttention& a, const Batch& batch, const View& out) {
+  const Index tokens = out.extent(0), heads = out.extent(1), width = out.extent(2),
+              key_heads = a.turned.extent(1) - heads;
+  Call writing{ctx, "write_rows"}, attending{ctx, "multi_head_attention"};
+  const RowTokens places{.count = tokens,
+                         .paging = check_batch(attending, batch, tokens, a.keys),
+                         .frequencies = static_cast<const float*>(a.rotation.frequencies.data()),
+                         .magnitude = a.rotation.magnitude};
+  const auto joined = [&](const ConstView& rows, Index first) {
+    return ConstView{
+        rows.slice(1, first, key_heads).data(), rows.type(), {tokens, key_heads * width}, {rows.stride(0), 1}};
+  };
+  RowJob turn = query_job(a.projected.slice(1, 0, heads + key_heads), a.turned);
+  turn.pairs = int(a.rotation.frequencies.extent(0)), turn.pairing = a.rotation.pairing;
+  run_rows(writing, {{turn, cache_job(joined(a.projected, heads + key_heads), a.values)}, places});
+  run_rows(writing, {{cache_job(joined(a.turned, heads), a.keys)}, places});
+
+  const Shape slots{1, a.keys.extent(0) * a.keys.extent(1), key_heads, width};
+  run_multi_head(attending, {as_one_sequence(a.turned.slice(1, 0, heads)), a.keys.reshape(slots),
+                             a.values.reshape(slots), a.scale, true, as_one_sequence(out), places.paging});
+}
+
+}  // namespace ferry

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ferry/attention.hpp>
+#include <ferry/rope.hpp>
+
+#include "offload/launch.hpp"
+#include "ops/attention/paging.hpp"
+
+namespace ferry {
+
+/// With a page table the batch is 1, and k and v have a row for each slot of a cache.
+struct MultiHeadCall {
+  ConstView q, k, v;
+  double scale;
+  bool causal;
+  View out;
+  Paging paging = {};
+};
+
+void multi_head_omp(const Launch& launch, const MultiHeadCall& call);
+
+/// A layer's grouped-query attention, as its projection leaves it.
+struct GroupedAttention {
+  ConstView projected;  ///< [tokens, heads + 2 * key heads, width]: queries, keys and values, before RoPE.
+  View turned;          ///< [tokens, heads + key heads, width], contiguous: scratch.
+  Rope rotation;
+  float scale;
+  View keys, values;  ///< Wide caches, with a row of key heads * width.
+};
+
+/// As `attend` with no indexer. out is [tokens, heads, width]. The decoder's arrays are taken as right.
+void attend_grouped(Context& ctx, const GroupedAttention& attention, const Batch& batch, const View& out);
+
+}  // namespace ferry

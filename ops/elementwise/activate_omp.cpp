@@ -1,0 +1,56 @@
+#include <cmath>
+
+#include "offload/omp/real.hpp"
+#include "ops/elementwise/kernels.hpp"
+
+namespace ferry {
+namespace {
+
+template <class Real>
+FERRY_INLINE Real activated(Activation activation, Real v) {
+  if (activation == Activation::identity) return v;
+  if (activation == Activation::relu) return v < 0 ? 0 : v;
+  if (activation == Activation::gelu) return v / 2 * (1 + std::erf(v * Real(0.70710678118654752)));
+  const bool plain = activation == Activation::tanh;
+  const Real bounded = std::tanh(plain ? v : Real(0.79788456080286536) * (v + Real(0.044715) * v * v * v));
+  return plain ? bounded : v / 2 * (1 + bounded);
+}
+
+// A surrogate's rows may be far shorter than a wave, so a wave takes a run of the elements of all rows.
+template <class Real>
+void activate_runs(const Launch& launch, const ConstView& x_view, const ConstView& bias_view, Activation activation,
+                   const View& out_view) {
+  constexpr Index kRun = 512;
+  const Index size = x_view.size(), width = x_view.extent(1), x_stride = x_view.stride(0),
+              out_stride = out_view.stride(0);
+  if (size == 0) return;
+  const Index rows_a_step = launch.wave_width / width, columns_a_step = launch.wave_width % width;
+  const Type type = x_view.type();
+  const void *x = x_view.data(), *bias = bias_view.data();
+  void* out = out_view.data();
+  const Grid grid = launch.grid(ceil_div(size, kRun));
+  const Index lanes = grid.lanes;
+#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(x, bias, out)
+  for (Index id = 0; id < lanes; ++id) {
+    const Index first = wave::item(id) * kRun + wave::lane(id), end = lesser((wave::item(id) + 1) * kRun, size);
+    Index row = first / width, column = first - row * width;
+#pragma GCC unroll 1
+    for (Index i = first; i < end; i += wave::kWidth) {
+      const Real v =
+          read_real<Real>(type, x, row * x_stride + column) + (bias ? read_real<Real>(type, bias, column) : 0);
+      write_real(type, out, row * out_stride + column, activated(activation, v));
+      row += rows_a_step, column += columns_a_step;
+      if (column >= width) ++row, column -= width;
+    }
+  }
+}
+
+}  // namespace
+
+void bias_activate_omp(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
+                       const View& out) {
+  (x.type() == Type::f64 ? activate_runs<double> : activate_runs<float>)(launch, x, bias, activation, out);
+}
+
+}  // namespace ferry

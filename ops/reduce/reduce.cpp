@@ -1,0 +1,36 @@
+#include <ferry/reduce.hpp>
+
+#include "offload/call.hpp"
+#include "ops/reduce/kernels.hpp"
+
+namespace ferry {
+
+// Few long rows are cut into parts, whose results are then a row of their own.
+void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
+  Call call{ctx, "reduce"};
+  call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
+  const Index rows = x.extent(0);
+  call.rows("out", out, {x.type() == Type::f64 ? Type::f64 : Type::f32}, {rows});
+  call.apart("out", out, "x", x);
+  const Index waves = lesser<Index>(4 * call.launch().waves_to_fill(), 1 << 17);
+  const Index parts = greater<Index>(lesser(waves / greater<Index>(rows, 1), x.extent(1) / 2048), 1);
+  const Index workspace = parts > 1 ? rows * parts * size_of(out.type()) : 0;
+  call.run_portable(workspace, [&](const Launch& launch, std::byte* scratch) {
+    const View results = out.reshape({rows, 1}),
+               partial = parts > 1 ? View{scratch, out.type(), {rows, parts}} : results;
+    reduce_omp(alone_if_short(launch, x.size()), reduction, x, partial);
+    if (parts > 1)
+      reduce_omp(alone_if_short(launch, partial.size()),
+                 reduction == Reduction::sum_of_squares ? Reduction::sum : reduction, partial, results);
+  });
+}
+
+void softmax(Context& ctx, ConstView x, View out) {
+  Call call{ctx, "softmax"};
+  call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
+  call.output_rows("out", out, {x.type()}, x.extents());
+  call.apart_or_same("out", out, "x", x);
+  call.run_portable([&](const Launch& launch) { softmax_omp(alone_if_short(launch, 32 * x.size()), x, out); });
+}
+
+}  // namespace ferry
