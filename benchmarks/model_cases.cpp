@@ -93,12 +93,27 @@ std::string small_widths() {
   return folder.path;
 }
 
+// One rank in the middle of a group. Its collectives do nothing, so a case times that rank's own work.
+class LoneRank final : public Group {
+ public:
+  explicit LoneRank(int ranks) : ranks_(ranks) {}
+  int rank() const override { return ranks_ / 2; }
+  int size() const override { return ranks_; }
+  void least(std::span<Index>) override {}
+  void broadcast(std::span<std::byte>, int) override {}
+  void sum(Context&, View) override {}
+
+ private:
+  int ranks_;
+};
+
 struct Costs {
   double bytes, flops;
 };
 
 // Of `tokens` that each see `kContext` keys, in `sequences`. Experts count as uniform routing would touch them.
-Costs costs_of(const SyntheticModel& model, const CacheOptions& caches, double tokens, double sequences, bool head) {
+Costs costs_of(const SyntheticModel& model, const CacheOptions& caches, double tokens, double sequences, bool head,
+               double ranks = 1) {
   const Config c = synthetic_config(model);
   const double each = bytes_a_weight(model.weights == Type::bf16 ? Type::bf16 : Type::e4m3);
   const double width = double(c.latent_rank + c.rotary_width), keys = double(std::min(c.indexer_keys, kContext));
@@ -107,21 +122,21 @@ Costs costs_of(const SyntheticModel& model, const CacheOptions& caches, double t
     costs.bytes += weights * bytes * copies, costs.flops += 2 * weights * tokens * uses;
   };
   for (const LayerConfig& layer : c.layers) {
-    add(c.hidden * (c.query_rank + width + c.heads * c.value_width) +
-            c.heads *
-                (c.query_rank * (c.plain_width + c.rotary_width) + c.latent_rank * (c.plain_width + c.value_width)),
+    const double heads = c.heads / ranks;
+    add(c.hidden * (c.query_rank + width + heads * c.value_width) +
+            heads * (c.query_rank * (c.plain_width + c.rotary_width) + c.latent_rank * (c.plain_width + c.value_width)),
         each);
     add(keys * width, caches.latent == CacheFormat::fp8 ? 656.0 / 576 : 2, sequences,
-        c.heads * (width + c.latent_rank) / width);
+        heads * (width + c.latent_rank) / width);
     if (layer.keys == KeyChoice::own_indexer) {
       add(c.indexer_width * double(c.hidden + c.query_rank * c.indexer_heads), each);
       add(double(kContext * c.indexer_width), caches.keys == CacheFormat::fp8 ? 132.0 / 128 : 2, sequences,
           c.indexer_heads);
     }
-    add(3.0 * c.hidden * (layer.has_experts ? c.shared_experts * c.expert_inner : c.dense_inner), each);
+    add(3.0 * c.hidden * (layer.has_experts ? c.shared_experts * c.expert_inner : c.dense_inner) / ranks, each);
     if (!layer.has_experts) continue;
     add(double(c.hidden * c.experts), 2);
-    add(3.0 * c.hidden * c.expert_inner, bytes_a_weight(model.weights),
+    add(3.0 * c.hidden * c.expert_inner / ranks, bytes_a_weight(model.weights),
         c.experts * (1 - std::pow(1 - double(c.experts_a_token) / c.experts, tokens)), c.experts_a_token);
   }
   if (head) add(double(c.hidden * c.vocabulary), 2, 1, sequences / tokens);
@@ -133,11 +148,12 @@ struct Setting {
   CacheOptions caches;
   Index context, parts;  // a case's time and costs are for one of the parts of a step
   Index checks;          // the fewest runs that are compared
+  int ranks = 1;
 };
 
 Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
   const DecoderOptions options{
-      .sequences = sequences, .cache_tokens = sequences * (s.context + kRoom), .caches = s.caches, .drafts = drafts};
+      .sequences = sequences, .cache_tokens = sequences * (s.context + kRoom), .caches = s.caches, .drafts = drafts, .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks) : nullptr};
   try {
     return d.keep<Loaded>(d.ctx, s.model, options, s.context);
   } catch (const Error& error) {
@@ -147,7 +163,7 @@ Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
 }
 
 Case decode_case(const std::string& name, const Setting& s, Index batch, StepForm form) {
-  const Costs costs = costs_of(s.model, s.caches, double(batch), double(batch), s.parts == 1);
+  const Costs costs = costs_of(s.model, s.caches, double(batch), double(batch), s.parts == 1, s.ranks);
   return {.name = name,
           .bytes = costs.bytes / s.parts,
           .flops = costs.flops / s.parts,
@@ -228,6 +244,13 @@ void add_model_cases(std::vector<Case>& cases, const Widths& w) {
       cases.push_back(decode_case(fmt::format("model/mxfp4/layer/{}/batch{}", name, batch), narrow,
                                   small ? 1 + (batch > 1) : batch, form));
   cases.push_back(draft_case("model/mxfp4/layer/drafts3", narrow, 3, StepForm::automatic));
+  for (const int ranks : {8, 16, 32, 64}) {
+    Setting part = narrow;
+    part.ranks = small ? 2 : ranks;
+    for (const Index batch : {1, 32})
+      cases.push_back(decode_case(fmt::format("model/mxfp4/layer/ranks{}/batch{}", ranks, batch), part, small ? 1 : batch,
+                                  StepForm::launches));
+  }
 }
 
 }  // namespace ferry::bench

@@ -5,6 +5,7 @@
 #   ferry_add_python_test(name device)        tests/tools/<name>_test.py
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+find_program(FERRY_TEST_PYTHON python HINTS ${PROJECT_SOURCE_DIR}/.deps/python/bin DOC "With the packages of scripts/setup.sh")
 
 set(ferry_test_devices host)
 if(FERRY_STANDIN)
@@ -35,6 +36,15 @@ if(FERRY_TEST_ABSENT_GPU)
   set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-cuda)
   ferry_add_python_test(absent_gpu host)
+endif()
+
+# Its libraries are as users build them, so they are the ones that get installed.
+if(FERRY_TEST_ABSENT_GPU AND FERRY_MPI)
+  foreach(name installed source)
+    ferry_add_test(packaging_${name} host ${FERRY_TEST_PYTHON} ${PROJECT_SOURCE_DIR}/tests/packaging/${name}_test.py)
+    set_property(TEST packaging_${name}.host APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools
+                 FERRY_ROCM_DEVICE_LIBS=${FERRY_ROCM_DEVICE_LIBS})
+  endforeach()
 endif()
 
 if(FERRY_TEST_ABSENT_GPU AND FERRY_AUDIT_COMPILER)

@@ -41,8 +41,8 @@ int main(int argc, char** argv) {
   for (int step = 0; step < kSteps; ++step) {
 #pragma omp task depend(in : x[0]) depend(out : y[0])
     {
-      check(ferry_dgemm(ctx, FERRY_COLUMN_MAJOR, FERRY_NO_TRANSPOSE, FERRY_NO_TRANSPOSE, kSize, 1, kSize, 1, a, kSize, x,
-                        kSize, 0, y, kSize));
+      check(ferry_dgemm(ctx, FERRY_COLUMN_MAJOR, FERRY_NO_TRANSPOSE, FERRY_NO_TRANSPOSE, kSize, 1, kSize, 1, a, kSize,
+                        x, kSize, 0, y, kSize));
       check(ferry_reduce(ctx, FERRY_MAX_ABS, FERRY_VIEW(y, FERRY_F64, 1, kSize), FERRY_VIEW(largest, FERRY_F64, 1)));
     }
 #pragma omp target teams distribute parallel for if (target : gpu) device(device) is_device_ptr(x, y, largest) \

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/setup.sh [build|test|bundle|lint]
+# Usage: scripts/setup.sh [build|test|torch|bundle|lint]
 # Installs what that job needs on Debian 12, and nothing that is there already. The other scripts call it.
 # Debian's packages need root; without it they are listed. The GPU vendors' files and the linters go into .deps/.
 set -euo pipefail
@@ -14,9 +14,10 @@ case ${1:-build} in
   build) ;;
   # LLVM 22 is for gfx950 and the audit. Its OpenMP package must stay out, as it would remove libomp-19-dev.
   test) packages+=(catch2 libclang-rt-19-dev curl xz-utils clang-22 lld-22 llvm-22 gfortran git pkgconf) ;;
+  torch) packages+=(python3-torch) ;;
   bundle) packages+=(catch2 gfortran git patchelf xz-utils llvm-19-dev dpkg-dev zlib1g-dev libzstd-dev) ;;
   lint) packages+=(git clang-format-19 clang-tidy-22 shellcheck) ;;
-  *) die "the job is \"$1\"; expected build, test, bundle or lint" ;;
+  *) die "the job is \"$1\"; expected build, test, torch, bundle or lint" ;;
 esac
 
 install_packages() {

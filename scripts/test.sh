@@ -3,8 +3,8 @@
 # Sets up, then builds and runs all tests, or those of one preset:
 #   host      g++, host only
 #   standin   clang, on the host and on the x86-64 stand-in device, under ASan and UBSan
-#   all-gpus  clang, for every supported GPU: that it all compiles, what it says where the GPU is not there, and the
-#             audit of AMD's machine code
+#   all-gpus  clang, for every supported GPU: that it all compiles, what it says where the GPU is not there, its
+#             packages, and the audit of AMD's machine code
 # Each builds in build-PRESET/. Tests that need data from outside the repository look in FERRY_TEST_DATA.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh

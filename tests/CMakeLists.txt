@@ -72,7 +72,6 @@ if(FERRY_MPI)
 endif()
 # An interpreter has no sanitizer's runtime.
 if(NOT FERRY_SANITIZE)
-  find_program(FERRY_TEST_PYTHON python HINTS ${PROJECT_SOURCE_DIR}/.deps/python/bin DOC "With numpy and ferry[text]'s packages")
   find_program(FERRY_TORCH_PYTHON python3 HINTS /usr/bin DOC "With PyTorch")
   foreach(name bindings operators text torch)
     set(python ${FERRY_TEST_PYTHON})

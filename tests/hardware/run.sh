@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: tests/run.sh [--sanitize] [gpu:N], from an unpacked bundle.
-# Runs the tests and the example on a GPU, against each library. With --sanitize, runs the library's tests under
+# Runs the tests and the examples on a GPU, against each library. With --sanitize, runs the library's tests under
 # compute-sanitizer's memory check instead, and the tuned kernels under its race check.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -12,6 +12,11 @@ status=0
 run() {
   echo "== $*"
   "$@" || status=1
+}
+
+# run_if CONDITION COMMAND...
+run_if() {
+  if bash -c "$1" &>/dev/null; then run "${@:2}"; else echo "== skipped: ${*:2}, which needs: $1"; fi
 }
 
 # under_sanitizer FLAVOUR SELECTION [OPTION...]. libomptarget starts CUDA as Ferry's library is initialised, and the
@@ -29,10 +34,20 @@ if $sanitize; then
   [[ ! -e ferry-tests-hip ]] || under_sanitizer hip "$small" --tool racecheck --kernel-name kns=tuned
 else
   for tests in ./ferry-tests-*; do run "$tests" '*,[.large],[.soak]'; done
-  for example in ./heat-closure-*; do run "$example" "$FERRY_TEST_DEVICE"; done
+  for example in ./heat-closure-* ./own-memory* ./surrogate; do run "$example" "$FERRY_TEST_DEVICE"; done
+  [[ ! -e own-stream ]] || run ./own-stream
+  model=data/odd-llama
+  run ./fortran-module-test "$model" "$(../bin/ferry-run --model "$model" --tokens 1,5,7 --max-new 8 --ignore-eos --device host)"
   run python3 ferry_run_test.py
   run python3 ferry_bench_test.py
   run python3 ferry_quantize_test.py
   run python3 ferry_bench_node_test.py
+  run python3 devices_test.py
+  run_if 'command -v mpirun' python3 mpi_test.py
+  libraries=(../lib/libferry_{hip,omp}.so)
+  export PYTHONPATH=$PWD/../python FERRY_LIBRARY=$PWD/${libraries[0]}
+  [[ -e $FERRY_LIBRARY ]] || FERRY_LIBRARY=$PWD/${libraries[1]}
+  run python3 torch_test.py
+  run_if 'python3 -c "import jinja2, numpy, tokenizers"' python3 text_test.py
 fi
 exit $status

@@ -172,6 +172,30 @@ TEST_CASE("drafts change no id of a model on two devices, or on three ranks", "[
   CHECK(results == std::vector(3, expected));
 }
 
+TEST_CASE("a rank reads only its share of the files", "[decoder][spread]") {
+  const auto bytes_read = [] {
+    std::string label;
+    Index bytes = 0;
+    std::ifstream{"/proc/thread-self/io"} >> label >> bytes;
+    return bytes;
+  };
+  if (bytes_read() == 0) return WARN("skipped: this kernel does not count a thread's reads");
+  const auto most_read = [&](int ranks) {
+    std::vector<Index> bytes(ranks);
+    ThreadRanks{ranks}.run([&](Context& ctx, Group& group) {
+      const Index before = bytes_read();
+      const Decoder decoder{ctx, checkpoint("glm-dsa"), {.cache_tokens = 1, .group = &group}};
+      bytes[group.rank()] = bytes_read() - before;
+    });
+    return std::ranges::max(bytes);
+  };
+  Index shared_out = 0;
+  for (const Tensor& tensor : read_safetensors_header(checkpoint("glm-dsa") / "model.safetensors"))
+    for (const char* part : {".experts.", "attn.q_b_proj", "kv_b_proj", "o_proj"})
+      shared_out += tensor.name.find(part) != std::string::npos ? tensor.bytes : 0;
+  CHECK(most_read(1) - most_read(2) >= shared_out * 49 / 100);
+}
+
 TEST_CASE("ranks agree on the synthetic weights that all of them hold", "[decoder][spread]") {
   std::vector<std::vector<float>> logits(4, std::vector<float>(101));  // one of the four has no head
   ThreadRanks{4}.run([&](Context& ctx, Group& group) {

@@ -1,11 +1,14 @@
 """What a build for GPUs says where it cannot use one. FERRY_FAKE_CUDA is the folder of a fake driver."""
 
 import os
+import re
 import subprocess
 import unittest
+from pathlib import Path
 
 from programs import BIN, CHECKPOINTS, ProgramTest, run
 
+ROOT = Path(__file__).resolve().parents[2]
 MODEL = CHECKPOINTS / "glm-dsa"
 
 
@@ -45,7 +48,8 @@ class Seam(unittest.TestCase):
 
         self.assertEqual(exported("omp"), exported("hip"))
         self.assertGreater(len(exported("omp")), 50)
-        self.assertEqual([name for name in exported("omp") if "ferry::" not in name or "tuned::" in name], [])
+        in_c = set(re.findall(r"\b(ferry_\w+)\(", (ROOT / "lib/include/ferry/ferry.h").read_text()))
+        self.assertEqual({name for name in exported("omp") if "ferry::" not in name or "tuned::" in name}, in_c)
 
     def test_the_doctor_finds_the_code_of_every_architecture(self):
         for flavour in ("omp", "hip"):

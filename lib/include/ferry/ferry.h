@@ -1,8 +1,8 @@
 /* Ferry's C interface, for C99 and later. The C++ header that each part names has its contracts.
  *
  * A function returns FERRY_OK or the kind of failure, whose text `ferry_last_error` then gives. None prints, exits or
- * lets an exception through. Indices and ids count from 0. A null pointer stands for an optional argument that is absent.
- * In a struct of options, zero is the default of each member, so designated initialisers suffice. */
+ * lets an exception through. Indices and ids count from 0. A null pointer stands for an optional argument that is
+ * absent. In a struct of options, zero is the default of each member, so designated initialisers suffice. */
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 
@@ -306,8 +306,8 @@ typedef struct ferry_indexer {
 } ferry_indexer;
 
 ferry_status ferry_sum_rms_norm(ferry_context* ctx, const ferry_view* y, const ferry_view* weights,
-                                const ferry_view* addend, const ferry_view* residual, const ferry_view* gain, double eps,
-                                const ferry_view* out);
+                                const ferry_view* addend, const ferry_view* residual, const ferry_view* gain,
+                                double eps, const ferry_view* out);
 ferry_status ferry_add_rms_norm_twice(ferry_context* ctx, const ferry_view* x, const ferry_view* residual,
                                       const ferry_view* gain, const ferry_view* second_gain, double eps,
                                       const ferry_view* out, const ferry_view* second_out);

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 from . import _abi
@@ -109,6 +110,7 @@ class Context:
         with self._lock:
             _abi.call(function, self._handle, *arguments)
 
+    @cached_property
     def _place(self) -> tuple[int, int]:
         """The device as DLPack names it."""
         if not self.info.is_gpu:
@@ -134,7 +136,7 @@ def _open_at(place: tuple[int, int]) -> Context:
     refusal = _abi.NoDevice(f"OpenMP does not show {_describe(place)}", 3)
     for number in dict.fromkeys((place[1], *range(16))):
         try:
-            if (ctx := Context(f"gpu:{number}"))._place() == place:
+            if (ctx := Context(f"gpu:{number}"))._place == place:
                 return ctx
         except _abi.NoDevice as error:
             refusal = error if number == place[1] else refusal
@@ -174,7 +176,7 @@ class Call:
         """Holds the context, on the stream that the arrays call for."""
         ctx = ctx or _default_context(self._arrays[0][1].device if self._arrays else (CPU, 0))
         with ctx._lock:
-            place = ctx._place()
+            place = ctx._place
             for name, borrowed in self._arrays:
                 if borrowed.device != place:
                     raise Error(f"{self._op}: {name} is on {_describe(borrowed.device)}; expected {_describe(place)}")

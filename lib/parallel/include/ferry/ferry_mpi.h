@@ -21,8 +21,8 @@ ferry_status ferry_group_create_fortran(int32_t communicator, int32_t transport,
 void ferry_group_destroy(ferry_group* group);
 
 ferry_status ferry_group_local_rank(const ferry_group* group, int32_t* local_rank);
-/* Collective. Fails on all ranks if `status` is a failure on any, with the lowest such rank's `ferry_last_error`. Call it
- * after a step that is not collective, such as making the context. */
+/* Collective. Fails on all ranks if `status` is a failure on any, with the lowest such rank's `ferry_last_error`. Call
+ * it after a step that is not collective, such as making the context. */
 ferry_status ferry_group_agree(ferry_group* group, ferry_status status);
 
 #pragma GCC visibility pop

@@ -1,0 +1,113 @@
+"""This build's archive, unpacked and then moved, as callers of every kind use it."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+import unittest
+from pathlib import Path
+
+from mpi_test import mpirun
+from projects import CALLER, MODEL, PROMPT, ROOT, ProjectTest, expected_ids, must
+
+BUILD = Path(os.environ["FERRY_BIN"]).parent
+
+
+class Installed(ProjectTest):
+    @classmethod
+    def setUpClass(cls):
+        top = Path(tempfile.mkdtemp(prefix="ferry-test-"))
+        cls.addClassCleanup(shutil.rmtree, top)
+        must("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", top)
+        must("tar", "-xf", *top.glob("ferry-*.tar.gz"), cwd=top)
+        (unpacked,) = (path for path in top.glob("ferry-*") if path.is_dir())
+        cls.prefix = unpacked.rename(top / "moved")
+        (cls.libraries,) = (path.parents[1] for path in cls.prefix.rglob("pkgconfig/ferry.pc"))
+
+    def pkg_config(self, *arguments):
+        return shlex.split(must("pkg-config", *arguments, env={"PKG_CONFIG_PATH": str(self.libraries / "pkgconfig")}))
+
+    def test_installing_gives_the_same_files_and_none_points_to_the_checkout(self):
+        must("cmake", "--install", BUILD, "--prefix", self.folder)
+        names = sorted(path.relative_to(self.prefix) for path in self.prefix.rglob("*"))
+        self.assertEqual(sorted(path.relative_to(self.folder) for path in self.folder.rglob("*")), names)
+        for path in filter(Path.is_file, self.prefix.rglob("*")):
+            content = path.read_bytes()
+            text = must("readelf", "--dynamic", path) if content.startswith(b"\x7fELF") else content.decode()
+            self.assertNotIn(str(ROOT), text, path)
+        self.assertIn("soname: [libferry_omp.so.0]", must("readelf", "--dynamic", self.libraries / "libferry_omp.so"))
+
+    def test_the_programs_run_and_only_the_plug_in_needs_mpi(self):
+        ferry_run = self.prefix / "bin/ferry-run"
+        self.assertEqual(must(ferry_run, *PROMPT), expected_ids())
+        self.assertIn(str(self.prefix), re.search(r"libferry_hip.*", must("ldd", ferry_run))[0])
+        self.assertNotIn("libmpi", must("ldd", ferry_run))
+        self.assertEqual(mpirun([2, ferry_run, "--mpi", *PROMPT]).stdout, expected_ids())
+        (version,) = self.pkg_config("--modversion", "ferry")
+        for name in ("ferry-bench", "ferry-doctor", "ferry-quantize"):
+            self.assertEqual(must(self.prefix / "bin" / name, "--version"), f"{name} {version}\n")
+
+    def test_a_c_only_project_finds_both_libraries_and_gets_no_flag(self):
+        text = "find_package(ferry 0.1 REQUIRED COMPONENTS hip)\nfind_package(Threads REQUIRED)\n"
+        for name in ("omp", "hip"):
+            text += f'add_executable({name} "{CALLER}")\n'
+            text += f"target_link_libraries({name} PRIVATE ferry::{name} Threads::Threads)\n"
+        build = self.build_project("C", text, f"-DCMAKE_PREFIX_PATH={self.prefix}")
+        for name in ("omp", "hip"):
+            self.assert_no_flag_leaks(build, name)
+            self.assertEqual(must(build / name, MODEL), expected_ids())
+        with self.assertRaisesRegex(AssertionError, "this Ferry has no ferry::fortran"):
+            self.build_project("C", "find_package(ferry REQUIRED COMPONENTS fortran)")
+
+    def test_a_project_gets_the_fortran_module_and_mpi(self):
+        text = f"""find_package(ferry REQUIRED COMPONENTS fortran mpi)
+            find_package(MPI REQUIRED COMPONENTS C)
+            add_executable(surrogate "{ROOT}/examples/surrogate.f90")
+            target_link_libraries(surrogate PRIVATE ferry::fortran ferry::omp)
+            add_executable(teams "{ROOT}/examples/mpi_teams.c")
+            target_link_libraries(teams PRIVATE ferry::mpi ferry::omp MPI::MPI_C)"""
+        build = self.build_project("C Fortran", text, f"-DCMAKE_PREFIX_PATH={self.prefix}")
+        self.assertIn("the solution differs by", must(build / "surrogate", "host"))
+        self.assertEqual(mpirun([1, build / "teams", MODEL, "host"]).stdout, "team 0: " + expected_ids())
+
+    def test_callers_of_each_compiler_with_and_without_their_own_openmp(self):
+        flags, program = self.pkg_config("--cflags", "--libs", "ferry"), self.folder / "caller"
+        module = self.pkg_config("--variable=fortran_source", "ferry")
+        must("gfortran", "-c", *module, cwd=self.folder)
+        for openmp in ([], ["-fopenmp"]):
+            for compiler in ("gcc", "clang-19"):
+                with self.subTest(compiler=compiler, openmp=openmp):
+                    strict = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-pthread"]
+                    must(compiler, *strict, *openmp, CALLER, *flags, "-o", program)
+                    self.assertEqual(must(program, MODEL), expected_ids())
+            with self.subTest(compiler="gfortran", openmp=openmp):
+                source = [ROOT / "tests/fortran/module_test.f90", "ferry.o", "-fsanitize=leak", "-foffload=disable"]
+                must("gfortran", *openmp, *source, *flags, "-o", program, cwd=self.folder)
+                self.assertEqual(must(program, MODEL, expected_ids()), "")
+
+    def test_the_cpp_headers_need_no_flag_and_the_hip_example_links_for_amd(self):
+        headers = "".join(
+            f"#include <ferry/{path.name}>\n"
+            for path in self.prefix.glob("include/ferry/*.h*")
+            if "mpi" not in path.name
+        )
+        must(
+            "g++", "-std=c++20", "-fsyntax-only", *self.pkg_config("--cflags", "ferry"), "-x", "c++", "-", input=headers
+        )
+        hip = [
+            "-x",
+            "hip",
+            "--offload-arch=gfx942",
+            "--rocm-path=/usr",
+            f"--rocm-device-lib-path={os.environ['FERRY_ROCM_DEVICE_LIBS']}",
+        ]
+        flags = [*self.pkg_config("--cflags", "--libs", "ferry-hip"), "-lamdhip64"]
+        must(
+            "clang++-19", "-std=c++20", *hip, ROOT / "examples/own_stream.hip", *flags, "-o", self.folder / "own-stream"
+        )
+        self.assertIn(b"gfx942", (self.folder / "own-stream").read_bytes())
+
+
+if __name__ == "__main__":
+    unittest.main()
