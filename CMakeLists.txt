@@ -14,6 +14,7 @@ option(FERRY_BUILD_TESTS "Build the tests and examples" OFF)
 option(FERRY_STANDIN "For tests only: offload to the x86-64 stand-in device" OFF)
 option(FERRY_TEST_ABSENT_GPU "For tests only: check what a build for GPUs says without one" OFF)
 set(FERRY_AUDIT_COMPILER "" CACHE STRING "For tests only: a Clang that compiles the tuned kernels for gfx950")
+set(FERRY_GLUE_FLAGS "" CACHE STRING "For tests only: less optimisation for the code around the kernels, to save time")
 option(FERRY_SANITIZE "For tests only: AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -62,7 +63,7 @@ set_target_properties(ferry_headers PROPERTIES EXPORT_NAME headers)
 foreach(part offload ops lib)
   target_include_directories(ferry_headers INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${part}/include>)
 endforeach()
-target_compile_features(ferry_headers INTERFACE cxx_std_20)
+target_compile_features(ferry_headers INTERFACE $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)  # a project may have only C
 
 # What the project's own code needs as well.
 add_library(ferry_internal INTERFACE)
@@ -135,3 +136,9 @@ if(FERRY_BUILD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(examples)
 endif()
+
+foreach(target ferry_objects ferry_support ferry_run_support ferry_benchmarks ferry_mpi)
+  if(TARGET ${target})
+    target_compile_options(${target} PRIVATE ${FERRY_GLUE_FLAGS})
+  endif()
+endforeach()

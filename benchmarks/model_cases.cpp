@@ -152,8 +152,11 @@ struct Setting {
 };
 
 Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
-  const DecoderOptions options{
-      .sequences = sequences, .cache_tokens = sequences * (s.context + kRoom), .caches = s.caches, .drafts = drafts, .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks) : nullptr};
+  const DecoderOptions options{.sequences = sequences,
+                               .cache_tokens = sequences * (s.context + kRoom),
+                               .caches = s.caches,
+                               .drafts = drafts,
+                               .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks) : nullptr};
   try {
     return d.keep<Loaded>(d.ctx, s.model, options, s.context);
   } catch (const Error& error) {
@@ -248,8 +251,8 @@ void add_model_cases(std::vector<Case>& cases, const Widths& w) {
     Setting part = narrow;
     part.ranks = small ? 2 : ranks;
     for (const Index batch : {1, 32})
-      cases.push_back(decode_case(fmt::format("model/mxfp4/layer/ranks{}/batch{}", ranks, batch), part, small ? 1 : batch,
-                                  StepForm::launches));
+      cases.push_back(decode_case(fmt::format("model/mxfp4/layer/ranks{}/batch{}", ranks, batch), part,
+                                  small ? 1 : batch, StepForm::launches));
   }
 }
 

@@ -106,7 +106,7 @@ std::unique_ptr<Driver> open_gpu(const TargetRuntime& runtime, int number, std::
   auto driver = identify(runtime, number);
   if (stream || runs_on(tuned::architectures(), driver->info().architecture)) driver->attach_runtime(stream);
   const DriverScope scope{*driver};
-  if (const int width = probe_wave_width(number); width != driver->info().wave_width)
+  if (const int width = probe_wave_width(runtime, number); width != driver->info().wave_width)
     fail("GPU {} is not available: a test kernel {}", number,
          width == 0 ? "ran on the host instead" : "was built for another wave width");
   return driver;

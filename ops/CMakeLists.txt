@@ -19,7 +19,7 @@ target_sources(ferry_kernels PRIVATE
 set(instruction_sets linear/host/avx2.cpp linear/host/avx512.cpp linear/host/neon.cpp)
 target_sources(ferry_support PRIVATE ${instruction_sets} linear/host/instruction_sets.cpp linear/host/product.cpp)
 set_source_files_properties(${instruction_sets} TARGET_DIRECTORY ferry_support
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<BOOL:${FERRY_GLUE_FLAGS}>:-O3>)
 
 # Its names clash with those of matvec_omp.cpp.
 set_source_files_properties(linear/product_omp.cpp TARGET_DIRECTORY ferry_kernels

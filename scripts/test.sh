@@ -2,7 +2,7 @@
 # Usage: scripts/test.sh [PRESET]
 # Sets up, then builds and runs all tests, or those of one preset:
 #   host      g++, host only
-#   standin   clang, on the host and on the x86-64 stand-in device, under ASan and UBSan
+#   standin   clang, on the x86-64 stand-in device, under ASan and UBSan
 #   all-gpus  clang, for every supported GPU: that it all compiles, what it says where the GPU is not there, its
 #             packages, and the audit of AMD's machine code
 # Each builds in build-PRESET/. Tests that need data from outside the repository look in FERRY_TEST_DATA.
@@ -21,8 +21,19 @@ elif [[ $(uname -m) != x86_64 ]]; then
 fi
 
 "$ROOT/scripts/setup.sh" test
+
+# Linking the device code of every GPU takes one core for minutes, so it starts now. What it says comes with its preset.
+if ((${#presets[@]} > 1)); then
+  configure all-gpus build-all-gpus
+  set -m
+  cmake --build "$ROOT/build-all-gpus" --parallel $((($(nproc) + 1) / 2)) --target ferry_linked_kernels &>/dev/null </dev/null &
+  set +m
+  trap 'kill -- "-$!" 2>/dev/null || true' EXIT
+fi
+
 for preset in "${presets[@]}"; do
   say "== $preset"
+  [[ $preset != all-gpus ]] || wait
   build "$preset" "build-$preset"
   ctest --test-dir "$ROOT/build-$preset" --parallel "$(nproc)" --output-on-failure --no-tests=error
   [[ $preset != all-gpus ]] || "$ROOT/scripts/audit_amd.sh"

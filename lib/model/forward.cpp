@@ -75,6 +75,8 @@ Model::Activations Model::take_activations(Arena& arena, Type type, Capacity cap
   const Index second = c.query_rank > 0 ? queries + c.indexer_heads * c.indexer_width : 0;
   const Index choices = n * (c.experts_a_token + (c.shared_experts == 1));
   const Index description = 1 + lesser(sequences, n) * (2 + ceil_div(capacity.longest, kPageSize));
+  const View ones = arena.take(Type::f32, {spread_.group() ? n : 0, 1});
+  if (Context* ctx = arena.context()) ctx->upload({std::vector<float>(ones.size(), 1).data(), ones.extents()}, ones);
   return {.residual = arena.take(type, {n, c.hidden}),
           .normed = arena.take(type, {n, c.hidden}),
           .delta = arena.take(type, {n, c.hidden}),
@@ -91,6 +93,7 @@ Model::Activations Model::take_activations(Arena& arena, Type type, Capacity cap
           .expert_outputs = arena.take(type, {choices, c.hidden}),
           .router_logits = arena.take(Type::f32, {splits ? n : 0, c.experts}),
           .stack_ids = arena.take(Type::i32, {splits ? choices : 0}),
+          .ones = ones,
           .partial = arena.take(Type::f32, {spread_.group() ? n : 0, c.hidden}),
           .description = arena.take(Type::i32, {spread_.sites() > 1 ? description : 0})};
 }

@@ -57,6 +57,7 @@ class Model {
     View indexer_weights, selection;
     View expert_ids, expert_weights, expert_outputs;  // these have a row for every choice of an expert
     View router_logits, stack_ids;                    // for experts that are not all in one stack
+    View ones;                                        // a weight of 1 for each token
     View partial;                                     // a rank's part of `delta`, in f32
     View description;                                 // on the later sites, a copy of the chunk's
   };

@@ -58,7 +58,8 @@ void Model::Pass::join(bool written) const {
     weighted_sum(ctx(), {nullptr, Type::f32, {chunk_.tokens, 0, c_.hidden}}, {nullptr, Type::f32, {chunk_.tokens, 0}},
                  {}, part());
   model_.spread_.sum(part());
-  convert(ctx(), part(), delta());
+  // Unlike `convert`, this has a tuned kernel, which is queued.
+  weighted_sum(ctx(), part().reshape({chunk_.tokens, 1, c_.hidden}), rows(arrays().ones), {}, delta());
 }
 
 // The outputs of experts outside the stack are zeros.

@@ -6,10 +6,17 @@
 
 namespace ferry {
 
-int probe_wave_width(int device) {
+// It maps nothing: in a program that requires unified shared memory, a map would hand the GPU a host address.
+int probe_wave_width(const TargetRuntime& runtime, int device) {
+  const int host = runtime.device_count();
   int width = 0;
-#pragma omp target device(device) map(from : width)
-  width = omp_is_initial_device() ? 0 : wave::kWidth;
+  auto* word = static_cast<int*>(runtime.allocate(sizeof width, device));
+  if (word && runtime.copy(word, &width, sizeof width, 0, 0, device, host) == 0) {
+#pragma omp target device(device) is_device_ptr(word)
+    if (!omp_is_initial_device()) *word = wave::kWidth;
+    runtime.copy(&width, word, sizeof width, 0, 0, host, device);
+  }
+  runtime.release(word, device);
   return width;
 }
 

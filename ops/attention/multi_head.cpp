@@ -9,9 +9,11 @@ namespace ferry {
 namespace {
 
 void run_multi_head(Call& call, const MultiHeadCall& arguments) {
-  const Index keys = arguments.paging.table ? arguments.paging.most_keys() : arguments.k.extent(1);
-  const Index work = lesser<Index>(arguments.q.size(), 1 << 30) * lesser<Index>(keys, 1 << 30);
-  call.run_portable([&](const Launch& launch) { multi_head_omp(alone_if_short(launch, work), arguments); });
+  const Index work = lesser<Index>(arguments.q.size(), 1 << 30) * lesser<Index>(arguments.most_keys(), 1 << 30);
+  call.run_portable(multi_head_omp_workspace(call.launch(), arguments),
+                    [&](const Launch& launch, std::byte* workspace) {
+                      multi_head_omp(alone_if_short(launch, work), arguments, workspace);
+                    });
 }
 
 template <class Void>

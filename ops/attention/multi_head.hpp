@@ -10,6 +10,8 @@ namespace ferry {
 
 /// With a page table the batch is 1, and k and v have a row for each slot of a cache.
 struct MultiHeadCall {
+  Index most_keys() const { return paging.table ? paging.most_keys() : k.extent(1); }
+
   ConstView q, k, v;
   double scale;
   bool causal;
@@ -17,7 +19,8 @@ struct MultiHeadCall {
   Paging paging = {};
 };
 
-void multi_head_omp(const Launch& launch, const MultiHeadCall& call);
+Index multi_head_omp_workspace(const Launch& launch, const MultiHeadCall& call);
+void multi_head_omp(const Launch& launch, const MultiHeadCall& call, std::byte* workspace);
 
 /// A layer's grouped-query attention, as its projection leaves it.
 struct GroupedAttention {

@@ -1,5 +1,7 @@
 #include <ferry/reduce.hpp>
 
+#include <bit>
+
 #include "offload/call.hpp"
 #include "ops/reduce/kernels.hpp"
 
@@ -12,7 +14,7 @@ void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
   const Index rows = x.extent(0);
   call.rows("out", out, {x.type() == Type::f64 ? Type::f64 : Type::f32}, {rows});
   call.apart("out", out, "x", x);
-  const Index waves = lesser<Index>(4 * call.launch().waves_to_fill(), 1 << 17);
+  const auto waves = Index(std::bit_floor(std::size_t(lesser<Index>(call.launch().waves_to_fill(), 1 << 17))));
   const Index parts = greater<Index>(lesser(waves / greater<Index>(rows, 1), x.extent(1) / 2048), 1);
   const Index workspace = parts > 1 ? rows * parts * size_of(out.type()) : 0;
   call.run_portable(workspace, [&](const Launch& launch, std::byte* scratch) {

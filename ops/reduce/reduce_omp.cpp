@@ -11,16 +11,19 @@ template <class Real>
 struct Reducer {
   FERRY_INLINE Real join(Real a, Real b) const { return adds() ? a + b : b > a || b != b ? b : a; }
 
-  // The wave's result for entries `first` up to `end`. Four loads are in flight at once.
+  // The wave's result for entries `first` up to `end`. A batch of loads is in flight at once.
   FERRY_INLINE Real over(Type type, const void* x, Index first, Index end, int lane) const {
     const Real none = adds() || kind == Reduction::max_abs ? 0 : -Real(kInfinity);
     Real results[4] = {none, none, none, none};
-    for (Index j = first + lane; j < end; j += 4 * wave::kWidth) {
-      FERRY_UNROLL for (int i = 0; i < 4; ++i) {
-        const Real value = term(read_real<Real>(type, x, lesser(j + i * wave::kWidth, end - 1)));
-        results[i] = join(results[i], j + i * wave::kWidth < end ? value : none);
-      }
+    constexpr int kBatch = wave::kWidth > 1 ? 16 : 4;
+    Index j = first + lane;
+    for (; j + (kBatch - 1) * wave::kWidth < end; j += kBatch * wave::kWidth) {
+      Real values[kBatch];
+      FERRY_UNROLL for (int i = 0; i < kBatch; ++i) values[i] = read_real<Real>(type, x, j + i * wave::kWidth);
+      FERRY_UNROLL for (int i = 0; i < kBatch; ++i) results[i % 4] = join(results[i % 4], term(values[i]));
     }
+#pragma GCC unroll 1
+    for (; j < end; j += wave::kWidth) results[0] = join(results[0], term(read_real<Real>(type, x, j)));
     Real result = join(join(results[0], results[1]), join(results[2], results[3]));
     for (int step = wave::kWidth / 2; step > 0; step /= 2) result = join(result, wave::shuffle(result, lane ^ step));
     return kind == Reduction::min ? -result : result;
@@ -38,7 +41,7 @@ struct Reducer {
 template <class Real>
 void reduce_runs(const Launch& launch, Reduction kind, const ConstView& x_view, const View& out_view) {
   const Index columns = x_view.extent(1), stride = x_view.stride(0), parts = out_view.extent(1);
-  const Index run = round_up(ceil_div(columns, parts), 64);
+  const Index run = round_up(ceil_div(columns, parts), 16 * launch.wave_width);
   const Type type = x_view.type();
   const void* x = x_view.data();
   auto* out = static_cast<Real*>(out_view.data());

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on every C++ and HIP source of the repository.
+"""Runs clang-tidy on every C, C++ and HIP source of the repository.
 
 Usage: tidy.py BUILD_FOLDER, from the repository's root, after configuring that folder with the lint preset.
 
@@ -23,7 +23,8 @@ def sources_of(unit: Path) -> set[Path]:
 
 def commands(build: Path) -> list[list[str]]:
     root = Path.cwd()
-    units = sorted({Path(entry["file"]) for entry in json.loads((build / "compile_commands.json").read_text())})
+    entries = json.loads((build / "compile_commands.json").read_text())
+    units = sorted({Path(entry["file"]) for entry in entries if not entry["file"].endswith(".f90")})
     built = set().union(*map(sources_of, units))
     resources = subprocess.check_output(["clang++-19", "-print-resource-dir"], text=True).strip()
     tidy = [
@@ -38,16 +39,18 @@ def commands(build: Path) -> list[list[str]]:
     # The rest belongs to other builds.
     folders = (root, root / "offload/include", root / "ops/include", root / "lib/include", build / "generated")
     flags = ["-std=c++20", "-DFMT_HEADER_ONLY", f"-I{root}/tests", *(f"-I{folder}" for folder in folders)]
+    flags += subprocess.check_output(["mpicc", "--showme:compile"], text=True).replace("-I", "-isystem").split()
+    flags.append("-DOMPI_SKIP_MPICXX")
     hip = ["-x", "hip", "--offload-arch=gfx942", "--cuda-host-only", "--rocm-path=/usr", "-nogpulib"]
     hip.append("-D__AMDGCN_WAVEFRONT_SIZE=64")  # see cmake/KernelFlags.cmake
     # Clang's own CUDA header includes one of cuRAND's, of which no kernel uses anything.
     (build / "generated/curand_mtgp32_kernel.h").touch()
     cuda = ["-x", "cuda", "--offload-arch=sm_90a", "--cuda-host-only", f"--cuda-path={root}/.deps/cuda", "-nogpulib"]
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.cpp", "*.hip"]
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.c", "*.cpp", "*.hip"]
     for name in subprocess.check_output(listing, text=True).split("\0"):
         if name and root / name not in built:
             language = cuda if "/hopper/" in name else hip if name.endswith(".hip") else ["-fopenmp"]
-            jobs.append([*tidy, str(root / name), "--", *flags, *language])
+            jobs.append([*tidy, str(root / name), "--", *flags[name.endswith(".c") :], *language])
     return jobs
 
 

@@ -11,8 +11,8 @@ TEST_CASE("multi_head_attention keeps its bound, grouped or not, causal or not",
     Index queries, keys, heads, key_heads, width, values;
   };
   const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
-  // Keys past a wave, with values past a wave's columns; more queries than keys; none.
-  const Sizes s = GENERATE(Sizes{3, 67, 4, 2, 19, 131}, Sizes{5, 3, 3, 3, 8, 5}, Sizes{2, 0, 2, 1, 4, 4});
+  // Keys that are split, with values past a wave's columns; more queries than keys, in aligned rows; no keys.
+  const Sizes s = GENERATE(Sizes{2, sized(530, 140), 4, 2, 19, 131}, Sizes{5, 3, 3, 3, 16, 5}, Sizes{2, 0, 2, 1, 4, 4});
   const Mask mask = GENERATE(Mask::none, Mask::causal);
   CAPTURE(type, s.keys, mask);
   const Array q = normal(type, {2, s.queries, s.heads, s.width}, Seed{1});
@@ -20,7 +20,7 @@ TEST_CASE("multi_head_attention keeps its bound, grouped or not, causal or not",
   const Array v = normal(type, {2, s.keys, s.key_heads, s.values}, Seed{3});
   Context ctx = context();
   const OnDevice heads_first{ctx, nans(type, {2, s.heads, s.queries, s.values}), 1};
-  multi_head_attention(ctx, OnDevice{ctx, q, 1}, OnDevice{ctx, k, 2}, OnDevice{ctx, v, 3}, 0.5, mask,
+  multi_head_attention(ctx, OnDevice{ctx, q, 8}, OnDevice{ctx, k, 16}, OnDevice{ctx, v, 3}, 0.5, mask,
                        heads_first.transpose(1, 2));
   const Array out = heads_first.download();
   for (Index b = 0; b < 2; ++b)

@@ -19,7 +19,7 @@ TargetRuntime::TargetRuntime()
       release([](void*, int) { node().log.emplace_back("free"); }),
       copy([](void*, const void*, std::size_t, std::size_t, std::size_t, int, int) { return 0; }) {}
 
-int probe_wave_width(int) { return 64; }
+int probe_wave_width(const TargetRuntime&, int) { return 64; }
 std::string_view tuned::architectures() { return "gfx942"; }
 
 namespace {

@@ -22,7 +22,7 @@ enum class Mask {
 /// The first three strides of each are free, so [batch, heads, tokens, width] arrays serve by `transpose(1, 2)`. A
 /// query that sees no key gets zeros. Arithmetic is fp64 for f64 (u = 2^-53), and otherwise fp32 (u = 2^-24). With
 /// d = (width + 8) * 2u * the largest |scale| * dot(|q|, |k|), the error is at most 4d + (keys + 32) * 2u times the
-/// same weighted mean of |v|, before any rounding to bf16. Needs no workspace.
+/// same weighted mean of |v|, before any rounding to bf16. Needs at most 9 MiB of workspace.
 FERRY_API void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, double scale, Mask mask,
                                     View out);
 

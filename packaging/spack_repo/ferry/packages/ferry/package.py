@@ -30,7 +30,9 @@ class Ferry(CMakePackage, CudaPackage, ROCmPackage):  # type: ignore[misc]
 
     conflicts("cuda_arch=none", when="+cuda", msg="name the GPUs, as in cuda_arch=90")
     requires("%cxx=llvm@19:", when="+cuda", msg="offload needs Clang with libomptarget")
-    requires("%cxx=llvm@19:", "%cxx=llvm-amdgpu", when="+rocm", policy="any_of", msg="offload needs Clang with libomptarget")
+    requires(
+        "%cxx=llvm@19:", "%cxx=llvm-amdgpu", when="+rocm", policy="any_of", msg="offload needs Clang with libomptarget"
+    )
 
     def cmake_args(self) -> list[str]:
         architectures = []
