@@ -13,6 +13,8 @@ namespace ferry {
 
 // The names find a copy that only a plug-in has loaded. The null name is the program and what it was linked with.
 Ranges::Ranges() {
+  // NVTX sets itself up at its first call, which two threads must not make at once.
+  FERRY_NVTX([[maybe_unused]] static const bool ready = (nvtxInitialize(nullptr), true));
   const SharedLibrary roctx{
       {"librocprofiler-sdk-roctx.so.1", "librocprofiler-sdk-roctx.so.0", "libroctx64.so.4", nullptr}, RTLD_NOLOAD};
   pop_ = roctx.find<int()>("roctxRangePop");

@@ -55,7 +55,8 @@ class FromSource(ProjectTest):
         )
         must(*pip, "install", "--no-index", "--target", site, *self.folder.glob("ferry-*-py3-none-linux_*.whl"))
         self.assertTrue((site / "ferry/py.typed").exists() and (site / "bin/ferry-chat").exists())
-        script = "import ferry, sys; print(*ferry.Decoder(sys.argv[1]).generate([[1, 5, 7]], 8, ignore_end_ids=True)[0], sep=',')"
+        ids = "ferry.Decoder(sys.argv[1]).generate([[1, 5, 7]], 8, ignore_end_ids=True)[0]"
+        script = f"import ferry, sys; print(*{ids}, sep=',')"
         self.assertEqual(must(sys.executable, "-c", script, MODEL, env={"PYTHONPATH": str(site)}), expected_ids())
 
 

@@ -16,7 +16,7 @@ int ncclGetUniqueId(UniqueId* id) { return std::snprintf(id->bytes, sizeof id->b
 int ncclCommInitRank(void** communicator, int size, UniqueId id, int rank) {
   int all = 0, own = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &all), MPI_Comm_rank(MPI_COMM_WORLD, &own);
-  *communicator = communicator;
+  *communicator = MPI_COMM_WORLD;
   return size != all || rank != own || std::strcmp(id.bytes, "the first rank's") != 0;
 }
 
