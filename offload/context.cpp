@@ -47,8 +47,10 @@ Context::State::State(Device device, const ContextOptions& options) : device(dev
 
 Context::State::~State() {
   try {
-    const DriverScope scope{*driver};
-    blas.reset();
+    if (blas) {
+      const DriverScope scope{*driver};
+      blas.reset();
+    }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed has lost its handles anyway
   }
   if (owns_workspace) release(workspace);

@@ -10,11 +10,13 @@
 namespace ferry {
 namespace {
 
-// Marks an error that all ranks already have.
-struct KnownToAll {};
+// Marks an error that all ranks of a group already have.
+struct KnownToAll {
+  const Group* group;
+};
 template <class Kind>
 struct Shared : Kind, KnownToAll {
-  using Kind::Kind;
+  Shared(const Group& ranks, const std::string& text) : Kind(text), KnownToAll{&ranks} {}
 };
 
 // What the ranks meet for. With a count it makes a number on which they must agree.
@@ -33,10 +35,11 @@ Index meet(Group& group, Purpose purpose, Index count, Index value = 0, const Fa
     Failure failure = own ? *own : Failure{};
     group.broadcast(std::as_writable_bytes(std::span{&failure, 1}), int(failed));
     const std::string text = fmt::format("rank {}: {}", failed, failure.text.data());
-    if (failure.out_of_memory) throw Shared<OutOfMemory>{text};
-    throw Shared<Error>{text};
+    if (failure.out_of_memory) throw Shared<OutOfMemory>{group, text};
+    throw Shared<Error>{group, text};
   }
-  if (least[1] != -least[2]) throw Shared<Error>{"the ranks made different calls, or gave them different arguments"};
+  if (least[1] != -least[2])
+    throw Shared<Error>{group, "the ranks made different calls, or gave them different arguments"};
   return least[3];
 }
 
@@ -59,11 +62,10 @@ void nest(Index first, Index end, const std::function<void(Index, const std::fun
 void together(Group& group, const std::function<void()>& body) {
   try {
     body();
-  } catch (const KnownToAll&) {
-    throw;
   } catch (const std::bad_alloc&) {
     report(group, "out of host memory", true);
   } catch (const std::exception& error) {
+    if (const auto* known = dynamic_cast<const KnownToAll*>(&error); known && known->group == &group) throw;
     report(group, error.what(), dynamic_cast<const OutOfMemory*>(&error) != nullptr);
   } catch (...) {
     report(group, "an exception that has no text", false);

@@ -65,7 +65,7 @@ void select_keys(Context& ctx, const Indexer& x, Paging paging, const IndexerScr
     const View scores = scratch.scores.slice(0, 0, lesser(run, tokens - first));
     paging.first_token = std::int32_t(first);
     Call scoring{ctx, "index_scores"}, selecting{ctx, "top_k"};
-    run_scores(scoring, {part(scratch.q), part(x.weights), x.cache, paging, x.scale, scores});
+    run_scores(scoring, {part(scratch.q), part(x.weights), x.cache, paging, x.scale, scores, selection.extent(1)});
     run_top_k(selecting, {scores, part(scratch.visible), part(selection), paging});
   }
 }

@@ -70,6 +70,16 @@ void try_rows(Context& ctx) {
   const Paging paging = check_batch(call, {trial.integers({1, 1}, {0}), trial.integers({1}, {2})}, 2, cache);
   const RowsCall rows{{job}, {2, paging, nullptr, static_cast<const float*>(frequencies.data()), 1}};
   trial.compare("2 keys", {cache}, [&] { run_rows(call, rows); });
+
+  constexpr std::int32_t kPrompt = 65;  // enough for the kernel of a prompt's queries
+  const View turned = trial.unwritten(Type::bf16, {kPrompt, 5, packed::kBlock});
+  job = query_job(trial.random(Type::bf16, turned.extents()), turned);
+  job.pairs = 30;
+  RowTokens prompt = rows.tokens;
+  prompt.count = kPrompt;
+  prompt.paging = check_batch(call, {trial.integers({1, 1}, {0}), trial.integers({1}, {kPrompt})}, kPrompt,
+                              {nullptr, Type::f32, {1, kPrompt, 1}});
+  trial.compare("65 queries", {turned}, [&] { run_rows(call, {{job}, prompt}); });
 }
 
 void try_scores(Context& ctx, const ScoresCall& like) {

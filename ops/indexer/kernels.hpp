@@ -14,6 +14,7 @@ struct ScoresCall {
   Paging paging;
   float scale;
   View scores;
+  Index all_kept = 0;  // a token that sees no more keys than this need not be scored
 };
 
 struct TopKCall {

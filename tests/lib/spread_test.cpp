@@ -209,6 +209,25 @@ TEST_CASE("ranks agree on the synthetic weights that all of them hold", "[decode
   CHECK((logits[0][0] != 0 && logits == std::vector(4, logits[0])));
 }
 
+TEST_CASE("an error of an inner group reaches all ranks of the outer one", "[decoder][spread]") {
+  struct Alone final : Group {
+    int rank() const override { return 0; }
+    int size() const override { return 1; }
+    void least(std::span<Index>) override {}
+    void broadcast(std::span<std::byte>, int) override {}
+    void sum(Context&, View) override {}
+  };
+  const std::vector<std::string> errors = ThreadRanks{2}.run([](Context&, Group& all) {
+    together(all, [&] {
+      Alone team;
+      together(team, [&] {
+        if (all.rank() == 1) throw Error{"it broke"};
+      });
+    });
+  });
+  CHECK(errors == std::vector<std::string>(2, "rank 1: rank 0: it broke"));
+}
+
 TEST_CASE("whatever one rank does, all end alike, and can go on", "[decoder][spread]") {
   const fs::path folder = checkpoint("odd-deepseek-v2");
   const auto with_decoder = [&](const std::function<void(Decoder&, bool odd)>& body) {

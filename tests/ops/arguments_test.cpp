@@ -33,7 +33,7 @@ TEST_CASE_METHOD(Arrays, "a view must have the right shape, type, strides and ad
   CHECK_THROWS_WITH(norm({}, out), Says("rms_norm: x is missing"));
   CHECK_THROWS_WITH(norm(f32({8}), out), Says("rms_norm: x has shape [8]; expected [*, *]"));
   CHECK_THROWS_WITH(norm(x, f32({3, 8})), Says("out has shape [3, 8]; expected [2, 8]"));
-  CHECK_THROWS_WITH(norm(i32({2, 8}), out), Says("x is i32; expected f32 or bf16"));
+  CHECK_THROWS_WITH(norm(i32({2, 8}), out), Says("x is i32; expected f64, f32 or bf16"));
   CHECK_THROWS_WITH(norm(f32({8, 2}).transpose(0, 1), out), Says("x has strides [1, 2]"));
   CHECK_THROWS_WITH(norm({nullptr, Type::f32, {2, 8}}, out), Says("x is null"));
   CHECK_THROWS_WITH(norm({static_cast<char*>(x.data()) + 1, Type::f32, {1, 8}}, out), Says("x is not aligned"));

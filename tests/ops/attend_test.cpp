@@ -173,12 +173,14 @@ TEST_CASE("attend stores its keys, selects as a full sort does, and attends to t
 TEST_CASE("in a long prompt, attend leaves out no key of a short selection", "[attention][fused][long]") {
   if (too_large_to_emulate()) return;
   Context ctx = context();
-  Step step{ctx, kPacked, {{0, 250}, {190, 30}}};
+  Form form = kPacked;
+  form.hadamard = false;
+  Step step{ctx, form, {{0, 250}, {190, 30}}};
   const OnDevice selection{ctx, nans(Type::i32, {step.tokens, 200})};  // of one to four tiles
   attend(ctx, step.attention(), step.indexer(), step.batch, selection, step.out, step.lse);
   const Array chosen = selection.download();
-  std::vector<std::vector<double>> slots;
-  for (Index t = 0; t < step.tokens; ++t) slots.push_back(chosen[t].values);
+  std::vector<std::vector<double>> slots(step.tokens);
+  for (Index t = 0; t < step.tokens; ++t) slots[t] = chosen[t].values;
   step.check_attended(step.out.download(), step.lse.download(), slots);
 }
 

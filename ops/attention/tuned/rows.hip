@@ -1,4 +1,5 @@
-// All of a call's row jobs in one launch.
+// All of a call's row jobs in one launch; but a prompt's queries that only turn have a kernel of their own.
+#include "offload/hip/eight.hpp"
 #include "ops/attention/kernels.hpp"
 #include "ops/attention/tuned/row_wave.hpp"
 
@@ -24,6 +25,58 @@ __global__ __launch_bounds__(kThreads) void write_row_blocks(Rows p) {
     RowBlock<TunedWave>::run(tile::reread(p).call.jobs[job], p.call.tokens, wave / each, item - first, tile::lane());
 }
 
+struct Queries {
+  RowJob job;
+  RowTokens tokens;
+};
+
+bool only_turns_quads(const RowJob& job) {
+  const auto places = std::uintptr_t(job.from) | std::uintptr_t(job.to) |
+                      2 * (job.from_token | job.from_head | job.to_token | job.to_head | job.width);
+  return job.heads > 0 && job.page_size == 0 && job.normed == 0 && !job.hadamard && job.first_turned == 0 &&
+         job.pairing == Pairing::interleaved && job.from_type == Type::bf16 && job.to_type == Type::bf16 &&
+         places % 16 == 0 && job.width > 0 && 8 * kThreads % job.width == 0;
+}
+
+// A workgroup takes a token. A thread keeps to the same four pairs, in every so many heads.
+__global__ __launch_bounds__(kThreads) void turn_queries(Queries p) {
+  using namespace tile;
+  constexpr int kBatch = 4;
+  const RowJob& job = p.job;
+  const Word quads = job.width / 8, column = threadIdx.x % quads * 8, step = kThreads / quads;
+  begin_kernel();
+  const auto position = std::int32_t(greater<Index>(p.tokens.paging.keys(blockIdx.x).count - 1, 0));
+  float cosines[4] = {}, sines[4] = {};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int pair = int(column / 2) + i;
+    if (pair >= job.pairs) continue;
+    const Turn turn{position, p.tokens.frequencies[pair], p.tokens.magnitude, job.pairing, job.pairs, pair};
+    cosines[i] = turn.cosine, sines[i] = turn.sine;
+  }
+  const bf16* from = static_cast<const bf16*>(job.from) + blockIdx.x * job.from_token + column;
+  bf16* to = static_cast<bf16*>(job.to) + blockIdx.x * job.to_token + column;
+#pragma unroll 1
+  for (Word first = threadIdx.x / quads; first < Word(job.heads); first += kBatch * step) {
+    Quad loaded[kBatch];
+#pragma unroll
+    for (int h = 0; h < kBatch; ++h)
+      loaded[h] = load_quad(from + lesser<Word>(first + h * step, job.heads - 1) * job.from_head);
+#pragma unroll
+    for (int h = 0; h < kBatch; ++h) {
+      const Eight x = Eight::of(loaded[h]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float a = x.value[2 * i], b = x.value[2 * i + 1];
+        if (int(column / 2) + i < job.pairs)
+          loaded[h].word[i] = pack_bf16(a * cosines[i] - b * sines[i], b * cosines[i] + a * sines[i]);
+      }
+      if (first + h * step < Word(job.heads))
+        *reinterpret_cast<Quad*>(to + (first + h * step) * job.to_head) = loaded[h];
+    }
+  }
+}
+
 Index waves_of(const RowsCall& call, Rows& p) {
   Index waves = 0;
   for (int j = 0; j < RowsCall::kJobs; ++j) p.ends[j] = int(waves += call.jobs[j].waves_a_token(call.tokens.count));
@@ -32,7 +85,13 @@ Index waves_of(const RowsCall& call, Rows& p) {
 
 void launch(const Queue& queue, const RowsCall& call, std::byte*) {
   Rows p{call};
-  const Index blocks = ceil_div(waves_of(call, p), kWaves);
+  for (RowJob& job : p.call.jobs) {
+    if (RowJob::heads_a_wave(call.tokens.count) == 1 || !only_turns_quads(job)) continue;
+    hip::launch("write_rows", turn_queries, {call.tokens.count, kThreads, 0, true}, queue.stream,
+                Queries{job, call.tokens});
+    job.heads = 0;
+  }
+  const Index blocks = ceil_div(waves_of(p.call, p), kWaves);
   hip::launch("write_rows", write_row_blocks, {blocks, kThreads, 0, true}, queue.stream, p);
 }
 

@@ -14,7 +14,7 @@ struct Score {
   float* scores;
   Paging paging;
   Index q_stride, stride;
-  int tokens, heads, padded_heads, columns;
+  int tokens, heads, padded_heads, columns, all_kept;
   float scale;
   int group = 1, shares = 1;  // the tokens that share a pass over the keys, and the workgroups that share that pass
 };
@@ -31,6 +31,7 @@ inline Score describe_scores(const ScoresCall& call) {
           .heads = int(call.q.extent(1)),
           .padded_heads = int(round_up(call.q.extent(1), kHeadStep)),
           .columns = int(lesser(call.scores.extent(1), call.paging.most_keys())),
+          .all_kept = int(call.all_kept),
           .scale = call.scale};
 }
 

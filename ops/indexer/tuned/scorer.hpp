@@ -136,7 +136,7 @@ struct Scorer {
     const Keys last = p.paging.keys(first_token + tokens - 1, span);
     const Places<Key> places{p, last.entries, first, stride};
     const Word count = agreed(int(lesser<Index>(last.count, p.columns)));
-    if (start >= count) return;
+    if (greater<Word>(start, p.all_kept) >= count) return;
     HeldSteps<Key> steps{places};
     const Queries queries{p};
     queries.fill(p, first_token, tokens, span, [&] { steps.start(p); });
