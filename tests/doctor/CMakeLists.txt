@@ -32,3 +32,4 @@ set_target_properties(doctor_test ${fakes} PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests
   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_test(NAME doctor COMMAND doctor_test)
+set_tests_properties(doctor PROPERTIES COST 100)  # slow under a sanitizer, so it starts first

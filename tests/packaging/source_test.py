@@ -38,7 +38,10 @@ class FromSource(ProjectTest):
         shutil.rmtree(build)
         caller = (self.folder / "first").rename(self.folder / "moved") / "bin/caller"
         # The OpenMP runtime is not instrumented, and tells the sanitizer of its barriers through its tool, Archer.
-        settings = {"TSAN_OPTIONS": "halt_on_error=1 ignore_noninstrumented_modules=1"}
+        settings = {
+            "OMP_TOOL_LIBRARIES": must("clang-19", "-print-file-name=libarcher.so").strip(),
+            "TSAN_OPTIONS": "halt_on_error=1 ignore_noninstrumented_modules=1",
+        }
         self.assertEqual(must(caller, MODEL, env=settings), expected_ids())
 
     def test_the_wheel_has_its_library_and_types(self):
