@@ -7,6 +7,12 @@
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 find_program(FERRY_TEST_PYTHON python HINTS ${PROJECT_SOURCE_DIR}/.deps/python/bin DOC "With the packages of scripts/setup.sh")
 
+find_package(Catch2 3.3 REQUIRED HINTS ${PROJECT_SOURCE_DIR}/.deps/catch2)
+
+add_library(ferry_catch_main INTERFACE)
+target_link_libraries(ferry_catch_main INTERFACE Catch2::Catch2WithMain)
+target_include_directories(ferry_catch_main INTERFACE ${PROJECT_SOURCE_DIR}/tests)
+
 set(ferry_test_devices host)
 if(FERRY_STANDIN)
   list(APPEND ferry_test_devices gpu:0)
@@ -14,6 +20,7 @@ endif()
 
 function(ferry_add_test name device)
   string(REPLACE "gpu:0" "standin" suffix ${device})
+  list(TRANSFORM ARGN REPLACE "^.*_test\\.py$" "${PROJECT_SOURCE_DIR}/tests/support/run_unittest.py;\\0")
   add_test(NAME ${name}.${suffix} COMMAND ${ARGN})
   # Tests run side by side, where threads that spin would hold each other up.
   set(environment FERRY_TEST_DEVICE=${device} OMP_WAIT_POLICY=passive OMP_NUM_THREADS=2
@@ -23,7 +30,8 @@ function(ferry_add_test name device)
   if(name MATCHES "example|ferry_bench|routing")
     list(APPEND environment "LSAN_OPTIONS=suppressions='${PROJECT_SOURCE_DIR}/tests/support/two_images.supp'")
   endif()
-  set_tests_properties(${name}.${suffix} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 900)
+  # Catch2 ends with 4 if it skipped every case.
+  set_tests_properties(${name}.${suffix} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 900 SKIP_RETURN_CODE 4)
 endfunction()
 
 function(ferry_add_python_test name device)

@@ -67,9 +67,9 @@ function(ferry_compile_hip source object)
   set(flags ferry_tuned_${ferry_hip_vendor}_flags)
   add_custom_command(
     OUTPUT ${object}
-    COMMAND ${ARGN} -std=c++20 ${${flags}} ${${flags}_${name}} -I${PROJECT_SOURCE_DIR}
-            -I${PROJECT_SOURCE_DIR}/offload/include -I${PROJECT_SOURCE_DIR}/ops/include -MD -MF ${object}.d
-            -c ${source} -o ${object}
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${ARGN} -std=c++20 ${${flags}} ${${flags}_${name}}
+            -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/offload/include -I${PROJECT_SOURCE_DIR}/ops/include
+            -MD -MF ${object}.d -c ${source} -o ${object}
     DEPENDS ${source}
     DEPFILE ${object}.d
     COMMENT "Building HIP object ${file}"
@@ -98,6 +98,8 @@ function(ferry_add_hip_sources target)
     ferry_compile_hip(${source} ${CMAKE_CURRENT_BINARY_DIR}/${target}_${name}.o ${ferry_hip_command})
   endforeach()
   target_sources(${target} PRIVATE ${objects})
+  add_custom_target(${target}_objects DEPENDS ${objects})
+  add_dependencies(${target} ${target}_objects)
   target_link_libraries(${target} PRIVATE ${ferry_hip_runtime})
   if(FERRY_AUDIT_COMPILER AND target STREQUAL "ferry_hip")
     ferry_add_audited_code("${objects}" ${ARGN})

@@ -16,6 +16,6 @@ help_or_refuse 1 "$@"
 
 "$ROOT/scripts/setup.sh" test
 configure all-gpus build-all-gpus
-cmake --build "$ROOT/build-all-gpus" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${targets[@]}" >&2
+compile build-all-gpus "${targets[@]}"
 mapfile -t -O "${#files[@]}" files <"$ROOT/build-all-gpus/audited_code.txt"
 PYTHONPATH=$ROOT/scripts exec python3 -B -m audit --show="${1-}" "${files[@]}"

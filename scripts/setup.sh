@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/setup.sh [build|test|torch|bundle|lint]
 # Installs what that job needs on Debian 12, and nothing that is there already. The other scripts call it.
-# Debian's packages need root; without it they are listed. The GPU vendors' files and the linters go into .deps/.
+# Debian's packages need root; without it they are listed. The GPU vendors' files, Catch2 and the linters go into .deps/.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/lib/common.sh"
@@ -13,9 +13,9 @@ packages=(ca-certificates cmake ninja-build g++ python3 python3-venv clang-19 cl
 case ${1:-build} in
   build) ;;
   # LLVM 22 is for gfx950 and the audit. Its OpenMP package must stay out, as it would remove libomp-19-dev.
-  test) packages+=(catch2 libclang-rt-19-dev curl xz-utils clang-22 lld-22 llvm-22 gfortran git pkgconf) ;;
+  test) packages+=(ccache libclang-rt-19-dev curl xz-utils clang-22 lld-22 llvm-22 gfortran git pkgconf) ;;
   torch) packages+=(python3-torch) ;;
-  bundle) packages+=(catch2 gfortran git patchelf xz-utils llvm-19-dev dpkg-dev zlib1g-dev libzstd-dev) ;;
+  bundle) packages+=(ccache gfortran git patchelf xz-utils llvm-19-dev dpkg-dev zlib1g-dev libzstd-dev) ;;
   lint) packages+=(git clang-format-19 clang-tidy-22 shellcheck) ;;
   *) die "the job is \"$1\"; expected build, test, torch, bundle or lint" ;;
 esac
@@ -65,10 +65,11 @@ conda_packages() {
   echo "$*" >"$DEPS/$name/.pins"
 }
 
+subdir=linux-64 target=x86_64-linux
+[[ $(uname -m) == x86_64 ]] || subdir=linux-aarch64 target=sbsa-linux
+
 # CUDA 12's tools assemble the OpenMP kernels. With its runtime they also build the tuned ones, where there is no nvcc.
 install_cuda() {
-  local subdir=linux-64 target=x86_64-linux
-  [[ $(uname -m) == x86_64 ]] || subdir=linux-aarch64 target=sbsa-linux
   conda_packages cuda "$subdir" "${CUDA_PACKAGES[@]}" cuda-crt-tools=12.9.86 "cuda-crt-dev_$subdir=12.9.86" \
     "cuda-nvcc-dev_$subdir=12.9.86" "cuda-cudart_$subdir=12.9.79" "cuda-cudart-dev_$subdir=12.9.79" \
     "cuda-cudart-static_$subdir=12.9.79" "cuda-cccl_$subdir=12.9.27"
@@ -85,5 +86,7 @@ else
   conda_packages rocm linux-64 "${ROCM_PACKAGES[@]}"
   install_cuda
 fi
+# Debian's Catch2 cannot skip a test. Later builds than this one need a newer libstdc++.
+[[ ${1-} != test && ${1-} != bundle ]] || conda_packages catch2 "$subdir" catch2=3.6.0
 [[ ${1-} != test ]] || python_packages python matplotlib==3.11.2 numpy==2.4.6 tokenizers==0.23.3 \
   jinja2==3.1.6 scikit-build-core==1.2.1

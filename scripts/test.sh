@@ -5,19 +5,20 @@
 #   standin   clang, on the x86-64 stand-in device, under ASan and UBSan
 #   all-gpus  clang, for every supported GPU: that it all compiles, what it says where the GPU is not there, its
 #             packages, and the audit of AMD's machine code
+#   nvcc      that NVIDIA's tuned kernels compile
 # Each builds in build-PRESET/. Tests that need data from outside the repository look in FERRY_TEST_DATA.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
 source "$(dirname "$0")/lib/common.sh"
 help_or_refuse 1 "$@"
 
-presets=(host standin all-gpus)
+presets=(host standin all-gpus nvcc)
 if (($#)); then
   contains "$1" "${presets[@]}" || die "the preset is \"$1\"; expected one of ${presets[*]}"
   presets=("$1")
 elif [[ $(uname -m) != x86_64 ]]; then
   say "Skipping standin, which needs an x86-64 host."
-  presets=(host all-gpus)
+  presets=(host all-gpus nvcc)
 fi
 
 "$ROOT/scripts/setup.sh" test
@@ -31,10 +32,23 @@ if ((${#presets[@]} > 1)); then
   trap 'kill -- "-$!" 2>/dev/null || true' EXIT
 fi
 
+# CTest calls a program passed if any of its cases ran, so those that did not are counted here.
+count_skips() {
+  awk '/^[0-9]+\/[0-9]+ Test: / { name = $3 } /SKIPPED:|^skipped / { ++skips[name] }
+       END { for (name in skips) print "  " name ": " skips[name] " skipped" }' "$1" | sort
+  echo "The reasons for any skips are in ${1#"$ROOT/"}."
+}
+
 for preset in "${presets[@]}"; do
   say "== $preset"
+  if [[ $preset == nvcc ]]; then
+    configure nvcc build-nvcc
+    compile build-nvcc ferry_hip_objects
+    continue
+  fi
   [[ $preset != all-gpus ]] || wait
   build "$preset" "build-$preset"
   ctest --test-dir "$ROOT/build-$preset" --parallel "$(nproc)" --output-on-failure --no-tests=error
+  count_skips "$ROOT/build-$preset/Testing/Temporary/LastTest.log"
   [[ $preset != all-gpus ]] || "$ROOT/scripts/audit_amd.sh"
 done

@@ -1,17 +1,5 @@
-find_package(Catch2 REQUIRED)
 find_package(Threads REQUIRED)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-
-if(Catch2_VERSION VERSION_LESS 3)
-  add_library(ferry_catch_main STATIC support/main.cpp)
-  target_compile_options(ferry_catch_main PRIVATE -O0)
-  target_link_libraries(ferry_catch_main PUBLIC Catch2::Catch2)
-  target_include_directories(ferry_catch_main PUBLIC .)
-else()
-  add_library(ferry_catch_main INTERFACE)
-  target_link_libraries(ferry_catch_main INTERFACE Catch2::Catch2WithMain)
-  target_include_directories(ferry_catch_main INTERFACE .)
-endif()
 
 add_library(ferry_test_support STATIC support/device.cpp support/paged.cpp)
 target_link_libraries(ferry_test_support PUBLIC ferry_catch_main ferry_reference ferry_run_support)

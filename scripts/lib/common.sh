@@ -23,22 +23,22 @@ help_or_refuse() {
   if (($# - 1 > $1)) || [[ ${2-} == -* ]]; then die "unexpected arguments: ${*:2}; see $0 --help"; fi
 }
 
-# gpu_archs: FERRY_GPU_ARCHS, or else this node's supported GPUs, or else one of each vendor's; as a CMake list.
-gpu_archs() {
-  local arch found=()
-  if [[ ${FERRY_GPU_ARCHS-} ]]; then
-    tr ', ' ';' <<<"$FERRY_GPU_ARCHS"
-    return
-  fi
+# node_archs: this node's supported GPUs, a line for each architecture.
+node_archs() {
+  local arch
   for arch in $({ amd_archs "" && nvidia_archs; } | sort -u); do
     if contains "$arch" "${KNOWN_ARCHS[@]}"; then
-      found+=("$arch")
+      echo "$arch"
     else
       say "Leaving out this node's $arch, for which LLVM $LLVM_MAJOR has no OpenMP runtime."
     fi
   done
-  ((${#found[@]})) || found=(sm_90 gfx942)
-  tr ' ' ';' <<<"${found[*]}"
+}
+
+# gpu_archs: FERRY_GPU_ARCHS, or else this node's, or else one of each vendor's; as a CMake list.
+gpu_archs() {
+  local archs=${FERRY_GPU_ARCHS:-$(node_archs | paste -sd,)}
+  tr ', ' ';' <<<"${archs:-sm_90,gfx942}"
 }
 
 # configure PRESET FOLDER [CMAKE_OPTION...]: quietly.
@@ -48,8 +48,13 @@ configure() {
   grep -F -- '-- Ferry:' <<<"$log" >&2 || true
 }
 
+# compile FOLDER [TARGET...]
+compile() {
+  cmake --build "$ROOT/$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" ${2+--target "${@:2}"} >&2
+}
+
 # build PRESET FOLDER [CMAKE_OPTION...]: configures, and builds.
 build() {
   configure "$@"
-  cmake --build "$ROOT/$2" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
+  compile "$2"
 }

@@ -40,7 +40,7 @@ def commands(build: Path) -> list[list[str]]:
     folders = (root, root / "offload/include", root / "ops/include", root / "lib/include", build / "generated")
     flags = ["-std=c++20", "-DFMT_HEADER_ONLY", f"-I{root}/tests", *(f"-I{folder}" for folder in folders)]
     flags += subprocess.check_output(["mpicc", "--showme:compile"], text=True).replace("-I", "-isystem").split()
-    flags.append("-DOMPI_SKIP_MPICXX")
+    flags += ["-DOMPI_SKIP_MPICXX", f"-isystem{root}/.deps/catch2/include"]
     hip = ["-x", "hip", "--offload-arch=gfx942", "--cuda-host-only", "--rocm-path=/usr", "-nogpulib"]
     hip.append("-D__AMDGCN_WAVEFRONT_SIZE=64")  # see cmake/KernelFlags.cmake
     # Clang's own CUDA header includes one of cuRAND's, of which no kernel uses anything.

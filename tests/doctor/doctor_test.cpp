@@ -93,16 +93,16 @@ TEST_CASE("a file that blocks its reader becomes a finding, and the scan goes on
   const std::string path = fake.path("root/proc/sys/kernel/osrelease");
   std::signal(SIGIO, SIG_IGN);
   const int holder = open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (fcntl(holder, F_SETLEASE, F_WRLCK) == 0) {
-    const Facts facts = fake.facts();
-    const Node node(facts);
-    const std::vector<Finding> findings = diagnose(node);
-    REQUIRE(summary(findings) == "warning file-unreadable");
-    CHECK(contains(findings[0].cause, path + " did not answer"));
-    CHECK(node.gpus.size() == 1);
-  } else {
-    WARN("skipped: this file system has no leases");
+  if (fcntl(holder, F_SETLEASE, F_WRLCK) != 0) {
+    close(holder);
+    SKIP("this file system has no leases");
   }
+  const Facts facts = fake.facts();
+  const Node node(facts);
+  const std::vector<Finding> findings = diagnose(node);
+  REQUIRE(summary(findings) == "warning file-unreadable");
+  CHECK(contains(findings[0].cause, path + " did not answer"));
+  CHECK(node.gpus.size() == 1);
   close(holder);
 }
 
@@ -113,10 +113,7 @@ TEST_CASE("a child's end is seen while its own child holds the pipe", "[doctor]"
 
 TEST_CASE("published KFD topologies are read rightly", "[doctor]") {
   const std::string samples = own_environment()["FERRY_TEST_DATA"] + "/kfd-topologies";
-  if (real_path(samples).empty()) {
-    WARN("skipped: FERRY_TEST_DATA has no kfd-topologies folder");
-    return;
-  }
+  if (real_path(samples).empty()) SKIP("FERRY_TEST_DATA has no kfd-topologies folder");
   struct Sample {
     const char *name, *kinds, *first_address, *findings;
     std::size_t gpus;
@@ -152,10 +149,7 @@ TEST_CASE("published KFD topologies are read rightly", "[doctor]") {
 
 TEST_CASE("the real kernels list the architectures they were built for, and pass on the devices here", "[doctor]") {
   const Strings built_for = words(FERRY_DOCTOR_TEST_ARCHS);
-  if (built_for.empty()) {
-    WARN("skipped: this build has no offload");
-    return;
-  }
+  if (built_for.empty()) SKIP("this build has no offload");
   Options options = Options::of_this_process();
   options.doctor = built("bin/ferry-doctor");
   options.seconds = 120;

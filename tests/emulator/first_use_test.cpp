@@ -4,6 +4,7 @@
 #include <ferry/linear.hpp>
 #include <ferry/moe.hpp>
 
+#include <algorithm>
 #include <set>
 
 #include "support/paged.hpp"
@@ -137,7 +138,7 @@ TEST_CASE_METHOD(UntriedGpu, "a first use catches a wrong lane layout, and porta
 
 TEST_CASE_METHOD(UntriedGpu, "a first use with FP8 activations catches the wrong dialect", "[first_use]") {
   Context ctx = context();
-  if (ctx.info().architecture != "gfx942") return;
+  if (ctx.info().architecture != "gfx942") SKIP("it needs gfx942");
   surprises.fnuz_factor = 2;
   CHECK_NOTHROW(project(ctx, Type::e4m3, 1));
   CHECK_THROWS_WITH(project(ctx, Type::e4m3, 100), Says("with x rounded to FP8, failed the check"));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdio>
@@ -138,10 +139,7 @@ void check_against_tables(const fs::path& folder, const Case& c) {
 TEST_CASE("the MFMA models agree with every table of CDNA layouts", "[mfma]") {
   const char* data = std::getenv("FERRY_TEST_DATA");
   const fs::path folder = fs::path{data ? data : ""} / "mfma-layouts";
-  if (!data || !is_directory(folder)) {
-    WARN("skipped: FERRY_TEST_DATA has no mfma-layouts folder");
-    return;
-  }
+  if (!data || !is_directory(folder)) SKIP("FERRY_TEST_DATA has no mfma-layouts folder");
   const std::vector<Case> cases = table_cases();
   for (const Case& c : cases) check_against_tables(folder, c);
   for (const fs::path& table : fs::directory_iterator{folder}) {

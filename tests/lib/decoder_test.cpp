@@ -121,7 +121,7 @@ TEST_CASE("in bf16 most positions stay near transformers' logits, on every kerne
 
 TEST_CASE("a bf16 checkpoint decodes on the tuned products, with its shared expert in the stack", "[decoder][tuned]") {
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::automatic)) return;
+  choose_tuned(ctx, Activations::automatic);
   const Index positions = sized(13, 5);
   CHECK(median_decode_error(ctx, checkpoint("glm-dsa"), positions) < 0.04);
   CHECK(calls_of(ctx, "experts", true) == 2 * positions);

@@ -179,10 +179,8 @@ TEST_CASE("a rank reads only its share of the files", "[decoder][spread]") {
     std::ifstream{"/proc/thread-self/io"} >> label >> bytes;
     return bytes;
   };
-  if (bytes_read() + bytes_read() == 0) {  // the first call is itself a read
-    WARN("skipped: this kernel does not count a thread's reads");
-    return;
-  }
+  if (bytes_read() + bytes_read() == 0)
+    SKIP("this kernel does not count a thread's reads");  // the first call is itself a read
   const auto most_read = [&](int ranks) {
     std::vector<Index> bytes(ranks);
     ThreadRanks{ranks}.run([&](Context& ctx, Group& group) {

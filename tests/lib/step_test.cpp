@@ -81,7 +81,7 @@ TEST_CASE("where they choose the same keys and experts, all forms give the porta
                                                  {Type::e2m1x2, 2, {CacheFormat::fp8, CacheFormat::fp8}}}));
   CAPTURE(weights, sequences);
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::wide)) return;
+  choose_tuned(ctx, Activations::wide);
   const SmallModel small{weights};
   StepResult::listed = weights == Type::e2m1x2 ? 2 : 3;
   const auto result = [&, sequences = sequences, caches = caches](StepForm form, Kernels kernels) {
@@ -107,7 +107,7 @@ TEST_CASE("where they choose the same keys and experts, all forms give the porta
 
 TEST_CASE("resident steps give the same ids and bits on any number of workgroups", "[step][tuned]") {
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::wide)) return;
+  choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e2m1x2, 1, R"("intermediate_size": 128)"};
   const Generation generation{
       .max_new = sized(40, 3), .sampling = {.temperature = 1, .top_p = 0.9f}, .form = StepForm::resident};
@@ -133,7 +133,7 @@ TEST_CASE("resident steps give the same ids and bits on any number of workgroups
 
 TEST_CASE("a resident launch ends at an end id, and a wait that runs out names its stage", "[step][tuned]") {
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::wide)) return;
+  choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e4m3, 1, R"("intermediate_size": 128)"};
   Generation generation{.max_new = 2, .form = StepForm::resident};
   Decoder first{ctx, small.model, {.cache_tokens = 50}};
@@ -175,7 +175,8 @@ TEST_CASE("stop ends a generation, once", "[decoder]") {
 
 TEST_CASE("a request from another thread ends a resident launch", "[step][tuned][long]") {
   Context ctx = context();
-  if (too_large_to_emulate() || !choose_tuned(ctx, Activations::wide)) return;
+  skip_if_emulated();
+  choose_tuned(ctx, Activations::wide);
   // On one workgroup, the launch of 256 steps would take many seconds.
   Decoder decoder{ctx, SyntheticModel{"glm-4.7-flash", 1, 0, Type::bf16}, {.cache_tokens = 300}};
   internal::limit_resident(decoder, 1);
@@ -184,7 +185,8 @@ TEST_CASE("a request from another thread ends a resident launch", "[step][tuned]
 }
 
 TEST_CASE("two resident launches that each want the whole GPU both finish", "[step][tuned][long]") {
-  if (Context ctx = context(); too_large_to_emulate() || !choose_tuned(ctx, Activations::wide)) return;
+  skip_if_emulated();
+  require_tuned(context());
   const SmallModel small{Type::e2m1x2};
   const auto run = [&] {
     Context ctx = context();
@@ -200,7 +202,8 @@ TEST_CASE("two resident launches that each want the whole GPU both finish", "[st
 
 TEST_CASE("100,000 resident steps finish, and give the same ids twice", "[step][tuned][long][.soak]") {
   Context ctx = context();
-  if (too_large_to_emulate() || !choose_tuned(ctx, Activations::wide)) return;
+  skip_if_emulated();
+  choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e2m1x2};
   Decoder decoder{ctx, small.model, {.cache_tokens = 1001}};
   const auto run = [&] {
@@ -218,7 +221,8 @@ TEST_CASE("100,000 resident steps finish, and give the same ids twice", "[step][
 
 TEST_CASE("every form verifies drafts, and keeps most ids in bf16", "[step][tuned][long]") {
   Context ctx = context();
-  if (too_large_to_emulate() || !choose_tuned(ctx, Activations::wide)) return;
+  skip_if_emulated();
+  choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e2m1x2};
   std::vector<std::vector<float>> drafted;
   for (const StepForm form : {StepForm::launches, StepForm::graph, StepForm::resident}) {

@@ -18,16 +18,12 @@ struct CudaCaller {
     REQUIRE(cuda.call(name, arguments...) == 0);
   }
 
-  bool enter() {
-    if (!probe.info().architecture.starts_with("sm_")) {
-      WARN("skipped: no NVIDIA GPU");
-      return false;
-    }
+  void enter() {
+    if (!probe.info().architecture.starts_with("sm_")) SKIP("no NVIDIA GPU");
     int device = 0;
     must("cuDeviceGetByPCIBusId", &device, probe.info().pci_address.c_str());
     must("cuDevicePrimaryCtxRetain", &primary, device);
     must("cuCtxSetCurrent", primary);
-    return true;
   }
 
   Context probe = context();
@@ -38,7 +34,7 @@ struct CudaCaller {
 }  // namespace
 
 TEST_CASE_METHOD(CudaCaller, "operators take the vendor's memory, and leave its current context alone", "[stream]") {
-  if (!enter()) return;
+  enter();
   std::byte* memory = nullptr;
   must("cuMemAlloc_v2", &memory, std::size_t{4096});
   must("cuCtxSetCurrent", static_cast<void*>(nullptr));
@@ -59,7 +55,7 @@ TEST_CASE_METHOD(CudaCaller, "operators take the vendor's memory, and leave its 
 
 TEST_CASE_METHOD(CudaCaller, "on a stream, kernels follow the caller's work and only tuned ones are captured",
                  "[stream]") {
-  if (!enter()) return;
+  enter();
   void* stream = nullptr;
   must("cuStreamCreate", &stream, 1U);
   Context ctx{probe.device(), {.stream = stream}};

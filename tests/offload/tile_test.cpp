@@ -12,13 +12,9 @@ namespace {
 
 // The GPU under test, from its documents and not from the primitives.
 struct Gpu {
-  Gpu() : name(ctx.info().architecture), width(name.starts_with("sm_") ? 32 : 64), lines(width / 4) {}
-
-  bool lacks_tiles() const {
-    if (!ctx.has_tuned_kernels()) WARN("skipped: this device has no tuned kernels");
-    return !ctx.has_tuned_kernels();
+  Gpu() : name(ctx.info().architecture), width(name.starts_with("sm_") ? 32 : 64), lines(width / 4) {
+    require_tuned(ctx);
   }
-  bool lacks_fp8() const { return lacks_tiles() || name == "gfx90a"; }
 
   // Runs a kernel on up to three inputs.
   Array run(TileKernel kernel, Type type, Shape shape, const std::vector<Array>& inputs, TileArrays arrays = {},
@@ -71,14 +67,12 @@ int phase_of(const Gpu& gpu, int lane) {
 
 TEST_CASE("multiply_add takes strips as load_strip and strip_column lay them out", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const Array a = small(Type::bf16, {16, 32}, Seed{1}, 100), b = small(Type::bf16, {gpu.lines, 32}, Seed{2}, 100);
   CHECK(gpu.run(TileKernel::product, Type::f32, {16, gpu.lines}, {a, b}).values == times_transposed(a, b).values);
 }
 
 TEST_CASE("one product's sums feed the next, against a transposed tile", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const Array a = small(Type::bf16, {16, 32}, Seed{1}, 2), b = small(Type::bf16, {32, 32}, Seed{2}, 3);
   const Array c = small(Type::bf16, {32, 4 * gpu.lines}, Seed{3}, 100);
   Array turned{Type::bf16, {c.columns(), 32}};
@@ -89,7 +83,7 @@ TEST_CASE("one product's sums feed the next, against a transposed tile", "[tile]
 
 TEST_CASE("multiply_add_fp8 multiplies every OCP number exactly", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_fp8()) return;
+  require_tuned(gpu.ctx, Activations::fp8);
   // Sums of small integers, and then of a single term, are exact in any order and precision.
   Array a = small(Type::e4m3, {16, 128}, Seed{1}, 7), b = small(Type::e4m3, {gpu.lines, 128}, Seed{2}, 7);
   CHECK(gpu.run(TileKernel::fp8_product, Type::f32, {16, gpu.lines}, {a, b}).values == times_transposed(a, b).values);
@@ -103,7 +97,7 @@ TEST_CASE("multiply_add_fp8 multiplies every OCP number exactly", "[tile]") {
 
 TEST_CASE("Fp4Fragment gives each block its own scale", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_fp8()) return;
+  require_tuned(gpu.ctx, Activations::fp8);
   const int spread = GENERATE(2, 12, 13, 15);  // either side of FP8's subnormals, and the most that is exact
   CAPTURE(spread);
   const Array a = codes(Type::e2m1x2, {16, 128}, Seed{1});
@@ -121,7 +115,7 @@ TEST_CASE("Fp4Fragment gives each block its own scale", "[tile]") {
 TEST_CASE("pack_bf16 and pack_fp8 round to nearest, ties to even", "[tile]") {
   Gpu gpu;
   const bool fp8 = GENERATE(false, true);
-  if (fp8 ? gpu.lacks_fp8() : gpu.lacks_tiles()) return;
+  if (fp8) require_tuned(gpu.ctx, Activations::fp8);
   const Type type = !fp8 ? Type::bf16 : gpu.name == "gfx942" ? Type::e4m3_fnuz : Type::e4m3;
   CAPTURE(type);
   std::vector<double> values;
@@ -138,14 +132,12 @@ TEST_CASE("pack_bf16 and pack_fp8 round to nearest, ties to even", "[tile]") {
 
 TEST_CASE("ocp_to_bf16 is exact", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const Array x = codes(Type::e4m3, {2048}, Seed{1});
   CHECK(gpu.run(TileKernel::ocp_to_bf16, Type::f32, x.shape, {x}, {.count = 2048}).values == x.values);
 }
 
 TEST_CASE("fp4_to_bf16 is exact for every scale that keeps its results normal", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const Array x = codes(Type::e2m1x2, {251 * 64}, Seed{1});
   Array scales{Type::e8m0, {x.size() / 8}}, expected = x;
   for (Index i = 0; i < scales.size(); ++i) scales.values[i] = std::ldexp(1, int(i / 8) - 125);
@@ -156,7 +148,6 @@ TEST_CASE("fp4_to_bf16 is exact for every scale that keeps its results normal", 
 
 TEST_CASE("quick_exp2 is within 2^-21 of the power, and 0 at -infinity", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   Array x = normal(Type::f32, {256}, Seed{1}, 20);
   x.values[0] = -HUGE_VAL;
   const Array powers = gpu.run(TileKernel::exp2, Type::f32, x.shape, {x}, {.count = 256});
@@ -166,7 +157,6 @@ TEST_CASE("quick_exp2 is within 2^-21 of the power, and 0 at -infinity", "[tile]
 
 TEST_CASE("shuffles, ballots and reductions span a whole wave", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const Array x = integers({gpu.threads}, Seed{1}, -1000, 1000);
   const auto bytes = gpu.run(TileKernel::across_lanes, Type::i32, {gpu.threads, sizeof(LaneResults) / 4}, {x}).bytes();
   std::set<int> tickets;
@@ -194,7 +184,6 @@ TEST_CASE("shuffles, ballots and reductions span a whole wave", "[tile]") {
 
 TEST_CASE("copies and loads bring their bytes, also from past 2 GiB", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const std::uint32_t offset = GENERATE(0, (1U << 31) + 16);
   CAPTURE(offset);
   const int count = 16 * gpu.threads;
@@ -212,7 +201,6 @@ TEST_CASE("copies and loads bring their bytes, also from past 2 GiB", "[tile]") 
 
 TEST_CASE("strips are read without a bank conflict, from padded or swizzled rows", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const int quads = GENERATE(0, 8, 16, 32), banks = gpu.name == "gfx950" ? 64 : 32;
   for (std::uint32_t step = 0; step < std::uint32_t(std::max(quads / 4, 2)); ++step) {
     CAPTURE(quads, step);
@@ -229,7 +217,6 @@ TEST_CASE("strips are read without a bank conflict, from padded or swizzled rows
 
 TEST_CASE("a flag hands a workgroup's stores to the one that awaits it, call after call", "[tile][edge]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const int workgroups = sized(2000, 61);  // more than are resident
   Array start{Type::i32, {1 + workgroups}, -3.0 * gpu.threads};
   start.values[0] = 0;
@@ -247,7 +234,6 @@ TEST_CASE("a flag hands a workgroup's stores to the one that awaits it, call aft
 
 TEST_CASE("readers get what they wait for in tiles of another size, or in blocks as they come", "[tile][edge]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const int writers = 19, size = writers * 37;
   const OnDevice flags{gpu.ctx, Array{Type::i32, {32}}};
   for (std::uint32_t epoch = 1; epoch <= 3; ++epoch) {
@@ -260,7 +246,6 @@ TEST_CASE("readers get what they wait for in tiles of another size, or in blocks
 
 TEST_CASE("await gives up, in all threads, on a flag that stays behind its epoch", "[tile]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const auto [flag, epoch, reached] = GENERATE(table<int, int, bool>(
       {{7, 7, true}, {8, 7, true}, {6, 7, false}, {0, -1, true}, {-1, 0, false}, {INT32_MIN, INT32_MAX, true}}));
   CAPTURE(flag, epoch);
@@ -272,7 +257,6 @@ TEST_CASE("await gives up, in all threads, on a flag that stays behind its epoch
 
 TEST_CASE("the last to arrive sees every workgroup's stores, in 200 calls on one counter", "[tile][edge]") {
   Gpu gpu;
-  if (gpu.lacks_tiles()) return;
   const int workgroups = sized(150, 5);
   const OnDevice counter{gpu.ctx, list({0})};
   const Array inputs[] = {integers({workgroups, gpu.threads}, Seed{1}, 0, 1000),

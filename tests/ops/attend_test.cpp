@@ -171,7 +171,7 @@ TEST_CASE("attend stores its keys, selects as a full sort does, and attends to t
 }
 
 TEST_CASE("in a long prompt, attend leaves out no key of a short selection", "[attention][fused][long]") {
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   Context ctx = context();
   Form form = kPacked;
   form.hadamard = false;
@@ -200,7 +200,7 @@ TEST_CASE("without a selection, attend is dense and still stores the indexer's k
 }
 
 TEST_CASE("with room for a long context, tokens take turns in a bounded workspace", "[.large][attention][fused]") {
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   Context ctx = context();
   Step step{ctx, kPacked, {{40, 3}, {70, 4}}};
   const OnDevice selection{ctx, nans(Type::i32, {step.tokens, 16})}, in_turns{ctx, nans(Type::i32, {step.tokens, 16})};

@@ -186,7 +186,7 @@ TEST_CASE("NaN in unused cache rows changes no bit of attention", "[attention][e
 TEST_CASE("each of several queries sees no later key", "[attention][edge]") {
   const auto [heads, queries] = GENERATE(std::pair{8, 2}, std::pair{16, 8}, std::pair{20, 4}, std::pair{128, 2});
   CAPTURE(heads, queries);
-  if (heads == 128 && too_large_to_emulate()) return;
+  if (heads == 128) skip_if_emulated();
   check_against_reference({Type::bf16, 576, 64, {{8, queries}, {65, queries}, {130, queries}}}, heads, 512);
 }
 

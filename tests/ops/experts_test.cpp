@@ -95,7 +95,7 @@ TEST_CASE("experts is right with all tokens on the same experts, in each width o
   const bool fp8 = activations == Activations::fp8;
   CAPTURE(gate_type, down_type, fp8, tokens);
   Context ctx = context();
-  if (!choose_tuned(ctx, activations)) return;
+  choose_tuned(ctx, activations);
   Layer layer{gate_type, 4, hidden, inner};
   layer.down = weights(down_type, {4, hidden, inner}, Seed{13});
   const Array x = normal(Type::bf16, {tokens, hidden}, Seed{1});

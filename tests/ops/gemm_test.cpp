@@ -15,16 +15,16 @@ Array transposed(const Array& a) {
   return turned;
 }
 
-// The portable kernel, and on a real GPU that has it the vendor's BLAS too.
-std::vector<Context> gemm_contexts() {
-  std::vector<Context> all;
-  all.push_back(context());
+// The portable kernel, and on a real GPU the vendor's BLAS too.
+bool by_vendor() { return is_real_gpu() && GENERATE(false, true); }
+Context gemm_context(bool vendor = by_vendor()) {
+  if (!vendor) return context();
   try {
-    if (is_real_gpu()) all.emplace_back(all[0].device(), ContextOptions{.spin_wait = true, .vendor_blas = true});
+    return Context{context().device(), {.spin_wait = true, .vendor_blas = true}};
   } catch (const Error& error) {
-    WARN("skipped in part: " << error.what());
+    SKIP(error.what());
+    throw;
   }
-  return all;
 }
 
 }  // namespace
@@ -34,66 +34,61 @@ TEST_CASE("gemm keeps its bound in both layouts, transposed or not, within large
   // Past a host's block and a wave's tile; and each size 0 or 1.
   const Shape sizes[] = {
       sized<Shape>({75, 67, 99}, {35, 33, 5}), {1, 9, 3}, {7, 1, 1}, {0, 3, 2}, {3, 0, 2}, {3, 2, 0}};
-  std::vector<Context> contexts = gemm_contexts();
-  for (Context& ctx : contexts) {
-    for (const Shape& size : sizes) {
-      const Index m = size[0], n = size[1], k = size[2];
-      const Array a = normal(type, {m, k}, Seed{1}), b = normal(type, {k, n}, Seed{2}),
-                  c = normal(type, {m, n}, Seed{3});
-      const reference::Bounded expected = reference::gemm(0.75, a, b, -2, c);
-      for (int form = 0; form < 8; ++form) {
-        const bool by_columns = form & 1, turn_a = form & 2, turn_b = form & 4;
-        CAPTURE(type, m, n, k, form, &ctx - contexts.data());
-        const OnDevice left{ctx, by_columns != turn_a ? transposed(a) : a, 3};
-        const OnDevice right{ctx, by_columns != turn_b ? transposed(b) : b, 1},
-            out{ctx, by_columns ? transposed(c) : c, 2};
-        gemm_strided_batched(ctx, type, Layout(by_columns), Transpose(turn_a), Transpose(turn_b), m, n, k, 0.75,
-                             left.data(), left.stride(0), 0, right.data(), right.stride(0), 0, -2, out.data(),
-                             out.stride(0), 0, 1);
-        CHECK(worst_ratio(by_columns ? transposed(out.download()) : out.download(), expected) <= 1);
-        if (m * n * k > 0) CHECK(ctx.last_kernel().vendor == (&ctx != contexts.data()));
-      }
+  const bool vendor = by_vendor();
+  Context ctx = gemm_context(vendor);
+  for (const Shape& size : sizes) {
+    const Index m = size[0], n = size[1], k = size[2];
+    const Array a = normal(type, {m, k}, Seed{1}), b = normal(type, {k, n}, Seed{2}), c = normal(type, {m, n}, Seed{3});
+    const reference::Bounded expected = reference::gemm(0.75, a, b, -2, c);
+    for (int form = 0; form < 8; ++form) {
+      const bool by_columns = form & 1, turn_a = form & 2, turn_b = form & 4;
+      CAPTURE(type, m, n, k, form, vendor);
+      const OnDevice left{ctx, by_columns != turn_a ? transposed(a) : a, 3};
+      const OnDevice right{ctx, by_columns != turn_b ? transposed(b) : b, 1},
+          out{ctx, by_columns ? transposed(c) : c, 2};
+      gemm_strided_batched(ctx, type, Layout(by_columns), Transpose(turn_a), Transpose(turn_b), m, n, k, 0.75,
+                           left.data(), left.stride(0), 0, right.data(), right.stride(0), 0, -2, out.data(),
+                           out.stride(0), 0, 1);
+      CHECK(worst_ratio(by_columns ? transposed(out.download()) : out.download(), expected) <= 1);
+      if (m * n * k > 0) CHECK(ctx.last_kernel().vendor == vendor);
     }
   }
 }
 
 TEST_CASE("gemm takes a batch that shares one matrix, and bf16 into f32", "[gemm]") {
   const Array a = normal(Type::bf16, {3, 9, 17}, Seed{1}), b = normal(Type::bf16, {17, 11}, Seed{2});
-  for (Context& ctx : gemm_contexts()) {
-    const OnDevice right{ctx, b}, out{ctx, nans(Type::f32, {3, 9, 11}), 1};
-    gemm(ctx, 1, OnDevice{ctx, a, 2}, {right.data(), Type::bf16, {3, 17, 11}, {0, 11, 1}}, 0, out);
-    const Array result = out.download();
-    for (Index i = 0; i < 3; ++i) CHECK(worst_ratio(result[i], reference::gemm(1, a[i], b, 0, result[i])) <= 1);
-  }
+  Context ctx = gemm_context();
+  const OnDevice right{ctx, b}, out{ctx, nans(Type::f32, {3, 9, 11}), 1};
+  gemm(ctx, 1, OnDevice{ctx, a, 2}, {right.data(), Type::bf16, {3, 17, 11}, {0, 11, 1}}, 0, out);
+  const Array result = out.download();
+  for (Index i = 0; i < 3; ++i) CHECK(worst_ratio(result[i], reference::gemm(1, a[i], b, 0, result[i])) <= 1);
 }
 
 TEST_CASE("gemm reads no c if beta is 0, and no a or b if alpha is", "[gemm][edge]") {
   const Array a = normal(Type::f64, {5, 5}, Seed{1}), spoilt = nans(Type::f64, {5, 5});
-  for (Context& ctx : gemm_contexts()) {
-    const OnDevice good{ctx, a}, bad{ctx, spoilt}, out{ctx, spoilt}, scaled{ctx, a};
-    const auto numbers = [](const View& view) { return static_cast<double*>(view.data()); };
-    gemm(ctx, Layout::row_major, Transpose::no, Transpose::no, 5, 5, 5, 1, numbers(good), 5, numbers(good), 5, 0,
-         numbers(out), 5);
-    CHECK(worst_ratio(out.download(), reference::gemm(1, a, a, 0, spoilt)) <= 1);
-    gemm(ctx, 0, bad, bad, 3, scaled);
-    CHECK(worst_ratio(scaled.download(), reference::gemm(0, spoilt, spoilt, 3, a)) <= 1);
-  }
+  Context ctx = gemm_context();
+  const OnDevice good{ctx, a}, bad{ctx, spoilt}, out{ctx, spoilt}, scaled{ctx, a};
+  const auto numbers = [](const View& view) { return static_cast<double*>(view.data()); };
+  gemm(ctx, Layout::row_major, Transpose::no, Transpose::no, 5, 5, 5, 1, numbers(good), 5, numbers(good), 5, 0,
+       numbers(out), 5);
+  CHECK(worst_ratio(out.download(), reference::gemm(1, a, a, 0, spoilt)) <= 1);
+  gemm(ctx, 0, bad, bad, 3, scaled);
+  CHECK(worst_ratio(scaled.download(), reference::gemm(0, spoilt, spoilt, 3, a)) <= 1);
 }
 
 TEST_CASE("gemm reaches elements past 2^31", "[.large][gemm][edge]") {
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   constexpr Index kFar = (Index{1} << 31) + 64;
   const Array a = normal(Type::bf16, {2, 8}, Seed{1}), b = normal(Type::bf16, {8, 8}, Seed{2});
-  for (Context& ctx : gemm_contexts()) {
-    const Buffer memory{ctx, Type::bf16, {kFar + 16}};
-    const View left{memory.data(), Type::bf16, {2, 8}, {kFar, 1}};
-    const View out{memory.slice(0, 8, 1).data(), Type::bf16, {2, 8}, {kFar, 1}};
-    for (const Index row : {0, 1}) reference::upload(ctx, a[row], left[row]);
-    gemm(ctx, 1, left, OnDevice{ctx, b}, 0, out);
-    Array result = a;
-    for (const Index row : {0, 1}) std::ranges::copy(reference::download(ctx, out[row]).values, &result.at(row, 0));
-    CHECK(worst_ratio(result, reference::gemm(1, a, b, 0, a)) <= 1);
-  }
+  Context ctx = gemm_context();
+  const Buffer memory{ctx, Type::bf16, {kFar + 16}};
+  const View left{memory.data(), Type::bf16, {2, 8}, {kFar, 1}};
+  const View out{memory.slice(0, 8, 1).data(), Type::bf16, {2, 8}, {kFar, 1}};
+  for (const Index row : {0, 1}) reference::upload(ctx, a[row], left[row]);
+  gemm(ctx, 1, left, OnDevice{ctx, b}, 0, out);
+  Array result = a;
+  for (const Index row : {0, 1}) std::ranges::copy(reference::download(ctx, out[row]).values, &result.at(row, 0));
+  CHECK(worst_ratio(result, reference::gemm(1, a, b, 0, a)) <= 1);
 }
 
 TEST_CASE("linear and batched_linear take f64", "[gemm]") {

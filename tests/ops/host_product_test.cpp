@@ -39,7 +39,7 @@ Array host_product(const host::InstructionSet& set, const Array& x, const Quanti
 }
 
 std::span<const host::InstructionSet* const> sets_to_test() {
-  if (host::instruction_sets().empty()) WARN("skipped: no vector kernels for this processor");
+  if (host::instruction_sets().empty()) SKIP("no vector kernels for this processor");
   return host::instruction_sets();
 }
 
@@ -124,7 +124,7 @@ TEST_CASE("on the host, all threads give the bits of one, also within a parallel
   const Index tokens = GENERATE(1, 50), callers = 3;
   const Array x = normal(Type::bf16, {1, tokens, 288}, Seed{1});
   const Quantized w = weights(Type::e4m3, {1, 200, 288}, Seed{2});
-  if (sets_to_test().empty()) return;
+  sets_to_test();
   Context owner{Device::host()};
   const OnDevice input{owner, x}, out{owner, nans(Type::f32, {callers + 1, tokens, 200})};
   const WeightsOnDevice stack{owner, w};

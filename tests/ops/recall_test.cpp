@@ -51,7 +51,7 @@ struct RecallData {
 }  // namespace
 
 TEST_CASE("packed keys keep most of the selection", "[.large][recall]") {
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   const double outlier = GENERATE(1.0, 8.0);
   const RecallData data{outlier};
   const Array wide = data.selection(Type::f32, false);

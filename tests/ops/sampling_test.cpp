@@ -76,7 +76,7 @@ TEST_CASE("all kernels draw the same ids from rows of several segments", "[sampl
 }
 
 TEST_CASE("draws follow the filtered distribution", "[sampling]") {
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   const Type type = GENERATE(Type::f32, Type::bf16);
   const Sampling sampling = GENERATE(filters());
   CAPTURE(type, sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p);
@@ -87,7 +87,7 @@ TEST_CASE("draws follow the filtered distribution", "[sampling]") {
 }
 
 TEST_CASE("a row that many waves share draws what one wave draws", "[sampling]") {
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   const Sampling sampling = GENERATE(filters());
   CAPTURE(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p);
   const Array logits = normal(Type::f32, {9000}, Seed{1}, 3);

@@ -76,7 +76,7 @@ TEST_CASE("the tuned linear keeps its error bound with each tile", "[linear][tun
   const Type out_type = sizes.tokens % 2 == sizes.rows % 2 ? Type::bf16 : Type::f32;
   CAPTURE(formats.weights, formats.fp8(), sizes.tokens, sizes.rows, sizes.columns);
   Context ctx = context();
-  if (!choose_tuned(ctx, formats.activations)) return;
+  choose_tuned(ctx, formats.activations);
   const Array x = exact_in_fp8(sizes.tokens, sizes.columns);
   const Quantized w =
       weights(formats.weights, {sizes.rows, sizes.columns}, Seed{2}, {24, sizes.tokens == 16 ? 512 : 128});
@@ -93,7 +93,7 @@ TEST_CASE("the tuned grouped product takes groups of every size", "[linear][tune
   const Formats formats = GENERATE(tuned_formats());
   CAPTURE(formats.weights, formats.fp8());
   Context ctx = context();
-  if (!choose_tuned(ctx, formats.activations)) return;
+  choose_tuned(ctx, formats.activations);
   check_grouped(ctx, formats, {1, 0, 17, 2, 1, 3, 0, 0, 1, 4}, 8, 128);
   if (is_emulated()) return check_grouped(ctx, formats, {70, 3}, 8, 128);
   check_grouped(ctx, formats, {20, 50, 0, 90, 128, 129, 160, 161, 1, 333, 40}, 264, 1152);
@@ -108,7 +108,7 @@ TEST_CASE("the tuned batched product takes heads as its batch", "[linear][tuned]
   const Index tokens = GENERATE(1, sized(170, 17)), heads = 3, rows = 24, columns = 192;
   CAPTURE(type, tokens);
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::automatic)) return;
+  choose_tuned(ctx, Activations::automatic);
   const Array x = normal(Type::bf16, {tokens, heads, columns}, Seed{1});
   const Quantized w = weights(type, {heads, rows, columns}, Seed{2});
   const OnDevice out{ctx, nans(Type::bf16, {tokens, heads, rows}), 8};
@@ -123,7 +123,7 @@ TEST_CASE("the tuned batched product takes heads as its batch", "[linear][tuned]
 
 TEST_CASE("the tuned batched product takes an x whose rows are all one", "[linear][tuned][edge]") {
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::wide)) return;
+  choose_tuned(ctx, Activations::wide);
   const Index tokens = sized(40, 3);
   const Array x = normal(Type::bf16, {1, 64}, Seed{1}), w = normal(Type::bf16, {2, 16, 64}, Seed{2});
   const OnDevice input{ctx, x}, out{ctx, nans(Type::f32, {2, tokens, 16})};
@@ -136,7 +136,7 @@ TEST_CASE("the tuned batched product takes an x whose rows are all one", "[linea
 TEST_CASE("the tuned products need no more workspace than their contracts say", "[linear][tuned]") {
   const Formats formats = GENERATE(tuned_formats());
   Context ctx = context();
-  if (!choose_tuned(ctx, formats.activations)) return;
+  choose_tuned(ctx, formats.activations);
   const auto stack = [&](Index count, Index rows, Index columns) -> Weights {
     const bool fp4 = formats.weights == Type::e2m1x2;
     const ConstView values{nullptr, formats.weights, {count, rows, fp4 ? columns / 2 : columns}};
@@ -165,9 +165,10 @@ TEST_CASE("the tuned linear reads every finite code exactly, under scales 2^14 a
   const Formats formats = GENERATE(tuned_formats());
   const Index tokens = GENERATE(16, 128);
   CAPTURE(formats.weights, formats.fp8(), tokens);
-  if (formats.weights == Type::bf16 || (tokens > 16 && is_emulated())) return;
+  if (formats.weights == Type::bf16) return;  // which has no codes
+  if (tokens > 16) skip_if_emulated();
   Context ctx = context();
-  if (!choose_tuned(ctx, formats.activations)) return;
+  choose_tuned(ctx, formats.activations);
   const bool fp4 = formats.weights == Type::e2m1x2;
   Quantized w = weights(formats.weights, {16, 128}, Seed{1});
   for (Index i = 0; i < w.values.size(); ++i) {
@@ -189,7 +190,7 @@ TEST_CASE("the tuned linear reads every finite code exactly, under scales 2^14 a
 TEST_CASE("FP8 activations keep their error, and a NaN or infinity keeps to its token", "[linear][tuned][edge]") {
   const Type type = GENERATE(Type::e4m3, Type::e2m1x2);
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::fp8)) return;
+  choose_tuned(ctx, Activations::fp8);
   Array x = normal(Type::bf16, {6, 256}, Seed{1});
   for (Index c = 0; c < 256; ++c) x.at(0, c) *= 0x1p-100, x.at(1, c) *= 0x1p100, x.at(2, c) = 0;
   x.at(3, 9) = -0x1p-40;  // which must not become FNUZ's NaN
@@ -208,7 +209,7 @@ TEST_CASE("FP8 activations keep their error, and a NaN or infinity keeps to its 
 
 TEST_CASE("activations are rounded only for many tokens, and never when forbidden", "[linear][tuned]") {
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::automatic)) return;
+  choose_tuned(ctx, Activations::automatic);
   const WeightsOnDevice w{ctx, weights(Type::e4m3, {1, 8, 128}, Seed{2})};
   const OnDevice x{ctx, normal(Type::bf16, {33, 128}, Seed{1})}, out{ctx, nans(Type::bf16, {33, 8})};
   const OnDevice groups{ctx, Array{Type::i32, {33}}};
@@ -230,7 +231,8 @@ TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][
   const Index tokens = GENERATE(1, 9, 31, 500), rows = 5704, columns = tokens < 500 ? 768 : 128;
   CAPTURE(formats.weights, formats.fp8(), tokens);
   Context ctx = context();
-  if (too_large_to_emulate() || !choose_tuned(ctx, formats.activations)) return;
+  skip_if_emulated();
+  choose_tuned(ctx, formats.activations);
   const Array x = exact_in_fp8(tokens, columns);
   Quantized w = weights(formats.weights, {rows, columns}, Seed{2});
   if (formats.weights == Type::e2m1x2) w.scales.values[77] = 0x1p9;
@@ -245,9 +247,9 @@ TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][
 TEST_CASE("the tuned grouped product gives the same bits each time, with more large tiles than workgroups",
           "[linear][tuned]") {
   const Index tokens = 3000, matrices = 12, rows = 2824, columns = 128;
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   Context ctx = context();
-  if (!ctx.has_tuned_kernels()) return;
+  require_tuned(ctx);
   Array groups{Type::i32, {tokens}};
   for (Index t = 0; t < tokens; ++t) groups.values[t] = double(t * t % 17 - 1);  // uneven, and some outside the stack
   const OnDevice x{ctx, normal(Type::bf16, {tokens, columns}, Seed{1})}, ids{ctx, groups};
@@ -265,9 +267,9 @@ TEST_CASE("the tuned grouped product gives the same bits each time, with more la
 
 TEST_CASE("linear needs no more than a context's first workspace", "[.large][linear][tuned]") {
   const Formats formats = GENERATE(Formats{Type::e2m1x2, Activations::wide}, Formats{Type::e4m3, Activations::fp8});
-  if (too_large_to_emulate()) return;
+  skip_if_emulated();
   Context ctx = context();
-  if (!choose_tuned(ctx, formats.activations)) return;
+  choose_tuned(ctx, formats.activations);
   const Index tokens = 4501, columns = 8192;
   const Array x = exact_in_fp8(7, columns);
   const Quantized w = weights(formats.weights, {8, columns}, Seed{2});
@@ -286,7 +288,7 @@ TEST_CASE("linear needs no more than a context's first workspace", "[.large][lin
 TEST_CASE("the tuned product reaches matrices past 2^32 bytes", "[.large][linear][tuned][edge]") {
   const Index tokens = GENERATE(2, 40), far = (Index{1} << 31) + 4096;
   Context ctx = context();
-  if (!choose_tuned(ctx, Activations::wide)) return;
+  choose_tuned(ctx, Activations::wide);
   const Array x = normal(Type::bf16, {tokens, 64}, Seed{1}), w = normal(Type::bf16, {8, 64}, Seed{2});
   const Buffer memory{ctx, Type::bf16, {far + w.size()}};
   const View stack{memory.data(), Type::bf16, {2, 8, 64}, {far, 64, 1}};

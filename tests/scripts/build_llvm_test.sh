@@ -490,7 +490,7 @@ run_test() {
     "$SKIPPED") echo "skipped $1: a tool is missing" ;;
     *) printf 'FAILED  %s\n%s\n' "$1" "$(<"$TOP/$1.output")" && return ;;
   esac
-  touch "$TOP/$1.passed"
+  touch "$TOP/$1.sound"
 }
 
 unset CC CXX CONDA_EXE APT_CONFIG OMP_TARGET_OFFLOAD CMAKE_TOOLCHAIN_FILE {http,all}_proxy {HTTP,ALL}_PROXY
@@ -506,4 +506,4 @@ for name in "${tests[@]}"; do
   runners+=($!)
 done
 wait "${runners[@]}" 2>/dev/null
-same "$(find "$TOP" -maxdepth 1 -name '*.passed' | wc -l) passed" "${#tests[@]} passed"
+same "$(find "$TOP" -maxdepth 1 -name '*.sound' | wc -l) passed or skipped" "${#tests[@]} passed or skipped"

@@ -21,14 +21,15 @@ std::vector<Kernels> kernel_choices(const Context& ctx) {
 
 bool has_fp8(const Context& ctx) { return ctx.has_tuned_kernels() && !ctx.info().architecture.starts_with("gfx90a"); }
 
-bool choose_tuned(Context& ctx, Activations activations) {
-  if (activations == Activations::fp8 ? !has_fp8(ctx) : !ctx.has_tuned_kernels()) {
-    WARN("skipped: no such tuned kernel for this device");
-    return false;
-  }
+void require_tuned(const Context& ctx, Activations activations) {
+  if (!ctx.has_tuned_kernels()) SKIP("this device has no tuned kernels");
+  if (activations == Activations::fp8 && !has_fp8(ctx)) SKIP("this GPU does not multiply FP8");
+}
+
+void choose_tuned(Context& ctx, Activations activations) {
+  require_tuned(ctx, activations);
   ctx.set_kernels(Kernels::tuned);
   ctx.set_activations(activations);
-  return true;
 }
 
 bool is_emulated() {
@@ -41,9 +42,8 @@ bool is_real_gpu() {
   return real;
 }
 
-bool too_large_to_emulate() {
-  if (is_emulated()) WARN("skipped: too large for the emulator");
-  return is_emulated();
+void skip_if_emulated() {
+  if (is_emulated()) SKIP("too large for the emulator");
 }
 
 Array normal(Type type, Shape shape, Seed seed, double deviation) {

@@ -32,13 +32,15 @@ template <class T>
 T to_fill_a_gpu(T full, T elsewhere) {
   return is_real_gpu() ? full : elsewhere;
 }
-/// For a case that cannot be sized down: `if (too_large_to_emulate()) return;` skips it there with a warning.
-bool too_large_to_emulate();
+/// For a case that cannot be sized down.
+void skip_if_emulated();
 
 /// Whether the device's tuned kernels can multiply FP8.
 bool has_fp8(const Context& ctx);
-/// Sets `Kernels::tuned` and these activations. False, with a warning that the test is skipped, if there are none such.
-bool choose_tuned(Context& ctx, Activations activations);
+/// Skips the test unless there are tuned kernels for these activations.
+void require_tuned(const Context& ctx, Activations activations = Activations::wide);
+/// Likewise, and then sets `Kernels::tuned` and these activations.
+void choose_tuned(Context& ctx, Activations activations);
 
 struct Seed {
   std::uint64_t value;

@@ -16,12 +16,12 @@ class Setup(ProgramTest):
         self.folder.chmod(0o755)
         shutil.copytree(SCRIPTS, self.folder / "scripts")
         for name, body in (
-            ("dpkg-query", 'case "$4" in cmake|catch2) exit 1 ;; esac; echo installed'),
+            ("dpkg-query", 'case "$4" in cmake|ccache) exit 1 ;; esac; echo installed'),
             ("apt-get", "exit 9"),
         ):
             (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
             (self.folder / name).chmod(0o755)
-        for script, missing in (("demo.sh", "install cmake\n"), ("test.sh", "install cmake catch2\n")):
+        for script, missing in (("demo.sh", "install cmake\n"), ("test.sh", "install cmake ccache\n")):
             result = subprocess.run(
                 [self.folder / "scripts" / script],
                 env={"PATH": f"{self.folder}:/usr/bin:/bin"},
