@@ -81,7 +81,10 @@ ferry_enable_offload(ferry_kernels)
 
 # Objects that the tools and tests use directly, as the libraries do not export them.
 add_library(ferry_support STATIC)
-target_link_libraries(ferry_support PUBLIC ferry_internal PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(ferry_support PUBLIC ferry_files PRIVATE nlohmann_json::nlohmann_json)
+# The part that needs nothing of the libraries, which the doctor does not link.
+add_library(ferry_files STATIC)
+target_link_libraries(ferry_files PUBLIC ferry_internal)
 
 add_subdirectory(offload)
 add_subdirectory(ops)
@@ -137,7 +140,7 @@ if(FERRY_BUILD_TESTS)
   add_subdirectory(examples)
 endif()
 
-foreach(target ferry_objects ferry_support ferry_run_support ferry_benchmarks ferry_mpi)
+foreach(target ferry_objects ferry_files ferry_support ferry_run_support ferry_benchmarks ferry_mpi)
   if(TARGET ${target})
     target_compile_options(${target} PRIVATE ${FERRY_GLUE_FLAGS})
   endif()

@@ -36,7 +36,7 @@ struct Case {
   /// Makes `sets` data sets that share nothing which could stay in a cache.
   std::function<Work(Data& data, Index sets)> prepare;
   bool portable = false;  // forbids tuned kernels
-  Activations activations = Activations::automatic;
+  Activations activations = ContextOptions{}.activations;
   bool whole = false;  // a model, which is larger than any cache, and is timed by the wall clock with its host code
 };
 
@@ -60,7 +60,7 @@ inline Case portable(Case tuned) {
   return tuned;
 }
 
-/// The same case under "a16/" and "a8/", which fix the width of its activations.
+/// The same case under "a16/" and "a8/", which ask for wide activations and for FP8.
 inline void add_both_activations(std::vector<Case>& cases, const Case& c) {
   for (const Activations activations : {Activations::wide, Activations::fp8}) {
     Case& fixed = cases.emplace_back(c);

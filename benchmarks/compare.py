@@ -13,6 +13,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from reporting.output_file import OutputFile
+
 ROOT = Path(__file__).resolve().parents[1]
 Cases = dict[str, dict[str, Any]]
 
@@ -124,17 +126,19 @@ def main() -> int:
     parser.add_argument("--gpu", type=int, default=0, metavar="N", help="OpenMP's number of the GPU (0)")
     parser.add_argument("--bench", type=Path, default=find_bench(), metavar="PROGRAM", help="where ferry-bench is")
     arguments = parser.parse_args()
-    if arguments.json and (arguments.json.is_dir() or not os.access(arguments.json.resolve().parent, os.W_OK)):
-        parser.error(f"cannot write {arguments.json}")
+    try:
+        output = arguments.json and OutputFile(arguments.json, "a comparison", rb'\{.*?"ceiling_GB/s".*?"cases": ')
+    except OSError as error:
+        parser.error(str(error))
 
     context, cases = time_ferry(arguments.bench, arguments.gpu, arguments.filter)
     ceilings = {key: float(context[key]) for key in ("ceiling_GB/s", "ceiling_TFLOP/s")}
     try:
         add_peers(cases, context["pci_address"])
     finally:
-        if arguments.json:
+        if output:
             report = {**provenance(), "gpu": context["device"], **ceilings, "cases": cases}
-            arguments.json.write_text(json.dumps(report, indent=1) + "\n")
+            output.write(json.dumps(report, indent=1).encode() + b"\n")
     print(f"{context['device']}: {ceilings['ceiling_GB/s']:.0f} GB/s, {ceilings['ceiling_TFLOP/s']:.0f} TFLOP/s")
     print_table(cases)
     return 0 if all(case["verified"] for case in cases.values()) else 1

@@ -28,7 +28,7 @@ Weights rows_of(const Weights& matrix, Index first, Index count);
 /// Owns a case's arrays, all of them seeded.
 class Data {
  public:
-  explicit Data(Context& ctx) : ctx(ctx) {}
+  explicit Data(Context& ctx, Kernels kernels = Kernels::automatic) : ctx(ctx), kernels(kernels) {}
 
   /// Near-normal values, made on the device.
   View normal(Type type, Shape shape, float deviation = 1, float mean = 0);
@@ -52,6 +52,7 @@ class Data {
   bool used_fp8_activations() const { return std::ranges::any_of(ctx.kernels_run(), &KernelUse::fp8_activations); }
 
   Context& ctx;
+  const Kernels kernels;  ///< Those that are timed, for a check that switches between them and the portable ones.
   std::mt19937_64 random{1};
 
  private:

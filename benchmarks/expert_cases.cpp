@@ -14,12 +14,14 @@ namespace ferry::bench {
 namespace {
 
 // From tokens, ids and routing weights to the summed output, with no router and no shared expert. `law` goes into the
-// name. Every set's routing touches the same number of experts, and only those count as bytes.
+// name. Every set's routing touches the same number of experts, and only those count as bytes. It asks for FP8
+// activations where they are faster.
 Case layer_case(Type type, Index count, const Widths& w, const Traffic& traffic, const std::string& law = "") {
   const Index tokens = w.scaled(count), k = w.experts_a_token, touched = traffic.touched(tokens);
   const double weights = 3.0 * w.hidden * w.inner;
   return {fmt::format("moe/{}/{}tokens{}", format_name(type), law, count),
-          touched * weights * bytes_a_weight(type) + 4.0 * tokens * w.hidden, 2 * weights * tokens * k,
+          touched * weights * bytes_a_weight(type) + 4.0 * tokens * w.hidden,
+          2 * weights * tokens * k,
           [=](Data& d, Index sets) {
             // The sets share the weights, which no cache holds, and differ in their routing.
             const Experts layer{d.weights(type, w.experts, w.inner, w.hidden),
@@ -50,7 +52,9 @@ Case layer_case(Type type, Index count, const Widths& w, const Traffic& traffic,
               return worst;
             };
             return Work{call, error};
-          }};
+          },
+          false,
+          Activations::automatic};
 }
 
 // DeepSeek-V3, GLM-4.7-Flash, and GLM-5 on one rank in eight.
@@ -112,7 +116,7 @@ void add_expert_cases(std::vector<Case>& cases, const Widths& w) {
     for (const Index tokens : {16, 64}) cases.push_back(layer_case(type, tokens, w, zipf, "zipf/"));
   for (const Type type : {Type::e2m1x2, Type::e4m3}) {
     for (const Index tokens : {512, 1024, 2048}) cases.push_back(layer_case(type, tokens, w, uniform));
-    for (const Index tokens : {64, 512, 1024, 2048, 4096})
+    for (const Index tokens : {1, 16, 64, 256, 512, 1024, 2048, 4096})
       add_both_activations(cases, layer_case(type, tokens, w, uniform));
     for (const auto& [name, other] : other_models(w))
       cases.push_back(layer_case(type, 64, other, Traffic::uniform(other.experts, other.experts_a_token), name));

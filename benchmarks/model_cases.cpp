@@ -6,11 +6,10 @@
 
 #include <cmath>
 #include <fstream>
-#include <numeric>
 
 #include "benchmarks/case.hpp"
 #include "lib/checkpoint/widths.hpp"
-#include "lib/model/probe.hpp"
+#include "tests/reference/replay.hpp"
 
 namespace ferry::bench {
 namespace {
@@ -31,40 +30,27 @@ struct Loaded {
   }
 
   // All but the last token of each prompt stays in the caches.
-  std::vector<Ids> generate(Index batch, Index steps, StepForm form) {
+  std::vector<Ids> cut_back(Index batch) {
     std::vector<Ids> last;
     for (Index s = 0; s < batch; ++s)
       decoder.truncate(s, std::ssize(prompts[s]) - 1), last.push_back({prompts[s].back()});
-    return ferry::generate(decoder, last, {.max_new = 1 + steps, .ignore_end_ids = true, .form = form});
+    return last;
   }
 
-  // Against the portable kernels, over the bound. With random weights a flipped choice of experts changes the logits by
-  // half their size, and most steps have one. So the best of several runs must be close, which no fault that is always
-  // there allows; and the ids must on average be within a deviation of the likeliest, where wrong ones are 2 or more.
-  // Each run starts from another id, since greedy steps soon repeat one id, and its flip with it.
-  double error(Index batch, StepForm form, Index least_runs) {
-    constexpr Index kSteps = 2;
-    constexpr double kClose = 0x1p-4;
-    Context& ctx = decoder.context();
-    const Index sequence = batch - 1;
-    double regret = 0, closest = HUGE_VAL;
-    Index runs = 0;
-    for (; runs < least_runs || (closest > kClose && runs < 16 * least_runs); ++runs) {
-      prompts[sequence].back() = prompts[sequence][runs % prompts[sequence].size()];
-      const Ids ids = generate(batch, kSteps, form).back();
-      const Array timed = reference::download(ctx, internal::last_step(decoder).logits[sequence]);
-      decoder.truncate(sequence, std::ssize(prompts[sequence]));
-      Index at = 0;
-      ctx.set_kernels(Kernels::portable);
-      decoder.forward({{{sequence, std::span{ids}.first(kSteps)}}}, {}, [&](Index, Index, auto logits) {
-        const double squares = std::inner_product(logits.begin(), logits.end(), logits.begin(), 0.0);
-        regret += (std::ranges::max(logits) - logits[ids[++at]]) / std::sqrt(squares / double(logits.size()));
-        if (at == kSteps)
-          closest = std::min(closest, reference::worst_row_error(timed, {logits.begin(), logits.end()}));
-      });
-      ctx.set_kernels(Kernels::automatic);
+  void generate(Index batch, Index steps, StepForm form) {
+    ferry::generate(decoder, cut_back(batch),
+                    {.max_new = 1 + steps, .ignore_end_ids = true, .form = form, .start = Start::append});
+  }
+
+  // The worst of a few steps, each from other ids.
+  double error(Kernels kernels, Index batch, StepForm form, Index steps, Index drafts = 0) {
+    internal::keep_choices(decoder);
+    double worst = 0;
+    for (Index step = 0; step < steps; ++step) {
+      for (Ids& prompt : prompts) prompt.back() = prompt[step % prompt.size()];
+      worst = std::max(worst, reference::check_step(decoder, cut_back(batch), form, kernels, drafts).worst());
     }
-    return std::max(closest / kClose, regret / double(runs * kSteps));
+    return worst;
   }
 
   Decoder decoder;
@@ -147,7 +133,7 @@ struct Setting {
   SyntheticModel model;
   CacheOptions caches;
   Index context, parts;  // a case's time and costs are for one of the parts of a step
-  Index checks;          // the fewest runs that are compared
+  Index checks;          // the steps that are compared
   int ranks = 1;
 };
 
@@ -175,7 +161,7 @@ Case decode_case(const std::string& name, const Setting& s, Index batch, StepFor
                 if (form > StepForm::launches && !d.ctx.has_tuned_kernels()) throw DoesNotFit{"it needs tuned kernels"};
                 Loaded& m = load(d, s, batch);
                 return Work{
-                    .error = [=, &m] { return m.error(batch, form, s.checks); },
+                    .error = [=, &m, &d] { return m.error(d.kernels, batch, form, s.checks); },
                     .run = [=, &m](Index steps) { return m.generate(batch, steps, form), double(steps * s.parts); }};
               },
           .whole = true};
@@ -195,7 +181,7 @@ Case draft_case(const std::string& name, const Setting& s, Index drafts, StepFor
                   m.generate(1, drafts + steps, form);
                   return double(m.decoder.report().steps * s.parts);
                 };
-                return Work{.error = [=, &m] { return m.error(1, form, s.checks); }, .run = run};
+                return Work{.error = [=, &m, &d] { return m.error(d.kernels, 1, form, s.checks, drafts); }, .run = run};
               },
           .whole = true};
 }
@@ -214,12 +200,10 @@ Case prefill_case(const Setting& s) {
                     m.decoder.truncate(0, 0), m.decoder.forward({{{0, m.prompts[0]}}}, logits);
                   return double(times);
                 };
-                // A flipped choice of experts changes the logits by a part of their size, and a fault by all of it.
-                const auto error = [=, &d] {
-                  const Array timed = d.fetch(logits);
-                  d.ctx.set_kernels(Kernels::portable);
-                  run(1);
-                  return reference::worst_row_error(timed, d.fetch(logits).values) / 0.25;
+                const auto error = [&m] {
+                  const std::array<Decoder::Input, 1> inputs{{{0, m.prompts[0]}}};
+                  m.decoder.truncate(0, 0);
+                  return reference::Recording::of_forward(m.decoder, inputs).replay(m.decoder, inputs).worst();
                 };
                 return Work{.error = error, .run = run};
               },
@@ -230,7 +214,7 @@ Case prefill_case(const Setting& s) {
 
 void add_model_cases(std::vector<Case>& cases, const Widths& w) {
   const bool small = w.divisor > 1;
-  const Index context = w.scaled(kContext), layers = small ? 1 : 12, checks = small ? 2 : 16;
+  const Index context = w.scaled(kContext), layers = small ? 1 : 12, checks = small ? 1 : 4;
   Setting wide{{small ? small_widths() : "glm-5", small ? 1 : 3, !small}, {}, context, 1, checks};
   cases.push_back(decode_case("model/bf16/decode", wide, 1, StepForm::automatic));
   cases.push_back(prefill_case(wide));

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reporting import outliers, results, roofline
+from reporting.output_file import OutputFile
 
 
 def share(text: str) -> float:
@@ -77,7 +78,8 @@ def main() -> int:
 
     if arguments.roofline:
         try:
-            arguments.roofline.write_bytes(roofline.draw(roofline.gather(found, groups)))
+            output = OutputFile(arguments.roofline, "a roofline", rb"<svg .*?Measured roofs: ")
+            output.write(roofline.draw(roofline.gather(found, groups)))
         except (OSError, ValueError) as error:
             raise SystemExit(f"no roofline: {error}") from None
     return 1 if any(faults.values()) else 0

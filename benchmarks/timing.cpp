@@ -53,7 +53,7 @@ Measurement Timer::measure_whole(const Case& c) {
   result.calls = brief_ || result.floor > 5e-3 ? 2 : 16;
   ctx_.set_kernels(kernels_);
   ctx_.set_activations(c.activations);
-  Data data{ctx_};
+  Data data{ctx_, kernels_};
   const Work work = c.prepare(data, 1);
   if (!brief_) work.run(2 * result.calls);
   std::vector<double> times;

@@ -1,7 +1,8 @@
-target_sources(ferry_support PRIVATE driver/blas.cpp driver/host_memory.cpp text.cpp)
+target_sources(ferry_files PRIVATE text.cpp)
+target_sources(ferry_support PRIVATE driver/blas.cpp driver/host_memory.cpp)
 target_sources(ferry_objects PRIVATE call.cpp context.cpp driver/amd.cpp driver/hip_runtime.cpp driver/host.cpp
-                                     driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp queueing.cpp ranges.cpp
-                                     target_runtime.cpp view.cpp)
+                                     driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp overlap.cpp processors.cpp
+                                     queueing.cpp ranges.cpp target_runtime.cpp view.cpp)
 target_sources(ferry_kernels PRIVATE omp/probe_omp.cpp)
 
 # NVTX is headers alone, which come with the CUDA toolkit.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "offload/context_state.hpp"
+#include "offload/overlap.hpp"
 
 namespace ferry {
 namespace {
@@ -19,6 +20,12 @@ std::string describe_expected(Call::Types types) {
   for (const Type* type = types.begin(); type != types.end(); ++type)
     text.append(type == types.begin() ? "" : type + 1 == types.end() ? " or " : ", ").append(name_of(*type));
   return text;
+}
+
+bool same_elements(const ConstView& a, const ConstView& b) {
+  bool same = a.data() == b.data() && a.type() == b.type() && a.extents() == b.extents();
+  for (int d = 0; same && d < a.rank(); ++d) same = a.extent(d) == 1 || a.stride(d) == b.stride(d);
+  return same;
 }
 
 }  // namespace
@@ -38,7 +45,7 @@ void Call::positive(std::string_view name, float value) const {
   require(value > 0 && std::isfinite(value), "{} is {}; expected a positive finite number", name, value);
 }
 
-void Call::strided(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
+void Call::strided(std::string_view name, const ConstView& view, Types types, const Shape& shape) {
   if (!view) fail("{}: {} is missing; expected shape {}", op_, name, describe_expected(shape));
   if (!std::equal(shape.begin(), shape.end(), view.extents().begin(), view.extents().end(),
                   [](Index expected, Index actual) { return expected == kAny || expected == actual; }))
@@ -46,57 +53,55 @@ void Call::strided(std::string_view name, const ConstView& view, Types types, co
   if (std::find(types.begin(), types.end(), view.type()) == types.end())
     fail("{}: {} is {}; expected {}", op_, name, name_of(view.type()), describe_expected(types));
   if (!state_.workspace_query) state_.check_address(op_, name, view);
+  Argument checked{std::string{name}, view};
+  for (const Argument& earlier : arguments_)
+    if (earlier.written) keep_apart(earlier, checked);
+  arguments_.push_back(std::move(checked));
 }
 
-void Call::rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
+void Call::rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) {
   strided(name, view, types, shape);
-  if (const int last = view.rank() - 1; view.extent(last) > 1 && view.stride(last) != 1)
+  if (const int last = view.rank() - 1; view.extent(last) > 1 && view.stride(last) != 1 && view.size() > 0)
     fail("{}: {} has strides {}; expected 1 in the last dimension", op_, name, describe(view.strides()));
 }
 
-void Call::output_rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
-  rows(name, view, types, shape);
-  distinct(name, view);
-}
-
-// Of any two dimensions, one must step over the whole of the other.
-void Call::distinct(std::string_view name, const ConstView& view) const {
-  for (int a = 0; a < view.rank() && view.size() > 0; ++a) {
-    bool steps_over = view.extent(a) == 1 || view.stride(a) > 0;
-    for (int b = 0; b < a; ++b)
-      steps_over &= view.extent(a) == 1 || view.extent(b) == 1 || view.stride(a) >= view.stride(b) * view.extent(b) ||
-                    view.stride(b) >= view.stride(a) * view.extent(a);
-    if (!steps_over)
-      fail("{}: {} overlaps itself, with shape {} and strides {}", op_, name, describe(view.extents()),
-           describe(view.strides()));
-  }
-}
-
-void Call::dense(std::string_view name, const ConstView& view, Types types, const Shape& shape) const {
+void Call::dense(std::string_view name, const ConstView& view, Types types, const Shape& shape) {
   rows(name, view, types, shape);
   if (!view.contiguous()) fail("{}: {} has strides {}; expected it contiguous", op_, name, describe(view.strides()));
 }
 
-void Call::apart(std::string_view name, const ConstView& output, std::string_view input_name,
-                 const ConstView& input) const {
-  if (state_.workspace_query || output.size() == 0 || input.size() == 0) return;
-  const auto a = std::uintptr_t(output.data()), b = std::uintptr_t(input.data());
-  // Views with gaps may interleave without touching.
-  const bool meet =
-      output.contiguous() && input.contiguous() ? a < b + input.bytes() && b < a + output.bytes() : a == b;
-  require(!meet, "{} overlaps {}", name, input_name);
+void Call::writes(std::string_view name, Aliases may_be) {
+  Argument& output = arguments_.at(std::ranges::find(arguments_, name, &Argument::name) - arguments_.begin());
+  output.written = true, output.may_be = may_be;
+  if (overlaps_itself(output.view))
+    fail("{}: {} overlaps itself, with shape {} and strides {}", op_, name, describe(output.view.extents()),
+         describe(output.view.strides()));
+  for (const Argument& other : arguments_)
+    if (&other != &output) keep_apart(output, other);
 }
 
-void Call::apart_or_same(std::string_view name, const ConstView& output, std::string_view input_name,
-                         const ConstView& input) const {
-  bool same = output.data() == input.data() && output.type() == input.type() && output.extents() == input.extents();
-  for (int d = 0; same && d < output.rank(); ++d) same = output.extent(d) == 1 || output.stride(d) == input.stride(d);
-  if (!same) apart(name, output, input_name, input);
+void Call::output_rows(std::string_view name, const ConstView& view, Types types, const Shape& shape, Aliases may_be) {
+  rows(name, view, types, shape);
+  writes(name, may_be);
+}
+
+void Call::output_dense(std::string_view name, const ConstView& view, Types types, const Shape& shape, Aliases may_be) {
+  dense(name, view, types, shape);
+  writes(name, may_be);
+}
+
+void Call::keep_apart(const Argument& output, const Argument& other) const {
+  if (state_.workspace_query || !overlap(output.view, other.view)) return;
+  require(std::ranges::count(output.may_be, other.name) > 0 && same_elements(output.view, other.view), "{} overlaps {}",
+          output.name, other.name);
 }
 
 const Launch& Call::launch() const { return state_.launch; }
 
 bool Call::claim(Index workspace) const {
+  if (std::ranges::any_of(arguments_, &Argument::written) &&
+      std::ranges::none_of(arguments_, [](const Argument& a) { return a.written && a.view.size() > 0; }))
+    return false;
   if (state_.workspace_query) {
     *state_.workspace_query = std::max(*state_.workspace_query, workspace);
     return false;
@@ -105,6 +110,9 @@ bool Call::claim(Index workspace) const {
     throw WorkspaceTooSmall{
         fmt::format("{}: needs a workspace of {}, but the context has {}; call reserve_workspace first", op_,
                     describe_bytes(workspace), describe_bytes(state_.workspace_bytes))};
+  if (!state_.owns_workspace)
+    for (const Argument& argument : arguments_)
+      keep_apart({"the workspace", {state_.workspace, Type::e8m0, {workspace}}}, argument);
   return true;
 }
 

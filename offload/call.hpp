@@ -3,6 +3,7 @@
 
 #include <ferry/context.hpp>
 
+#include <array>
 #include <initializer_list>
 
 #include "offload/first_use.hpp"
@@ -23,6 +24,7 @@ constexpr Index kAny = -1;
 class Call {
  public:
   using Types = std::initializer_list<Type>;
+  using Aliases = std::array<std::string_view, 2>;
 
   /// `op` is a string literal.
   Call(Context& ctx, const char* op);
@@ -35,20 +37,17 @@ class Call {
   void positive(std::string_view name, float value) const;
 
   /// Checks an argument with any strides.
-  void strided(std::string_view name, const ConstView& view, Types types, const Shape& shape) const;
-  /// Rejects an output in which two entries may share memory.
-  void distinct(std::string_view name, const ConstView& view) const;
+  void strided(std::string_view name, const ConstView& view, Types types, const Shape& shape);
   /// Checks an argument whose last dimension has no gaps, while the others may have any stride.
-  void rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const;
-  /// Likewise for an output, in which no two entries may share memory.
-  void output_rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) const;
+  void rows(std::string_view name, const ConstView& view, Types types, const Shape& shape);
   /// Checks a contiguous argument.
-  void dense(std::string_view name, const ConstView& view, Types types, const Shape& shape) const;
-  /// Rejects an output that overlaps an input, where that is certain.
-  void apart(std::string_view name, const ConstView& output, std::string_view input_name, const ConstView& input) const;
-  /// Likewise, but lets the output be that very input.
-  void apart_or_same(std::string_view name, const ConstView& output, std::string_view input_name,
-                     const ConstView& input) const;
+  void dense(std::string_view name, const ConstView& view, Types types, const Shape& shape);
+  /// Makes a checked argument an output. It then shares no element with itself, nor with any argument that is checked
+  /// before or after it, though it may be the very view that `may_be` names. If all outputs are empty, no kernel runs.
+  void writes(std::string_view name, Aliases may_be = {});
+  /// `rows` or `dense`, and `writes`.
+  void output_rows(std::string_view name, const ConstView& view, Types types, const Shape& shape, Aliases may_be = {});
+  void output_dense(std::string_view name, const ConstView& view, Types types, const Shape& shape, Aliases may_be = {});
 
   const Launch& launch() const;
   /// For the library's other parts.
@@ -98,6 +97,14 @@ class Call {
   bool run_vendor(const BlasGemm& product);
 
  private:
+  struct Argument {
+    std::string name;
+    ConstView view;
+    bool written = false;
+    Aliases may_be = {};
+  };
+
+  void keep_apart(const Argument& output, const Argument& other) const;
   [[noreturn]] void reject(fmt::string_view format, fmt::format_args arguments) const;
   bool claim(Index workspace) const;
   bool tries_tuned() const;
@@ -115,6 +122,7 @@ class Call {
   Context& ctx_;
   Context::State& state_;
   const char* op_;
+  std::vector<Argument> arguments_;
 };
 
 }  // namespace ferry

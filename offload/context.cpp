@@ -4,6 +4,7 @@
 
 #include "offload/build_config.hpp"
 #include "offload/context_state.hpp"
+#include "offload/processors.hpp"
 #include "offload/seam.hpp"
 #include "offload/text.hpp"
 
@@ -31,6 +32,7 @@ Context::State::State(Device device, const ContextOptions& options) : device(dev
   if (options.stream && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: a stream needs a GPU");
   if (options.vendor_blas && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: vendor_blas needs a GPU");
   if (options.threads < 0) fail("Context: threads is {}; expected 0 or more", options.threads);
+  internal::start_openmp();
   driver = device.is_gpu() ? open_gpu(runtime, device.number(), options.stream) : host_driver();
   if (options.vendor_blas) {
     blas.emplace(driver->info().architecture.starts_with("gfx"));

@@ -10,6 +10,8 @@ help_or_refuse 1 "$@"
 
 archive=$(realpath -m -- "${1:-$ROOT/dist/ferry.tar.xz}")
 [[ ! -d $archive ]] || die "$archive is a folder; expected the name of the archive"
+[[ ! -s $archive ]] || tar -tJf "$archive" ferry/COMMIT &>/dev/null ||
+  die "$archive is not a bundle, so it is not replaced; name another, or remove it first"
 mkdir -p "${archive%/*}"
 "$ROOT/scripts/setup.sh" bundle
 
@@ -19,7 +21,8 @@ runtime=${XDG_CACHE_HOME:-$HOME/.cache}/ferry/runtime
 build bundle build-bundle "-DFERRY_GPU_ARCHS=$(gpu_archs)"
 
 stage=$(mktemp -d)
-trap 'rm -rf "$stage" "$archive.part"' EXIT
+draft=${archive%/*}/.ferry-$$.part
+trap 'rm -rf "$stage" "$draft"' EXIT
 tree=$stage/ferry
 mkdir -p "$tree"/{lib,tests,benchmarks}
 cd "$ROOT/build-bundle"
@@ -45,7 +48,8 @@ while IFS= read -r -d '' file; do
   patchelf --set-rpath '$ORIGIN/../lib' "$file"
 done < <(find "$tree"/{bin,lib,libexec,tests} -maxdepth 1 -type f -print0)
 
-tar -C "$stage" --owner=0 --group=0 -c ferry | xz -T0 -3 >"$archive.part"
-mv "$archive.part" "$archive"
+tar -C "$stage" --owner=0 --group=0 -c ferry | xz -T0 -3 >"$draft"
+[[ ! -e $archive ]] || chmod --reference="$archive" "$draft"
+mv "$draft" "$archive"
 say "$(du -m "$archive" | cut -f1) MiB"
 echo "$archive"

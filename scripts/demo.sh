@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: scripts/demo.sh
-# Sets up, builds the libraries and programs in build/, and generates from a small checkpoint on the best device.
+# Sets up, generates from a small checkpoint on the best device, and then builds all libraries and programs in build/.
 # It builds for this node's GPUs, or for those in FERRY_GPU_ARCHS.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
@@ -8,11 +8,20 @@ source "$(dirname "$0")/lib/common.sh"
 help_or_refuse 0 "$@"
 
 "$ROOT/scripts/setup.sh" build
-build default build "-DFERRY_GPU_ARCHS=$(gpu_archs)"
+configure default build "-DFERRY_GPU_ARCHS=$(gpu_archs)"
+if [[ $(node_archs 2>/dev/null) || -x $ROOT/build/bin/ferry-run ]]; then
+  first=build
+else
+  # Code for GPUs takes most of the time, and none would run here.
+  first=build-first
+  configure first "$first"
+fi
+compile "$first" ferry-run
 
 model=$ROOT/tests/data/glm-dsa
 generate() {
-  "$ROOT/build/bin/ferry-run" --model "$model" --tokens-file "$model/tokens.txt" --max-new 16 --ignore-eos "$@"
+  "$ROOT/$first/bin/ferry-run" --model "$model" --tokens-file "$model/tokens.txt" --max-new 16 --ignore-eos \
+    --latent-norm-eps 1e-6 "$@"
 }
 
 echo
@@ -26,3 +35,9 @@ echo
 echo "The same in bf16, which tuned kernels take. A model this small then chooses other keys, experts and ids:"
 { ids=$(generate --dtype bf16 2>&3); } 3>&1
 echo "ids: $ids"
+
+say ""
+say "Building the rest of the libraries and programs, in build/."
+compile build
+rm -rf "$ROOT/build-first"
+say "They are in build/bin and build/lib."

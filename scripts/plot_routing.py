@@ -12,6 +12,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks"))
+from reporting.output_file import FigureFile
+
 BATCHES = (1, 4, 16, 64, 256, 1024, 4096)
 TILES = (8, 16, 32, 64)
 
@@ -95,7 +98,7 @@ def plot(routing: Routing, loads: dict[int, dict[int, float]], path: Path) -> No
     waste.set(xlabel="tokens in a batch", ylabel="% of rows wasted", title="Padding", ylim=(0, 100))
     spread.legend()
     waste.legend()
-    figure.savefig(path)
+    FigureFile(path).save(figure)
 
 
 def main() -> None:
@@ -117,7 +120,7 @@ def main() -> None:
     except ImportError:
         sys.exit(f"{parser.prog}: --plot needs matplotlib: pip install matplotlib")
     except (OSError, ValueError) as error:
-        sys.exit(f"{parser.prog}: {arguments.plot}: {error}")
+        sys.exit(f"{parser.prog}: {error}")
 
 
 if __name__ == "__main__":

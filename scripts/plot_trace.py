@@ -8,6 +8,9 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "benchmarks"))
+from reporting.output_file import FigureFile
+
 SHADES = ("#1f77b4", "#7fb6dc")  # neighbouring stages take them in turn
 WAITING = "#f0a03c"
 
@@ -60,7 +63,7 @@ def plot(spans: list[Span], layer: int, path: Path) -> None:
     part.secondary_xaxis("top").set_ticks(list(named.values()), list(named), rotation=90)
     keys = [Patch(color=SHADES[0], label="running"), Patch(color=WAITING, label="waiting for a flag")]
     figure.legend(handles=keys, loc="outside upper right", ncols=2, frameon=False)
-    figure.savefig(path)
+    FigureFile(path).save(figure)
 
 
 def main() -> None:

@@ -10,12 +10,12 @@ add_library(ferry_test_cases OBJECT
   ops/experts_test.cpp ops/formats_test.cpp ops/fused_test.cpp ops/gemm_test.cpp ops/multi_head_test.cpp ops/reduce_test.cpp
   ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
   ops/norm_test.cpp ops/recall_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp
-  ops/tuned_product_test.cpp
+  ops/tuned_product_test.cpp ops/edges_test.cpp
   lib/c_interface_test.cpp lib/spread_test.cpp
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
-  lib/step_test.cpp offload/context_test.cpp
-  offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp tools/progress_bar_test.cpp
-  tools/trace_test.cpp)
+  lib/generate_test.cpp lib/step_test.cpp offload/context_test.cpp
+  offload/overlap_test.cpp offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp
+  tools/progress_bar_test.cpp tools/trace_test.cpp)
 target_compile_options(ferry_test_cases PRIVATE -O0)
 set_source_files_properties(ops/host_product_test.cpp PROPERTIES COMPILE_OPTIONS "${ferry_openmp_flags}")
 set_target_properties(ferry_test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
@@ -62,7 +62,7 @@ endif()
 # An interpreter has no sanitizer's runtime.
 if(NOT FERRY_SANITIZE)
   find_program(FERRY_TORCH_PYTHON python3 HINTS /usr/bin DOC "With PyTorch")
-  foreach(name bindings operators text torch)
+  foreach(name bindings operators edges checkpoints decoder text chat torch)
     set(python ${FERRY_TEST_PYTHON})
     if(name STREQUAL "torch")
       set(python ${FERRY_TORCH_PYTHON})
@@ -84,6 +84,11 @@ elseif(NOT FERRY_GPU_ARCHS)
   ferry_add_python_test(setup host)
   ferry_add_python_test(report host)
   ferry_add_python_test(node_report host)
+  ferry_add_python_test(resources host)
+  add_library(fake_file_system SHARED tools/fake_file_system.cpp)
+  target_compile_options(fake_file_system PRIVATE -U_FORTIFY_SOURCE)
+  ferry_add_python_test(outputs host)
+  set_property(TEST outputs.host APPEND PROPERTY ENVIRONMENT FERRY_FAKE_FILE_SYSTEM=$<TARGET_FILE:fake_file_system>)
   add_library(fake_roctx SHARED tools/fake_roctx.cpp)
   ferry_add_python_test(profiling host)
   set_property(TEST profiling.host APPEND PROPERTY ENVIRONMENT FERRY_FAKE_ROCTX=$<TARGET_FILE:fake_roctx>)

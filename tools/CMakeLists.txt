@@ -11,12 +11,15 @@ endif()
 # CLI11 is most of a program's compile time, and none of its run time.
 set_source_files_properties(ferry_run.cpp ferry_bench.cpp ferry_quantize.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
+# It may run before a sanitizer has started.
+set_source_files_properties(brief_spin.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+
 add_library(ferry_run_support STATIC
   run/kernel_list.cpp run/progress_bar.cpp run/prompt_logits.cpp run/routing_log.cpp run/token_list.cpp run/trace.cpp
   run/world.cpp)
 target_link_libraries(ferry_run_support PUBLIC ferry_support PRIVATE nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
-add_executable(ferry-run ferry_run.cpp)
-target_link_libraries(ferry-run PRIVATE ferry::${ferry_best_flavour} ferry_run_support CLI11::CLI11)
+add_executable(ferry-run ferry_run.cpp brief_spin.cpp)
+target_link_libraries(ferry-run PRIVATE ferry::${ferry_best_flavour} ferry_run_support CLI11::CLI11 OpenMP::OpenMP_CXX)
 ferry_install_program(ferry-run)
 if(FERRY_MPI)
   add_library(ferry_run_mpi MODULE run/mpi_plug_in.cpp)
@@ -27,7 +30,7 @@ if(FERRY_MPI)
 endif()
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/lib/quantize ${PROJECT_BINARY_DIR}/quantize)
-add_executable(ferry-quantize ferry_quantize.cpp)
+add_executable(ferry-quantize ferry_quantize.cpp brief_spin.cpp)
 target_link_libraries(ferry-quantize PRIVATE ferry_quantizer ferry::omp ferry_run_support CLI11::CLI11)
 ferry_link_offload(ferry-quantize)
 ferry_install_program(ferry-quantize)

@@ -4,11 +4,12 @@
 #include <ferry/context.hpp>
 
 #include <fmt/core.h>
-#include <CLI/CLI.hpp>
+#include <omp.h>
 
-#include <csignal>
 #include <cstdio>
 #include <new>
+
+#include "tools/command_line.hpp"
 
 namespace ferry::tools {
 
@@ -17,13 +18,10 @@ constexpr int kFailure = 1, kMisuse = 2;
 /// Parses the arguments and runs `body`. Every failure becomes a message and a status.
 template <class Body>
 int run_program(CLI::App& app, int argc, char** argv, Body body) {
-  // A closed pipe or a full quota is then an error like any other.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
   const std::string name = app.get_name();
   try {
     app.set_version_flag("--version", name + " " + std::string{version()});
-    app.parse(argc, argv);
+    parse(app, argc, argv);
     return body();
   } catch (const CLI::Success& request) {
     return app.exit(request);
@@ -36,6 +34,14 @@ int run_program(CLI::App& app, int argc, char** argv, Body body) {
     std::fprintf(stderr, "%s: %s\n", name.c_str(), error.what());
   }
   return kFailure;
+}
+
+inline CLI::Option* add_threads_option(CLI::App& app) {
+  // A team of more threads than processors would only wait for itself.
+  const auto set = [](int threads) { omp_set_num_threads(std::min(threads, omp_get_num_procs())); };
+  return app.add_option_function<int>("--threads", set, "The most threads on the host (as OpenMP has it)")
+      ->option_text("N")
+      ->check(CLI::Range(1, INT32_MAX));
 }
 
 inline void add_device_options(CLI::App& app, std::string& device, Kernels& kernels) {

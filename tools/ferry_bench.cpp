@@ -3,6 +3,7 @@
 #include <benchmark/benchmark.h>
 
 #include "benchmarks/node/node.hpp"
+#include "benchmarks/results_file.hpp"
 #include "benchmarks/suite.hpp"
 #include "tools/common.hpp"
 
@@ -36,6 +37,7 @@ int main(int argc, char** argv) try {
   double timeout = 60;
   tools::add_device_options(app, device, kernels);
   app.get_option("--device")->multi_option_policy(CLI::MultiOptionPolicy::Join)->delimiter(',');
+  tools::add_threads_option(app);
   app.add_flag("--small", small, "Toy sizes, to check the cases and not to time them");
   app.add_option("--routing", routing, "Time only the expert layer, under this routing")->type_name("FILE|zipf:S");
   app.add_flag("--node", node, "Bandwidth, latency, gemm, transfers and links, by OpenMP and natively")
@@ -50,17 +52,22 @@ int main(int argc, char** argv) try {
     std::vector<std::string> rest = app.remaining();
     const std::string format = setting(rest, "--benchmark_format", "BENCHMARK_FORMAT", "console");
     const std::string file_format = setting(rest, "--benchmark_out_format", "BENCHMARK_OUT_FORMAT", "json");
-    const bool to_file = !setting(rest, "--benchmark_out", "BENCHMARK_OUT", "").empty();
+    std::optional<bench::ResultsFile> file;
+    if (const std::string path = setting(rest, "--benchmark_out", "BENCHMARK_OUT", ""); !path.empty())
+      rest.push_back("--benchmark_out=" + file.emplace(path).draft());
+    const auto save = [&] { file ? file->finish() : void(); };
     std::vector<char*> arguments{argv[0]};
     for (std::string& argument : rest) arguments.push_back(argument.data());
     int count = int(arguments.size());
     benchmark::Initialize(&count, arguments.data());
     if (count > 1) throw CLI::ExtrasError(std::vector<std::string>{arguments[1]});
-    const bench::node::NodeOptions options{device, small, timeout, format, to_file ? file_format : ""};
+    const bench::node::NodeOptions options{device, small, timeout, format, file ? file_format : "", save};
     if (node) return bench::node::check_node(options) ? 0 : tools::kFailure;
     const DeviceChoice choice = choose_device(device);
     tools::announce(Context{choice.device}, choice, device == "auto");
-    return bench::run_suite(choice.device, kernels, small, routing) ? 0 : tools::kFailure;
+    const bool sound = bench::run_suite(choice.device, kernels, small, routing);
+    save();
+    return sound ? 0 : tools::kFailure;
   });
 } catch (...) {
   return ferry::tools::kFailure;

@@ -1,11 +1,10 @@
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <cerrno>
 #include <cstdio>
 
+#include "lib/checkpoint/output_file.hpp"
 #include "offload/doctor/gather.hpp"
 #include "offload/doctor/report.hpp"
+#include "tools/command_line.hpp"
 
 namespace doctor = ferry::doctor;
 
@@ -37,18 +36,22 @@ int run(int argc, char** argv) {
       app.add_option("--replay", replay, "Report on a snapshot, and probe nothing")->check(named)->option_text("FILE");
   for (CLI::Option* option : probing) replaying->excludes(option);
   try {
-    app.parse(argc, argv);
+    ferry::tools::parse(app, argc, argv);
   } catch (const CLI::ParseError& problem) {
     return app.exit(problem) == 0 ? 0 : doctor::misuse_status;
   }
 
+  std::optional<ferry::OutputFile> saved;
+  if (!snapshot.empty()) saved.emplace(snapshot, ferry::OutputKind{"a snapshot", doctor::is_snapshot});
+  ferry::check_outputs_apart(std::array<std::filesystem::path, 1>{snapshot},
+                             std::array<std::filesystem::path, 1>{options.binary});
   const doctor::Facts facts = replay.empty() ? doctor::gather(options) : doctor::load_snapshot(replay);
   const doctor::Node node(facts);
   const std::vector<doctor::Finding> findings = doctor::diagnose(node);
   const std::string report = json ? doctor::json_report(node, findings) : doctor::text_report(node, findings);
   if (std::fputs(report.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
     throw std::runtime_error("cannot write the report: " + doctor::error_text(errno));
-  if (!snapshot.empty()) doctor::save_snapshot(doctor::anonymised(facts, options), snapshot);
+  if (saved) saved->append(doctor::snapshot_text(doctor::anonymised(facts, options))), saved->finish();
   return static_cast<int>(doctor::worst(findings));
 }
 

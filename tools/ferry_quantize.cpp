@@ -1,6 +1,7 @@
 // ferry-quantize: a checkpoint in, the same with 4-bit experts out.
 #include <ferry/decoder.hpp>
 
+#include "lib/checkpoint/config.hpp"
 #include "lib/quantize/job.hpp"
 #include "offload/text.hpp"
 #include "tools/common.hpp"
@@ -12,7 +13,7 @@ namespace {
 using namespace ferry;
 
 struct Arguments {
-  std::string model, out, experts, rest, method, calibration, device = "auto";
+  std::string model, out, experts, rest, mlps, method, calibration, device = "auto";
   bool overwrite = false;
 };
 
@@ -27,11 +28,16 @@ void declare(CLI::App& app, Arguments& arguments) {
       ->check(CLI::IsMember({"mxfp4"}));
   app.add_option("--rest", arguments.rest, "The format of the other projections (keep)")
       ->check(CLI::IsMember({"keep", "fp8"}));
+  app.add_option("--mlps", arguments.mlps,
+                 "bf16 keeps FP8 out of the dense, shared and MTP MLPs, as SGLang needs (rest)")
+      ->check(CLI::IsMember({"rest", "bf16"}));
   app.add_option("--calibration", arguments.calibration, "Token ids of typical text")->type_name("FILE")->check(named);
   app.add_option("--method", arguments.method, "How scales are chosen (weighted with --calibration, else even)")
       ->check(CLI::IsMember({"floor", "even", "round-up", "search", "weighted"}));
-  app.add_flag("--overwrite", arguments.overwrite, "Replace a checkpoint in --out, once the new one is complete");
+  app.add_flag("--overwrite", arguments.overwrite,
+               "Replace a checkpoint that Ferry wrote in --out, once the new one is complete");
   app.add_option("--device", arguments.device, "auto, host or gpu:N (auto)")->type_name("DEVICE");
+  tools::add_threads_option(app);
   app.callback([&arguments] {
     const bool calibrated = !arguments.calibration.empty();
     if (arguments.method.empty()) arguments.method = calibrated ? "weighted" : "even";
@@ -47,12 +53,13 @@ ScaleRule rule_of(const std::string& method) {
   return method == "round-up" ? ScaleRule::round_up : ScaleRule::least_error;
 }
 
-// They are cut into short sequences, so no context limit applies.
-std::vector<std::int32_t> read_calibration(const std::string& path, ModelInfo model) {
-  std::vector<std::int32_t> tokens = tools::read_tokens(path);
-  model.context_limit = std::ssize(tokens);
+// One stream, which is cut into short sequences, so no context limit applies.
+std::vector<std::int32_t> read_calibration(const std::string& path, Index vocabulary) {
+  std::vector<std::int32_t> tokens;
+  for (const auto& list : tools::read_tokens(path, tools::Lines::one_stream))
+    tokens.insert(tokens.end(), list.begin(), list.end());
   try {
-    check_tokens(model, tokens);
+    check_tokens({.vocabulary = vocabulary, .context_limit = std::ssize(tokens)}, tokens);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }
@@ -60,18 +67,20 @@ std::vector<std::int32_t> read_calibration(const std::string& path, ModelInfo mo
 }
 
 int run(const Arguments& arguments) {
-  const ModelInfo model = read_model_info(arguments.model);
+  const Config model = read_model_config(arguments.model);
   quantizer::Job job{.model = arguments.model,
                      .out = arguments.out,
+                     .calibration_file = arguments.calibration,
                      .method = arguments.method,
                      .rule = rule_of(arguments.method),
                      .rest_fp8 = arguments.rest == "fp8",
+                     .wide_mlps = arguments.mlps == "bf16",
                      .overwrite = arguments.overwrite};
-  if (!arguments.calibration.empty()) job.calibration = read_calibration(arguments.calibration, model);
+  if (!arguments.calibration.empty()) job.calibration = read_calibration(arguments.calibration, model.vocabulary);
   const DeviceChoice choice = choose_device(arguments.device);
   Context ctx{choice.device};
   tools::announce(ctx, choice, arguments.device == "auto");
-  fmt::print(stderr, "model: {}, {} layers; method: {}\n", model.model_type, model.layers, job.method);
+  fmt::print(stderr, "model: {}, {} layers; method: {}\n", model.model_type, model.layers.size(), job.method);
 
   std::optional<tools::ProgressBar> bar;
   job.notice = [&](const std::string& text) {

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <deque>
 
+#include "lib/checkpoint/safetensors.hpp"
 #include "offload/text.hpp"
 #include "tools/run/arguments.hpp"
 #include "tools/run/kernel_list.hpp"
@@ -37,8 +38,9 @@ void share_from_first(Group& group, Values& values) {
 Prompts read_prompts(const Arguments& arguments, const ModelInfo& model, tools::World* world) {
   Prompts prompts;
   const auto read = [&] {
-    for (const std::string& list : arguments.token_lists) prompts.push_back(tools::parse_tokens(list, "--tokens"));
-    for (const std::string& file : arguments.token_files) prompts.push_back(tools::read_tokens(file));
+    const auto add = [&](const Prompts& more) { prompts.insert(prompts.end(), more.begin(), more.end()); };
+    for (const std::string& list : arguments.token_lists) add(tools::parse_tokens(list, "--tokens"));
+    for (const std::string& file : arguments.token_files) add(tools::read_tokens(file));
     for (const auto& prompt : prompts) check_tokens(model, prompt);
   };
   if (!world) return read(), prompts;
@@ -54,7 +56,7 @@ std::string name_rank(tools::World* world) { return world ? fmt::format("rank {}
 
 std::deque<Context> open_devices(const Arguments& arguments, tools::World* world) {
   std::deque<Context> contexts;
-  const int threads = world && !std::getenv("OMP_NUM_THREADS") ? world->own_processors() : 0;
+  const int threads = world && !arguments.has_threads && !std::getenv("OMP_NUM_THREADS") ? world->own_processors() : 0;
   for (std::size_t first = 0, end = 0; end != std::string::npos; first = end + 1) {
     const std::string name = arguments.device.substr(first, (end = arguments.device.find(',', first)) - first);
     const DeviceChoice choice = choose_device(name, world ? std::optional{world->local_rank()} : std::nullopt);
@@ -71,13 +73,13 @@ std::deque<Context> open_devices(const Arguments& arguments, tools::World* world
   return contexts;
 }
 
-void report_holdings(const Decoder& decoder, Type type, const std::deque<Context>& contexts, tools::World* world) {
+void report_holdings(const Decoder& decoder, const std::deque<Context>& contexts, tools::World* world) {
   const std::vector<Holding> holdings = decoder.holdings();
   Index bytes = 0;
   for (const Holding& holding : holdings) bytes += holding.bytes;
   if (leads(world))
     fmt::print(stderr, "model: {}, {} layers, {} activations, {}\n", decoder.info().model_type, decoder.info().layers,
-               name_of(type), world ? fmt::format("{} ranks", world->group().size()) : describe_bytes(bytes));
+               name_of(decoder.type()), world ? fmt::format("{} ranks", world->group().size()) : describe_bytes(bytes));
   for (std::size_t d = 0; d < holdings.size() && (world || holdings.size() > 1); ++d) {
     const Holding& h = holdings[d];
     const Device device = contexts[d].device();
@@ -90,15 +92,15 @@ void report_holdings(const Decoder& decoder, Type type, const std::deque<Context
 Decoder load(std::deque<Context>& contexts, tools::World* world, const Arguments& arguments, const ModelInfo& model,
              const Prompts& prompts, std::optional<tools::RoutingLog>& routing) {
   Context& ctx = contexts[0];
-  DecoderOptions options{.sequences = std::ssize(prompts),
+  DecoderOptions options{.type = arguments.type,
+                         .sequences = std::ssize(prompts),
                          .cache_tokens = 0,
                          .caches = arguments.caches,
                          .drafts = arguments.drafts,
+                         .latent_norm_eps = arguments.latent_norm_eps,
                          .memory_limits = arguments.memory_limits,
                          .group = world ? &world->group() : nullptr};
   for (std::size_t d = 1; d < contexts.size(); ++d) options.more_contexts.push_back(&contexts[d]);
-  const bool real_gpu = ctx.info().wave_width > 1;
-  options.type = arguments.dtype == "bf16" || (arguments.dtype.empty() && real_gpu) ? Type::bf16 : Type::f32;
   for (const auto& prompt : prompts)
     options.cache_tokens += std::min(std::ssize(prompt) + arguments.generation.max_new, model.context_limit);
   if (routing) options.on_routing = [&routing](Index layer, auto ids) { routing->take(layer, ids); };
@@ -107,7 +109,7 @@ Decoder load(std::deque<Context>& contexts, tools::World* world, const Arguments
     if (leads(world)) options.progress = [&](Index done, Index total) { bar.update(done, total); };
     return arguments.is_synthetic ? Decoder{ctx, arguments.synthetic, options} : Decoder{ctx, arguments.model, options};
   }();
-  report_holdings(decoder, options.type, contexts, world);
+  report_holdings(decoder, contexts, world);
   return decoder;
 }
 
@@ -145,8 +147,19 @@ void report_steps(const GenerationReport& report, bool drafts) {
                1 + double(report.accepted) / double(report.steps));
 }
 
+// A checkpoint's files count even where they are absent, since the next run would take the output for one.
+void check_outputs(const Arguments& arguments) {
+  std::vector<std::filesystem::path> inputs{arguments.token_files.begin(), arguments.token_files.end()};
+  inputs.emplace_back(arguments.expected_logits);
+  for (const std::filesystem::path folder : {arguments.model, arguments.synthetic.widths})
+    for (const char* name : {"config.json", "generation_config.json", kSingleFile, kIndexFile})
+      if (!folder.empty()) inputs.push_back(folder / name);
+  check_outputs_apart(std::vector<std::filesystem::path>{arguments.logits, arguments.routing, arguments.trace}, inputs);
+}
+
 void run(Arguments& arguments, tools::World* world) {
-  if (!leads(world)) arguments.logits = arguments.expected_logits = arguments.routing = "";
+  if (!leads(world)) arguments.logits = arguments.expected_logits = arguments.routing = arguments.trace = "";
+  check_outputs(arguments);
   const ModelInfo model =
       arguments.is_synthetic ? read_model_info(arguments.synthetic) : read_model_info(arguments.model);
   const Prompts prompts = read_prompts(arguments, model, world);
@@ -156,7 +169,7 @@ void run(Arguments& arguments, tools::World* world) {
   std::optional<tools::RoutingLog> routing;
   if (!arguments.routing.empty()) routing.emplace(arguments.routing, arguments.model);
   std::optional<tools::Trace> trace;
-  if (!arguments.trace.empty() && leads(world)) trace.emplace(arguments.trace);
+  if (!arguments.trace.empty()) trace.emplace(arguments.trace);
 
   std::deque<Context> contexts = open_devices(arguments, world);
   Context& ctx = contexts[0];

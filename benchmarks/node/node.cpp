@@ -174,6 +174,7 @@ bool check_node(const NodeOptions& options) {
   }
   const auto display = reporter_for(options.format), file = reporter_for(options.file_format);
   const bool any = benchmark::RunSpecifiedBenchmarks(display.get(), file.get()) > 0;
+  options.on_results();
   finish_output(std::cout);
   watchdog.emplace("closing the devices", options.timeout);
   return any && sound;

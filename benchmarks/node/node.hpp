@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 namespace ferry::bench::node {
@@ -10,6 +11,8 @@ struct NodeOptions {
   double timeout;       ///< Seconds after which a step counts as hung.
   /// What Google Benchmark's flags say. The second is empty if they name no file.
   std::string format, file_format;
+  /// Is called once the results are written, and before the devices are closed, which may hang.
+  std::function<void()> on_results;
 };
 
 /// Runs the cases that Google Benchmark's flags select, which it must already have read. False if a flag selects none,

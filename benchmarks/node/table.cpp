@@ -4,6 +4,7 @@
 
 #include "benchmarks/node/facts.hpp"
 #include "benchmarks/node/reporters.hpp"
+#include "benchmarks/results_file.hpp"
 
 namespace ferry::bench::node {
 namespace {
@@ -56,7 +57,7 @@ class Table final : public benchmark::BenchmarkReporter {
 
   void Finalize() override {
     std::ostream& out = GetOutputStream();
-    out << heading_ << '\n';
+    out << kNodeTableStart << heading_ << '\n';
     for (Sheet& sheet : sheets_) print_sheet(out, sheet);
     if (!notes_.empty()) out << '\n' << doctor::join(notes_, "\n") << '\n';
     finish_output(out);

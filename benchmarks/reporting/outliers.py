@@ -10,6 +10,8 @@ from .results import Case, Device, Results
 
 # The median deviation of normal data, in standard deviations.
 MEDIAN_DEVIATION = 0.6745
+# Among a few devices the slow one widens the deviation too, so a shortfall past this share always counts.
+WIDEST = 0.25
 # These differ between healthy nodes and ranks.
 OWN_TO_A_RANK = re.compile(r"RANK|^SLURM_(JOB_ID|PROCID)$|_VISIBLE_DEVICES$")
 
@@ -42,7 +44,7 @@ class Group:
         usual, is_time = self.typical, self.case.unit == "us"
         shares = [(usual / value if is_time else value / usual, device) for device, value in self.values.items()]
         deviation = median_low(abs(share - 1) for share, _ in shares) / MEDIAN_DEVIATION
-        return [(share, device) for share, device in shares if 1 - share > max(tolerance, min(4 * deviation, 0.5))]
+        return [(share, device) for share, device in shares if 1 - share > max(tolerance, min(4 * deviation, WIDEST))]
 
 
 def figure(value: float) -> str:

@@ -2,18 +2,28 @@
 
 namespace ferry::c {
 
+std::optional<Type> Arguments::type(const char* name, Index value) const {
+  if (choice(name, value, Index{FERRY_F32}) == 0) return std::nullopt;
+  return value == FERRY_F32 ? Type::f32 : Type(value);
+}
+
+Activations Arguments::activations(Index value) const {
+  if (choice("activations", value, Index{FERRY_ACTIVATIONS_AUTO}) == 0) return ContextOptions{}.activations;
+  return value == FERRY_ACTIVATIONS_AUTO ? Activations::automatic : Activations(value);
+}
+
 Context& Arguments::context(const ferry_context* ctx) const { return given("ctx", ctx).owned->ctx; }
 
 View Arguments::view(const char* name, const ferry_view* view) const {
   if (!view || view->rank == 0) return {};
   if (view->rank < 0 || view->rank > Shape::kMaxRank)
     fail("{}: {} has rank {}; expected 1 to 4", function_, name, view->rank);
-  if (view->type < 0 || view->type > int(Type::f64))
-    fail("{}: {} has the unknown type {}", function_, name, view->type);
+  if (view->type < 0 || view->type > FERRY_F32) fail("{}: {} has the unknown type {}", function_, name, view->type);
+  const Type element = type(name, view->type).value_or(Type::f32);
   const auto shape = [&](const std::int64_t* sizes) { return Shape{std::span{sizes, std::size_t(view->rank)}}; };
   try {
-    return view->strided ? View{view->data, Type(view->type), shape(view->extents), shape(view->strides)}
-                         : View{view->data, Type(view->type), shape(view->extents)};
+    return view->strided ? View{view->data, element, shape(view->extents), shape(view->strides)}
+                         : View{view->data, element, shape(view->extents)};
   } catch (const Error& error) {
     fail("{}: {}: {}", function_, name, error.what());
   }
@@ -55,7 +65,7 @@ Batch Arguments::batch(const ferry_batch* batch) const {
 
 Sampling sampling_of(const ferry_sampling* s) {
   if (!s) return {};
-  return {float(s->temperature), s->top_k, float(unless_zero(s->top_p, 1)), float(s->min_p), s->seed};
+  return {unless_zero(s->temperature), s->top_k, float(unless_zero(s->top_p, 1)), float(s->min_p), s->seed};
 }
 
 }  // namespace ferry::c

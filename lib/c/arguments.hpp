@@ -54,6 +54,9 @@ class Arguments {
       fail("{}: the reserved members of the options are not zero", function_);
   }
 
+  /// 0 is none.
+  std::optional<Type> type(const char* name, Index value) const;
+  Activations activations(Index value) const;
   Context& context(const ferry_context* ctx) const;
   View view(const char* name, const ferry_view* view) const;
   Weights weights(const char* name, const ferry_weights* weights) const;
@@ -69,6 +72,10 @@ class Arguments {
 template <class T>
 T unless_zero(T value, std::type_identity_t<T> otherwise) {
   return value == 0 ? otherwise : value;
+}
+
+inline std::optional<float> unless_zero(double value) {
+  return value == 0 ? std::nullopt : std::optional{float(value)};
 }
 
 /// Null is greedy.

@@ -11,7 +11,7 @@ namespace {
 Context open_context(const Arguments& a, const char* text, const ferry_context_options& given) {
   a.zeros(given.reserved);
   const ContextOptions options{.kernels = a.choice("kernels", given.kernels, Kernels::tuned),
-                               .activations = a.choice("activations", given.activations, Activations::fp8),
+                               .activations = a.activations(given.activations),
                                .spin_wait = given.spin_wait != 0,
                                .threads = given.threads,
                                .vendor_blas = given.vendor_blas != 0};
@@ -81,9 +81,7 @@ ferry_status ferry_set_kernels(ferry_context* ctx, int32_t kernels) {
 }
 
 ferry_status ferry_set_activations(ferry_context* ctx, int32_t activations) {
-  return enter(__func__, [&](const Arguments& a) {
-    a.context(ctx).set_activations(a.choice("activations", activations, Activations::fp8));
-  });
+  return enter(__func__, [&](const Arguments& a) { a.context(ctx).set_activations(a.activations(activations)); });
 }
 
 ferry_status ferry_last_kernel(const ferry_context* ctx, ferry_kernel_use* use) {

@@ -2,6 +2,7 @@
 #include <ferry/decoder.hpp>
 
 #include "lib/c/arguments.hpp"
+#include "lib/model/decoder_state.hpp"
 #include "offload/call.hpp"
 #include "offload/context_state.hpp"
 
@@ -27,16 +28,18 @@ void refuse_in_a_query(const Contexts& contexts) {
 
 DecoderOptions options_of(const Arguments& a, const ferry_decoder_options& given, Contexts& contexts) {
   a.zeros(given.reserved);
-  DecoderOptions options{.type = a.choice("type", given.type, Type::f64),
-                         .sequences = unless_zero(given.sequences, 1),
-                         .cache_tokens = unless_zero(given.cache_tokens, 4096),
+  const DecoderOptions defaults;
+  DecoderOptions options{.type = a.type("type", given.type),
+                         .sequences = unless_zero(given.sequences, defaults.sequences),
+                         .cache_tokens = unless_zero(given.cache_tokens, defaults.cache_tokens),
                          .caches = {a.choice("latent_cache", given.latent_cache, CacheFormat::fp4),
                                     a.choice("key_cache", given.key_cache, CacheFormat::fp4), given.hadamard != 0},
                          .drafts = given.drafts,
-                         .latent_norm_eps = float(unless_zero(given.latent_norm_eps, 1e-6)),
+                         .latent_norm_eps = unless_zero(given.latent_norm_eps),
                          .group = reinterpret_cast<Group*>(given.group)};
   for (ferry_context* more : a.list("more_contexts", given.more_contexts, given.more_context_count))
     options.more_contexts.push_back(&contexts.emplace_back(a.given("one of more_contexts", more).owned)->ctx);
+  if (given.should_stop) options.should_stop = [ask = given.should_stop, user = given.user] { return ask(user) != 0; };
   if (given.memory_limits) options.memory_limits.assign(given.memory_limits, given.memory_limits + contexts.size());
   return options;
 }
@@ -65,11 +68,28 @@ std::vector<std::span<const std::int32_t>> token_lists(const Arguments& a, Index
   return lists;
 }
 
+ferry_model_info info_of(const ModelInfo& m) {
+  return {m.model_type.c_str(), m.layers, m.vocabulary, m.context_limit, std::ssize(m.end_ids), m.end_ids.data()};
+}
+
+// Another thread's call makes workspace queries of its own, so this one must wait for its turn before it looks.
+void in_turn(ferry_decoder& decoder, const std::function<void()>& body) {
+  const std::lock_guard lock{state_of(decoder.decoder).turn};
+  on_all_ranks(decoder.group, [&] { refuse_in_a_query(decoder.contexts), body(); });
+}
+
 }  // namespace
 }  // namespace ferry::c
 
 using namespace ferry;
 using namespace ferry::c;
+
+ferry_status ferry_read_model_info(const char* folder, ferry_model_info* info) {
+  return enter(__func__, [&](const Arguments& a) {
+    thread_local ModelInfo latest;
+    a.given("info", info) = info_of(latest = read_model_info(std::filesystem::path{&a.given("folder", folder)}));
+  });
+}
 
 ferry_status ferry_decoder_open(ferry_context* ctx, const char* folder, const ferry_decoder_options* options,
                                 ferry_decoder** decoder) {
@@ -86,7 +106,7 @@ ferry_status ferry_decoder_open_synthetic(ferry_context* ctx, const ferry_synthe
       return SyntheticModel{&a.given("widths", m.widths),
                             m.layers,
                             m.dense_layers,
-                            a.choice("weights", unless_zero(m.weights, FERRY_BF16), Type::f64),
+                            a.type("weights", m.weights).value_or(SyntheticModel{}.weights),
                             m.vocabulary,
                             m.seed};
     });
@@ -97,9 +117,7 @@ void ferry_decoder_close(ferry_decoder* decoder) { delete decoder; }
 
 ferry_status ferry_decoder_info(const ferry_decoder* decoder, ferry_model_info* info) {
   return enter(__func__, [&](const Arguments& a) {
-    const ModelInfo& m = a.given("decoder", decoder).decoder.info();
-    a.given("info", info) = {m.model_type.c_str(),  m.layers,        m.vocabulary, m.context_limit,
-                             std::ssize(m.end_ids), m.end_ids.data()};
+    a.given("info", info) = info_of(a.given("decoder", decoder).decoder.info());
   });
 }
 
@@ -135,8 +153,7 @@ ferry_status ferry_decoder_report(const ferry_decoder* decoder, ferry_generation
 ferry_status ferry_decoder_forward(ferry_decoder* decoder, int64_t count, const int64_t* sequences,
                                    const int64_t* lengths, const int32_t* tokens, const ferry_view* logits) {
   return enter(__func__, [&](const Arguments& a) {
-    on_all_ranks(a.given("decoder", decoder).group, [&] {
-      refuse_in_a_query(decoder->contexts);
+    in_turn(a.given("decoder", decoder), [&] {
       std::vector<Decoder::Input> inputs;
       for (const auto list : token_lists(a, count, lengths, tokens))
         inputs.push_back({a.list("sequences", sequences, count)[inputs.size()], list});
@@ -148,8 +165,7 @@ ferry_status ferry_decoder_forward(ferry_decoder* decoder, int64_t count, const 
 ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, const int64_t* lengths, const int32_t* tokens,
                             const ferry_generation* generation, int64_t* new_lengths, int32_t* new_ids) {
   return enter(__func__, [&](const Arguments& a) {
-    on_all_ranks(a.given("decoder", decoder).group, [&] {
-      refuse_in_a_query(decoder->contexts);
+    in_turn(a.given("decoder", decoder), [&] {
       const ferry_generation& g = a.given("generation", generation);
       a.zeros(g.reserved);
       std::vector<std::vector<std::int32_t>> prompts;
@@ -165,7 +181,8 @@ ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, const int64_t
                 .sampling = sampling_of(&g.sampling),
                 .ignore_end_ids = g.ignore_end_ids != 0,
                 .on_token = on_token,
-                .form = a.choice("form", g.form, StepForm::resident)});
+                .form = a.choice("form", g.form, StepForm::resident),
+                .start = a.choice("start", g.start, Start::reuse_prefix)});
     });
   });
 }

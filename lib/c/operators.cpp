@@ -12,20 +12,23 @@
 namespace ferry::c {
 namespace {
 
-float eps_of(double eps) { return float(unless_zero(eps, 1e-6)); }
-
 Mlp mlp_of(const Experts& weights) { return {weights.gate, weights.up, weights.down}; }
 
 std::optional<Embedding> embedding_of(const Arguments& a, const ferry_embedding* e) {
   if (!e) return std::nullopt;
-  return Embedding{a.view("table", &e->table), a.view("out", &e->out), a.view("gain", &e->gain), eps_of(e->eps),
-                   a.view("normed", &e->normed)};
+  return Embedding{a.view("table", &e->table), a.view("out", &e->out), a.view("gain", &e->gain),
+                   unless_zero(e->eps).value_or(Embedding{}.eps), a.view("normed", &e->normed)};
 }
 
 Attention attention_of(const Arguments& a, const ferry_attention& x) {
-  return {
-      a.view("q", &x.q), a.view("q_rotary", &x.q_rotary), a.view("keys", &x.keys),        a.view("gain", &x.gain),
-      eps_of(x.eps),     a.rotation(&x.rotation),         float(unless_zero(x.scale, 1)), a.view("cache", &x.cache)};
+  return {a.view("q", &x.q),
+          a.view("q_rotary", &x.q_rotary),
+          a.view("keys", &x.keys),
+          a.view("gain", &x.gain),
+          unless_zero(x.eps).value_or(Attention{}.eps),
+          a.rotation(&x.rotation),
+          float(unless_zero(x.scale, 1)),
+          a.view("cache", &x.cache)};
 }
 
 std::optional<Indexer> indexer_of(const Arguments& a, const ferry_indexer* x) {
@@ -35,7 +38,7 @@ std::optional<Indexer> indexer_of(const Arguments& a, const ferry_indexer* x) {
                  a.view("keys", &x->keys),
                  a.view("gain", &x->gain),
                  a.view("bias", &x->bias),
-                 eps_of(x->eps),
+                 unless_zero(x->eps).value_or(Indexer{}.eps),
                  a.choice("pairing", x->pairing, Pairing::half_split),
                  x->hadamard != 0,
                  float(unless_zero(x->scale, 1)),
@@ -75,7 +78,7 @@ ferry_status ferry_gemm_strided_batched(ferry_context* ctx, int32_t type, int32_
                                         int64_t stride_b, double beta, void* c, int64_t ldc, int64_t stride_c,
                                         int64_t batch) {
   return enter(__func__, [&](const Arguments& in) {
-    gemm_strided_batched(in.context(ctx), in.choice("type", type, Type::f64),
+    gemm_strided_batched(in.context(ctx), in.type("type", type).value_or(Type::f32),
                          in.choice("layout", layout, Layout::column_major, FERRY_ROW_MAJOR),
                          in.choice("transpose_a", transpose_a, Transpose::yes, FERRY_NO_TRANSPOSE),
                          in.choice("transpose_b", transpose_b, Transpose::yes, FERRY_NO_TRANSPOSE), m, n, k, alpha, a,
@@ -180,8 +183,8 @@ ferry_status ferry_rope_frequencies(int64_t width, double theta, const ferry_yar
   return enter(__func__, [&](const Arguments& a) {
     std::optional<Yarn> stretch;
     if (yarn)
-      stretch = {yarn->factor, yarn->original_length, unless_zero(yarn->beta_fast, 32), unless_zero(yarn->beta_slow, 1),
-                 !yarn->no_truncation};
+      stretch = {yarn->factor, yarn->original_length, unless_zero(yarn->beta_fast, Yarn{}.beta_fast),
+                 unless_zero(yarn->beta_slow, Yarn{}.beta_slow), !yarn->no_truncation};
     const std::vector<float> values = rope_frequencies(width, theta, stretch);
     std::ranges::copy(values, a.list("frequencies", frequencies, width / 2).begin());
   });

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/generation_config.hpp"
 #include "lib/checkpoint/quantization.hpp"
 
 namespace ferry {
@@ -14,6 +15,7 @@ constexpr Index kMaxWidth = 1 << 24, kMaxCount = 1 << 16;
 // A model type, with what transformers assumes for the keys that a config may leave out.
 struct Family {
   bool is_llama() const { return model_type == "llama"; }
+  bool is_glm() const { return model_type.starts_with("glm"); }
 
   std::string_view model_type;
   bool has_indexer;
@@ -39,19 +41,6 @@ const Family& read_family(const Settings& settings) {
     known.append(known.empty() ? "one of " : ", ").append(family.model_type);
   }
   settings.reject("model_type", known);
-}
-
-void add_end_ids(const Settings& settings, std::vector<std::int32_t>& ids) {
-  const Json* value = settings.find("eos_token_id");
-  if (!value) return;
-  for (const Json& item : value->is_array() ? *value : Json::array({*value})) {
-    if (item.is_null()) continue;
-    const auto id = integer_of(item);
-    if (!id || *id < INT32_MIN || *id > INT32_MAX) settings.reject("eos_token_id", "an id or a list of ids");
-    ids.push_back(std::int32_t(*id));
-  }
-  std::sort(ids.begin(), ids.end());
-  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
 }
 
 // For each layer, whether a list (or a string of initials) has `yes` there and not `no`. Entries past the last layer
@@ -138,15 +127,26 @@ void read_attention(const Settings& settings, const Family& family, Config& conf
   config.drafts_share_keys = settings.flag("index_share_for_mtp_iteration", false);
 }
 
-Bands read_bands(const Settings& rope, bool linear) {
+// As in transformers, the key at the top level wins.
+Index original_length(const Settings& settings, const Settings& rope, Index context_limit) {
+  const char* key = "original_max_position_embeddings";
+  return (settings.find(key) ? settings : rope).integer(key, 1, INT32_MAX, context_limit);
+}
+
+Bands read_bands(const Settings& rope, bool linear, Index length) {
   const double factor = rope.number("factor", 1e-9);
   if (linear) return {factor, HUGE_VAL, HUGE_VAL, 1};
   const double slow = rope.number("low_freq_factor", 1e-9);
-  return {factor, slow, rope.number("high_freq_factor", slow),
-          rope.integer("original_max_position_embeddings", 1, INT32_MAX)};
+  return {factor, slow, rope.number("high_freq_factor", slow), length};
 }
 
-void read_rope(const Settings& settings, Config& config) {
+// A config holds the length from before the scaling or the one after it. Llama 3's factor can go past the latter.
+void lengthen_context(Config& config, Index original, double factor) {
+  if (config.bands && config.context_limit > original) return;
+  config.context_limit = std::max(config.context_limit, Index(std::min<double>(double(original) * factor, INT32_MAX)));
+}
+
+void read_rope(const Settings& settings, const Family& family, Config& config) {
   constexpr double kLeastTheta = 1.001, kTiny = 1e-9;
   // As in transformers, the old key wins: that is how users add YaRN to a config that has the new one.
   const std::optional<Settings> parameters = settings.object("rope_parameters"), old = settings.object("rope_scaling");
@@ -160,14 +160,20 @@ void read_rope(const Settings& settings, Config& config) {
   const std::string_view kind = !rope                  ? "default"
                                 : config.key_heads > 0 ? rope->word(key, {"default", "yarn", "linear", "llama3"})
                                                        : rope->word(key, {"default", "yarn"});
-  if (rope && (kind == "linear" || kind == "llama3")) config.bands = read_bands(*rope, kind == "linear");
+  for (const char* layer_type : {"full_attention", "sliding_attention", "indexed_attention"})
+    if (rope) rope->require_unset(layer_type, "the same parameters for all layers");
+  if (kind != "default" || family.model_type == "glm4_moe_lite")  // elsewhere transformers passes it over
+    (rope && rope->find("partial_rotary_factor") ? *rope : settings).require_unset("partial_rotary_factor", "1", 1);
+  const Index length = rope && kind != "default" ? original_length(settings, *rope, config.context_limit) : 0;
+  if (rope && (kind == "linear" || kind == "llama3")) {
+    config.bands = read_bands(*rope, kind == "linear", length);
+    lengthen_context(config, length, config.bands->factor);
+  }
   if (rope && kind == "yarn") {
-    const char* length_key = "original_max_position_embeddings";
-    const Index length =
-        (rope->find(length_key) ? *rope : settings).integer(length_key, 1, INT32_MAX, config.context_limit);
     const double factor = rope->number("factor", kTiny, double(config.context_limit) / double(length));
     config.yarn = Yarn{factor, length, rope->number("beta_fast", kTiny, 32.0), rope->number("beta_slow", kTiny, 1.0),
                        rope->flag("truncate", true)};
+    lengthen_context(config, length, factor);
     const auto gain = [&](double m) { return factor > 1 ? 1 + 0.1 * m * std::log(factor) : 1; };
     const double some = rope->number("mscale", 0, 0.0), all = rope->number("mscale_all_dim", 0, 0.0);
     config.rope_magnitude =
@@ -176,6 +182,26 @@ void read_rope(const Settings& settings, Config& config) {
     if (scale > 1e30) rope->reject("mscale_all_dim", "a smaller number");
   }
   config.softmax_scale = float(scale);
+}
+
+// Every token sees all before it. transformers obeys these keys whatever the model type.
+void check_mask(const Settings& settings, const Config& config) {
+  if (!settings.flag("is_causal", true)) settings.reject("is_causal", "true");
+  settings.require_unset("per_layer_config", "the same settings for all layers");
+  settings.require_unset("kv_sharing_modes", "a cache for each layer");
+  const Json* types = settings.find("layer_types");
+  for (const auto& [key, type] :
+       {std::pair{"sliding_window", "sliding_attention"}, {"attention_chunk_size", "chunked_attention"}}) {
+    const bool applies = !types || std::count(types->begin(), types->end(), type) > 0;
+    if (applies && settings.integer(key, 0, INT64_MAX, INT64_MAX) < config.context_limit)
+      settings.reject(key, fmt::format("none, or at least the context of {}", config.context_limit));
+  }
+}
+
+// Without what only tells how the file was saved.
+std::uint64_t digest_of(Json settings) {
+  for (const char* key : {"_name_or_path", "transformers_version", "_from_model_config"}) settings.erase(key);
+  return std::hash<std::string>{}(settings.dump());
 }
 
 // As in transformers, the model type fixes the scoring, and DeepSeek-V2 never normalises.
@@ -217,10 +243,14 @@ Config parse_config(std::string text, const std::string& source) {
   config.context_limit = settings.integer("max_position_embeddings", 1, INT32_MAX, family.context_limit);
   config.tied_embeddings = settings.flag("tie_word_embeddings", false);
   config.norm_eps = float(settings.number("rms_norm_eps", 1e-30, family.norm_eps));
-  add_end_ids(settings, config.end_ids);
+  // transformers has 1e-6 for all. GLM's own trainer, and the servers, take the config's.
+  config.latent_norm_eps = family.is_glm() ? config.norm_eps : 1e-6f;
+  config.digest = digest_of(json);
+  settings.add_ids("eos_token_id", config.end_ids);
   read_layers(settings, family, config);
   read_attention(settings, family, config);
-  read_rope(settings, config);
+  read_rope(settings, family, config);
+  check_mask(settings, config);
   const auto sparse = std::count_if(config.layers.begin(), config.layers.end(),
                                     [](const LayerConfig& layer) { return layer.has_experts; });
   if (sparse > 0) read_experts(settings, family, config);
@@ -230,16 +260,21 @@ Config parse_config(std::string text, const std::string& source) {
   return config;
 }
 
-Config read_config(const std::filesystem::path& folder) {
+Config read_model_config(const std::filesystem::path& folder) {
   std::error_code error;
   if (!is_directory(folder, error))
     fail("{}: {}; expected a checkpoint's folder, with config.json in it", folder.string(),
          error ? error.message() : "not a folder");
-  const auto path = folder / "config.json", generation = folder / "generation_config.json";
-  Config config = parse_config(read_json_text(path), path.string());
-  if (is_present(generation))
-    add_end_ids({parse_json_object(read_json_text(generation), generation.string()), generation.string()},
-                config.end_ids);
+  const auto path = folder / "config.json";
+  return parse_config(read_json_text(path), path.string());
+}
+
+Config read_config(const std::filesystem::path& folder) {
+  Config config = read_model_config(folder);
+  const auto own = folder / "generation_config.json", path = is_present(own) ? own : folder / "config.json";
+  const Json json = parse_json_object(read_json_text(path), path.string());
+  read_generation_settings({json, path.string()}, config);
+  config.digest = 3 * config.digest + digest_of(json);
   return config;
 }
 

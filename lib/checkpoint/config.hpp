@@ -30,10 +30,12 @@ struct Bands {
 struct Config {
   std::string model_type;
   Index vocabulary = 0, hidden = 0, context_limit = 0;
-  std::vector<std::int32_t> end_ids;
+  std::vector<std::int32_t> end_ids, suppressed_ids;
+  float repetition_penalty = 1;
+  std::uint64_t digest = 0;  // of the files' settings
   std::vector<LayerConfig> layers;
   bool tied_embeddings = false;
-  float norm_eps = 0;
+  float norm_eps = 0, latent_norm_eps = 0;
 
   Index heads = 0, query_rank = 0 /* 0: queries come straight from the input */, latent_rank = 0;
   Index plain_width = 0, rotary_width = 0, value_width = 0;  // of one head
@@ -57,7 +59,9 @@ struct Config {
 /// Errors start with `source` and name the key.
 Config parse_config(std::string text, const std::string& source);
 
-/// Reads config.json, and adds the end ids of generation_config.json if that exists.
+/// Reads config.json alone.
+Config read_model_config(const std::filesystem::path& folder);
+/// Adds the settings for generating: from generation_config.json if that exists, and else from config.json.
 Config read_config(const std::filesystem::path& folder);
 
 }  // namespace ferry

@@ -2,9 +2,10 @@
 
 #include <ferry/types.hpp>
 
-#include <cstdio>
+#include <array>
 #include <filesystem>
 #include <iterator>
+#include <map>
 #include <string>
 
 namespace ferry {
@@ -29,30 +30,20 @@ class InputFile {
   Index size_ = 0;
 };
 
-/// A file written under another name, which takes its place at `finish`. So a failure leaves an earlier file as it
-/// was, and never a part of a new one. Every failure is an Error that starts with the path.
-class OutputFile {
+/// Notices files that are replaced, rewritten or removed, by their sizes and times.
+class WatchedFiles {
  public:
-  explicit OutputFile(std::filesystem::path path);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
-
-  void append(std::string_view bytes);
-  /// For a regular file, which may be written in any order.
-  void write(Index offset, std::string_view bytes);
-  /// Returns once the content is on the disk.
-  void finish();
+  /// Before the file is first read.
+  void add(const std::filesystem::path& path) { stamps_.emplace(path, stamp_of(path)); }
+  /// Throws Error, naming the file, if one has changed since.
+  void check() const;
 
  private:
-  void check(bool succeeded) const;
+  using Stamp = std::array<Index, 4>;
+  static Stamp stamp_of(const std::filesystem::path& path);
 
-  std::filesystem::path path_, draft_;  // no draft if the path is a device or a pipe
-  std::FILE* file_ = nullptr;
+  std::map<std::filesystem::path, Stamp> stamps_;
 };
-
-/// A whole OutputFile at once.
-void write_file(const std::filesystem::path& path, std::string_view content);
 
 /// The memory of a vector or a span.
 template <class Array>
@@ -62,9 +53,6 @@ std::string_view bytes_of(const Array& array) {
 
 /// Whether there is anything by that name, even a broken link.
 bool is_present(const std::filesystem::path& path);
-
-/// UTF-8 without a byte-order mark, from that or from marked UTF-8 or UTF-16.
-std::string without_byte_order_mark(std::string text);
 
 /// Text from a file, made safe for a message: cut short, with control characters replaced.
 std::string excerpt(std::string_view text);

@@ -13,9 +13,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
+bool is_matrix_file(const fs::path& path) try { return NpyReader{path}.columns() > 0; } catch (const Error&) {
+  return false;
+}
+
 }  // namespace
 
-NpyWriter::NpyWriter(fs::path path, Index rows, Index columns) : file_(std::move(path)) {
+NpyWriter::NpyWriter(fs::path path, Index rows, Index columns)
+    : file_(std::move(path), {{"a .npy file of logits", is_matrix_file}}) {
   std::string header = fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}, {}), }}", rows, columns);
   header.resize(round_up(Index(header.size()) + 11, 64) - 11, ' ');
   header += '\n';

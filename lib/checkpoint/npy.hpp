@@ -7,10 +7,11 @@
 #include <span>
 
 #include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/output_file.hpp"
 
 namespace ferry {
 
-/// Writes row by row, to an OutputFile.
+/// Writes row by row, to an OutputFile that replaces only a file which NpyReader takes.
 class NpyWriter {
  public:
   NpyWriter(std::filesystem::path path, Index rows, Index columns);

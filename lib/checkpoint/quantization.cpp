@@ -33,16 +33,20 @@ void check_algorithms(const Settings& quark) {
   }
 }
 
+// A checkpoint has one size of FP8 block.
+void read_common_block(const Settings& scheme, const char* key, std::optional<Block>& block) {
+  const std::optional<Block> own = read_block(scheme, key);
+  if (own && block && (own->rows != block->rows || own->columns != block->columns))
+    scheme.reject(key, fmt::format("[{}, {}], as for the other modules", block->rows, block->columns));
+  if (own) block = own;
+}
+
 // NVFP4 is a list of two stages.
 void read_scheme(const std::optional<Settings>& scheme, std::optional<Block>& block) {
   if (!scheme) return;
-  for (const Settings& stage : scheme->objects("weight")) {
-    if (stage.word("dtype", {"fp4", "fp8_e4m3", "bfloat16", "float16"}) != "fp8_e4m3") continue;
-    const std::optional<Block> own = read_block(stage, "block_size");
-    if (own && block && (own->rows != block->rows || own->columns != block->columns))
-      stage.reject("block_size", fmt::format("[{}, {}], as for the other modules", block->rows, block->columns));
-    if (own) block = own;
-  }
+  for (const Settings& stage : scheme->objects("weight"))
+    if (stage.word("dtype", {"fp4", "fp8_e4m3", "bfloat16", "float16"}) == "fp8_e4m3")
+      read_common_block(stage, "block_size", block);
 }
 
 Block read_quark(const Settings& quark) {
@@ -50,8 +54,25 @@ Block read_quark(const Settings& quark) {
   std::optional<Block> block;
   read_scheme(quark.object("global_quant_config"), block);
   for (const char* key : {"layer_quant_config", "layer_type_quant_config"})
-    if (const std::optional<Settings> overrides = quark.object(key))
-      for (const auto& module : quark.find(key)->items()) read_scheme(overrides->object(module.key().c_str()), block);
+    for (const Settings& module : quark.members(key)) read_scheme(module, block);
+  return block.value_or(kUsualBlock);
+}
+
+Block read_compressed_tensors(const Settings& settings) {
+  settings.word("format", {"float-quantized", "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
+                           "mixed-precision"});
+  settings.require_unset("transform_config", "none, as Ferry does not rotate activations");
+  if (const auto sparsity = settings.object("sparsity_config")) sparsity->word("format", {"dense"});
+  std::optional<Block> block;
+  for (const Settings& group : settings.members("config_groups")) {
+    const std::optional<Settings> weights = group.object("weights");
+    if (!weights) continue;
+    if (!weights->find("type") || *weights->find("type") != "float") weights->reject("type", "float");
+    if (!weights->flag("symmetric", true)) weights->reject("symmetric", "true");
+    if (weights->integer("num_bits", 4, 8, 8) == 4) continue;
+    weights->word("strategy", {"tensor", "channel", "block"});
+    read_common_block(*weights, "block_structure", block);
+  }
   return block.value_or(kUsualBlock);
 }
 
@@ -60,9 +81,12 @@ Block read_quark(const Settings& quark) {
 Block read_quantization(const Settings& quantization) {
   if (const auto own = quantization.object("ferry"); own && own->integer("format", 1, INT32_MAX) > kCheckpointFormat)
     own->reject("format", fmt::format("at most {}: a newer Ferry wrote this checkpoint", kCheckpointFormat));
-  const std::string_view method = quantization.word("quant_method", {"fp8", "quark", "modelopt"});
+  const std::string_view method = quantization.word("quant_method", {"fp8", "quark", "modelopt", "compressed-tensors"});
   if (method == "quark") return read_quark(quantization);
-  if (method == "modelopt") quantization.word("quant_algo", {"NVFP4", "W4A16_NVFP4", "FP8", "MIXED_PRECISION"});
+  if (method == "compressed-tensors") return read_compressed_tensors(quantization);
+  if (method == "modelopt")
+    quantization.word("quant_algo", {"NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "FP8_PB_WO",
+                                     "fp8_pb_wo", "MIXED_PRECISION"});
   return read_block(quantization, "weight_block_size").value_or(kUsualBlock);
 }
 

@@ -60,7 +60,16 @@ Tensor read_entry(const fs::path& file, const std::string& name, const Json& ent
   return tensor;
 }
 
-// For each shard, the tensors that the index expects there.
+// transformers adds or drops the base model's prefix, as a class needs. compressed-tensors renames FP4 values.
+std::string usual_name(std::string name) {
+  if (name.starts_with("model.model.") || name.starts_with("model.lm_head.")) name.erase(0, name.find('.') + 1);
+  if (name.starts_with("layers.") || name.starts_with("embed_tokens.") || name.starts_with("norm."))
+    name.insert(0, "model.");
+  if (name.ends_with(".weight_packed")) name.erase(name.rfind('_'));
+  return name;
+}
+
+// For each shard, the tensors that the index lists there.
 std::map<std::string, std::set<std::string>> read_index(const fs::path& path) {
   const Json index = parse_json_object(read_json_text(path), path.string());
   const auto weight_map = index.find("weight_map");
@@ -98,21 +107,41 @@ std::vector<Tensor> read_safetensors_header(const fs::path& path) {
   return tensors;
 }
 
+// The index says which files to open, and their headers say what there is. It also settles which of two copies counts.
 TensorIndex::TensorIndex(fs::path folder) : folder_(std::move(folder)) {
-  const fs::path single = folder_ / "model.safetensors", index = folder_ / "model.safetensors.index.json";
-  if (is_present(single)) {
-    for (const Tensor& tensor : read_safetensors_header(single)) tensors_.emplace(tensor.name, tensor);
-    return;
+  const fs::path single = folder_ / kSingleFile, index = folder_ / kIndexFile;
+  if (!is_present(single) && !is_present(index))
+    fail("{}: there is neither {} nor {}", folder_.string(), kSingleFile, kIndexFile);
+  if (!is_present(single)) files_.add(index);
+  const auto shards = is_present(single) ? decltype(read_index(index)){{kSingleFile, {}}} : read_index(index);
+  std::map<std::string, std::vector<Tensor>> listed, unlisted;
+  for (const auto& [shard, names] : shards) {
+    files_.add(folder_ / shard);
+    for (Tensor& tensor : read_safetensors_header(folder_ / shard))
+      (names.contains(tensor.name) ? listed : unlisted)[usual_name(tensor.name)].push_back(std::move(tensor));
   }
-  if (!is_present(index))
-    fail("{}: there is neither model.safetensors nor model.safetensors.index.json", folder_.string());
-  for (auto& [shard, expected] : read_index(index)) {
-    for (const Tensor& tensor : read_safetensors_header(folder_ / shard))
-      if (expected.erase(tensor.name)) tensors_.emplace(tensor.name, tensor);
-    if (!expected.empty())
-      fail("{}: the index says that tensor {} is here, but it is not", (folder_ / shard).string(),
-           excerpt(*expected.begin()));
+  listed.merge(unlisted);
+  for (auto& [name, copies] : listed) {
+    if (copies.size() > 1)
+      fail("{}: tensor {} is there twice: also as {} in {}", copies[0].file.string(), excerpt(copies[0].name),
+           excerpt(copies[1].name), copies[1].file.string());
+    tensors_.emplace(name, std::move(copies[0])).first->second.name = name;
   }
+}
+
+// A few runs of each tensor, or one where there are so many that seeking would take long.
+std::uint64_t TensorIndex::fingerprint() const {
+  constexpr Index kRunBytes = 256;
+  const Index runs = tensors_.size() > 16384 ? 1 : 4;
+  std::string samples;
+  for (const auto& [name, tensor] : tensors_) {
+    samples = fmt::format("{} {} {} {}", std::hash<std::string>{}(samples), name, tensor.dtype, describe(tensor.shape));
+    const InputFile file{tensor.file};
+    const Index bytes = std::min(kRunBytes, tensor.bytes);
+    for (Index run = 0; run < runs; ++run)
+      samples += file.read_text(tensor.offset + (tensor.bytes - bytes) * run / std::max<Index>(runs - 1, 1), bytes);
+  }
+  return std::hash<std::string>{}(samples);
 }
 
 const Tensor* TensorIndex::find(const std::string& name) const {

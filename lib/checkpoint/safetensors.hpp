@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "lib/checkpoint/file.hpp"
+
 namespace ferry {
 
 /// Where a tensor lies. Its bytes are within its file, and if its type is known they match its shape.
@@ -22,7 +24,10 @@ struct Tensor {
 /// The tensors in the header of one safetensors file. Every failure is an Error that starts with the path.
 std::vector<Tensor> read_safetensors_header(const std::filesystem::path& file);
 
-/// The tensors of a checkpoint folder: model.safetensors, or the shards that model.safetensors.index.json names.
+constexpr const char *kSingleFile = "model.safetensors", *kIndexFile = "model.safetensors.index.json";
+
+/// The tensors of a checkpoint folder: in the single file, or else in the shards that the index names. They have the
+/// names that transformers gives those of a causal language model.
 class TensorIndex {
  public:
   explicit TensorIndex(std::filesystem::path folder);
@@ -32,9 +37,14 @@ class TensorIndex {
   /// An Error that names the tensor if there is none.
   const Tensor& at(const std::string& name) const;
   const std::map<std::string, Tensor>& all() const { return tensors_; }
+  /// A hash of the tensors' names, types and shapes, and of samples of their values.
+  std::uint64_t fingerprint() const;
+  /// Throws Error if a file has changed since its header was read.
+  void check_unchanged() const { files_.check(); }
 
  private:
   std::filesystem::path folder_;
+  WatchedFiles files_;
   std::map<std::string, Tensor> tensors_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 
 #include "lib/checkpoint/json.hpp"
@@ -74,6 +75,35 @@ class Settings {
       all.emplace_back(item, source_ + ": " + key);
     }
     return all;
+  }
+
+  /// The objects within an object, under whatever keys.
+  std::vector<Settings> members(const char* key) const {
+    std::vector<Settings> all;
+    if (const std::optional<Settings> outer = object(key))
+      for (const auto& member : find(key)->items())
+        if (const auto inner = outer->object(member.key().c_str())) all.push_back(*inner);
+    return all;
+  }
+
+  /// For a setting that Ferry cannot obey. It may be absent, false, an empty list or object, or `neutral`.
+  void require_unset(const char* key, std::string_view expected, const Json& neutral = false) const {
+    if (const Json* value = find(key); value && !value->empty() && *value != false && *value != neutral)
+      reject(key, expected);
+  }
+
+  /// Adds an id, or a list of them, to a sorted set.
+  void add_ids(const char* key, std::vector<std::int32_t>& ids) const {
+    const Json* value = find(key);
+    if (!value) return;
+    for (const Json& item : value->is_array() ? *value : Json::array({*value})) {
+      if (item.is_null()) continue;
+      const auto id = integer_of(item);
+      if (!id || *id < INT32_MIN || *id > INT32_MAX) reject(key, "an id or a list of ids");
+      ids.push_back(std::int32_t(*id));
+    }
+    std::sort(ids.begin(), ids.end());
+    ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   }
 
  private:

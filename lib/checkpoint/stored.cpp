@@ -52,6 +52,10 @@ void find_fp8_scales(const TensorIndex& tensors, Block block, const std::vector<
   rows.scales = &scales;
   rows.block = block;
   if (plain_name && scales.shape != shape_of_scales(shape, block)) {
+    // ModelOpt keeps a dimension for the inside of a block.
+    if (const auto blocks = shape_of_scales(shape, block);
+        shape.size() == 2 && scales.shape == std::vector<Index>{blocks[0], 1, blocks[1], 1})
+      return;
     const std::vector<Index> one_a_row{shape.begin(), shape.end() - 1};
     rows.block = {1, kWhole};
     if (scales.shape == one_a_row || scales.shape == shape_of_scales(shape, rows.block)) return;
@@ -77,7 +81,8 @@ void find_fp4_scales(const TensorIndex& tensors, std::vector<Index> shape, Store
   check_shape(values, shape);
   check_shape(scales, scale_shape);
   if (!nvfp4) return;
-  rows.factor = &tensors.at(values.name + "_scale_2");
+  const Tensor* divisor = tensors.find(values.name + "_global_scale");
+  rows.factor = divisor ? divisor : &tensors.at(values.name + "_scale_2");
   if (!is_wide(rows.factor->type)) reject_type(*rows.factor, "F32, BF16 or F16");
   if (elements(*rows.factor) != 1) check_shape(*rows.factor, {shape.begin(), shape.end() - 2});
 }
@@ -129,6 +134,15 @@ Block StoredRows::block_or(Block usual) const {
   return {block.rows == kWhole ? usual.rows : block.rows, block.columns == kWhole ? usual.columns : block.columns};
 }
 
+bool is_scale_of_activations(std::string_view name) {
+  const std::string_view last = name.substr(name.rfind('.') + 1);
+  for (const char* known :
+       {"input_scale", "input_scale_2", "input_global_scale", "input_zero_point", "activation_scale", "output_scale",
+        "prob_output_scale", "prob_scale", "q_scale", "k_scale", "v_scale", "kv_scale"})
+    if (last == known) return true;
+  return false;
+}
+
 StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::string& name,
                      const std::vector<Index>& shape) {
   const Tensor& tensor = tensors.at(name);
@@ -161,7 +175,8 @@ std::vector<float> read_scales(const StoredRows& rows, Block as) {
       read_multipliers(*rows.scales, (rows.matrix * down + first) * across, (end - first) * across);
   if (rows.factor) {
     const float factor = read_multipliers(*rows.factor, elements(*rows.factor) > 1 ? rows.matrix : 0, 1)[0];
-    for (float& scale : stored) scale *= factor;
+    const bool divides = rows.factor->name.ends_with("_global_scale");
+    for (float& scale : stored) scale = divides ? scale / factor : scale * factor;
   }
   if (block.rows == as.rows && block.columns == as.columns && rows.columns == rows.stored_columns) return stored;
   std::vector<float> scales;

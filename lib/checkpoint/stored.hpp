@@ -21,7 +21,7 @@ struct StoredRows {
   Encoding encoding = Encoding::wide;
   const Tensor* scales = nullptr;
   Block block{kWhole, kWhole};
-  const Tensor* factor = nullptr;  // NVFP4's second scale, for the whole matrix
+  const Tensor* factor = nullptr;  // NVFP4's second scale, for the whole matrix; or as _global_scale its inverse
   Index first_column = 0, stored_columns = columns;
 
   /// At most `count` of the rows, from the one numbered `first` among them.
@@ -37,6 +37,8 @@ struct StoredRows {
 
 bool is_wide(std::optional<Type> type);
 bool is_fp8(std::optional<Type> type);
+/// Whether a tensor only says how another engine would round activations or caches.
+bool is_scale_of_activations(std::string_view name);
 
 /// Checks a tensor and its scales against the shape [columns], [rows, columns] or [matrices, rows, columns]. Their
 /// types tell the encoding, so whatever a config's lists exclude from quantisation is simply found wide.

@@ -12,12 +12,12 @@ module ferry
 
   integer(c_int32_t), parameter, public :: FERRY_OK = 0, FERRY_FAILED = 1, FERRY_OUT_OF_MEMORY = 2, &
       FERRY_NO_DEVICE = 3, FERRY_WORKSPACE_TOO_SMALL = 4
-  integer(c_int32_t), parameter, public :: FERRY_F32 = 0, FERRY_BF16 = 1, FERRY_F16 = 2, FERRY_E4M3 = 3, &
-      FERRY_E4M3_FNUZ = 4, FERRY_E2M1X2 = 5, FERRY_E8M0 = 6, FERRY_I32 = 7, FERRY_I64 = 8, FERRY_F64 = 9
+  integer(c_int32_t), parameter, public :: FERRY_BF16 = 1, FERRY_F16 = 2, FERRY_E4M3 = 3, FERRY_E4M3_FNUZ = 4, &
+      FERRY_E2M1X2 = 5, FERRY_E8M0 = 6, FERRY_I32 = 7, FERRY_I64 = 8, FERRY_F64 = 9, FERRY_F32 = 10
   integer(c_int32_t), parameter, public :: FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, &
       FERRY_KERNELS_TUNED = 2
-  integer(c_int32_t), parameter, public :: FERRY_ACTIVATIONS_AUTO = 0, FERRY_ACTIVATIONS_WIDE = 1, &
-      FERRY_ACTIVATIONS_FP8 = 2
+  integer(c_int32_t), parameter, public :: FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, &
+      FERRY_ACTIVATIONS_AUTO = 3
   integer(c_int32_t), parameter, public :: FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, &
       FERRY_NO_TRANSPOSE = 111, FERRY_TRANSPOSE = 112
   integer(c_int32_t), parameter, public :: FERRY_SCALE_USUAL = 0, FERRY_SCALE_ROUND_UP = 1, FERRY_SCALE_FLOOR = 2, &
@@ -32,6 +32,7 @@ module ferry
   integer(c_int32_t), parameter, public :: FERRY_CACHE_WIDE = 0, FERRY_CACHE_FP8 = 1, FERRY_CACHE_FP4 = 2
   integer(c_int32_t), parameter, public :: FERRY_STEP_AUTO = 0, FERRY_STEP_LAUNCHES = 1, FERRY_STEP_GRAPH = 2, &
       FERRY_STEP_RESIDENT = 3
+  integer(c_int32_t), parameter, public :: FERRY_START_FRESH = 0, FERRY_START_APPEND = 1, FERRY_START_REUSE_PREFIX = 2
   integer(c_int32_t), parameter, public :: FERRY_TRANSPORT_AUTO = 0, FERRY_TRANSPORT_STAGED = 1, &
       FERRY_TRANSPORT_DIRECT = 2, FERRY_TRANSPORT_NCCL = 3
 
@@ -134,7 +135,9 @@ module ferry
     type(c_ptr) :: more_contexts = c_null_ptr
     type(c_ptr) :: memory_limits = c_null_ptr
     type(c_ptr) :: group = c_null_ptr
-    integer(c_int64_t) :: reserved(8) = 0
+    type(c_funptr) :: should_stop = c_null_funptr
+    type(c_ptr) :: user = c_null_ptr
+    integer(c_int64_t) :: reserved(6) = 0
   end type
 
   type, bind(c), public :: ferry_synthetic_model
@@ -161,7 +164,8 @@ module ferry
     integer(c_int32_t) :: ignore_end_ids = 0, form = 0
     type(c_funptr) :: on_token = c_null_funptr
     type(c_ptr) :: user = c_null_ptr
-    integer(c_int64_t) :: reserved(4) = 0
+    integer(c_int64_t) :: start = 0
+    integer(c_int64_t) :: reserved(3) = 0
   end type
 
   type, bind(c), public :: ferry_generation_report
@@ -183,7 +187,7 @@ module ferry
       ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, &
       ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, ferry_decoder_report, &
       ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, ferry_group_local_rank, &
-      ferry_group_agree
+      ferry_group_agree, ferry_read_model_info
 
   ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
   ! one element.
@@ -625,6 +629,12 @@ module ferry
       type(ferry_view), intent(in) :: out
     end function
 
+    integer(c_int32_t) function c_read_model_info(folder, info) bind(c, name="ferry_read_model_info")
+      import
+      character(kind=c_char), intent(in) :: folder(*)
+      type(ferry_model_info), intent(out) :: info
+    end function
+
     integer(c_int32_t) function c_decoder_open(ctx, folder, options, decoder) bind(c, name="ferry_decoder_open")
       import
       type(c_ptr), value :: ctx
@@ -774,6 +784,12 @@ contains
     ferry_context_create = c_context_create(trim(device) // c_null_char, options, ctx)
   end function
 
+  integer(c_int32_t) function ferry_read_model_info(folder, info)
+    character(*), intent(in) :: folder
+    type(ferry_model_info), intent(out) :: info
+    ferry_read_model_info = c_read_model_info(trim(folder) // c_null_char, info)
+  end function
+
   integer(c_int32_t) function ferry_decoder_open(ctx, folder, options, decoder)
     type(c_ptr), intent(in) :: ctx
     character(*), intent(in) :: folder
@@ -843,7 +859,8 @@ contains
     end do
   end function
 
-  type(ferry_view) function array_f64(a) result(view)
+  ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
+  type(ferry_view) function array_f64(a) result(view) bind(c, name="")
     real(c_double), target :: a(..)
     type(c_ptr) :: places(0:4)
     integer :: i(4, 0:4), d
@@ -861,7 +878,7 @@ contains
     view = section(FERRY_F64, 8, shape(a, c_int64_t), places)
   end function
 
-  type(ferry_view) function array_f32(a) result(view)
+  type(ferry_view) function array_f32(a) result(view) bind(c, name="")
     real(c_float), target :: a(..)
     type(c_ptr) :: places(0:4)
     integer :: i(4, 0:4), d
@@ -879,7 +896,7 @@ contains
     view = section(FERRY_F32, 4, shape(a, c_int64_t), places)
   end function
 
-  type(ferry_view) function array_bf16(a) result(view)
+  type(ferry_view) function array_bf16(a) result(view) bind(c, name="")
     integer(c_int16_t), target :: a(..)
     type(c_ptr) :: places(0:4)
     integer :: i(4, 0:4), d
@@ -897,7 +914,7 @@ contains
     view = section(FERRY_BF16, 2, shape(a, c_int64_t), places)
   end function
 
-  type(ferry_view) function array_i32(a) result(view)
+  type(ferry_view) function array_i32(a) result(view) bind(c, name="")
     integer(c_int32_t), target :: a(..)
     type(c_ptr) :: places(0:4)
     integer :: i(4, 0:4), d
@@ -915,7 +932,7 @@ contains
     view = section(FERRY_I32, 4, shape(a, c_int64_t), places)
   end function
 
-  type(ferry_view) function array_i64(a) result(view)
+  type(ferry_view) function array_i64(a) result(view) bind(c, name="")
     integer(c_int64_t), target :: a(..)
     type(c_ptr) :: places(0:4)
     integer :: i(4, 0:4), d
@@ -933,7 +950,7 @@ contains
     view = section(FERRY_I64, 8, shape(a, c_int64_t), places)
   end function
 
-  type(ferry_view) function array_bytes(a) result(view)
+  type(ferry_view) function array_bytes(a) result(view) bind(c, name="")
     integer(c_int8_t), target :: a(..)
     type(c_ptr) :: places(0:4)
     integer :: i(4, 0:4), d

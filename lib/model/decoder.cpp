@@ -3,9 +3,13 @@
 #include <ferry/linear.hpp>
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "lib/checkpoint/widths.hpp"
+#include "lib/model/inventory.hpp"
 #include "lib/model/speculation.hpp"
+#include "offload/numbers.hpp"
 
 namespace ferry {
 namespace {
@@ -44,13 +48,21 @@ std::uint64_t digest_of(std::span<const Decoder::Input> inputs, const Pages& pag
 // One call of `forward`.
 class Appender {
  public:
-  Appender(Decoder::State& state, const View& logits, const LogitsObserver& observer)
-      : state_(state), ctx_(state.ctx), model_(state.device.model), logits_(logits), observer_(observer) {}
+  Appender(Decoder::State& state, const View& logits, const LogitsObserver& observer, const OnNotFinite& on_not_finite)
+      : state_(state),
+        ctx_(state.ctx),
+        model_(state.device.model),
+        logits_(logits),
+        observer_(observer),
+        on_not_finite_(on_not_finite) {}
 
-  void run(std::span<const Decoder::Input> inputs) {
+  bool run(std::span<const Decoder::Input> inputs, const std::function<bool()>& stops) {
     if (state_.drafts > 0) complete_pending(state_, inputs);
+    bool has_begun = false;
     for (const Decoder::Input& input : inputs) {
+      state_.pages.write_ids(input.sequence, state_.pages.length(input.sequence), input.tokens);
       for (auto rest = input.tokens; !rest.empty();) {
+        if (pieces_.empty() && std::exchange(has_begun, true) && stops()) return false;
         const Index count = std::min(state_.capacity.chunk - std::ssize(following_), std::ssize(rest));
         state_.pages.resize(input.sequence, state_.pages.length(input.sequence) + count);
         pieces_.push_back({input.sequence, state_.pages.length(input.sequence), rest.first(count)});
@@ -60,6 +72,7 @@ class Appender {
         if (std::ssize(following_) == state_.capacity.chunk || &input == &inputs.back()) run_chunk();
       }
     }
+    return true;
   }
 
  private:
@@ -81,6 +94,7 @@ class Appender {
     } else {
       state_.run_calls([&] { layers({}); });
     }
+    if (on_not_finite_ && state_.config.indexer_keys > 0) check_finite(states);
     if (observer_) observe(states);
     if (state_.drafts > 0) {
       state_.run_calls([&] {
@@ -91,6 +105,17 @@ class Appender {
     }
     if (logits_) logits_ = logits_.slice(0, ended, logits_.extent(0) - ended);
     pieces_.clear(), last_rows_.clear(), following_.clear();
+  }
+
+  // An indexer never selects a key that is NaN, so the last token's logits would not show that an earlier one is lost.
+  void check_finite(const ConstView& states) const {
+    std::vector<std::byte> host(states.bytes());
+    ctx_.download(states, {host.data(), states.type(), states.extents()});
+    Index row = 0;
+    for (const Piece& piece : pieces_)
+      for (Index position = piece.end - std::ssize(piece.tokens); position < piece.end; ++position)
+        if (!std::isfinite(read_activation(states.type(), host.data(), row++ * states.extent(1))))  // a norm spreads it
+          on_not_finite_(piece.sequence, position);
   }
 
   void observe(const ConstView& states) const {
@@ -115,6 +140,7 @@ class Appender {
   const Model& model_;
   View logits_;  // of the inputs that have not yet ended
   const LogitsObserver& observer_;
+  const OnNotFinite& on_not_finite_;
   // Of the chunk so far: the rows that end an input, and the token after each row's, or else its own.
   std::vector<Piece> pieces_;
   std::vector<std::int32_t> last_rows_, following_;
@@ -129,20 +155,36 @@ std::unique_ptr<Decoder::State> open_together(Group* group,
   return state;
 }
 
+// `weights` is a hash of them.
+void require_one_model(const Spread& ranks, const Config& config, const DecoderOptions& options, std::size_t weights) {
+  const std::size_t eps = std::hash<float>{}(options.latent_norm_eps.value_or(config.latent_norm_eps));
+  for (const auto& [what, digest] : {std::pair{"settings", config.digest + eps}, {"weights", weights}})
+    if (const auto own = Index(digest >> 1); ranks.least(own) != -ranks.least(-own))
+      fail("the ranks' models have different {}", what);
+}
+
 std::unique_ptr<Decoder::State> open_checkpoint(Context& ctx, const std::filesystem::path& folder,
                                                 const DecoderOptions& options) {
   const Config config = read_config(folder);
-  std::optional<TensorIndex> tensors;
+  const TensorIndex tensors{folder};
+  internal::check_weights(config, tensors);
+  if (options.group) require_one_model(Spread{ctx, {}, options.group}, config, options, tensors.fingerprint());
   const auto loader = [&](Arena& arena, auto advance) {
-    return Loader{tensors ? *tensors : tensors.emplace(folder), config.fp8_block, arena, std::move(advance)};
+    return Loader{tensors, config.fp8_block, arena, std::move(advance)};
   };
-  return std::make_unique<Decoder::State>(ctx, config, options, Source{folder.string(), loader});
+  auto state = std::make_unique<Decoder::State>(ctx, config, options, Source{folder.string(), loader});
+  tensors.check_unchanged();
+  return state;
 }
 
 std::unique_ptr<Decoder::State> make_up(Context& ctx, const SyntheticModel& model, const DecoderOptions& options) {
+  const Config config = synthetic_config(model);
+  if (options.group)
+    require_one_model(Spread{ctx, {}, options.group}, config, options,
+                      64 * model.seed + 2 * std::size_t(model.weights));
   RandomTensors tensors{model, options.group != nullptr};
   const auto loader = [&](Arena& arena, auto advance) { return Loader{tensors, arena, std::move(advance)}; };
-  return std::make_unique<Decoder::State>(ctx, synthetic_config(model), options, Source{model.widths, loader});
+  return std::make_unique<Decoder::State>(ctx, config, options, Source{model.widths, loader});
 }
 
 }  // namespace
@@ -155,12 +197,35 @@ Decoder::State::State(Context& ctx, Config config_, const DecoderOptions& option
       cache_tokens(options.cache_tokens),
       drafts(options.drafts),
       routing_observer(on_host(config.experts, options.on_routing)),
+      should_stop(options.should_stop),
       arenas(arenas_for(spread)),
       device(load_model(config, options, spread, source, arenas)),
       capacity(device.capacity),
       pages(options.sequences, capacity.pages),
       stepper(ctx, config, device.model, device.step, routing_observer),
       pending_lengths(options.sequences) {}
+
+bool Decoder::State::append(std::span<const Input> inputs, const View& logits, const LogitsObserver& observer,
+                            const std::function<bool()>& stops, const OnNotFinite& on_not_finite) {
+  std::vector<Index> lengths;
+  const auto undo = [&] {
+    for (std::size_t i = 0; i < lengths.size(); ++i) pages.resize(inputs[i].sequence, lengths[i]);
+  };
+  bool whole = false;
+  try {
+    spread.together([&] {
+      check(inputs, logits);
+      spread.require_same(digest_of(inputs, pages));
+      for (const Input& input : inputs) lengths.push_back(pages.length(input.sequence));
+      whole = Appender{*this, logits, observer, on_not_finite}.run(inputs, stops);
+    });
+  } catch (...) {
+    undo();
+    throw;
+  }
+  if (!whole) undo();
+  return whole;
+}
 
 void Decoder::State::check_sequence(const char* op, Index sequence) const {
   if (sequence < 0 || sequence >= pages.sequences())
@@ -238,7 +303,7 @@ void check_tokens(const ModelInfo& model, std::span<const std::int32_t> tokens, 
       fail("the id {} at position {} is outside the vocabulary, 0 to {}", tokens[i], length + Index(i),
            model.vocabulary - 1);
   if (std::ssize(tokens) > model.context_limit - length)
-    fail("a sequence of {} tokens is past the model's context limit of {} (max_position_embeddings)",
+    fail("a sequence of {} tokens is past the model's context limit of {} (from max_position_embeddings)",
          length + std::ssize(tokens), model.context_limit);
 }
 
@@ -252,6 +317,7 @@ Decoder::~Decoder() = default;
 
 Context& Decoder::context() const { return state_->ctx; }
 const ModelInfo& Decoder::info() const { return state_->info; }
+Type Decoder::type() const { return state_->device.model.type(); }
 
 std::vector<Holding> Decoder::holdings() const {
   std::vector<Holding> holdings;
@@ -270,26 +336,18 @@ std::vector<Holding> Decoder::holdings() const {
 }
 
 void Decoder::forward(std::span<const Input> inputs, View logits, const LogitsObserver& observer) {
-  std::vector<Index> lengths;
-  try {
-    state_->spread.together([&] {
-      state_->check(inputs, logits);
-      state_->spread.require_same(digest_of(inputs, state_->pages));
-      for (const Input& input : inputs) lengths.push_back(length(input.sequence));
-      Appender{*state_, logits, observer}.run(inputs);
-    });
-  } catch (...) {
-    for (std::size_t i = 0; i < lengths.size(); ++i) state_->pages.resize(inputs[i].sequence, lengths[i]);
-    throw;
-  }
+  const std::lock_guard lock{state_->turn};
+  if (!state_->append(inputs, logits, observer, [&] { return state_->is_interrupted(); })) fail("forward: interrupted");
 }
 
 Index Decoder::length(Index sequence) const {
+  const std::lock_guard lock{state_->turn};
   state_->check_sequence("length", sequence);
   return state_->pages.length(sequence);
 }
 
 void Decoder::truncate(Index sequence, Index length) {
+  const std::lock_guard lock{state_->turn};
   state_->check_sequence("truncate", sequence);
   if (length < 0 || length > state_->pages.length(sequence))
     fail("truncate: length is {}; expected 0 to {}", length, state_->pages.length(sequence));
@@ -302,20 +360,9 @@ void Decoder::stop() {
   signal(state_->ctx, static_cast<std::uint32_t*>(state_->device.step.request.data()));
 }
 
-GenerationReport Decoder::report() const { return state_->report; }
-
-void internal::observe_drafts(Decoder& decoder, DraftObserver observer) {
-  state_of(decoder).on_draft = std::move(observer);
-}
-
-void internal::limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience) {
-  state_of(decoder).stepper.limits = {patience, workgroups};
-}
-
-internal::LastStep internal::last_step(Decoder& decoder) {
-  const Decoder::State& state = state_of(decoder);
-  const Model::Activations& a = state.device.model.activations();
-  return {state.stepper.logits(), a.selection, a.expert_ids};
+GenerationReport Decoder::report() const {
+  const std::lock_guard lock{state_->turn};
+  return state_->report;
 }
 
 }  // namespace ferry

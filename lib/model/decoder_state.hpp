@@ -14,8 +14,17 @@ struct Piece {
   std::span<const std::int32_t> tokens;
 };
 
+using OnNotFinite = std::function<void(Index sequence, Index position)>;
+
 struct Decoder::State {
   State(Context& ctx, Config config, const DecoderOptions& options, const Source& source);
+
+  /// `Decoder::forward`. It asks `stops` between chunks, and if that gives true it gives false, having changed no
+  /// sequence.
+  bool append(std::span<const Input> inputs, const View& logits, const LogitsObserver& observer,
+              const std::function<bool()>& stops, const OnNotFinite& on_not_finite = {});
+  /// Whether any rank's caller wants the call in progress to end. All ranks must ask.
+  bool is_interrupted(bool also = false) const { return spread.least(!also && !(should_stop && should_stop())) == 0; }
 
   void check_sequence(const char* op, Index sequence) const;
   void check(std::span<const Input> inputs, const View& logits) const;
@@ -39,6 +48,7 @@ struct Decoder::State {
   const ModelInfo info;
   const Index cache_tokens, drafts;
   const RoutingObserver routing_observer;
+  const std::function<bool()> should_stop;
   std::vector<Arena> arenas;
   const DeviceModel device;
   const Capacity capacity;
@@ -47,6 +57,8 @@ struct Decoder::State {
 
   /// For each sequence, the length at which its row of `pending` was written; or 0.
   std::vector<Index> pending_lengths;
+  mutable std::recursive_mutex turn;  // held for each call; callbacks may make others
+  bool is_generating = false;
   std::atomic<bool> stopping = false;
   std::mutex request_mutex;  // keeps `stopping` and the device's word alike
   GenerationReport report;

@@ -1,5 +1,7 @@
 #include "lib/model/forward.hpp"
 
+#include <ferry/linear.hpp>
+
 #include <algorithm>
 
 #include "lib/model/pass.hpp"
@@ -37,7 +39,8 @@ Model::Model(const Config& config, ModelWeights weights, const DecoderOptions& o
     : config_(config),
       spread_(spread),
       weights_(std::move(weights)),
-      latent_norm_eps_(options.latent_norm_eps),
+      type_(activation_type(options, spread.context(0))),
+      latent_norm_eps_(options.latent_norm_eps.value_or(config.latent_norm_eps)),
       hadamard_(options.caches.hadamard) {
   const Config& c = config;
   check_formats(c, options.caches);
@@ -46,7 +49,7 @@ Model::Model(const Config& config, ModelWeights weights, const DecoderOptions& o
   for (std::size_t l = 0; l < weights_.layers.size() + bool{weights_.mtp}; ++l) {
     const LayerWeights& w = layer(l);
     const auto take = [&](CacheFormat format, Index width) {
-      return take_cache(arenas[w.site], format, options.type, pages, width);
+      return take_cache(arenas[w.site], format, type_, pages, width);
     };
     if (c.key_heads > 0) {
       caches_.push_back({take(CacheFormat::wide, grouped_width), take(CacheFormat::wide, grouped_width)});
@@ -59,9 +62,8 @@ Model::Model(const Config& config, ModelWeights weights, const DecoderOptions& o
   }
   is_spread_ = spread.group() || std::count(used.begin() + 1, used.end(), true) > 0;
   for (std::size_t site = 0; site < arenas.size(); ++site)
-    activations_.push_back(site == 0 || used[site]
-                               ? take_activations(arenas[site], options.type, capacity, options.sequences)
-                               : Activations{});
+    activations_.push_back(site == 0 || used[site] ? take_activations(arenas[site], type_, capacity, options.sequences)
+                                                   : Activations{});
 }
 
 Model::Activations Model::take_activations(Arena& arena, Type type, Capacity capacity, Index sequences) const {
@@ -98,6 +100,12 @@ Model::Activations Model::take_activations(Arena& arena, Type type, Capacity cap
           .description = arena.take(Type::i32, {spread_.sites() > 1 ? description : 0})};
 }
 
+Model::Choices Model::choices(std::size_t index) const {
+  if (!probe.kept.empty()) return probe.kept[index];
+  const Activations& a = activations(layer(index).site);
+  return {a.selection, a.expert_ids, a.expert_weights};
+}
+
 void Model::embed(Context& ctx, const ConstView& ids) const {
   look_up(ctx, ids, {weights_.embedding, activations().residual.slice(0, 0, ids.size())});
 }
@@ -126,8 +134,9 @@ Embedding Model::embedding(Index tokens) const {
 
 void Model::choose(Context& ctx, const Choice& choice) const {
   const Index tokens = choice.ids.size();
-  head_sample(ctx, activations().normed.slice(0, 0, tokens), weights_.head, choice.sampling, choice.counters,
-              choice.logits, choice.ids, embedding(tokens));
+  linear(ctx, activations().normed.slice(0, 0, tokens), weights_.head, choice.logits);
+  sample(ctx, choice.draw());
+  look_up(ctx, choice.ids, embedding(tokens));
 }
 
 void Model::embed_for_mtp(Context& ctx, const ConstView& ids) const { look_up(ctx, ids, embedding(ids.size())); }

@@ -4,8 +4,10 @@
 #include <ferry/decoder.hpp>
 #include <ferry/fused.hpp>
 
+#include "lib/model/probe.hpp"
 #include "lib/model/spread.hpp"
 #include "lib/model/weights.hpp"
+#include "ops/sampling/kernels.hpp"
 
 namespace ferry {
 
@@ -19,6 +21,11 @@ constexpr Index kPageSize = 64;
 /// Whether a token that sees this many keys sees more than the indexer keeps.
 inline bool selects_keys(const Config& config, Index keys) {
   return config.indexer_keys > 0 && keys > config.indexer_keys;
+}
+
+/// A device that only stands in for a GPU has no waves.
+inline Type activation_type(const DecoderOptions& options, const Context& first) {
+  return options.type.value_or(first.info().wave_width > 1 ? Type::bf16 : Type::f32);
 }
 
 /// The sizes that a model's working memory is made for.
@@ -37,6 +44,8 @@ struct Chunk {
 
 /// How a chunk's next ids are drawn, and where they go.
 struct Choice {
+  SampleCall draw() const { return {logits, sampling, counters, ids, true}; }
+
   Sampling sampling;
   ConstView counters;
   View logits, ids;
@@ -92,6 +101,7 @@ class Model {
   /// The first layer as far as its MLP: adds the attention's output to `residual`, and gives the MLP's input.
   void run_up_to_mlp(Context& ctx, const Chunk& chunk, const View& residual, const View& normed) const;
 
+  Type type() const { return type_; }
   const Weights& head() const { return weights_.head; }
   const Activations& activations(Index site = 0) const { return activations_[site]; }
   const Spread& spread() const { return spread_; }
@@ -104,6 +114,16 @@ class Model {
     return index < weights_.layers.size() ? weights_.layers[index] : mtp().layer;
   }
   Index cache_bytes(std::size_t index) const { return caches_[index].latent.bytes() + caches_[index].indexer.bytes(); }
+
+  /// The arrays in which a layer chooses keys and experts.
+  using Choices = internal::Choices;
+  Choices choices(std::size_t index) const;
+
+  /// What lib/model/probe.hpp sets.
+  mutable struct {
+    std::vector<Choices> kept;
+    internal::Steering steer;
+  } probe;
 
  private:
   class Layer;
@@ -121,6 +141,7 @@ class Model {
   const Config& config_;
   const Spread& spread_;
   ModelWeights weights_;
+  Type type_;
   float latent_norm_eps_;
   bool hadamard_, is_spread_;
   std::vector<Caches> caches_;  // the MTP layer's come last

@@ -12,7 +12,7 @@ namespace ferry {
 class Model::Layer {
  public:
   Layer(const Model& model, std::size_t index, const Chunk& chunk)
-      : weights(model.layer(index)), tokens_(chunk.tokens) {
+      : index(Index(index)), weights(model.layer(index)), chosen(model.choices(index)), tokens_(chunk.tokens) {
     const Config& c = model.config_;
     routing = c.routing, routing.bias = weights.router_bias, routing.shared = weights.shared_in_stack;
     const Index heads = model.weights_.heads, key_heads = model.weights_.key_heads, rank = c.latent_rank;
@@ -43,7 +43,7 @@ class Model::Layer {
                  .cache = model.caches_[index].latent};
     absorbed = attention.q.slice(2, 0, rank), attended = rows(a.attended);
     // All layers number their pages alike, so the slots left in `selection` serve the layers that share an indexer.
-    if (chunk.selects) selection = rows(a.selection);
+    if (chunk.selects) selection = rows(chosen.keys);
     if (weights.indexer.key_gain)
       indexer = {.q = second.take(c.indexer_heads, c.indexer_width),
                  .weights = indexer_weights = rows(a.indexer_weights),
@@ -75,7 +75,9 @@ class Model::Layer {
     for (const Weights& matrix : matrices) visit(matrix, columns.take(matrix.values.extent(0)));
   }
 
+  Index index;
   const LayerWeights& weights;
+  Choices chosen;
   View from_input, from_query_latent, query_latent, plain_queries, absorbed, attended, values;
   View indexer_weights, selection;
   Attention attention;

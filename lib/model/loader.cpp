@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstring>
 #include <numeric>
 
 #include "offload/numbers.hpp"
+#include "offload/text.hpp"
 
 namespace ferry {
 namespace {
@@ -33,6 +36,26 @@ void widen_to_e4m3(std::uint8_t* codes, Index count) {
   for (Index i = count; i-- > 0;) codes[i] = table[codes[i / 2] >> i % 2 * 4 & 15];
 }
 
+// Most numbers that are not finite reach the logits, where `generate` names them. Those that would not are refused
+// here.
+[[noreturn]] void reject_values(const Tensor& tensor) {
+  fail("{}: tensor {} has a value that is not finite", tensor.file.string(), tensor.name);
+}
+
+// Their scores only choose among experts or keys.
+bool is_for_choosing(std::string_view name) {
+  return name.find(".mlp.gate.") != std::string_view::npos || name.find(".indexer.") != std::string_view::npos;
+}
+
+// Products may read these codes as numbers.
+void check_codes(const Tensor& tensor, const std::uint8_t* codes, const View& to) {
+  const auto has = [&](int code) { return std::memchr(codes, code, to.size()) != nullptr; };
+  if (to.type() == Type::e4m3        ? has(0x7F) || has(0xFF)
+      : to.type() == Type::e4m3_fnuz ? has(0x80)
+                                     : to.type() == Type::e8m0 && has(0xFF))
+    reject_values(tensor);
+}
+
 }  // namespace
 
 Loader::Loader(const TensorIndex& tensors, Block fp8_block, Arena& arena, std::function<void(Index)> advance)
@@ -40,6 +63,15 @@ Loader::Loader(const TensorIndex& tensors, Block fp8_block, Arena& arena, std::f
 
 Loader::Loader(RandomTensors& tensors, Arena& arena, std::function<void(Index)> advance)
     : random_(&tensors), arena_(arena), advance_(std::move(advance)) {}
+
+StoredRows Loader::find(const std::string& name, const std::vector<Index>& shape) {
+  if (random_) return random_->find(name, shape);
+  const StoredRows rows = find_rows(*tensors_, block_, name, shape);
+  found_.insert({rows.values, rows.scales, rows.factor});
+  if (loading() && is_for_choosing(name) && !std::ranges::all_of(read(rows), [](float x) { return std::isfinite(x); }))
+    reject_values(*rows.values);
+  return rows;
+}
 
 std::vector<float> Loader::read(const StoredRows& rows) const {
   std::vector<float> values(rows.rows * rows.columns);
@@ -75,6 +107,7 @@ void Loader::copy(const StoredRows& rows, const View& to) {
     }
     read_codes(piece, staging_for(target));
     if (rows.encoding == Encoding::nvfp4) widen_to_e4m3(staging_.data(), target.size());
+    check_codes(*rows.values, staging_.data(), target);
     upload(target);
   }
 }
@@ -82,6 +115,7 @@ void Loader::copy(const StoredRows& rows, const View& to) {
 void Loader::copy_scales(const StoredRows& rows, Block block, const View& to) {
   if (to.type() == Type::f32) return store(read_scales(rows, block), to);
   read_scale_codes(rows, staging_for(to));
+  check_codes(*rows.scales, staging_.data(), to);
   upload(to);
 }
 

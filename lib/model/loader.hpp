@@ -3,6 +3,7 @@
 #include <ferry/formats.hpp>
 
 #include <functional>
+#include <set>
 #include <span>
 
 #include "lib/checkpoint/stored.hpp"
@@ -12,7 +13,7 @@
 namespace ferry {
 
 /// Moves tensors from their files to an arena, through a staging buffer of bounded size. With an arena that only
-/// counts, it checks their names, types and shapes and reads nothing.
+/// counts, it checks their names, types and shapes and copies nothing.
 class Loader {
  public:
   /// `advance` is told the bytes of each piece that reaches the device.
@@ -23,9 +24,10 @@ class Loader {
   bool is_synthetic() const { return random_ != nullptr; }
   bool has(const std::string& name) const { return tensors_ && tensors_->find(name); }
 
-  StoredRows find(const std::string& name, const std::vector<Index>& shape) const {
-    return random_ ? random_->find(name, shape) : find_rows(*tensors_, block_, name, shape);
-  }
+  StoredRows find(const std::string& name, const std::vector<Index>& shape);
+  /// Whether it is among what `find` has given, as values or as scales.
+  bool has_found(const Tensor& tensor) const { return found_.contains(&tensor); }
+  const TensorIndex* tensors() const { return tensors_; }
 
   /// Values and scales for tensors like `like`. `shape` ends in the rows and columns. Wide types get no scales.
   std::pair<View, View> take(const StoredRows& like, Type type, Shape shape, Block block = {1, 1});
@@ -61,6 +63,7 @@ class Loader {
   const TensorIndex* tensors_ = nullptr;
   RandomTensors* random_ = nullptr;
   Block block_{128, 128};
+  std::set<const Tensor*> found_;
   Arena& arena_;
   std::function<void(Index)> advance_;
   std::vector<std::uint8_t> staging_;

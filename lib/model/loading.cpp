@@ -13,10 +13,10 @@ constexpr Index kChunkTokens = 512, kLongChunkTokens = 4096;
 constexpr Index kObservedRows = 64, kStepRows = 256, kMostDrafts = 15;
 
 Capacity capacity_for(const Config& config, const DecoderOptions& options) {
-  if (options.type != Type::f32 && options.type != Type::bf16)
-    fail("Decoder: type is {}; expected f32 or bf16", name_of(options.type));
-  if (!(options.latent_norm_eps > 0 && std::isfinite(options.latent_norm_eps)))
-    fail("Decoder: latent_norm_eps is {}; expected a positive finite number", options.latent_norm_eps);
+  if (options.type && options.type != Type::f32 && options.type != Type::bf16)
+    fail("Decoder: type is {}; expected f32 or bf16", name_of(*options.type));
+  if (const auto eps = options.latent_norm_eps; eps && !(*eps > 0 && std::isfinite(*eps)))
+    fail("Decoder: latent_norm_eps is {}; expected a positive finite number", *eps);
   if (options.sequences < 1 || options.sequences > 1 << 20)
     fail("Decoder: sequences is {}; expected 1 to 2^20", options.sequences);
   constexpr Index kMostTokens = INT32_MAX - (kPageSize << 21);
@@ -65,6 +65,7 @@ class Planner {
     Index done = 0, total = 0;
     for (const Arena& arena : counted_) total += arena.bytes();
     const auto advance = [&](Index bytes) {
+      if (options_.should_stop && options_.should_stop()) fail("{}: loading was interrupted", source_.name);
       if (options_.progress) options_.progress(done += bytes, total);
     };
     return {c_, read_weights(arenas, advance), options_, capacity, spread_, arenas};
@@ -74,7 +75,7 @@ class Planner {
   ModelWeights read_weights(std::span<Arena> arenas, const std::function<void(Index)>& advance = {}) const {
     std::vector<Loader> loaders;
     for (Arena& arena : arenas) loaders.push_back(source_.loader(arena, advance));
-    return load_weights(loaders, c_, placement_, options_.type, options_.drafts > 0);
+    return load_weights(loaders, c_, placement_, activation_type(options_, spread_.context(0)), options_.drafts > 0);
   }
 
   void count_weights() {
@@ -165,9 +166,9 @@ DeviceModel::DeviceModel(const Config& config, ModelWeights weights, const Decod
   Arena& arena = arenas[0];
   const Index pieces = std::min(options.sequences, capacity.chunk);
   integers = arena.take(Type::i32, {2 * capacity.chunk + 1 + pieces * (4 + step.widest)});
-  last_states = arena.take(options.type, {pieces, config.hidden});
+  last_states = arena.take(model.type(), {pieces, config.hidden});
   observed = arena.take(Type::f32, {std::min(kObservedRows, capacity.chunk), config.vocabulary});
-  pending = arena.take(options.type, {options.drafts > 0 ? options.sequences : 0, config.hidden});
+  pending = arena.take(model.type(), {options.drafts > 0 ? options.sequences : 0, config.hidden});
 }
 
 DeviceModel load_model(const Config& config, const DecoderOptions& options, const Spread& spread, const Source& source,

@@ -9,7 +9,7 @@
 
 namespace ferry {
 
-/// Which pages of the caches each sequence holds.
+/// Which pages of the caches each sequence holds, and its ids.
 class Pages {
  public:
   Pages(Index sequences, Index pages) : sequences_(sequences), free_(pages) {
@@ -20,6 +20,14 @@ class Pages {
   Index length(Index sequence) const { return sequences_[sequence].length; }
   Index tokens() const { return tokens_; }
   std::span<const std::int32_t> of(Index sequence) const { return sequences_[sequence].pages; }
+
+  /// At least `length` of them. The rest are yet to enter the caches, or are left from earlier.
+  std::span<const std::int32_t> ids(Index sequence) const { return sequences_[sequence].ids; }
+  void write_ids(Index sequence, Index position, std::span<const std::int32_t> ids) {
+    std::vector<std::int32_t>& all = sequences_[sequence].ids;
+    all.resize(position);
+    all.insert(all.end(), ids.begin(), ids.end());
+  }
 
   /// There must be pages enough.
   void resize(Index sequence, Index length) {
@@ -33,7 +41,7 @@ class Pages {
 
  private:
   struct Sequence {
-    std::vector<std::int32_t> pages;
+    std::vector<std::int32_t> pages, ids;
     Index length = 0;
   };
   std::vector<Sequence> sequences_;

@@ -1,5 +1,6 @@
 #include "lib/model/pass.hpp"
 
+#include <ferry/attention.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/norm.hpp>
 
@@ -40,6 +41,8 @@ void Model::Pass::fill_caches(const Layer& layer) const {
   if (layer.indexer && layer.selection)
     linear(ctx(), normed, layer.weights.indexer.head_weights, layer.indexer_weights);
   ferry::attend(ctx(), layer.attention, layer.indexer, chunk_.batch, layer.selection, layer.attended);
+  if (const Attention& a = layer.attention; layer.indexer && layer.selection && steer(layer, {.keys = layer.selection}))
+    mla_sparse(ctx(), a.q, a.cache, layer.selection, a.scale, layer.attended);
 }
 
 void Model::Pass::attend(const Layer& layer) const {
@@ -66,7 +69,7 @@ void Model::Pass::join(bool written) const {
 void Model::Pass::apply_stack(const Layer& layer, Index site, const Experts& stack, Index first_expert) const {
   Context& ctx = site == site_ ? this->ctx() : model_.spread_.context(site);
   const Activations& a = model_.activations(site);
-  const View all = layer.choices(a.expert_ids, c_.experts_a_token);
+  const View all = layer.choices(site == site_ ? layer.chosen.experts : a.expert_ids, c_.experts_a_token);
   const View ids = first_expert > 0 ? layer.choices(a.stack_ids, c_.experts_a_token) : all;
   if (first_expert > 0) shift_ids(ctx, all, first_expert, ids);
   experts(ctx, rows(a.normed), ids, stack, layer.choices(a.expert_outputs, c_.experts_a_token));
@@ -79,27 +82,27 @@ bool Model::Pass::add_split_experts(const Layer& layer, bool written) const {
   const Spread& spread = model_.spread_;
   const Index last = spread.sites() - 1, each = c_.experts_a_token;
   const Activations &here = arrays(), &there = model_.activations(last);
-  const auto add = [&](Context& ctx, const Activations& a, const View& sum) {
-    weighted_sum(ctx, layer.choices(a.expert_outputs, each), layer.choices(a.expert_weights, each),
-                 std::exchange(written, true) ? sum : View{}, sum);
+  const View ids = layer.choices(layer.chosen.experts, each), weights = layer.choices(layer.chosen.weights, each);
+  const auto add = [&](Context& ctx, const Activations& a, const View& factors, const View& sum) {
+    weighted_sum(ctx, layer.choices(a.expert_outputs, each), factors, std::exchange(written, true) ? sum : View{}, sum);
   };
   linear(ctx(), normed, w.router, rows(here.router_logits));
-  route(ctx(), rows(here.router_logits), layer.routing, layer.choices(here.expert_ids, each),
-        layer.choices(here.expert_weights, each));
+  route(ctx(), rows(here.router_logits), layer.routing, ids, weights);
+  steer(layer, {.experts = ids, .weights = weights});
   const bool spills{w.spilled_experts.gate.values};
   if (spills) {
     spread.copy(site_, normed, last, rows(there.normed));
     if (written) spread.copy(site_, delta(), last, rows(there.delta));
-    for (const auto array : {&Activations::expert_ids, &Activations::expert_weights})
-      spread.copy(site_, layer.choices(here.*array, each), last, layer.choices(there.*array, each));
+    spread.copy(site_, ids, last, layer.choices(there.expert_ids, each));
+    spread.copy(site_, weights, last, layer.choices(there.expert_weights, each));
   }
   if (w.own_experts.count > 0) apply_stack(layer, site_, w.experts, w.own_experts.first);
   if (spills) {
     apply_stack(layer, last, w.spilled_experts, w.own_experts.count);
-    add(spread.context(last), there, rows(there.delta));
+    add(spread.context(last), there, layer.choices(there.expert_weights, each), rows(there.delta));
     spread.copy(last, rows(there.delta), site_, delta());
   }
-  if (w.own_experts.count > 0) add(ctx(), here, part());
+  if (w.own_experts.count > 0) add(ctx(), here, weights, part());
   return written;
 }
 
@@ -107,7 +110,7 @@ void Model::Pass::feed_forward(const Layer& layer, const LayerWeights* next, con
                                const std::function<void(Context&, const ConstView&)>& on_routing) {
   const LayerWeights& w = layer.weights;
   const Index each = c_.experts_a_token + w.shared_in_stack, next_site = next ? next->site : 0;
-  const View ids = layer.choices(arrays().expert_ids, each), weights = layer.choices(arrays().expert_weights, each);
+  const View ids = layer.choices(layer.chosen.experts, each), weights = layer.choices(layer.chosen.weights, each);
   const View outputs = layer.choices(arrays().expert_outputs, each), addend = w.mlp.gate.values ? part() : View{};
   const ConstView gain = next ? next->attention_gain : final_gain;
   const bool twice = !next && model_.weights_.mtp;
@@ -116,6 +119,7 @@ void Model::Pass::feed_forward(const Layer& layer, const LayerWeights* next, con
 
   if (addend) mlp(ctx(), normed, w.mlp, addend);
   if (stacked) moe(ctx(), normed, w.router, layer.routing, w.experts, ids, weights, outputs);
+  if (stacked && steer(layer, {.experts = ids, .weights = weights})) experts(ctx(), normed, ids, w.experts, outputs);
   join(split ? add_split_experts(layer, bool{addend}) : bool{addend});
   if (layer.has_experts() && on_routing) on_routing(ctx(), ids);
   if (stacked && !twice && next_site == site_)

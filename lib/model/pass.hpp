@@ -32,6 +32,9 @@ class Model::Pass {
   View delta() const { return rows(arrays().delta); }
   /// Where a block's output goes, until `join` makes `delta` of it.
   View part() const { return model_.spread_.group() ? rows(arrays().partial) : delta(); }
+  bool steer(const Layer& layer, const Choices& made) const {
+    return model_.probe.steer && model_.probe.steer(layer.index, made);
+  }
   void join(bool written) const;
   bool add_split_experts(const Layer& layer, bool written) const;
   void apply_stack(const Layer& layer, Index site, const Experts& stack, Index first_expert) const;

@@ -13,9 +13,23 @@ FERRY_API void observe_drafts(Decoder& decoder, DraftObserver observer);
 /// For resident steps: the workgroups that are launched, or 0 for all; and the looks after which a wait gives up.
 FERRY_API void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience = 1 << 24);
 
-/// What the latest step of `generate` left on the device. The last two are those of the last layers to write them.
+/// What a layer chose for each token: [tokens, k] slots of keys, and [tokens, k] experts with their weights, after
+/// which may come a shared one. What it does not choose is absent.
+struct Choices {
+  View keys = {}, experts = {}, weights = {};
+};
+
+/// Is given each choice that launches make. It may overwrite it, and then gives true.
+using Steering = std::function<bool(Index layer, const Choices& made)>;
+FERRY_API void steer(Decoder& decoder, Steering steering);
+
+/// From now on, each layer of a model on one device chooses in arrays of its own, in every form of step.
+FERRY_API void keep_choices(Decoder& decoder);
+
+/// What the latest step of `generate` left on the device. The choices are those kept, for each layer.
 struct LastStep {
-  ConstView logits, selection, expert_ids;
+  ConstView logits;
+  std::vector<Choices> choices;
 };
 FERRY_API LastStep last_step(Decoder& decoder);
 

@@ -31,7 +31,7 @@ class Model::ResidentPass {
     }
     prefix_.clear();
     last = normed_product("head", model_.weights_.final_gain, {.weights = model_.head(), .out = choice.logits}, last);
-    return plan_.sample({choice.logits, choice.sampling, choice.counters, choice.ids}, last);
+    return plan_.sample(choice.draw(), last);
   }
 
  private:
@@ -90,8 +90,8 @@ class Model::ResidentPass {
   Stages add_experts(const Layer& layer, const Stages& before) {
     const LayerWeights& w = layer.weights;
     const Activations& a = model_.activations();
-    const View ids = layer.choices(a.expert_ids, c_.experts_a_token);
-    const View factors = layer.choices(a.expert_weights, c_.experts_a_token);
+    const View ids = layer.choices(layer.chosen.experts, c_.experts_a_token);
+    const View factors = layer.choices(layer.chosen.weights, c_.experts_a_token);
     Routing routing = layer.routing;
     routing.shared = 0;
     const Stages scored = normed_product("router", w.mlp_gain, {.weights = w.router, .out = logits_}, before);

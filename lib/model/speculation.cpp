@@ -107,6 +107,8 @@ std::vector<Ids> speculate(State& state, std::span<const Index> sequences, std::
   Ids tokens;
   for (Index i = 0; i < rows * each; ++i)
     tokens.push_back(i % each == 0 ? last[i / each] : drafted[(i % each - 1) * rows + i / each]);
+  for (Index i = 0; i < rows; ++i)
+    state.pages.write_ids(sequences[i], pieces[i].end, {&tokens[i * each], std::size_t(each)});
   const Stepper::Burst burst{sequences, tokens, 1, true};
   state.report.form = state.stepper.prepare(burst, state.pages, generation);
   const Ids drawn = state.stepper.run(burst, state.pages, generation);
@@ -117,6 +119,7 @@ std::vector<Ids> speculate(State& state, std::span<const Index> sequences, std::
     Index row = i * each;
     while (row + 1 < (i + 1) * each && drawn[row] == tokens[row + 1] && !ends(drawn[row])) ++row;
     results[i].assign(drawn.begin() + i * each, drawn.begin() + row + 1);
+    if (std::ranges::count(std::span{tokens}.subspan(i * each, each), kNotFinite) > 0) results[i] = {kNotFinite};
     kept_rows[i] = {std::int32_t(row)};
     state.report.drafts += drafts, state.report.accepted += row - i * each;
   }

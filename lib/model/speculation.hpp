@@ -13,7 +13,8 @@ void complete_pending(Decoder::State& state, std::span<const Decoder::Input> inp
 void keep_pending(Decoder::State& state, Index sequence, const ConstView& number);
 
 /// Appends each sequence's `last` id and verifies `drafts` more. Gives the ids that follow it, 1 to drafts + 1 of them,
-/// of which all but the last are then in the caches. None follows an id at which `ends` is true.
+/// of which all but the last are then in the caches. None follows an id at which `ends` is true. The last is kNotFinite
+/// if its logits were, or a draft's.
 std::vector<std::vector<std::int32_t>> speculate(Decoder::State& state, std::span<const Index> sequences,
                                                  std::span<const std::int32_t> last, Index drafts,
                                                  const Generation& generation,

@@ -36,7 +36,8 @@ Stepper::Arrays::Arrays(Arena& arena, const Config& config, const Capacity& capa
       logits(arena.take(Type::f32, {rows, round_up(config.vocabulary, 4)}).slice(1, 0, config.vocabulary)),
       history(arena.take(Type::i32, {greater(kMostSteps * sequences, rows)})),
       end_ids(arena.take(Type::i32, {std::ssize(config.end_ids)})),
-      request(arena.take(Type::i32, {1})) {
+      request(arena.take(Type::i32, {1})),
+      penalties(arena, config, rows) {
   if (Context* ctx = arena.context()) {
     const std::int32_t zero = 0;
     ctx->upload({config.end_ids.data(), end_ids.extents()}, end_ids);
@@ -72,7 +73,7 @@ Stepper::Key Stepper::key_of(const Burst& burst, const Generation& generation) c
   const Sampling& s = generation.sampling;
   return {{chunk_.tokens, std::ssize(burst.sequences), chunk_.batch.page_table.extent(1), chunk_.selects, s.top_k,
            state.workspace_bytes},
-          {s.temperature, s.top_p, s.min_p},
+          {s.effective_temperature(), s.top_p, s.min_p},
           s.seed,
           {burst.verifies + 2 * bool{generation.on_timeline}, generation.ignore_end_ids, int(generation.form),
            int(state.options.kernels), int(state.options.activations)},
@@ -152,6 +153,7 @@ void Stepper::check_form(const Generation& generation) {
 }
 
 Index Stepper::steps_in_shape(const Burst& burst, const Pages& pages) const {
+  if (arrays_.penalties.any()) return 1;
   Index limit = chunk_.batch.page_table.extent(1) * kPageSize, steps = kMostSteps;
   if (config_.indexer_keys > 0 && !chunk_.selects) limit = lesser(limit, config_.indexer_keys);
   for (const Index sequence : burst.sequences) steps = lesser(steps, limit - pages.length(sequence) + 1);
@@ -173,6 +175,16 @@ void Stepper::upload(const Burst& burst, const Pages& pages) {
   }
   ctx_.upload({all.data(), {std::ssize(all)}}, arrays_.integers.slice(0, 0, std::ssize(all)));
   ctx_.upload({counters.data(), {chunk_.tokens}}, arrays_.counters.slice(0, 0, chunk_.tokens));
+}
+
+void Stepper::apply_penalties(const Burst& burst, const Pages& pages, std::span<std::int32_t> ids) const {
+  const Index each = chunk_.tokens / std::ssize(burst.sequences);
+  std::vector<Penalties::Row> rows;
+  for (const Index sequence : burst.sequences)
+    for (Index later = each - 1; later >= 0; --later)
+      rows.push_back({sequence, pages.ids(sequence).first(pages.length(sequence) - later)});
+  arrays_.penalties.draw_again(ctx_, choice_, rows, ids);
+  if (burst.verifies) model_.embed_for_mtp(ctx_, choice_.ids);
 }
 
 Index Stepper::run_resident(const Burst& burst, const Generation& generation) {
@@ -201,6 +213,7 @@ std::vector<std::int32_t> Stepper::run(const Burst& burst, const Pages& pages, c
   std::vector<std::int32_t> ids(steps * chunk_.tokens);
   ctx_.download(burst.verifies ? choice_.ids : arrays_.history.slice(0, 0, std::ssize(ids)),
                 {ids.data(), {std::ssize(ids)}});
+  if (arrays_.penalties.any()) apply_penalties(burst, pages, ids);
   model_.spread().share(ids);
   return ids;
 }

@@ -6,13 +6,11 @@
 
 #include "lib/model/forward.hpp"
 #include "lib/model/pages.hpp"
+#include "lib/model/penalties.hpp"
 #include "offload/queueing.hpp"
 #include "ops/resident/program.hpp"
 
 namespace ferry {
-
-/// The counter of the draw of a sequence's token at this position.
-constexpr std::int64_t draw_counter(Index sequence, Index position) { return sequence << 32 | position; }
 
 class Stepper {
  public:
@@ -23,6 +21,7 @@ class Stepper {
     Arrays(Arena& arena, const Config& config, const Capacity& capacity, Index rows, Index sequences);
     Index widest;  // of a page table
     View integers, counters, logits, history, end_ids, request;
+    Penalties penalties;
   };
 
   Stepper(Context& ctx, const Config& config, const Model& model, const Arrays& arrays,
@@ -43,12 +42,16 @@ class Stepper {
   StepForm prepare(const Burst& burst, const Pages& pages, const Generation& generation);
   /// How many steps can follow from a prepared one, itself included, before the shape changes.
   Index steps_in_shape(const Burst& burst, const Pages& pages) const;
-  /// Gives the ids drawn, [steps, tokens]. There may be fewer steps than asked for, after an end id or a request.
+  /// Gives the ids drawn, [steps, tokens], with kNotFinite where the logits were not. There may be fewer steps than
+  /// asked for, after such an id, an end id or a request. `pages` must have the burst's tokens among its ids.
   std::vector<std::int32_t> run(const Burst& burst, const Pages& pages, const Generation& generation);
 
   /// Of the latest burst.
   const Chunk& chunk() const { return chunk_; }
   ConstView logits() const { return choice_.logits; }
+
+  /// The next burst then makes its graph or program anew.
+  void forget() { key_.reset(); }
 
   resident::Limits limits;
 
@@ -68,6 +71,7 @@ class Stepper {
   StepForm choose_form(const Burst& burst, const Generation& generation);
   void require_tuned(const Burst& burst);
   void upload(const Burst& burst, const Pages& pages);
+  void apply_penalties(const Burst& burst, const Pages& pages, std::span<std::int32_t> ids) const;
   void step(const Burst& burst, const RoutingObserver& observer = {});
   Index run_resident(const Burst& burst, const Generation& generation);
 

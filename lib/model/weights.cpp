@@ -5,10 +5,13 @@
 #include <numbers>
 
 #include "offload/integers.hpp"
+#include "offload/numbers.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {
 namespace {
+
+constexpr const char *kEmbedding = "model.embed_tokens.weight", *kHead = "lm_head.weight";
 
 // The tensors under one prefix.
 class Module {
@@ -34,9 +37,13 @@ class Module {
     return find(name, count * each, columns).part(run.first * each, run.count * each);
   }
 
-  // In the type that the file has: under f32 activations the loader neither narrows nor widens.
-  Weights matrix_as_stored(const std::string& name, Index rows, Index columns) const {
-    return Module{loader, Type::f32, prefix}.matrix(name, rows, columns);
+  // With no value changed. Tuned kernels do best with bf16, and transformers saves a router of bf16 values as f32.
+  Weights exact_matrix(const std::string& name, Index rows, Index columns) const {
+    const StoredRows stored = find(name, rows, columns);
+    if (type == Type::f32 || stored.scales || stored.values->type == Type::bf16)
+      return Module{loader, Type::f32, prefix}.matrix(stored);
+    const bool fits = std::ranges::all_of(loader.read(stored), [](float x) { return bits_of(x) << 16 == 0; });
+    return {loader.load_wide({&stored, 1}, fits ? Type::bf16 : Type::f32)[0]};
   }
 
   // The narrowest wide type that loses nothing more than the activations' type does.
@@ -115,7 +122,7 @@ AttentionWeights load_attention(const Module& module, const Config& c, Run heads
 }
 
 IndexerWeights load_indexer(const Module& module, const Config& c) {
-  return {module.matrix_as_stored("weights_proj", c.indexer_heads, c.hidden),
+  return {module.exact_matrix("weights_proj", c.indexer_heads, c.hidden),
           module.vector("k_norm.weight", c.indexer_width), module.vector("k_norm.bias", c.indexer_width)};
 }
 
@@ -188,8 +195,8 @@ LayerWeights load_layer_front(const Module& module, const Config& c, const Layer
   if (heads.count > 0) weights.attention = load_attention(module / "self_attn", c, heads, has_indexer);
   if (heads.count > 0 && has_indexer) weights.indexer = load_indexer(module / "self_attn.indexer", c);
   if (!layer.has_experts) return weights;
-  // Trained biases differ by less than bf16 can tell, so the router is never narrowed.
-  weights.router = module.matrix_as_stored("mlp.gate", c.experts, c.hidden);
+  // Trained biases differ by less than bf16 can tell, so the router is never rounded.
+  weights.router = module.exact_matrix("mlp.gate", c.experts, c.hidden);
   if (c.routing.scoring == Scoring::sigmoid)
     weights.router_bias = module.vector("mlp.gate.e_score_correction_bias", c.experts, Type::f32);
   return weights;
@@ -287,19 +294,25 @@ class LayerLoader {
 
 }  // namespace
 
+std::string embedding_name(const Config& config, const TensorIndex& tensors) {
+  return config.tied_embeddings && !tensors.find(kEmbedding) && tensors.find(kHead) ? kHead : kEmbedding;
+}
+
 ModelWeights load_weights(std::span<Loader> loaders, const Config& c, const Placement& placement, Type type,
                           bool with_mtp) {
   Loader& loader = loaders[0];
   const Module root{loader, type, ""}, model = root / "model";
   ModelWeights weights;
   weights.heads = heads_of(c, placement).count, weights.key_heads = weights.heads * c.key_heads / c.heads;
-  const StoredRows embedding = model.find("embed_tokens", c.vocabulary, c.hidden);
+  const std::string table = loader.tensors() ? embedding_name(c, *loader.tensors()) : kEmbedding;
+  const StoredRows embedding = loader.find(table, {c.vocabulary, c.hidden});
   weights.embedding = loader.load_wide({&embedding, 1}, model.wide_type(embedding))[0];
   LayerLoader layers{loaders, c, placement, type};
   for (std::size_t l = 0; l < c.layers.size(); ++l) weights.layers.push_back(layers.load(l, c.layers[l]));
   weights.final_gain = model.vector("norm.weight", c.hidden);
-  weights.head = c.tied_embeddings && !loader.has("lm_head.weight") ? Weights{weights.embedding}
-                                                                    : root.matrix("lm_head", c.vocabulary, c.hidden);
+  weights.head = c.tied_embeddings && (table == kHead || !loader.has(kHead))
+                     ? Weights{weights.embedding}
+                     : root.matrix("lm_head", c.vocabulary, c.hidden);
   if (with_mtp) weights.mtp = layers.load_mtp();
   return weights;
 }

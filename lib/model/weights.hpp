@@ -59,6 +59,9 @@ struct ModelWeights {
   Index heads = 0, key_heads = 0;  // of this rank
 };
 
+/// Of two tied matrices, a checkpoint may have either.
+std::string embedding_name(const Config& config, const TensorIndex& tensors);
+
 /// There is a loader for each site. `type` is that of the activations.
 ModelWeights load_weights(std::span<Loader> loaders, const Config& config, const Placement& placement, Type type,
                           bool with_mtp);

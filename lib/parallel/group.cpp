@@ -1,7 +1,6 @@
 #include <ferry/mpi.hpp>
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +9,7 @@
 
 #include "lib/parallel/nccl.hpp"
 #include "offload/integers.hpp"
+#include "offload/processors.hpp"
 
 namespace ferry {
 namespace {
@@ -104,8 +104,7 @@ MpiGroup::MpiGroup(MPI_Comm communicator, Transport transport) : state_(std::mak
   MPI_Comm_rank(s.all, &s.rank), MPI_Comm_size(s.all, &s.size);
   MPI_Comm_rank(s.node, &s.local_rank), MPI_Comm_size(s.node, &s.local_size);
 
-  cpu_set_t own{};
-  sched_getaffinity(0, sizeof own, &own);
+  const cpu_set_t own = internal::job_processors();
   const auto sharers = std::ranges::count_if(s.gather_on_node(own), [&](cpu_set_t other) {
     CPU_AND(&other, &other, &own);
     return CPU_COUNT(&other) > 0;

@@ -1,6 +1,6 @@
 # What only ferry-quantize links. As one unit it reads the JSON library once.
-add_library(ferry_quantizer OBJECT calibrator.cpp converter.cpp destination.cpp job.cpp plan.cpp quark.cpp report.cpp
-                                   shard_file.cpp side_files.cpp)
+add_library(ferry_quantizer OBJECT calibrator.cpp converter.cpp destination.cpp earlier.cpp job.cpp plan.cpp quark.cpp
+                                   report.cpp shard_file.cpp side_files.cpp)
 target_link_libraries(ferry_quantizer PUBLIC ferry_support PRIVATE nlohmann_json::nlohmann_json)
 set_target_properties(ferry_quantizer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 ferry_enable_openmp(ferry_quantizer)

@@ -178,16 +178,10 @@ class LayerPass {
 
 }  // namespace
 
-void check_weights(const Config& config, const TensorIndex& tensors) {
-  Arena counter;
-  Loader checker{tensors, config.fp8_block, counter};
-  load_weights({&checker, 1}, config, {}, Type::f32, false);
-}
-
 std::vector<float> embed_tokens(const Config& config, const TensorIndex& tensors,
                                 std::span<const std::int32_t> tokens) {
   const StoredRows table =
-      find_rows(tensors, config.fp8_block, "model.embed_tokens.weight", {config.vocabulary, config.hidden});
+      find_rows(tensors, config.fp8_block, embedding_name(config, tensors), {config.vocabulary, config.hidden});
   std::vector<float> stream(tokens.size() * config.hidden);
   for (std::size_t t = 0; t < tokens.size(); ++t) read_values(table.part(tokens[t], 1), &stream[t * config.hidden]);
   return stream;

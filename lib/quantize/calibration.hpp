@@ -11,9 +11,6 @@
 
 namespace ferry::internal {
 
-/// Checks every tensor that a Decoder would load, and reads none.
-FERRY_API void check_weights(const Config& config, const TensorIndex& tensors);
-
 /// How much each column of an expert's matrices matters: the mean square of its input.
 struct Importance {
   std::vector<float> hidden, inner;  // for gate and up; for down

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/output_file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::quantizer {

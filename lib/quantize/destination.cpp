@@ -5,10 +5,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <utility>
 #include <vector>
 
 #include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/output_file.hpp"
+#include "lib/quantize/earlier.hpp"
 #include "lib/quantize/side_files.hpp"
 #include "offload/text.hpp"
 
@@ -42,14 +45,12 @@ bool holds_other_files(const fs::path& folder) {
          });
 }
 
-// What a model's loader or tokenizer would pick up.
-bool belongs_to_a_model(const std::string& name) {
-  for (const char* start : {"tokenizer", "chat_template"})
-    if (name.starts_with(start)) return true;
-  for (const char* whole : {"model.safetensors.index.json", "generation_config.json", "hf_quant_config.json",
-                            "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt"})
-    if (name == whole) return true;
-  return name == "model.safetensors" || (name.starts_with("model-") && name.ends_with(".safetensors"));
+bool have_same_content(const fs::path& a, const fs::path& b) {
+  if (std::error_code ignored;
+      !is_regular_file(a, ignored) || !is_regular_file(b, ignored) || file_size(a) != file_size(b))
+    return false;
+  std::ifstream first{a, std::ios::binary}, second{b, std::ios::binary};
+  return first && second && std::equal(std::istreambuf_iterator{first}, {}, std::istreambuf_iterator{second}, {});
 }
 
 // So that a crash of the machine cannot reorder changes of names. Not every file system can do it.
@@ -70,18 +71,20 @@ void move_into(const fs::path& from, const fs::path& folder) {
 
 }  // namespace
 
-Destination::Destination(const fs::path& folder, const fs::path& source, const std::string& recipe, bool overwrite)
-    : folder_(weakly_canonical(absolute(folder))), work_(folder_ / kWorkFolder) {
-  if (is_present(folder_) && !is_directory(folder_)) fail("{}: not a folder", folder.string());
-  check_apart(folder_, source);
-  if (!overwrite && holds_other_files(folder_) && !complete())
-    fail("{}: the folder is not empty; give --overwrite to replace a checkpoint in it", folder.string());
+Destination::Destination(const Job& job, std::vector<fs::path> names, const std::string& recipe)
+    : job_(job), names_(std::move(names)), folder_(weakly_canonical(absolute(job.out))), work_(folder_ / kWorkFolder) {
+  if (is_present(folder_) && !is_directory(folder_)) fail("{}: not a folder", job.out.string());
+  check_apart(folder_, job.model);
+  if (!job.overwrite && holds_other_files(folder_) && !complete())
+    fail("{}: the folder is not empty; give --overwrite to replace a checkpoint that Ferry wrote there",
+         job.out.string());
+  if (!complete()) check_way();
   std::error_code error;
   create_directories(work_, error);
-  if (error) fail("{}: cannot write: {}", folder.string(), error.message());
+  if (error) fail("{}: cannot write: {}", job.out.string(), error.message());
   try {
     lock();
-    prepare(recipe, overwrite);
+    prepare(recipe, job.overwrite);
   } catch (...) {
     if (lock_ >= 0) close(lock_);
     throw;
@@ -89,6 +92,40 @@ Destination::Destination(const fs::path& folder, const fs::path& source, const s
 }
 
 Destination::~Destination() { close(lock_); }
+
+// A file that is the same as the one to be copied over it is not lost. A single file of weights would hide the shards.
+std::set<fs::path> Destination::check_way() const {
+  std::set<fs::path> earlier = earlier_files(folder_);
+  const auto refuse = [&](const fs::path& name) {
+    fail("{}: it is in the way, and Ferry did not write it; move it, or name another --out",
+         (job_.out / name).string());
+  };
+  if (is_present(folder_ / kSingleFile)) refuse(kSingleFile);
+  for (const fs::path& name : names_) {
+    if (is_present(folder_ / name) && !earlier.contains(name) &&
+        !(name != "config.json" && name != kIndexFile && have_same_content(folder_ / name, job_.model / name)))
+      refuse(name);
+    for (fs::path above = name.parent_path(); !above.empty(); above = above.parent_path())
+      if (is_present(folder_ / above) && !is_directory(symlink_status(folder_ / above)) && !earlier.contains(above))
+        refuse(above);
+  }
+  for (const fs::path& name : earlier)
+    check_outputs_apart(std::array{folder_ / name}, std::array{job_.calibration_file});
+  return earlier;
+}
+
+// Without its shards nothing loads it, and with its config a run that is resumed still knows the rest.
+void Destination::remove_earlier() const {
+  const std::set<fs::path> earlier = check_way();
+  for (const fs::path& name : names_)
+    if (std::error_code ignored; is_regular_file(folder_ / name, ignored))
+      permissions(staged(name), status(folder_ / name).permissions(), ignored);
+  for (const fs::path& name : earlier)
+    if (name.extension() == ".safetensors") remove(folder_ / name);
+  for (const fs::path& name : earlier)
+    if (name != "config.json") remove(folder_ / name);
+  if (!earlier.empty()) remove(folder_ / "config.json");
+}
 
 // A file system without locks is no reason to refuse.
 void Destination::lock() {
@@ -112,6 +149,7 @@ void Destination::prepare(const std::string& recipe, bool overwrite) {
           "resume it, or give --overwrite to discard it",
           folder_.string());
   }
+  if (complete()) check_way();  // the other run may have moved some files up
   remove(note("recipe"));
   for (const fs::path& part : {note(""), staged("")}) {
     remove_all(part);
@@ -125,9 +163,7 @@ bool Destination::complete() const { return is_present(note("complete")); }
 void Destination::publish() {
   if (!complete()) {
     sync_names(staged(""));
-    remove(folder_ / "config.json");
-    for (const fs::path& path : std::vector<fs::path>{fs::directory_iterator{folder_}, {}})
-      if (belongs_to_a_model(path.filename()) && !is_directory(path)) remove(path);
+    remove_earlier();
     write_file(note("complete"), "");
   }
   for (const fs::path& path : std::vector<fs::path>{fs::directory_iterator{staged("")}, {}})

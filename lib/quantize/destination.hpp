@@ -1,7 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
+
+#include "lib/quantize/job.hpp"
 
 namespace ferry::quantizer {
 
@@ -9,10 +12,10 @@ namespace ferry::quantizer {
 /// looks finished before it is, and the same command takes up a run that stopped at any point.
 class Destination {
  public:
-  /// `recipe` is a text that differs between runs whose results would. Throws Error, having changed nothing, if the
-  /// folder overlaps the source, is in use, or without `overwrite` holds anything but an unfinished run of this recipe.
-  Destination(const std::filesystem::path& folder, const std::filesystem::path& source, const std::string& recipe,
-              bool overwrite);
+  /// `names` are those of the checkpoint's files, and `recipe` is a text that differs between runs whose results would.
+  /// Throws Error, having changed nothing, if the folder overlaps the source or is in use; if a file that Ferry did not
+  /// write would be lost; or if without `job.overwrite` it holds anything but an unfinished run of this recipe.
+  Destination(const Job& job, std::vector<std::filesystem::path> names, const std::string& recipe);
   Destination(const Destination&) = delete;
   Destination& operator=(const Destination&) = delete;
   ~Destination();
@@ -28,9 +31,14 @@ class Destination {
   void publish();
 
  private:
+  /// Gives the earlier checkpoint's files.
+  std::set<std::filesystem::path> check_way() const;
+  void remove_earlier() const;
   void lock();
   void prepare(const std::string& recipe, bool overwrite);
 
+  const Job& job_;
+  std::vector<std::filesystem::path> names_;
   std::filesystem::path folder_, work_;
   int lock_ = -1;
 };

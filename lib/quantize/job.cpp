@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/checkpoint/quantization.hpp"
+#include "lib/model/inventory.hpp"
 #include "lib/quantize/calibrator.hpp"
 #include "lib/quantize/destination.hpp"
 #include "lib/quantize/quark.hpp"
@@ -20,16 +21,24 @@ struct Outcome {
   Index tokens = -1;  // of calibration, that were routed to the item's expert
 };
 
+WatchedFiles watch_folder(const fs::path& folder) {
+  WatchedFiles files;
+  for (const fs::path& name : visible_files(folder))
+    if (std::error_code ignored; is_regular_file(folder / name, ignored)) files.add(folder / name);
+  return files;
+}
+
 class Run {
  public:
   Run(Context& ctx, const Job& job)
       : ctx_(ctx),
         job_(job),
-        config_(read_config(job.model)),
+        source_(watch_folder(job.model)),
+        config_(read_model_config(job.model)),
         tensors_(job.model),
         converter_(ctx, config_.fp8_block, job.rule) {
     internal::check_weights(config_, tensors_);
-    plan_ = make_plan(config_, tensors_, job.rest_fp8);
+    plan_ = make_plan(config_, tensors_, job.rest_fp8, job.wide_mlps);
     side_files_ = find_side_files(job.model, tensors_, plan_.notices);
     const Index given = std::ssize(job.calibration);
     const Index used = plan_.last_quantized_layer < 0 ? 0 : std::min(given, most_calibration_tokens(config_));
@@ -43,9 +52,18 @@ class Run {
   }
 
   std::string run() {
-    Destination out{job_.out, job_.model, recipe(), job_.overwrite};
+    std::vector<fs::path> names{"config.json", kIndexFile};
+    names.insert(names.end(), side_files_.begin(), side_files_.end());
+    for (const Shard& shard : plan_.shards) names.emplace_back(shard.file);
+    Destination out{job_, std::move(names), recipe()};
     for (const std::string& text : plan_.notices) job_.notice(text);
-    if (!out.complete()) write_missing(out);
+    try {
+      if (!out.complete()) write_missing(out);
+    } catch (const Error&) {
+      source_.check();  // which would be the cause
+      throw;
+    }
+    source_.check();
     const std::string table = report(out);
     out.publish();
     return table;
@@ -53,12 +71,15 @@ class Run {
 
  private:
   Json record() const {
-    return {{"format", kCheckpointFormat}, {"method", job_.method}, {"calibration_tokens", tokens_.size()}};
+    Json copied = Json::object();
+    for (const fs::path& name : side_files_) copied[name.string()] = file_size(job_.model / name);
+    return {{"ferry", {{"format", kCheckpointFormat}, {"method", job_.method}, {"calibration_tokens", tokens_.size()}}},
+            {"ferry_copied", copied}};
   }
 
   // The source's files stand for their content by their sizes and times.
   std::string recipe() const {
-    std::string text = fmt::format("{} {} {}\n", version(), record().dump(), job_.rest_fp8);
+    std::string text = fmt::format("{} {} {} {}\n", version(), job_.method, job_.rest_fp8, job_.wide_mlps);
     for (const fs::path& name : visible_files(job_.model))
       if (std::error_code ignored; is_regular_file(job_.model / name, ignored))
         text += fmt::format("{} {} {}\n", name.string(), file_size(job_.model / name),
@@ -94,7 +115,7 @@ class Run {
            describe_bytes(Index(disk.available)));
 
     for (const fs::path& name : side_files_) carry_over(job_.model / name, out.staged(name));
-    write_file(out.staged("model.safetensors.index.json"), index_text(plan_, config_.fp8_block));
+    write_file(out.staged(kIndexFile), index_text(plan_, config_.fp8_block));
     write_file(out.staged("config.json"), quark_config_text(job_.model, plan_, config_.fp8_block, record()));
     std::optional<Calibrator> calibrator;
     if (!tokens_.empty()) calibrator.emplace(ctx_, config_, tensors_, tokens_, out.note("calibration"));
@@ -120,6 +141,7 @@ class Run {
       job_.progress(done_ += item.source_bytes(), total_);
     }
     if (calibrator) calibrator->check();  // only now, so that a bad weight is named as the cause
+    source_.check();
     write_file(out.note(shard.file), bytes_of(outcomes));
     file.finish();
     if (calibrator && shard.layer < plan_.last_quantized_layer) calibrator->save();
@@ -146,6 +168,7 @@ class Run {
 
   Context& ctx_;
   const Job& job_;
+  const WatchedFiles source_;
   const Config config_;
   const TensorIndex tensors_;
   Converter converter_;

@@ -58,14 +58,9 @@ bool takes_fp8(const Item& item) {
 }
 
 bool is_scale_of_a_weight(const std::string& name, const TensorIndex& tensors) {
-  for (const std::string_view ending : {"_scale", "_scale_inv", "_scale_2"})
+  for (const std::string_view ending : {"_scale", "_scale_inv", "_scale_2", "_global_scale"})
     if (name.ends_with(ending) && tensors.find(name.substr(0, name.size() - ending.size()))) return true;
   return false;
-}
-
-bool is_scale_of_activations(std::string_view name) {
-  return ends_with_any(name, {".input_scale", ".input_scale_2", ".output_scale", ".prob_output_scale", ".q_scale",
-                              ".k_scale", ".v_scale"});
 }
 
 // The tensor, kept as it is.
@@ -161,7 +156,7 @@ Index Item::source_bytes() const {
   return own + (source.scales ? Index(double(source.scales->bytes) * double(own) / double(source.values->bytes)) : 0);
 }
 
-Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8) {
+Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8, bool wide_mlps) {
   Plan plan;
   const bool divisible = config.hidden % 32 == 0 && config.expert_inner % 32 == 0;
   std::map<Index, std::vector<Item>> layers;
@@ -182,6 +177,8 @@ Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8) 
       item.action = Action::to_mxfp4;
       twice += from == Encoding::nvfp4;
       plan.last_quantized_layer = std::max(plan.last_quantized_layer, layer_of(name));
+    } else if (wide_mlps && has_part(name, ".mlp.") && !routed) {
+      if (from != Encoding::wide) item.action = Action::to_bf16;
     } else if (rest_fp8 && from != Encoding::fp8 && takes_fp8(item)) {
       item.action = Action::to_fp8;
     } else if (from == Encoding::nvfp4) {

@@ -60,7 +60,7 @@ struct Plan {
   Index last_quantized_layer = -1;  // of those with experts that become MXFP4
 };
 
-/// The items point into `tensors`.
-Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8);
+/// The items point into `tensors`. With `wide_mlps`, no MLP but a routed expert of the main layers is left in FP8.
+Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8, bool wide_mlps);
 
 }  // namespace ferry::quantizer

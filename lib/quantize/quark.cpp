@@ -85,9 +85,9 @@ std::string quark_config_text(const std::filesystem::path& source, const Plan& p
                                      {"min_kv_scale", 0.0},
                                      {"pack_method", "reorder"},
                                      {"weight_format", "real_quantized"},
-                                     {"weight_merge_groups", nullptr}}},
-                                   {"ferry", own}};
-  return config.dump(2) + "\n";
+                                     {"weight_merge_groups", nullptr}}}};
+  config["quantization_config"].update(own);
+  return config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
 std::string index_text(const Plan& plan, Block fp8_block) {

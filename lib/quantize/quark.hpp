@@ -6,7 +6,7 @@
 
 namespace ferry::quantizer {
 
-/// The source's config.json with a new quantization_config, in which `own` is the value of the key "ferry".
+/// The source's config.json with a new quantization_config, to which the keys of `own` are added.
 std::string quark_config_text(const std::filesystem::path& source, const Plan& plan, Block fp8_block, const Json& own);
 
 /// model.safetensors.index.json.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/output_file.hpp"
 #include "lib/checkpoint/safetensors.hpp"
 
 namespace ferry::quantizer {

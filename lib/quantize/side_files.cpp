@@ -4,6 +4,7 @@
 #include <set>
 
 #include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/output_file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::quantizer {
@@ -24,6 +25,7 @@ bool is_other_copy_of_weights(const fs::path& path) {
 
 std::vector<fs::path> visible_files(const fs::path& folder) {
   std::vector<fs::path> names;
+  if (std::error_code ignored; !is_directory(folder, ignored)) return names;
   for (fs::recursive_directory_iterator entry{folder, fs::directory_options::skip_permission_denied}, end; entry != end;
        ++entry) {
     if (entry->path().filename().native().starts_with('.')) {
@@ -38,7 +40,7 @@ std::vector<fs::path> visible_files(const fs::path& folder) {
 
 std::vector<fs::path> find_side_files(const fs::path& folder, const TensorIndex& tensors,
                                       std::vector<std::string>& notices) {
-  std::set<fs::path> replaced{"config.json", "model.safetensors.index.json", "hf_quant_config.json"};
+  std::set<fs::path> replaced{"config.json", kIndexFile, "hf_quant_config.json"};
   for (const auto& [name, tensor] : tensors.all())
     replaced.insert(tensor.file.lexically_relative(folder).lexically_normal());
   std::vector<fs::path> names, left;

@@ -18,12 +18,12 @@ inline constexpr std::string_view finding_ids[] = {
     "runtime-lost-gpu", "compute-mode", "rocm-mixed", "compiler-failed",
     // Environment
     "offload-disabled", "default-device", "gpus-hidden", "mask-invalid", "masks-disagree", "gfx-override", "xnack",
-    "slow-variable",
+    "slow-variable", "device-order",
     // Hardware
     "mixed-gpus", "integrated-gpu", "rare-arch", "partitioned", "pcie-atomics", "pcie-link", "peer-access", "iommu",
     "acs", "numa-balancing",
     // Job launch
-    "queues-oversubscribed", "cpu-affinity", "ranks-unbound", "ranks-isolated", "mpi-gpu-support",
+    "queues-oversubscribed", "cpu-affinity", "ranks-unbound", "ranks-isolated", "mpi-gpu-support", "resource-limit",
     // The binary
     "no-device-code", "host-image", "arch-mismatch", "feature-mismatch", "image-version", "image-unchecked",
     "unified-memory", "generic-kernels", "fp-atomics", "library-missing", "toolchain-mismatch", "openmp-runtimes",

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "lib/checkpoint/output_file.hpp"
 #include "offload/doctor/probes/probes.hpp"
 #include "offload/doctor/report.hpp"
 
@@ -111,7 +112,7 @@ std::string json_report(const Node& node, const std::vector<Finding>& findings) 
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-void save_snapshot(const Facts& facts, const std::string& path) {
+std::string snapshot_text(const Facts& facts) {
   Json json;
   json[snapshot_key] = snapshot_version;
   json["root"] = escape(facts.root);
@@ -135,12 +136,10 @@ void save_snapshot(const Facts& facts, const std::string& path) {
       saved["fields"] = save_fields(record.fields);
     }
   }
-  const std::string text = json.dump(1) + "\n";
-  std::FILE* file = std::fopen(path.c_str(), "we");
-  const bool written = file && std::fwrite(text.data(), 1, text.size(), file) == text.size();
-  if (!file || std::fclose(file) != 0 || !written)
-    throw std::runtime_error(cat("cannot write the snapshot ", quote(path), ": ", error_text(errno)));
+  return json.dump(1) + "\n";
 }
+
+bool is_snapshot(const std::filesystem::path& path) { return is_marked(path, "{", cat("\"", snapshot_key, "\":")); }
 
 Facts load_snapshot(const std::string& path) {
   const auto refuse = [&](const std::string& why) { return std::runtime_error(cat(quote(path), " ", why)); };
@@ -156,7 +155,8 @@ Facts load_snapshot(const std::string& path) {
                        ": use a newer Ferry"));
     return load_facts(json);
   } catch (const Json::exception& problem) {
-    throw refuse(cat("is damaged or is not a snapshot: ", printable(std::string_view(problem.what()).substr(0, 200))));
+    throw refuse(
+        cat("is damaged or is not a snapshot in UTF-8: ", printable(std::string_view(problem.what()).substr(0, 200))));
   } catch (const std::invalid_argument& problem) {
     throw refuse(cat("is a damaged snapshot: ", problem.what()));
   }

@@ -1,6 +1,7 @@
 // What the doctor writes: its report for people and for scripts, and snapshots.
 #pragma once
 
+#include <filesystem>
 #include <stdexcept>
 
 #include "offload/doctor/findings.hpp"
@@ -10,8 +11,9 @@ namespace ferry::doctor {
 std::string text_report(const Node& node, const std::vector<Finding>& findings);
 std::string json_report(const Node& node, const std::vector<Finding>& findings);
 
-/// Both throw std::runtime_error, naming the file and what is wrong with it.
-void save_snapshot(const Facts& facts, const std::string& path);
+std::string snapshot_text(const Facts& facts);
+bool is_snapshot(const std::filesystem::path& path);
+/// Throws std::runtime_error, naming the file and what is wrong with it.
 Facts load_snapshot(const std::string& path);
 
 // The words of both reports, indexed by Severity and by State.

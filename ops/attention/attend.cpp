@@ -13,7 +13,7 @@ constexpr Index kMostScoreBytes = 128 << 20;
 // From this many tokens on, skipping the ends of short selections repays the look at their lengths.
 constexpr Index kPrefillTokens = 256;
 
-void check_attention(const Call& call, const Attention& a, const View& out, const View& lse) {
+void check_attention(Call& call, const Attention& a, const View& out, const View& lse) {
   check_mla(call, a.q, a.cache, a.scale, out, lse);
   const Index tokens = a.q.extent(0), width = a.q.extent(2), rank = out.extent(2);
   call.rows("q_rotary", a.q_rotary, {a.q.type()}, {tokens, a.q.extent(1), width - rank});
@@ -23,12 +23,11 @@ void check_attention(const Call& call, const Attention& a, const View& out, cons
   call.rows("frequencies", a.rotation.frequencies, {Type::f32}, {(width - rank) / 2});
   call.require(std::isfinite(a.rotation.magnitude), "magnitude is {}; expected a finite number", a.rotation.magnitude);
   call.positive("eps", a.eps);
-  call.apart("q", a.q, "q_rotary", a.q_rotary);
-  call.apart("q", a.q.slice(2, rank, width - rank), "q_rotary", a.q_rotary);
-  call.apart("cache", a.cache, "keys", a.keys);
+  call.writes("q");
+  call.writes("cache");
 }
 
-void check_indexer(const Call& call, const Attention& a, const Indexer& x, bool selects) {
+void check_indexer(Call& call, const Attention& a, const Indexer& x, bool selects) {
   const Index tokens = a.q.extent(0);
   call.rows("the indexer's keys", x.keys, {a.q.type()}, {tokens, kAny});
   const Index width = x.keys.extent(1);
@@ -41,8 +40,9 @@ void check_indexer(const Call& call, const Attention& a, const Indexer& x, bool 
   call.require(x.cache.extent(0) == a.cache.extent(0) && x.cache.extent(1) == a.cache.extent(1),
                "the caches have shapes {} and {}; expected the same pages", describe(a.cache.extents()),
                describe(x.cache.extents()));
-  call.apart("the indexer's cache", x.cache, "cache", a.cache);
+  call.writes("the indexer's cache");
   if (!selects) return;
+  call.writes("selection");
   call.rows("the indexer's q", x.q, {a.q.type()}, {tokens, kAny, width});
   call.dense("the indexer's weights", x.weights, {Type::f32}, {tokens, x.q.extent(1)});
 }

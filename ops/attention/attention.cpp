@@ -9,23 +9,19 @@
 
 namespace ferry {
 
-void check_mla(const Call& call, const ConstView& q, const ConstView& cache, float scale, const View& out,
-               const View& lse) {
+void check_mla(Call& call, const ConstView& q, const ConstView& cache, float scale, const View& out, const View& lse) {
   call.dense("q", q, {Type::f32, Type::bf16}, {kAny, kAny, kAny});
   check_cache(call, "cache", cache, {q.type()}, q.extent(2), Packing::latent);
   call.require(q.extent(1) < 1 << 20, "q has {} heads; expected under 2^20", q.extent(1));
-  call.dense("out", out, {q.type()}, {q.extent(0), q.extent(1), kAny});
+  call.output_dense("out", out, {q.type()}, {q.extent(0), q.extent(1), kAny});
   call.require(out.extent(2) >= 1 && out.extent(2) <= q.extent(2), "out has rank {}; expected 1 to the keys' width, {}",
                out.extent(2), q.extent(2));
   if (kind_of(cache) != CacheKind::wide) {
     call.require(out.extent(2) == packed::kRank, "out has rank {}; a packed cache needs 512", out.extent(2));
     call.require(rows_aligned(q, out), "with a packed cache, q and out must start on 16-byte boundaries");
   }
-  if (lse) call.dense("lse", lse, {Type::f32}, {q.extent(0), q.extent(1)});
+  if (lse) call.output_dense("lse", lse, {Type::f32}, {q.extent(0), q.extent(1)});
   call.require(std::isfinite(scale), "scale is {}; expected a finite number", scale);
-  call.apart("out", out, "q", q);
-  call.apart("out", out, "cache", cache);
-  call.apart("lse", lse, "out", out);
 }
 
 void run_mla(Call& call, const MlaCall& arguments) {
@@ -53,11 +49,8 @@ void merge_attention(Context& ctx, ConstView parts, ConstView part_lse, View out
   const Index tokens = parts.extent(1), heads = parts.extent(2);
   call.require(parts.extent(3) > 0, "parts has rank 0; expected 1 or more");
   call.dense("part_lse", part_lse, {Type::f32}, {parts.extent(0), tokens, heads});
-  call.dense("out", out, {Type::f32, Type::bf16}, {tokens, heads, parts.extent(3)});
-  if (lse) call.dense("lse", lse, {Type::f32}, {tokens, heads});
-  call.apart("out", out, "parts", parts);
-  call.apart("lse", lse, "part_lse", part_lse);
-  call.apart("lse", lse, "out", out);
+  call.output_dense("out", out, {Type::f32, Type::bf16}, {tokens, heads, parts.extent(3)});
+  if (lse) call.output_dense("lse", lse, {Type::f32}, {tokens, heads});
   const MergeCall arguments{parts, part_lse, out, lse};
   if (!call.run_tuned(tuned::merge_attention, arguments))
     call.run_portable([&](const Launch& launch) { merge_attention_omp(launch, arguments); });

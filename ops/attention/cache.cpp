@@ -7,7 +7,7 @@
 namespace ferry {
 namespace {
 
-void check_packed(const Call& call, std::string_view name, const ConstView& cache, Index width, Packing packing) {
+void check_packed(Call& call, std::string_view name, const ConstView& cache, Index width, Packing packing) {
   call.dense(name, cache, {Type::e4m3, Type::e2m1x2}, {kAny, kAny, kAny});
   const CacheKind kind = kind_of(cache);
   const bool latent = kind == CacheKind::latent_fp8;
@@ -26,7 +26,7 @@ void check_packed(const Call& call, std::string_view name, const ConstView& cach
 
 }  // namespace
 
-void check_cache(const Call& call, std::string_view name, const ConstView& cache, std::initializer_list<Type> types,
+void check_cache(Call& call, std::string_view name, const ConstView& cache, std::initializer_list<Type> types,
                  Index width, Packing packing) {
   call.require(width < 1 << 30, "rows have {} entries; expected under 2^30", width);
   if (cache && kind_of(cache) != CacheKind::wide) {
@@ -39,7 +39,7 @@ void check_cache(const Call& call, std::string_view name, const ConstView& cache
                "{} has shape {}; expected fewer than 2^31 slots", name, describe(cache.extents()));
 }
 
-Paging check_batch(const Call& call, const Batch& batch, Index tokens, const ConstView& cache) {
+Paging check_batch(Call& call, const Batch& batch, Index tokens, const ConstView& cache) {
   call.rows("page_table", batch.page_table, {Type::i32}, {kAny, kAny});
   const Index sequences = batch.page_table.extent(0);
   call.require(batch.page_table.extent(1) <= INT32_MAX, "page_table has 2^31 or more pages a sequence");
@@ -64,7 +64,7 @@ Paging check_batch(const Call& call, const Batch& batch, Index tokens, const Con
           .page_size = std::int32_t(cache.extent(1))};
 }
 
-Paging check_slots(const Call& call, const ConstView& slots, const ConstView& cache) {
+Paging check_slots(Call& call, const ConstView& slots, const ConstView& cache) {
   call.require(slots.extent(0) <= INT32_MAX && slots.extent(1) <= INT32_MAX,
                "there are 2^31 or more tokens, or slots a token");
   return {.table = static_cast<const std::int32_t*>(slots.data()),
@@ -111,7 +111,7 @@ void write_cache(Context& ctx, ConstView rows, ConstView slots, View cache) {
   call.rows("rows", rows, {Type::f32, Type::bf16}, {kAny, kAny});
   call.rows("slots", slots, {Type::i32}, {rows.extent(0)});
   check_cache(call, "cache", cache, {Type::f32, Type::bf16}, rows.extent(1), Packing::either);
-  call.apart("cache", cache, "rows", rows);
+  call.writes("cache");
   const Paging paging = check_slots(call, slots.reshape({rows.extent(0), 1}), cache);
   run_rows(call, {{cache_job(rows, cache)}, {.count = rows.extent(0), .paging = paging}});
 }
@@ -119,10 +119,9 @@ void write_cache(Context& ctx, ConstView rows, ConstView slots, View cache) {
 void find_slots(Context& ctx, ConstView positions, const Batch& batch, ConstView cache, View slots) {
   Call call{ctx, "find_slots"};
   call.dense("positions", positions, {Type::i32}, {kAny, kAny});
-  call.dense("slots", slots, {Type::i32}, positions.extents());
+  call.output_dense("slots", slots, {Type::i32}, positions.extents(), {"positions"});
   check_cache(call, "cache", cache, {Type::f32, Type::bf16}, kAny, Packing::either);
   const Paging paging = check_batch(call, batch, positions.extent(0), cache);
-  call.apart_or_same("slots", slots, "positions", positions);
   call.run_portable([&](const Launch& launch) { find_slots_omp(launch, positions, paging, slots); });
 }
 

@@ -30,8 +30,7 @@ RowJob cache_job(const ConstView& rows, const View& cache);
 RowJob query_job(const ConstView& q, const View& out);
 
 // The parts of operators that `attend` is made of.
-void check_mla(const Call& call, const ConstView& q, const ConstView& cache, float scale, const View& out,
-               const View& lse);
+void check_mla(Call& call, const ConstView& q, const ConstView& cache, float scale, const View& out, const View& lse);
 void run_mla(Call& call, const MlaCall& arguments);
 void run_rows(Call& call, const RowsCall& arguments);
 

@@ -36,7 +36,6 @@ void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, d
   call.output_rows("out", out, {q.type()}, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
   call.require(std::isfinite(q.type() == Type::f64 ? scale : float(scale)), "scale is {}; expected a finite number",
                scale);
-  for (const auto& [name, input] : {std::pair{"q", q}, {"k", k}, {"v", v}}) call.apart("out", out, name, input);
   run_multi_head(call, {q, k, v, scale, mask == Mask::causal, out});
 }
 

@@ -103,11 +103,11 @@ struct Paging {
 enum class Packing { latent, keys, either };
 
 /// Checks a cache whose rows have `width` entries, which may be kAny: of one of the wide `types`, or packed.
-void check_cache(const Call& call, std::string_view name, const ConstView& cache, std::initializer_list<Type> types,
+void check_cache(Call& call, std::string_view name, const ConstView& cache, std::initializer_list<Type> types,
                  Index width, Packing packing);
 /// Checks the batch of `tokens` tokens over a checked cache.
-Paging check_batch(const Call& call, const Batch& batch, Index tokens, const ConstView& cache);
+Paging check_batch(Call& call, const Batch& batch, Index tokens, const ConstView& cache);
 /// Likewise for lists of slots, whose shape has been checked.
-Paging check_slots(const Call& call, const ConstView& slots, const ConstView& cache);
+Paging check_slots(Call& call, const ConstView& slots, const ConstView& cache);
 
 }  // namespace ferry

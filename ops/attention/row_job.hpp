@@ -6,6 +6,7 @@
 #include "offload/numbers.hpp"
 #include "ops/attention/cache_layout.hpp"
 #include "ops/attention/paging.hpp"
+#include "ops/norm/shrink.hpp"
 #include "ops/rope/turn.hpp"
 
 namespace ferry {
@@ -153,13 +154,17 @@ class RowBlock {
       values_[i] = read(job_->from, row + column(i)), others[i] = read(job_->from, row + partners_[i]);
     }
     if (block_ * packed::kBlock < job_->normed) {
-      const float mean = job_->bias ? mean_of(row, [](float value) { return value; }) : 0;
-      const float variance = mean_of(row, [mean](float value) { return (value - mean) * (value - mean); });
-      const float scale = 1 / std::sqrt(variance + job_->eps);
+      float shrink = 1, mean = 0, variance = 0;
+      for (;; shrink = kShrink) {
+        mean = job_->bias ? mean_of(row, [=](float value) { return value * shrink; }) : 0;
+        variance = mean_of(row, [=](float value) { return (value * shrink - mean) * (value * shrink - mean); });
+        if (variance < kInfinity || shrink < 1) break;
+      }
+      const float scale = inverse_deviation(variance, job_->eps, shrink);
       const auto normed = [&](float value, int j) {
         const int within = lesser(j, job_->normed - 1);
         const float gain = read(job_->gain, within), bias = read(job_->bias ? job_->bias : job_->gain, within);
-        return j == within ? (value - mean) * scale * gain + (job_->bias ? bias : 0) : value;
+        return j == within ? (value * shrink - mean) * scale * gain + (job_->bias ? bias : 0) : value;
       };
       FERRY_UNROLL_4 for (int i = 0; i < kEach; ++i) {
         values_[i] = normed(values_[i], column(i)), others[i] = normed(others[i], partners_[i]);

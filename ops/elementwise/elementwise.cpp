@@ -10,9 +10,7 @@ void swiglu(Context& ctx, ConstView gate, ConstView up, View out) {
   Call call{ctx, "swiglu"};
   call.rows("gate", gate, {Type::f32, Type::bf16}, {kAny, kAny});
   call.rows("up", up, {gate.type()}, gate.extents());
-  call.output_rows("out", out, {Type::f32, Type::bf16}, gate.extents());
-  call.apart_or_same("out", out, "gate", gate);
-  call.apart_or_same("out", out, "up", up);
+  call.output_rows("out", out, {Type::f32, Type::bf16}, gate.extents(), {"gate", "up"});
   call.run_portable([&](const Launch& launch) { swiglu_omp(launch, gate, up, out); });
 }
 
@@ -20,25 +18,17 @@ void bias_activate(Context& ctx, ConstView x, ConstView bias, Activation activat
   Call call{ctx, "bias_activate"};
   call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
   if (bias) call.rows("bias", bias, {x.type()}, {x.extent(1)});
-  call.output_rows("out", out, {x.type()}, x.extents());
-  call.apart_or_same("out", out, "x", x);
-  call.apart("out", out, "bias", bias);
+  call.output_rows("out", out, {x.type()}, x.extents(), {"x"});
   call.run_portable([&](const Launch& launch) {
     bias_activate_omp(alone_if_short(launch, 32 * x.size()), x, bias, activation, out);
   });
 }
 
-void check_embedding(const Call& call, const ConstView& table, const ConstView& ids, const View& out) {
-  call.rows("table", table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
-  call.rows("ids", ids, {Type::i32}, {kAny});
-  call.output_rows("out", out, {Type::f32, Type::bf16}, {ids.extent(0), table.extent(1)});
-  call.apart("out", out, "table", table);
-  call.apart("out", out, "ids", ids);
-}
-
 void look_up(Context& ctx, const ConstView& ids, const Embedding& to) {
   Call call{ctx, "embed"};
-  check_embedding(call, to.table, ids, to.out);
+  call.rows("table", to.table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
+  call.rows("ids", ids, {Type::i32}, {kAny});
+  call.output_rows("out", to.out, {Type::f32, Type::bf16}, {ids.extent(0), to.table.extent(1)});
   run_norm(call, {to.table, {}, {}, ids, to.out, to.normed ? to.gain : ConstView{}, to.eps, to.normed});
 }
 

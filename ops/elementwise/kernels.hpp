@@ -7,9 +7,6 @@
 
 namespace ferry {
 
-class Call;
-
-void check_embedding(const Call& call, const ConstView& table, const ConstView& ids, const View& out);
 /// `embed`, and the norm of its result if that is wanted. The norm's arguments have been checked.
 void look_up(Context& ctx, const ConstView& ids, const Embedding& to);
 

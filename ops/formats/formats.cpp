@@ -14,7 +14,6 @@ void convert(Context& ctx, ConstView in, View out) {
   const Call::Types types{Type::f32, Type::bf16, Type::f16, Type::e4m3, Type::e4m3_fnuz};
   call.rows("in", in, types, {kAny, kAny});
   call.output_rows("out", out, types, in.extents());
-  call.apart("out", out, "in", in);
   call.run_portable([&](const Launch& launch) { convert_omp(launch, in, out); });
 }
 
@@ -22,17 +21,13 @@ void quantize(Context& ctx, ConstView x, View values, View scales, std::optional
               ConstView importance) {
   Call call{ctx, "quantize"};
   call.rows("x", x, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
-  call.output_rows("values", values, {Type::e4m3, Type::e4m3_fnuz, Type::e2m1x2}, {kAny, kAny});
   const Matrix matrix = check_matrix(call, "values", {values, scales, block}, x.extents());
-  call.output_rows("scales", scales, {scales.type()}, scales.extents());
-  call.apart("values", values, "x", x);
-  call.apart("scales", scales, "x", x);
-  call.apart("scales", scales, "values", values);
+  call.require(bool{scales}, "values is {}; expected e4m3, e4m3_fnuz or e2m1x2", name_of(values.type()));
+  call.writes("values");
+  call.writes("values's scales");
   if (importance) {
     call.require(rule == ScaleRule::least_error, "importance needs the rule least_error");
     call.rows("importance", importance, {Type::f32}, {x.extent(1)});
-    call.apart("values", values, "importance", importance);
-    call.apart("scales", scales, "importance", importance);
   }
   if (values.type() == Type::e2m1x2) {
     call.run_portable([&](const Launch& launch) { quantize_mxfp4_omp(launch, x, values, scales, rule, importance); });
@@ -49,7 +44,6 @@ void dequantize(Context& ctx, const Weights& matrix, View out) {
   call.output_rows("out", out, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
   const Matrix checked = check_matrix(call, "matrix", matrix, out.extents());
   call.require(bool{matrix.scales}, "matrix is {}; expected FP8 or MXFP4", name_of(checked.type));
-  call.apart("out", out, "matrix", matrix.values);
   call.run_portable([&](const Launch& launch) { dequantize_omp(launch, checked, out); });
 }
 

@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-Matrix check_matrix(const Call& call, std::string_view name, const Weights& weights, Shape shape) {
+Matrix check_matrix(Call& call, std::string_view name, const Weights& weights, Shape shape) {
   const ConstView &values = weights.values, &scales = weights.scales;
   const bool fp4 = values.type() == Type::e2m1x2, fp8 = values.type() == Type::e4m3 || values.type() == Type::e4m3_fnuz;
   const int row = shape.rank() - 2, column = row + 1;

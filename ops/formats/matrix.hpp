@@ -21,6 +21,6 @@ struct Matrix {
 };
 
 /// Checks `weights` against the shape [rows, columns] or [count, rows, columns], in which extents may be kAny.
-Matrix check_matrix(const Call& call, std::string_view name, const Weights& weights, Shape shape);
+Matrix check_matrix(Call& call, std::string_view name, const Weights& weights, Shape shape);
 
 }  // namespace ferry

@@ -43,8 +43,7 @@ void mlp(Context& ctx, ConstView x, const Mlp& weights, View out) {
   const Matrix gate = check_matrix(call, "gate", weights.gate, {kAny, x.extent(1)});
   const Matrix up = check_matrix(call, "up", weights.up, {gate.rows, gate.columns});
   const Matrix down = check_matrix(call, "down", weights.down, {kAny, gate.rows});
-  call.output_rows("out", out, kActivations, {x.extent(0), down.rows});
-  call.apart("out", out, "down", weights.down.values);
+  call.output_rows("out", out, kActivations, {x.extent(0), down.rows}, {"x"});
   call.compose([&](Carver& carver) {
     const View inner = take_rows(carver, x.type(), x.extent(0), gate.rows);
     gate_and_up(ctx, x, gate, up, inner);
@@ -61,12 +60,9 @@ void moe(Context& ctx, ConstView x, const Weights& router, const Routing& routin
   if (routing.bias) call.rows("bias", routing.bias, {Type::f32}, {routed});
   for (const auto& [name, matrices] : {std::pair{"gate", &stack.gate}, {"up", &stack.up}, {"down", &stack.down}})
     check_matrix(call, name, *matrices, {routed + routing.shared, kAny, kAny});
-  call.dense("ids", ids, {Type::i32}, {tokens, kAny});
-  call.dense("weights", weights, {Type::f32}, ids.extents());
-  call.dense("out", out, kActivations, {tokens, ids.extent(1), x.extent(1)});
-  call.apart("weights", weights, "ids", ids);
-  for (const auto& [name, input] : {std::pair{"x", x}, {"ids", ids}, {"weights", weights}})
-    call.apart("out", out, name, input);
+  call.output_dense("ids", ids, {Type::i32}, {tokens, kAny});
+  call.output_dense("weights", weights, {Type::f32}, ids.extents());
+  call.output_dense("out", out, kActivations, {tokens, ids.extent(1), x.extent(1)});
   call.compose([&](Carver& carver) {
     const View logits = take_rows(carver, Type::f32, tokens, routed);
     linear(ctx, x, router, logits);
@@ -81,8 +77,8 @@ void eh_proj(Context& ctx, ConstView joined, const Weights& projection, ConstVie
   call.rows("joined", joined, kActivations, {kAny, kAny});
   const Index hidden = check_matrix(call, "projection", projection, {kAny, joined.extent(1)}).rows;
   call.output_rows("residual", residual, {joined.type()}, {joined.extent(0), hidden});
-  check_norm(call, residual, gain, eps, out);
-  call.apart("residual", residual, "joined", joined);
+  check_gain(call, residual, gain, eps);
+  call.output_rows("out", out, {joined.type()}, residual.extents(), {"residual"});
   call.compose([&](Carver&) {
     linear(ctx, joined, projection, residual);
     rms_norm(ctx, residual, gain, eps, out);
@@ -95,13 +91,15 @@ void head_sample(Context& ctx, ConstView x, const Weights& head, const Sampling&
   call.rows("x", x, kActivations, {kAny, kAny});
   const Index tokens = x.extent(0), vocabulary = check_matrix(call, "head", head, {kAny, x.extent(1)}).rows;
   call.output_rows("logits", logits, {Type::f32}, {tokens, vocabulary});
-  call.rows("ids", ids, {Type::i32}, {tokens});
-  if (counters || sampling.temperature > 0) call.rows("counters", counters, {Type::i64}, {tokens});
-  call.apart("ids", ids, "logits", logits);
+  call.output_rows("ids", ids, {Type::i32}, {tokens});
+  if (counters || sampling.effective_temperature() > 0) call.rows("counters", counters, {Type::i64}, {tokens});
   if (next) {
-    check_embedding(call, next->table, ids, next->out);
-    if (next->normed) check_norm(call, next->out, next->gain, next->eps, next->normed);
-    call.apart("normed", next->normed, "the embeddings", next->out);
+    call.rows("table", next->table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
+    call.output_rows("out", next->out, kActivations, {tokens, next->table.extent(1)}, {"x"});
+  }
+  if (next && next->normed) {
+    check_gain(call, next->out, next->gain, next->eps);
+    call.output_rows("normed", next->normed, {next->out.type()}, next->out.extents(), {"x"});
   }
   call.compose([&](Carver&) {
     linear(ctx, x, head, logits);

@@ -55,9 +55,7 @@ void gemm(Context& ctx, double alpha, ConstView a, ConstView b, double beta, Vie
   call.strided("b", b, {a.type()}, shape(a.extent(batched + 1), kAny));
   call.strided("c", c, {a.type() == Type::bf16 && c.type() == Type::f32 ? Type::f32 : a.type()},
                shape(a.extent(batched), b.extent(batched + 1)));
-  call.distinct("c", c);
-  call.apart("c", c, "a", a);
-  call.apart("c", c, "b", b);
+  call.writes("c");
   run_gemm(call, {alpha, with_batch(a), with_batch(b), beta, with_batch(c)});
 }
 

@@ -33,9 +33,6 @@ void index_scores(Context& ctx, ConstView q, ConstView weights, ConstView cache,
                "with a packed cache, the rows of q must start on 16-byte boundaries");
   const Paging paging = check_batch(call, batch, q.extent(0), cache);
   call.output_rows("scores", scores, {Type::f32}, {q.extent(0), kAny});
-  call.apart("scores", scores, "q", q);
-  call.apart("scores", scores, "weights", weights);
-  call.apart("scores", scores, "cache", cache);
   run_scores(call, {q, weights, cache, paging, scale, scores});
 }
 
@@ -44,9 +41,7 @@ void top_k(Context& ctx, ConstView scores, ConstView lengths, View positions) {
   call.rows("scores", scores, {Type::f32, Type::bf16}, {kAny, kAny});
   call.require(scores.extent(1) <= INT32_MAX, "scores has 2^31 or more columns");
   if (lengths) call.rows("lengths", lengths, {Type::i32}, {scores.extent(0)});
-  call.dense("positions", positions, {Type::i32}, {scores.extent(0), kAny});
-  call.apart("positions", positions, "scores", scores);
-  call.apart("positions", positions, "lengths", lengths);
+  call.output_dense("positions", positions, {Type::i32}, {scores.extent(0), kAny});
   run_top_k(call, {scores, lengths, positions});
 }
 

@@ -34,7 +34,9 @@ struct LinearCall {
 
 namespace tuned {
 Offer<LinearCall> linear(const Queue& queue, const LinearCall& call);
-}
+/// What `linear` offers for f32 weights.
+Offer<LinearCall> f32_rows(const LinearCall& call);
+}  // namespace tuned
 
 /// A matrix as a batch of one.
 template <class Void>

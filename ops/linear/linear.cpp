@@ -8,12 +8,10 @@
 namespace ferry {
 namespace {
 
-void check_output(const Call& call, const ConstView& x, const Weights& weights, Index rows, const View& out) {
+void check_output(Call& call, const ConstView& x, Index rows, const View& out) {
   Shape shape = x.extents();
   shape[shape.rank() - 1] = rows;
   call.output_rows("out", out, {Type::f32, Type::bf16}, shape);
-  call.apart("out", out, "x", x);
-  call.apart("out", out, "weights", weights.values);
 }
 
 void linear_in_f64(Call& call, const ConstView& x, const Weights& weights, const View& out, bool batched) {
@@ -25,8 +23,6 @@ void linear_in_f64(Call& call, const ConstView& x, const Weights& weights, const
   call.rows("weights", w, {Type::f64}, shape(kAny, x.extent(batched + 1)));
   call.require(!weights.scales, "weights is f64, which takes no scales");
   call.output_rows("out", out, {Type::f64}, shape(x.extent(batched), w.extent(batched)));
-  call.apart("out", out, "x", x);
-  call.apart("out", out, "weights", w);
   run_gemm(call, {1, batched ? x : as_batch(x), (batched ? w : as_batch(w)).transpose(1, 2), 0,
                   batched ? out : as_batch(out)});
 }
@@ -38,7 +34,7 @@ void linear(Context& ctx, ConstView x, const Weights& weights, View out) {
   if (x.type() == Type::f64) return linear_in_f64(call, x, weights, out, false);
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
   const Matrix matrix = check_matrix(call, "weights", weights, {kAny, x.extent(1)});
-  check_output(call, x, weights, matrix.rows, out);
+  check_output(call, x, matrix.rows, out);
   if (call.run_tuned(tuned::linear, {as_batch(x), {}, matrix, as_batch(out)})) return;
   call.run_portable([&](const Launch& launch) { product_omp(launch, as_batch(x), matrix, as_batch(out)); });
 }
@@ -48,7 +44,7 @@ void batched_linear(Context& ctx, ConstView x, const Weights& weights, View out)
   if (x.type() == Type::f64) return linear_in_f64(call, x, weights, out, true);
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny, kAny});
   const Matrix matrix = check_matrix(call, "weights", weights, {x.extent(0), kAny, x.extent(2)});
-  check_output(call, x, weights, matrix.rows, out);
+  check_output(call, x, matrix.rows, out);
   if (call.run_tuned(tuned::linear, {x, {}, matrix, out})) return;
   call.run_portable([&](const Launch& launch) { product_omp(launch, x, matrix, out); });
 }
@@ -60,7 +56,7 @@ void grouped_linear(Context& ctx, ConstView x, ConstView groups, const Weights& 
   call.rows("groups", groups, {Type::i32}, {tokens});
   const Matrix matrix = check_matrix(call, "weights", weights, {kAny, kAny, x.extent(1)});
   call.require(tokens < INT32_MAX && matrix.count < INT32_MAX, "there must be fewer than 2^31 tokens and matrices");
-  check_output(call, x, weights, matrix.rows, out);
+  check_output(call, x, matrix.rows, out);
   if (call.run_tuned(tuned::linear, {as_batch(x), groups, matrix, as_batch(out)})) return;
   call.run_portable(tokens * Index{sizeof(Place)}, [&](const Launch& launch, std::byte* workspace) {
     auto* places = reinterpret_cast<Place*>(workspace);

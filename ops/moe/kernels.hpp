@@ -25,7 +25,7 @@ struct WeightedSumCall {
   View out;
 };
 
-void check_weighted_sum(const Call& call, const WeightedSumCall& arguments);
+void check_weighted_sum(Call& call, const WeightedSumCall& arguments);
 
 void route_omp(const Launch& launch, const ConstView& logits, const Routing& routing, const View& ids,
                const View& weights);

@@ -10,8 +10,8 @@ void route(Context& ctx, ConstView logits, const Routing& routing, View ids, Vie
   Call call{ctx, "route"};
   call.rows("logits", logits, {Type::f32, Type::bf16}, {kAny, kAny});
   const Index experts = logits.extent(1), groups = routing.groups, kept = routing.kept_groups;
-  call.dense("ids", ids, {Type::i32}, {logits.extent(0), kAny});
-  call.dense("weights", weights, {Type::f32}, ids.extents());
+  call.output_dense("ids", ids, {Type::i32}, {logits.extent(0), kAny});
+  call.output_dense("weights", weights, {Type::f32}, ids.extents());
   if (routing.bias) call.rows("bias", routing.bias, {Type::f32}, {experts});
   call.require(experts < INT32_MAX, "there must be fewer than 2^31 experts");
   call.require(groups >= 1 && groups <= 64 && experts % groups == 0,
@@ -22,9 +22,6 @@ void route(Context& ctx, ConstView logits, const Routing& routing, View ids, Vie
   const Index k = ids.extent(1) - routing.shared;
   call.require(k <= experts / groups * kept, "ids asks for {} experts, but the kept groups hold {}", k,
                experts / groups * kept);
-  call.apart("ids", ids, "logits", logits);
-  call.apart("weights", weights, "logits", logits);
-  call.apart("weights", weights, "ids", ids);
   if (call.run_tuned(tuned::route, {logits, routing, ids, weights})) return;
   call.run_portable([&](const Launch& launch) { route_omp(launch, logits, routing, ids, weights); });
 }
@@ -37,10 +34,8 @@ void experts(Context& ctx, ConstView x, ConstView ids, const Experts& weights, V
   const Matrix gate = check_matrix(call, "gate", weights.gate, {kAny, kAny, hidden});
   const Matrix up = check_matrix(call, "up", weights.up, {gate.count, gate.rows, hidden});
   const Matrix down = check_matrix(call, "down", weights.down, {gate.count, hidden, gate.rows});
-  call.dense("out", out, {Type::f32, Type::bf16}, {tokens, ids.extent(1), hidden});
+  call.output_dense("out", out, {Type::f32, Type::bf16}, {tokens, ids.extent(1), hidden});
   call.require(ids.size() < INT32_MAX && gate.count < INT32_MAX, "there must be fewer than 2^31 ids and experts");
-  call.apart("out", out, "x", x);
-  call.apart("out", out, "ids", ids);
 
   const ExpertsCall arguments{x, ids, gate, up, down, out};
   if (call.run_tuned(tuned::experts, arguments)) return;
@@ -53,15 +48,12 @@ void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out)
       [&](const Launch& launch) { shift_ids_omp(alone_if_short(launch, ids.size()), ids, first, out); });
 }
 
-void check_weighted_sum(const Call& call, const WeightedSumCall& arguments) {
+void check_weighted_sum(Call& call, const WeightedSumCall& arguments) {
   const auto& [y, weights, addend, out] = arguments;
   call.dense("y", y, {Type::f32, Type::bf16}, {kAny, kAny, kAny});
   call.dense("weights", weights, {Type::f32}, {y.extent(0), y.extent(1)});
-  call.output_rows("out", out, {Type::f32, Type::bf16}, {y.extent(0), y.extent(2)});
+  call.output_rows("out", out, {Type::f32, Type::bf16}, {y.extent(0), y.extent(2)}, {"addend"});
   if (addend) call.rows("addend", addend, {out.type()}, out.extents());
-  call.apart("out", out, "y", y);
-  call.apart("out", out, "weights", weights);
-  call.apart_or_same("out", out, "addend", addend);
 }
 
 void weighted_sum(Context& ctx, ConstView y, ConstView weights, ConstView addend, View out) {

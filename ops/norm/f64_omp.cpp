@@ -2,6 +2,7 @@
 
 #include "offload/omp/wave.hpp"
 #include "ops/norm/kernels.hpp"
+#include "ops/norm/shrink.hpp"
 
 namespace ferry {
 
@@ -25,13 +26,18 @@ void norm_f64_omp(const Launch& launch, const ConstView& x_view, const View& res
       for (Index j = lane; j < hidden; j += wave::kWidth) residual[row * residual_stride + j] += in[j];
       in = residual + row * residual_stride;
     }
-    double sum = 0, squares = 0;
-    for (Index j = lane; bias && j < hidden; j += wave::kWidth) sum += in[j];
-    const double mean = wave::sum(sum, lane) / double(hidden);
-    for (Index j = lane; j < hidden; j += wave::kWidth) squares += (in[j] - mean) * (in[j] - mean);
-    const double scale = 1 / std::sqrt(wave::sum(squares, lane) / double(hidden) + eps);
+    double shrink = 1, mean = 0, variance = 0;
+    for (;; shrink = kShrinkF64) {
+      double sum = 0, squares = 0;
+      for (Index j = lane; bias && j < hidden; j += wave::kWidth) sum += in[j] * shrink;
+      mean = wave::sum(sum, lane) / double(hidden);
+      for (Index j = lane; j < hidden; j += wave::kWidth) squares += (in[j] * shrink - mean) * (in[j] * shrink - mean);
+      variance = wave::sum(squares, lane) / double(hidden);
+      if (variance < kInfinity || shrink < 1) break;
+    }
+    const double scale = inverse_deviation(variance, eps, shrink);
     for (Index j = lane; j < hidden; j += wave::kWidth)
-      out[row * out_stride + j] = (in[j] - mean) * scale * gain[j] + (bias ? bias[j] : 0);
+      out[row * out_stride + j] = (in[j] * shrink - mean) * scale * gain[j] + (bias ? bias[j] : 0);
   }
 }
 

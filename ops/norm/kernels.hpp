@@ -21,9 +21,8 @@ struct NormCall {
   View second_out = {};
 };
 
-/// Checks what all norms have: `x` or one like it, and `gain`, `eps` and `out`.
-void check_norm(const Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out,
-                bool takes_f64 = false);
+/// Checks `gain` and `eps`, for a norm of rows like `x`.
+void check_gain(Call& call, const ConstView& x, const ConstView& gain, float eps);
 void run_norm(Call& call, const NormCall& arguments);
 
 /// Any of the three. `residual` may be absent, and without `bias` it is an RMS norm.

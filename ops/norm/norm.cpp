@@ -11,13 +11,17 @@
 namespace ferry {
 namespace {
 
-void check_residual(const Call& call, const ConstView& x, const View& residual, const ConstView& gain,
-                    const View& out) {
+void check_norm(Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out,
+                bool takes_f64 = false) {
+  takes_f64 ? call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny})
+            : call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
+  check_gain(call, x, gain, eps);
+  call.output_rows("out", out, {x.type()}, x.extents(), {"x"});
+}
+
+void check_residual(Call& call, const View& residual, const View& out) {
   call.output_rows("residual", residual,
                    {out.type() == Type::bf16 && residual.type() == Type::f32 ? Type::f32 : out.type()}, out.extents());
-  call.apart("residual", residual, "x", x);
-  call.apart("residual", residual, "gain", gain);
-  call.apart("out", out, "residual", residual);
 }
 
 // A sum waits in `out` for its norm.
@@ -31,15 +35,9 @@ void norm_omp(const Launch& launch, const NormCall& c) {
 
 }  // namespace
 
-void check_norm(const Call& call, const ConstView& x, const ConstView& gain, float eps, const View& out,
-                bool takes_f64) {
-  takes_f64 ? call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny})
-            : call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
+void check_gain(Call& call, const ConstView& x, const ConstView& gain, float eps) {
   call.rows("gain", gain, {x.type()}, {x.extent(1)});
-  call.output_rows("out", out, {x.type()}, x.extents());
   call.positive("eps", eps);
-  call.apart_or_same("out", out, "x", x);
-  call.apart("out", out, "gain", gain);
 }
 
 void run_norm(Call& call, const NormCall& arguments) {
@@ -57,7 +55,7 @@ void rms_norm(Context& ctx, ConstView x, ConstView gain, double eps, View out) {
 void add_rms_norm(Context& ctx, ConstView x, View residual, ConstView gain, double eps, View out) {
   Call call{ctx, "add_rms_norm"};
   check_norm(call, x, gain, float(eps), out, true);
-  check_residual(call, x, residual, gain, out);
+  check_residual(call, residual, out);
   if (x.type() != Type::f64)
     return run_norm(call, {.x = x, .residual = residual, .gain = gain, .eps = float(eps), .out = out});
   call.run_portable([&](const Launch& launch) { norm_f64_omp(launch, x, residual, gain, {}, eps, out); });
@@ -67,13 +65,9 @@ void add_rms_norm_twice(Context& ctx, ConstView x, View residual, ConstView gain
                         View out, View second_out) {
   Call call{ctx, "add_rms_norm_twice"};
   check_norm(call, x, gain, eps, out);
-  check_residual(call, x, residual, gain, out);
+  check_residual(call, residual, out);
   call.rows("second_gain", second_gain, {x.type()}, gain.extents());
   call.output_rows("second_out", second_out, {x.type()}, x.extents());
-  for (const auto& [name, other] : {std::pair{"x", x}, {"residual", residual}, {"out", out}, {"gain", gain}})
-    call.apart("second_out", second_out, name, other);
-  for (const auto& [name, output] : {std::pair{"residual", residual}, {"out", out}, {"second_out", second_out}})
-    call.apart(name, output, "second_gain", second_gain);
   run_norm(call, {x, {}, {}, {}, residual, gain, eps, out, second_gain, second_out});
 }
 
@@ -81,11 +75,9 @@ void sum_rms_norm(Context& ctx, ConstView y, ConstView weights, ConstView addend
                   float eps, View out) {
   Call call{ctx, "sum_rms_norm"};
   check_weighted_sum(call, {y, weights, addend, out});
-  call.output_rows("out", out, {y.type()}, out.extents());
-  check_norm(call, out, gain, eps, out);
-  check_residual(call, {}, residual, gain, out);
-  for (const auto& [name, input] : {std::pair{"y", y}, {"weights", weights}, {"addend", addend}})
-    call.apart("residual", residual, name, input);
+  call.require(out.type() == y.type(), "out is {}; expected {}", name_of(out.type()), name_of(y.type()));
+  check_gain(call, out, gain, eps);
+  check_residual(call, residual, out);
   run_norm(call, {y, weights, addend, {}, residual, gain, eps, out});
 }
 
@@ -93,7 +85,6 @@ void layer_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, doubl
   Call call{ctx, "layer_norm"};
   check_norm(call, x, gain, float(eps), out, true);
   call.rows("bias", bias, {x.type()}, gain.extents());
-  call.apart("out", out, "bias", bias);
   call.run_portable([&](const Launch& launch) {
     x.type() == Type::f64 ? norm_f64_omp(launch, x, {}, gain, bias, eps, out)
                           : layer_norm_omp(launch, x, gain, bias, float(eps), out);

@@ -35,7 +35,16 @@ void rms_norm_rows(const Launch& launch, const ConstView& x_view, const View& re
           if (kAdd) values = store(stream + j, values);
           squares += total(values * values);
         });
-    const float scale = 1 / std::sqrt(wave::sum(squares, lane) / float(hidden) + eps);
+    squares = wave::sum(squares, lane);
+    float scale = 1 / std::sqrt(squares / float(hidden) + eps);
+    if (squares == kInfinity) {
+      squares = 0;
+      sweep(0, hidden, aligned, lane, [&](auto width, Index j) {
+        const auto values = (kAdd ? load(width, stream + j) : load(width, in + j)) * kShrink;
+        squares += total(values * values);
+      });
+      scale = kShrink * inverse_deviation(wave::sum(squares, lane) / float(hidden), eps, kShrink);
+    }
     sweep_ahead(
         hidden, aligned, lane,
         [&](auto width, Index j) {

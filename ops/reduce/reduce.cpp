@@ -12,8 +12,7 @@ void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
   Call call{ctx, "reduce"};
   call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
   const Index rows = x.extent(0);
-  call.rows("out", out, {x.type() == Type::f64 ? Type::f64 : Type::f32}, {rows});
-  call.apart("out", out, "x", x);
+  call.output_rows("out", out, {x.type() == Type::f64 ? Type::f64 : Type::f32}, {rows});
   const auto waves = Index(std::bit_floor(std::size_t(lesser<Index>(call.launch().waves_to_fill(), 1 << 17))));
   const Index parts = greater<Index>(lesser(waves / greater<Index>(rows, 1), x.extent(1) / 2048), 1);
   const Index workspace = parts > 1 ? rows * parts * size_of(out.type()) : 0;
@@ -30,8 +29,7 @@ void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
 void softmax(Context& ctx, ConstView x, View out) {
   Call call{ctx, "softmax"};
   call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
-  call.output_rows("out", out, {x.type()}, x.extents());
-  call.apart_or_same("out", out, "x", x);
+  call.output_rows("out", out, {x.type()}, x.extents(), {"x"});
   call.run_portable([&](const Launch& launch) { softmax_omp(alone_if_short(launch, 32 * x.size()), x, out); });
 }
 

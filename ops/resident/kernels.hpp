@@ -72,7 +72,8 @@ struct Rows {
   int waves;  // of a token
 };
 
-/// The last stage, if there are several steps. It ends the launch at one of these ids, or once `request` is not 0.
+/// The last stage, if there are several steps. It ends the launch at one of these ids or kNotFinite, or once `request`
+/// is not 0.
 struct Ending {
   AdvanceCall advance;
   const std::int32_t* end_ids;

@@ -15,9 +15,10 @@ namespace {
 
 int exponent_of(Index power_of_two) { return std::countr_zero(std::uint64_t(power_of_two)); }
 
-Matrix matrices_of(const Call& call, const std::string& name, const Weights& weights) {
+Matrix matrices_of(Call& call, const std::string& name, const Weights& weights) {
   const Shape shape = weights.values.rank() == 2 ? Shape{kAny, kAny} : Shape{kAny, kAny, kAny};
   const Matrix m = check_matrix(call, name, weights, shape);
+  call.require(m.type != Type::f32, "{} has f32 weights, which bf16 does not hold exactly", name);
   const Index slice = m.type == Type::bf16 ? 64 : m.type == Type::e4m3 ? 128 : 256;
   call.require(m.columns % slice == 0, "{} has {} columns of {}; expected a multiple of {}", name, m.columns,
                name_of(m.type), slice);

@@ -43,8 +43,7 @@ void rope(Context& ctx, ConstView x, ConstView positions, const Rope& rotation, 
   call.require(x.extent(2) % 2 == 0, "x has width {}; expected an even number", x.extent(2));
   call.rows("positions", positions, {Type::i32}, {x.extent(0)});
   call.rows("frequencies", rotation.frequencies, {Type::f32}, {x.extent(2) / 2});
-  call.output_rows("out", out, {x.type()}, x.extents());
-  call.apart_or_same("out", out, "x", x);
+  call.output_rows("out", out, {x.type()}, x.extents(), {"x"});
   call.run_portable([&](const Launch& launch) { rope_omp(launch, x, positions, rotation, out); });
 }
 

@@ -9,7 +9,11 @@
 
 namespace ferry {
 
+/// What a `strict` draw gives for a row in which any logit is NaN or infinite.
+constexpr std::int32_t kNotFinite = -1;
+
 struct SampleCall {
+  float temperature() const { return sampling.effective_temperature(); }
   bool by_count() const { return sampling.top_k > 0 && sampling.top_k < logits.extent(1); }
   bool by_mass() const { return sampling.top_p < 1; }
   float least_odds() const { return sampling.min_p > 0 ? std::log(sampling.min_p) : -HUGE_VALF; }
@@ -18,7 +22,24 @@ struct SampleCall {
   Sampling sampling;
   ConstView counters;
   View ids;
+  bool strict = false;
 };
+
+/// Throws Error for a number outside its range.
+void check_sampling(const Sampling& sampling);
+void sample(Context& ctx, const SampleCall& arguments);
+
+/// Changes logits before a draw. A set of ids is a row of i32, with a bit for each id. For each id v:
+///
+///     logits[t, v] = -infinity, if v is in `suppressed`; or else, if v is in repeated[t],
+///     logits[t, v] times `penalty` if it is negative, and over `penalty` if it is not
+struct PenaltyCall {
+  View logits;  // f32
+  ConstView repeated, suppressed;
+  float penalty;
+};
+
+void penalize(Context& ctx, const PenaltyCall& arguments);
 
 /// What a decoder does between two steps, on the device. For each row r:
 ///
@@ -39,6 +60,7 @@ void advance(Context& ctx, const AdvanceCall& arguments);
 
 Index sample_omp_workspace(const Launch& launch, const ConstView& logits);
 void sample_omp(const Launch& launch, const SampleCall& call, std::byte* workspace);
+void penalize_omp(const Launch& launch, const PenaltyCall& call);
 void advance_omp(const Launch& launch, const AdvanceCall& call);
 
 namespace tuned {

@@ -14,6 +14,12 @@ constexpr float log_odds(float logit, float largest, float temperature) {
   return logit == largest ? 0 : (logit - largest) / temperature;
 }
 
+/// Whether an `order_key` is that of NaN or -infinity. The key 0, which stands for no logit, is not.
+constexpr bool is_lowest(std::uint32_t key) { return key - 1 < order_key(-kInfinity); }
+
+/// In a strict draw, the winner of each pass over a row that has a logit which is not finite.
+constexpr std::uint64_t kSpoilt = candidate(kInfinity, 0);
+
 /// A uniform number. Small ones decide the race, so they keep all 32 bits.
 constexpr float race_number(std::uint32_t bits) { return lesser((float(bits) + 0.5f) * 0x1p-32f, 1 - 0x1p-24f); }
 

@@ -8,22 +8,36 @@
 
 namespace ferry {
 
-void sample(Context& ctx, ConstView logits, const Sampling& sampling, ConstView counters, View ids) {
+void check_sampling(const Sampling& sampling) {
+  if (const float t = sampling.effective_temperature(); !(t >= 0 && std::isfinite(t)))
+    fail("sample: temperature is {}; expected a finite number from 0 up", t);
+  if (sampling.top_k < 0) fail("sample: top_k is {}; expected 0 or more", sampling.top_k);
+  if (!(sampling.top_p > 0 && sampling.top_p <= 1))
+    fail("sample: top_p is {}; expected above 0, up to 1", sampling.top_p);
+  if (!(sampling.min_p >= 0 && sampling.min_p <= 1)) fail("sample: min_p is {}; expected 0 to 1", sampling.min_p);
+}
+
+void sample(Context& ctx, const SampleCall& arguments) {
+  const ConstView &logits = arguments.logits, &counters = arguments.counters;
   Call call{ctx, "sample"};
   call.rows("logits", logits, {Type::f32, Type::bf16}, {kAny, kAny});
   call.require(logits.extent(1) >= 1 && logits.extent(1) <= 1 << 24, "logits has {} columns; expected 1 to 2^24",
                logits.extent(1));
-  call.rows("ids", ids, {Type::i32}, {logits.extent(0)});
-  call.require(sampling.temperature >= 0 && std::isfinite(sampling.temperature),
-               "temperature is {}; expected a finite number from 0 up", sampling.temperature);
-  call.require(sampling.top_k >= 0, "top_k is {}; expected 0 or more", sampling.top_k);
-  call.require(sampling.top_p > 0 && sampling.top_p <= 1, "top_p is {}; expected above 0, up to 1", sampling.top_p);
-  call.require(sampling.min_p >= 0 && sampling.min_p <= 1, "min_p is {}; expected 0 to 1", sampling.min_p);
-  if (counters || sampling.temperature > 0) call.rows("counters", counters, {Type::i64}, ids.extents());
-  const SampleCall arguments{logits, sampling, counters, ids};
+  call.output_rows("ids", arguments.ids, {Type::i32}, {logits.extent(0)});
+  check_sampling(arguments.sampling);
+  if (counters || arguments.temperature() > 0) call.rows("counters", counters, {Type::i64}, {logits.extent(0)});
   if (call.run_tuned(tuned::sample, arguments)) return;
   call.run_portable(sample_omp_workspace(call.launch(), logits),
                     [&](const Launch& launch, std::byte* workspace) { sample_omp(launch, arguments, workspace); });
+}
+
+void sample(Context& ctx, ConstView logits, const Sampling& sampling, ConstView counters, View ids) {
+  sample(ctx, {logits, sampling, counters, ids});
+}
+
+void penalize(Context& ctx, const PenaltyCall& arguments) {
+  Call{ctx, "penalize"}.run_portable(
+      [&](const Launch& launch) { penalize_omp(alone_if_short(launch, arguments.logits.size()), arguments); });
 }
 
 void advance(Context& ctx, const AdvanceCall& arguments) {

@@ -19,14 +19,14 @@ struct Draws {
 void find_best(const Launch& launch, const SampleCall& call, Index segments, const std::uint64_t* likeliest,
                const Cut* cuts, std::uint64_t* results) {
   const ConstView& view = call.logits;
-  const Sampling& sampling = call.sampling;
   const auto* counters = static_cast<const std::int64_t*>(call.counters.data());
   const Index columns = view.extent(1), stride = view.stride(0);
   const Type type = view.type();
   const void* logits = view.data();
-  const float temperature = sampling.temperature;
+  const float temperature = call.temperature();
   const float least_odds = call.least_odds();
-  const std::uint64_t seed = sampling.seed;
+  const std::uint64_t seed = call.sampling.seed;
+  const bool strict = call.strict;
   const Grid grid = launch.grid(view.extent(0) * segments);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
@@ -38,8 +38,9 @@ void find_best(const Launch& launch, const SampleCall& call, Index segments, con
     const Share share{item, segments, columns, nullptr};
     const float top = likeliest ? candidate_score(best_candidate(likeliest + share.row * segments, segments, lane)) : 0;
     const std::uint32_t least_key = greater(cuts ? cuts[item].key : 0, order_key(-kInfinity) + 1);
-    std::uint64_t best = candidate(-kInfinity, 0);
+    std::uint64_t best = strict && top == kInfinity ? kSpoilt : candidate(-kInfinity, 0);
     for_each_key(type, logits, share.row * stride, share, lane, [&](Index token, std::uint32_t key) {
+      if (strict && is_lowest(key)) best = kSpoilt;
       if (key < least_key) return;
       float score = score_of(key);
       if (likeliest) {
@@ -54,15 +55,17 @@ void find_best(const Launch& launch, const SampleCall& call, Index segments, con
   }
 }
 
-void pick(const Launch& launch, const std::uint64_t* candidates, Index segments, const View& id_view) {
-  auto* ids = static_cast<std::int32_t*>(id_view.data());
-  const Grid grid = launch.grid(id_view.extent(0));
+void pick(const Launch& launch, const std::uint64_t* candidates, Index segments, const SampleCall& call) {
+  auto* ids = static_cast<std::int32_t*>(call.ids.data());
+  const bool strict = call.strict;
+  const Grid grid = launch.grid(call.ids.extent(0));
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
     thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(candidates, ids)
   for (Index id = 0; id < lanes; ++id) {
     const std::uint64_t best = best_candidate(candidates + wave::item(id) * segments, segments, wave::lane(id));
-    if (wave::lane(id) == 0) ids[wave::item(id)] = candidate_index(best);
+    if (wave::lane(id) == 0)
+      ids[wave::item(id)] = strict && candidate_score(best) == kInfinity ? kNotFinite : candidate_index(best);
   }
 }
 
@@ -75,20 +78,39 @@ Index sample_omp_workspace(const Launch& launch, const ConstView& logits) {
 }
 
 void sample_omp(const Launch& launch, const SampleCall& call, std::byte* workspace) {
-  const auto& [logits, sampling, counters, ids] = call;
+  const ConstView& logits = call.logits;
   Carver carver{workspace};
   const Draws scratch{launch, logits, carver};
   const Selection& selection = scratch.selection;
   find_best(launch, call, selection.segments, nullptr, nullptr, scratch.likeliest);
-  if (sampling.temperature == 0) return pick(launch, scratch.likeliest, selection.segments, ids);
+  if (call.temperature() == 0) return pick(launch, scratch.likeliest, selection.segments, call);
 
   const bool by_count = call.by_count(), by_mass = call.by_mass();
-  if (by_count) cut_by_count(launch, logits, nullptr, sampling.top_k, selection);
+  if (by_count) cut_by_count(launch, logits, nullptr, call.sampling.top_k, selection);
   if (by_mass)
-    cut_by_mass(launch, logits, scratch.likeliest, sampling.temperature, sampling.top_p, by_count, selection);
+    cut_by_mass(launch, logits, scratch.likeliest, call.temperature(), call.sampling.top_p, by_count, selection);
   find_best(launch, call, selection.segments, scratch.likeliest, by_count || by_mass ? selection.cuts : nullptr,
             scratch.drawn);
-  pick(launch, scratch.drawn, selection.segments, ids);
+  pick(launch, scratch.drawn, selection.segments, call);
+}
+
+void penalize_omp(const Launch& launch, const PenaltyCall& call) {
+  auto* logits = static_cast<float*>(call.logits.data());
+  const auto* repeated = static_cast<const std::uint32_t*>(call.repeated.data());
+  const auto* suppressed = static_cast<const std::uint32_t*>(call.suppressed.data());
+  const Index stride = call.logits.stride(0), words = call.suppressed.size(), all = call.repeated.size();
+  const float penalty = call.penalty;
+  const Grid grid = launch.grid(ceil_div(all, launch.wave_width));
+#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(logits, repeated, suppressed)
+  for (Index word = 0; word < all; ++word) {
+    const std::uint32_t banned = suppressed[word % words];
+    for (std::uint32_t bits = repeated[word] | banned; bits != 0; bits &= bits - 1) {
+      const int bit = __builtin_ctz(bits);
+      float& logit = logits[word / words * stride + word % words * 32 + bit];
+      logit = banned >> bit & 1 ? -kInfinity : logit < 0 ? logit * penalty : logit / penalty;
+    }
+  }
 }
 
 void advance_omp(const Launch& launch, const AdvanceCall& call) {

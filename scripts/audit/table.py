@@ -28,6 +28,6 @@ TABLE = (
     Entry(r"mla_attend<true>", Needs.MATRIX, Work(MLA_FLOPS * 1152 / 656, MLA_FLOPS * 1152 / 656, groups=1)),
     Entry(r"(mla_narrow|score_keys)<.*>", Needs.MATRIX),
     Entry(r"mla_merge|prepare_rows<.*>|route_tokens|select_segment|sort_tokens|sum_columns|sum_quads|write_row_blocks"),
-    Entry(r"advance_rows|draw_pass|norm_rows<.*>|turn_queries"),
+    Entry(r"advance_rows|draw_pass|multiply_f32_rows|norm_rows<.*>|turn_queries"),
     Entry(r"resident_steps", Needs.MATRIX | Needs.FLAGS),
 )

@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "lib/checkpoint/output_file.hpp"
 #include "offload/doctor/child.hpp"
 #include "offload/doctor/probes/images.hpp"
 #include "offload/doctor/probes/probes.hpp"
@@ -40,7 +41,7 @@ void play(const Scenario& scenario) {
     CHECK(contains(first, wanted));
   }
 
-  save_snapshot(facts, fake.path("snapshot"));
+  ferry::write_file(fake.path("snapshot"), snapshot_text(facts));
   const Facts replayed = load_snapshot(fake.path("snapshot"));
   const Node again(replayed);
   CHECK(text_report(again, diagnose(again)) == report);

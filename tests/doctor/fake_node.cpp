@@ -153,7 +153,8 @@ Facts FakeNode::facts() const {
   Facts facts = gather(options);
   for (const auto& [question, file] : pretended_) facts.files[question] = file;
   std::erase_if(facts.probes["paths"].records,
-                [&](const Record& record) { return is_among(lost_, record.text("name")); });
+                [&](const Record& record) { return record.kind == "limit" || is_among(lost_, record.text("name")); });
+  for (const Record& limit : limits_) facts.probes["paths"].records.push_back(limit);
   return facts;
 }
 

@@ -34,6 +34,11 @@ class FakeNode {
   /// Makes the probes miss a library, which the machine under test may really have.
   void lose(const std::string& library) { lost_.push_back(library); }
 
+  /// Makes the probes see this limit, by its flag of ulimit, in place of the test's own.
+  void limit(const std::string& flag, const std::string& value) {
+    limits_.push_back({"limit", {{"flag", flag}, {"value", value}}});
+  }
+
   Facts facts() const;
   std::string& operator[](const std::string& variable) { return options.environment[variable]; }
 
@@ -47,6 +52,7 @@ class FakeNode {
   std::string directory_;
   std::map<std::string, File> pretended_;
   Strings lost_;
+  std::vector<Record> limits_;
 };
 
 /// The folders of GPU `index`.

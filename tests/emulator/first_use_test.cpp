@@ -140,6 +140,7 @@ TEST_CASE_METHOD(UntriedGpu, "a first use with FP8 activations catches the wrong
   Context ctx = context();
   if (ctx.info().architecture != "gfx942") SKIP("it needs gfx942");
   surprises.fnuz_factor = 2;
+  ctx.set_activations(Activations::automatic);
   CHECK_NOTHROW(project(ctx, Type::e4m3, 1));
   CHECK_THROWS_WITH(project(ctx, Type::e4m3, 100), Says("with x rounded to FP8, failed the check"));
 }

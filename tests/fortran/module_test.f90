@@ -13,6 +13,8 @@ program module_test
   call require(ferry_context_create(device, ctx=ctx) == FERRY_OK, "a context")
   call require(verify(ferry_version(), "0123456789.") == 0 .and. len(ferry_version()) >= 5, "the version")
   if (device == "host") call test_sections()
+  if (device == "host") call test_components()
+  if (device == "host") call test_threads()
   call test_device_addresses()
   call test_failures()
   call test_decoder()
@@ -56,6 +58,60 @@ contains
     call require(ferry_top_k(ctx, ferry_array(scores), positions=ferry_array(best)) == FERRY_OK, "top_k")
     call require(all(best(:, 1) == [0, 3]), "positions that count from 0")
     call refused(ferry_softmax(ctx, ferry_array(b(7:1:-1, :)), ferry_array(b)), FERRY_FAILED, "must not be negative")
+  end subroutine
+
+  ! A compiler may pass a copy of each of these, which would be gone by the time that its view is used.
+  subroutine test_components()
+    type cell
+      real(dp) :: density, energy
+      real(c_float) :: narrow
+      integer(c_int16_t) :: half
+      integer(c_int8_t) :: byte
+      integer(c_int32_t) :: id
+      integer(i8) :: counter
+    end type
+    type(cell), target :: old(3, 4), new(3, 2)
+    complex(dp), target :: z(3, 2)
+    real(dp), target :: b(4, 2)
+    real(dp), pointer :: either(:, :)
+    integer :: i
+    call lies_at(ferry_array(old%energy), c_loc(old(1, 1)%energy), "f64")
+    call lies_at(ferry_array(old(2, 2:)%narrow), c_loc(old(2, 2)%narrow), "f32")
+    call lies_at(ferry_array(old%half), c_loc(old(1, 1)%half), "bf16")
+    call lies_at(ferry_array(old%byte), c_loc(old(1, 1)%byte), "bytes")
+    call lies_at(ferry_array(old%id), c_loc(old(1, 1)%id), "i32")
+    call lies_at(ferry_array(old(::2, :)%counter), c_loc(old(1, 1)%counter), "i64")
+    call lies_at(ferry_array(z%re), c_loc(z(1, 1)), "a complex array's real part")
+    either => b
+    call lies_at(ferry_array(either), c_loc(b), "a pointer to an array")
+    either => old%energy
+    call lies_at(ferry_array(either), c_loc(old(1, 1)%energy), "a pointer to a component")
+
+    old%energy = reshape([(i, i = 1, 12)], [3, 4])
+    b = reshape([(i, i = 1, 8)], [4, 2])
+    new%density = 7
+    call require(ferry_gemm(ctx, 1.0_dp, ferry_array(either), ferry_array(b), 0.0_dp, ferry_array(new%energy)) == FERRY_OK, &
+                 "gemm of components")
+    call require(all(abs(new%energy - matmul(old%energy, b)) + abs(new%density - 7) < 1e-13_dp), "its result")
+    call require(ferry_gemm(ctx, 1.0_dp, ferry_array(new%energy), ferry_array(b(:2, :)), 0.0_dp, ferry_array(new%density)) &
+                 == FERRY_OK, "components that interleave")
+    call refused(ferry_gemm(ctx, 1.0_dp, ferry_array(old(:2, :2)%energy), ferry_array(b(:2, :)), 0.0_dp, &
+                            ferry_array(old(2:, 2:3)%energy)), FERRY_FAILED, "overlaps")
+  end subroutine
+
+  subroutine lies_at(view, address, what)
+    type(ferry_view), intent(in) :: view
+    type(c_ptr), intent(in) :: address
+    character(*), intent(in) :: what
+    call require(c_associated(view%data, address), "a view in place, of " // what)
+  end subroutine
+
+  ! Under OMP_PROC_BIND, this program's runtime has bound the thread before Ferry's starts.
+  subroutine test_threads()
+    !$ use omp_lib
+    type(ferry_device_info) :: info
+    call require(ferry_context_info(ctx, info) == FERRY_OK, "the device")
+    !$ call require(info%compute_units == min(omp_get_max_threads(), omp_get_num_procs()), "all of the job's processors")
   end subroutine
 
   ! On a GPU it needs a compiler that offloads.

@@ -8,6 +8,7 @@ scripts/setup.sh installs. It exits with 1 if a step failed.
 
 import argparse
 import contextlib
+import errno
 import getpass
 import os
 import re
@@ -23,6 +24,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 IN_BUNDLE = (HERE.parent / "COMMIT").exists()
 ROOT = HERE.parent if IN_BUNDLE else HERE.parents[1]
+HEADING = "Ferry hardware report"
 MOST_OUTPUT = 200_000  # characters kept of one step
 
 
@@ -55,10 +57,14 @@ class Report:
         self.verdicts: list[str] = []
         self.outputs: list[str] = []
         self.failed = False
+        if path.is_file():
+            with path.open("rb") as earlier:
+                if earlier.read(len(HEADING)) not in (b"", HEADING.encode()):
+                    raise OSError(errno.EEXIST, "it is not a report, so it is not replaced")
         self.save()
 
     def save(self, last: str = "unfinished") -> None:
-        lines = ["Ferry hardware report, format 1", *self.verdicts, last, *self.outputs]
+        lines = [f"{HEADING}, format 1", *self.verdicts, last, *self.outputs]
         self.path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
     def execute(self, command: list[str]) -> tuple[int, str, str]:

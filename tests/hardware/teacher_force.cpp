@@ -28,7 +28,7 @@ int main(int argc, char** argv) try {
   const std::vector<std::int32_t> ids = test::read_ids(argv[2]);
   const Index prompt = std::stol(argv[3]), total = std::ssize(ids);
   Context ctx{Device::gpu(0), {.kernels = Kernels::tuned, .spin_wait = true}};
-  Decoder decoder{ctx, argv[1], {.cache_tokens = total}};
+  Decoder decoder{ctx, argv[1], {.type = Type::bf16, .cache_tokens = total, .latent_norm_eps = 1e-6f}};
   const long peak = peak_kibibytes();
   const auto input = [&](Index first, Index count) {
     return std::vector<Decoder::Input>{{0, std::span{ids}.subspan(first, count)}};

@@ -41,7 +41,6 @@ def main():
         ].tolist()
 
     def ours(ids, new, **options):
-        decoder.truncate(0, 0)
         return decoder.generate([ids], new, **options)[0]
 
     same = True

@@ -119,11 +119,13 @@ TEST_CASE("JSON is limited in depth, values and size, and may hold Python's numb
   };
   CHECK(parse_json_object(nested(kMaxJsonDepth), "f").contains("a"));
   CHECK_THROWS_WITH(parse_json_object(nested(kMaxJsonDepth + 1), "f"), Says("nested deeper than the limit of 64"));
-  CHECK_THROWS_WITH(parse_json_object("{" + std::string(kMaxJsonValues, ','), "f"), Says("more values than the limit"));
+  std::string many = "{\"a\":[0";
+  while (many.size() < 2 * kMaxJsonValues + 9) many += ",0";
+  CHECK_THROWS_WITH(parse_json_object(many + "]}", "f"), Says("more values than the limit"));
   CHECK_THROWS_WITH(parse_json_object("[1]", "f"), Says("expected an object"));
   CHECK_THROWS_WITH(parse_json_object("{\"a\":\n1,}", "f"), Says("f: not valid JSON") && Says("line 2"));
   CHECK(parse_json_object(R"({"a": [NaN, -Infinity], "b": "\"[[NaN\\"})", "f") ==
-        Json::parse(R"({"a": [null, null], "b": "\"[[NaN\\"})"));
+        Json::parse(R"({"a": [{"__float__": "NaN"}, {"__float__": "-Infinity"}], "b": "\"[[NaN\\"})"));
   const TemporaryFolder folder;
   fs::resize_file(folder.write("config.json", "{}"), kMaxJsonBytes + 1);
   CHECK_THROWS_WITH(read_config(folder.path), Says("more than the limit of 100000000"));

@@ -45,7 +45,8 @@ Logits last_logits(Decoder& decoder, const std::vector<Decoder::Input>& inputs) 
 // Over few positions, as a narrowed score that flips a choice of keys or experts spoils all that follow it.
 double median_decode_error(Context& ctx, const fs::path& folder, Index positions, CacheOptions caches = {}) {
   const Ids prompt = read_ids(folder / "tokens.txt");
-  Decoder decoder{ctx, folder, {.cache_tokens = 24, .caches = caches}};
+  Decoder decoder{
+      ctx, folder, {.type = Type::bf16, .cache_tokens = 24, .caches = caches, .latent_norm_eps = kTheirLatentEps}};
   std::vector<double> errors(positions);
   for (Index t = 0; t < positions; ++t)
     errors[t] = logit_error(last_logits(decoder, {{0, {&prompt[t], 1}}}), stored_logits(folder, t, 1));
@@ -68,9 +69,12 @@ TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[
   CAPTURE(folder);
   Context ctx = context();
   Index loaded = 0, total = -1;
-  Decoder decoder{ctx, folder, {.type = Type::f32, .cache_tokens = 100, .progress = [&](Index done, Index all) {
-                                  loaded = done, total = all;
-                                }}};
+  Decoder decoder{ctx,
+                  folder,
+                  {.type = Type::f32,
+                   .cache_tokens = 100,
+                   .latent_norm_eps = kTheirLatentEps,
+                   .progress = [&](Index done, Index all) { loaded = done, total = all; }}};
   CHECK(loaded == total);
   const std::vector<Ids> prompts{read_ids(folder / "tokens.txt")};
   Logits logits;
@@ -85,7 +89,8 @@ TEST_CASE("sequences of unequal length share chunks and pages without meeting", 
   const Ids prompt = read_ids(folder / "tokens.txt");
   const std::span all{prompt};
   Context ctx = context();
-  Decoder decoder{ctx, folder, {.type = Type::f32, .sequences = 12, .cache_tokens = 800}};
+  Decoder decoder{
+      ctx, folder, {.type = Type::f32, .sequences = 12, .cache_tokens = 800, .latent_norm_eps = kTheirLatentEps}};
 
   // Over 512 tokens in all, so a chunk ends within a sequence; then one token for some and several for others.
   const Index lengths[] = {65, 1, 64, 13, 14, 63, 66, 60, 62, 61, 59, 5};
@@ -112,7 +117,6 @@ TEST_CASE("in bf16 most positions stay near transformers' logits, on every kerne
   const fs::path folder = checkpoint(GENERATE("glm-dsa", "deepseek-v3-fp8", "odd-deepseek-v32", "odd-deepseek-v2"));
   CAPTURE(folder);
   Context ctx = context();
-  ctx.set_activations(Activations::wide);
   for (const Kernels kernels : {Kernels::portable, Kernels::automatic}) {
     ctx.set_kernels(kernels);
     CHECK(median_decode_error(ctx, folder, 13) < 0.04);
@@ -121,7 +125,7 @@ TEST_CASE("in bf16 most positions stay near transformers' logits, on every kerne
 
 TEST_CASE("a bf16 checkpoint decodes on the tuned products, with its shared expert in the stack", "[decoder][tuned]") {
   Context ctx = context();
-  choose_tuned(ctx, Activations::automatic);
+  choose_tuned(ctx, Activations::wide);
   const Index positions = sized(13, 5);
   CHECK(median_decode_error(ctx, checkpoint("glm-dsa"), positions) < 0.04);
   CHECK(calls_of(ctx, "experts", true) == 2 * positions);
@@ -134,9 +138,8 @@ TEST_CASE("a bf16 checkpoint decodes on the tuned products, with its shared expe
 TEST_CASE("packed caches take less memory, and stay near transformers' logits", "[decoder]") {
   const fs::path folder = checkpoint("glm-dsa");
   Context ctx = context();
-  ctx.set_activations(Activations::wide);
   const auto bytes = [&](CacheOptions caches) {
-    return Decoder{ctx, folder, {.cache_tokens = 64, .caches = caches}}.holdings()[0].bytes;
+    return Decoder{ctx, folder, {.type = Type::bf16, .cache_tokens = 64, .caches = caches}}.holdings()[0].bytes;
   };
   // Three layers of one page, in allocations of whole 256 bytes.
   CHECK(bytes({}) - bytes({.latent = CacheFormat::fp8}) == 3 * 64 * (1152 - 656));
@@ -164,7 +167,7 @@ TEST_CASE("one shared expert in the routed ones' format takes no call of its own
     CHECK(std::ranges::max(ids) < c.routed);
     ++observed;
   };
-  Decoder decoder{ctx, checkpoint(c.name), {.cache_tokens = 3, .on_routing = observe}};
+  Decoder decoder{ctx, checkpoint(c.name), {.type = Type::bf16, .cache_tokens = 3, .on_routing = observe}};
   const Ids prompt{1, 2, 3};
   last_logits(decoder, {{0, prompt}});
   CHECK(calls_of(ctx, "experts", false) + calls_of(ctx, "mlp", false) == c.calls);
@@ -188,7 +191,8 @@ TEST_CASE("a call that fails leaves every sequence as it was", "[decoder]") {
   const Ids prompt = read_ids(folder / "tokens.txt"), bad{5, 101}, many(321, 1);
   const std::span all{prompt};
   Context ctx = context();
-  Decoder decoder{ctx, folder, {.type = Type::f32, .sequences = 2, .cache_tokens = 100}};
+  Decoder decoder{
+      ctx, folder, {.type = Type::f32, .sequences = 2, .cache_tokens = 100, .latent_norm_eps = kTheirLatentEps}};
   last_logits(decoder, {{0, all.first(30)}});
 
   CHECK_THROWS_WITH(last_logits(decoder, {{1, all}}), Says("would hold 101 tokens, but cache_tokens is 100"));
@@ -210,7 +214,7 @@ TEST_CASE("a call that fails leaves every sequence as it was", "[decoder]") {
 TEST_CASE("ten times the context takes less than ten times the memory", "[decoder]") {
   Context ctx = context();
   const auto bytes = [&](Index tokens) {
-    return Decoder{ctx, checkpoint("glm-dsa"), {.cache_tokens = tokens}}.holdings()[0].bytes;
+    return Decoder{ctx, checkpoint("glm-dsa"), {.type = Type::bf16, .cache_tokens = tokens}}.holdings()[0].bytes;
   };
   const Index small = bytes(2000), large = bytes(20000);
   CHECK(large > 2 * small);

@@ -43,7 +43,7 @@ TEST_CASE("with no, some or all drafts accepted, ids are unchanged and the MTP l
   const WithMtp folder{shares_keys};
   Context ctx = context();
   const Generation generation{.max_new = 13, .ignore_end_ids = true};
-  Decoder plain{ctx, folder.path, {.type = Type::f32, .cache_tokens = 80}};
+  Decoder plain{ctx, folder.path, {.type = Type::f32, .cache_tokens = 80, .latent_norm_eps = kTheirLatentEps}};
   Tokens all = prompt_of(length);
   const Tokens expected = generate(plain, std::vector<Tokens>{all}, generation)[0];
   all.insert(all.end(), expected.begin(), expected.end());
@@ -54,7 +54,8 @@ TEST_CASE("with no, some or all drafts accepted, ids are unchanged and the MTP l
   Index filled = 0, before = 0, depth = 0, observed = 0;
   ReferenceModel::Vector state;
   std::int32_t drafted = 0;
-  Decoder decoder{ctx, folder.path, {.type = Type::f32, .cache_tokens = 80, .drafts = 3}};
+  Decoder decoder{
+      ctx, folder.path, {.type = Type::f32, .cache_tokens = 80, .drafts = 3, .latent_norm_eps = kTheirLatentEps}};
   Index given = 0;
   internal::observe_drafts(
       decoder, [&, shares = shares_keys, length = length](Index, Index position, auto logits, std::int32_t& id) {
@@ -70,6 +71,7 @@ TEST_CASE("with no, some or all drafts accepted, ids are unchanged and the MTP l
   // The prompt comes in two calls, so an entry waits between them.
   decoder.forward({{{0, std::span{all}.first(4)}}}, {});
   Generation counted = generation;
+  counted.start = Start::append;
   counted.on_token = [&](Index, std::int32_t) { ++given; };
   CHECK(generate(decoder, std::vector<Tokens>{Tokens(all.begin() + 4, all.begin() + length)}, counted)[0] == expected);
   const GenerationReport report = decoder.report();
@@ -84,7 +86,11 @@ TEST_CASE("drafts keep the distribution of sampled ids", "[decoder][drafts][long
   const Generation generation{
       .max_new = 3, .sampling = {.temperature = 1, .top_k = 2, .seed = 7}, .ignore_end_ids = true};
   const std::vector prompts(kSequences, prompt_of(1));
-  DecoderOptions options{.type = Type::f32, .sequences = kSequences, .cache_tokens = 4 * kSequences, .drafts = 1};
+  DecoderOptions options{.type = Type::f32,
+                         .sequences = kSequences,
+                         .cache_tokens = 4 * kSequences,
+                         .drafts = 1,
+                         .latent_norm_eps = kTheirLatentEps};
   Decoder decoder{ctx, folder.path, options};
 
   // The chance of each pair of first ids, and for each first id its likeliest follower, which is then always drafted.
@@ -128,7 +134,8 @@ TEST_CASE("a draft that is an end id ends its sequence", "[decoder][drafts]") {
   const Tokens greedy = read_ids(checkpoint("glm-dsa") / "greedy.txt");
   folder.write("generation_config.json", Json{{"eos_token_id", greedy[2]}}.dump());
   Context ctx = context();
-  Decoder decoder{ctx, folder.path, {.type = Type::f32, .cache_tokens = 80, .drafts = 3}};
+  Decoder decoder{
+      ctx, folder.path, {.type = Type::f32, .cache_tokens = 80, .drafts = 3, .latent_norm_eps = kTheirLatentEps}};
   internal::observe_drafts(decoder, [&](Index, Index position, auto, std::int32_t& id) { id = greedy[position - 64]; });
   CHECK(generate(decoder, std::vector<Tokens>{prompt_of(64)})[0] == Tokens(greedy.begin(), greedy.begin() + 3));
   CHECK(decoder.length(0) == 66);

@@ -75,7 +75,8 @@ class ThreadRanks {
   std::vector<const void*> offers_;
 };
 
-const DecoderOptions kTwoSequences{.type = Type::f32, .sequences = 2, .cache_tokens = 100};
+const DecoderOptions kTwoSequences{
+    .type = Type::f32, .sequences = 2, .cache_tokens = 100, .latent_norm_eps = kTheirLatentEps};
 const Generation kTwelve{.max_new = 12, .ignore_end_ids = true};
 
 // The first is longer than a page, and than any indexer's k.
@@ -166,7 +167,14 @@ TEST_CASE("drafts change no id of a model on two devices, or on three ranks", "[
 
   std::vector<Lists> results(3);
   ThreadRanks{3}.run([&](Context& ctx, Group& group) {
-    Decoder decoder{ctx, model, {.type = Type::f32, .sequences = 2, .cache_tokens = 100, .drafts = 2, .group = &group}};
+    Decoder decoder{ctx,
+                    model,
+                    {.type = Type::f32,
+                     .sequences = 2,
+                     .cache_tokens = 100,
+                     .drafts = 2,
+                     .latent_norm_eps = kTheirLatentEps,
+                     .group = &group}};
     results[group.rank()] = generate(decoder, prompts, kTwelve);
   });
   CHECK(results == std::vector(3, expected));

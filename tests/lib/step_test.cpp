@@ -3,9 +3,9 @@
 #include <future>
 #include <thread>
 
-#include "lib/model/probe.hpp"
 #include "support/device.hpp"
 #include "support/files.hpp"
+#include "tests/reference/replay.hpp"
 
 namespace ferry::test {
 namespace {
@@ -14,14 +14,15 @@ using Batches = std::vector<std::vector<std::int32_t>>;
 
 // Real latents. With several tokens, the dense MLP's down is more than one chunk of x, and it ends within a slot.
 struct SmallModel : TemporaryFolder {
-  explicit SmallModel(Type weights, Index layers = 2, const std::string& more = R"("intermediate_size": 2176)")
+  explicit SmallModel(Type weights, Index layers = 2, const std::string& more = R"("intermediate_size": 2176)",
+                      int experts = 4)
       : model{path.string(), layers, layers / 2, weights} {
     write("config.json", R"({"model_type": "glm_moe_dsa", "vocab_size": 100, "hidden_size": 256,
       "num_hidden_layers": 2, "first_k_dense_replace": 1, "indexer_types": ["full", "shared"], "num_attention_heads": 3,
       "q_lora_rank": 128, "kv_lora_rank": 512, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": 128,
-      "n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 256, "n_group": 1, "index_n_heads": 4,
-      "index_head_dim": 128, "index_topk": 40, )" +
-                             more + "}");
+      "num_experts_per_tok": 2, "moe_intermediate_size": 256, "n_group": 1, "index_n_heads": 4,
+      "index_head_dim": 128, "index_topk": 40, "n_routed_experts": )" +
+                             std::to_string(experts) + ", " + more + "}");
   }
   SyntheticModel model;
 };
@@ -43,6 +44,7 @@ Batches continued(Decoder& decoder, Index sequences, Index length, Generation ge
   start(decoder, sequences, length);
   Context& ctx = decoder.context();
   const auto inner = generation.on_token;
+  generation.start = Start::append;
   if (generation.form <= StepForm::launches) ctx.set_kernels(Kernels::portable);
   generation.on_token = [&](Index sequence, std::int32_t id) {
     ctx.set_kernels(kernels);
@@ -51,30 +53,16 @@ Batches continued(Decoder& decoder, Index sequences, Index length, Generation ge
   return generate(decoder, Batches(sequences, {1}), generation);
 }
 
-// A step's results, with its choices as sets. Slots are those of pages in the order in which a new decoder deals them.
-struct StepResult {
-  StepResult(Decoder& decoder, Index tokens) {
-    const internal::LastStep last = internal::last_step(decoder);
-    const auto sorted = [&](const ConstView& view) {
-      std::vector<double> values = reference::download(decoder.context(), view).values;
-      std::erase(values, 4);  // a shared expert, which the resident step does not list
-      std::ranges::sort(values);
-      return values;
-    };
-    const Index each = decoder.report().form == StepForm::resident ? 2 : listed;
-    for (Index t = 0; t < tokens; ++t) {
-      logits.push_back(reference::download(decoder.context(), last.logits[t]));
-      choices.push_back({sorted(last.selection[t]), sorted(last.expert_ids.slice(0, t * each, each))});
-    }
-  }
-  static inline Index listed = 3;
-  std::vector<Array> logits;
-  std::vector<std::vector<std::vector<double>>> choices;
-};
+void check_close(const reference::Recording::Errors& errors) {
+  CHECK(errors.logits <= 1);
+  CHECK(errors.weights <= 1);
+  CHECK(errors.experts <= 1);
+  CHECK(errors.keys <= 1);
+}
 
 }  // namespace
 
-TEST_CASE("where they choose the same keys and experts, all forms give the portable kernels' logits", "[step][tuned]") {
+TEST_CASE("forced to the same keys and experts, all forms give the portable kernels' logits", "[step][tuned]") {
   const auto [weights, sequences, caches] =
       GENERATE(table<Type, Index, CacheOptions>({{Type::bf16, 3, {}},
                                                  {Type::e4m3, 5, {CacheFormat::fp8, CacheFormat::fp4, true}},
@@ -83,26 +71,54 @@ TEST_CASE("where they choose the same keys and experts, all forms give the porta
   Context ctx = context();
   choose_tuned(ctx, Activations::wide);
   const SmallModel small{weights};
-  StepResult::listed = weights == Type::e2m1x2 ? 2 : 3;
-  const auto result = [&, sequences = sequences, caches = caches](StepForm form, Kernels kernels) {
-    Decoder decoder{ctx, small.model, {.sequences = sequences, .cache_tokens = 70 * sequences, .caches = caches}};
-    const Batches ids = continued(decoder, sequences, 63, {.max_new = 2, .form = form}, kernels);
-    CHECK(decoder.report().form == form);
-    return std::pair{ids, StepResult{decoder, sequences}};
-  };
-  const auto [plain_ids, plain] = result(StepForm::launches, Kernels::portable);
   for (const StepForm form : {StepForm::resident, StepForm::graph, StepForm::launches}) {
     if (form != StepForm::resident && !is_real_gpu()) continue;
-    const auto [ids, tuned] = result(form, Kernels::tuned);
-    Index compared = 0;
-    for (Index t = 0; t < sequences; ++t) {
-      if (ids[t][0] != plain_ids[t][0] || tuned.choices[t] != plain.choices[t]) continue;
-      CAPTURE(int(form), t);
-      CHECK(reference::worst_row_error(tuned.logits[t], plain.logits[t].values) <= 0x1p-5);
-      ++compared;
-    }
-    CHECK(compared > 0);
+    CAPTURE(int(form));
+    Decoder decoder{ctx,
+                    small.model,
+                    {.type = Type::bf16, .sequences = sequences, .cache_tokens = 70 * sequences, .caches = caches}};
+    internal::keep_choices(decoder);
+    start(decoder, sequences, 63);
+    check_close(reference::check_step(decoder, Batches(sequences, {1}), form, Kernels::tuned));
+    CHECK(decoder.report().form == form);
   }
+}
+
+TEST_CASE("forced likewise, a prompt's every row has the portable kernels' logits", "[step][tuned][long]") {
+  const Type weights = GENERATE(Type::bf16, Type::e4m3, Type::e2m1x2);
+  CAPTURE(weights);
+  Context ctx = context();
+  skip_if_emulated();
+  require_tuned(ctx);
+  const SmallModel small{weights};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 700}};
+  const Array ids = integers({700}, Seed{1}, 0, 100);
+  const std::vector<std::int32_t> prompt(ids.values.begin(), ids.values.end());
+  const std::array<Decoder::Input, 1> inputs{{{0, prompt}}};
+  check_close(reference::Recording::of_forward(decoder, inputs).replay(decoder, inputs));
+}
+
+TEST_CASE("a replay forces the recorded choices, and notices another model or other choices", "[step]") {
+  Context ctx = context();
+  skip_if_emulated();
+  SmallModel small{Type::bf16, 2, R"("intermediate_size": 128)"};
+  const Array ids = integers({200}, Seed{1}, 0, 100);
+  const std::vector<std::int32_t> prompt(ids.values.begin(), ids.values.end());
+  const std::array<Decoder::Input, 1> inputs{{{0, prompt}}};
+  // Keys in FP4 change what the indexer selects, and nothing else.
+  const auto replayed = [&](std::uint64_t seed) {
+    Decoder rounded{ctx, small.model, {.type = Type::bf16, .cache_tokens = 200, .caches = {.keys = CacheFormat::fp4}}};
+    SyntheticModel other = small.model;
+    other.seed = seed;
+    Decoder exact{ctx, other, {.type = Type::bf16, .cache_tokens = 200}};
+    return reference::Recording::of_forward(rounded, inputs).replay(exact, inputs);
+  };
+  const reference::Recording::Errors same = replayed(0), other = replayed(1);
+  check_close(same);
+  CHECK(same.keys > 0);  // so there were flips to force
+  CHECK(other.logits > 1);
+  CHECK(other.experts > 1);
+  CHECK(other.keys > 1);
 }
 
 TEST_CASE("resident steps give the same ids and bits on any number of workgroups", "[step][tuned]") {
@@ -112,23 +128,25 @@ TEST_CASE("resident steps give the same ids and bits on any number of workgroups
   const Generation generation{
       .max_new = sized(40, 3), .sampling = {.temperature = 1, .top_p = 0.9f}, .form = StepForm::resident};
   std::vector<std::pair<Batches, std::vector<double>>> results;
+  reference::Recording last;
   // The last are more than can be resident.
   for (const Index workgroups : {1, 5, 5 * ctx.info().compute_units}) {
-    Decoder decoder{ctx, small.model, {.cache_tokens = 100}};
+    Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 100}};
+    internal::keep_choices(decoder);
     internal::limit_resident(decoder, workgroups);
     const Batches ids = continued(decoder, 1, 41, generation);
     results.emplace_back(ids, reference::download(ctx, internal::last_step(decoder).logits).values);
     CHECK((results.back() == results.front()));
+    last = reference::Recording::of_last_step(decoder);
   }
   // Each id was drawn from the logits that follow those before it.
-  Decoder decoder{ctx, small.model, {.cache_tokens = 100}};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 100}};
   start(decoder, 1, 41);
   std::vector<std::int32_t> fed = results[0].first[0];
   fed.insert(fed.begin(), 1), fed.pop_back();
-  const OnDevice logits{ctx, nans(Type::f32, {1, 100})};
   ctx.set_kernels(Kernels::portable);
-  decoder.forward({{{0, fed}}}, logits);
-  CHECK(reference::worst_row_error(logits.download(), results[0].second) <= 0.25);
+  decoder.forward({{{0, std::span{fed}.first(fed.size() - 1)}}}, {});
+  CHECK(std::move(last).replay(decoder, {{{0, std::span{fed}.last(1)}}}).logits <= 1);
 }
 
 TEST_CASE("a resident launch ends at an end id, and a wait that runs out names its stage", "[step][tuned]") {
@@ -136,12 +154,12 @@ TEST_CASE("a resident launch ends at an end id, and a wait that runs out names i
   choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e4m3, 1, R"("intermediate_size": 128)"};
   Generation generation{.max_new = 2, .form = StepForm::resident};
-  Decoder first{ctx, small.model, {.cache_tokens = 50}};
+  Decoder first{ctx, small.model, {.type = Type::bf16, .cache_tokens = 50}};
   const Batches ids = continued(first, 1, 5, generation);
   REQUIRE(ids[0][0] != ids[0][1]);
 
   small.write("generation_config.json", "{\"eos_token_id\": " + std::to_string(ids[0][1]) + "}");
-  Decoder decoder{ctx, small.model, {.cache_tokens = 50}};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 50}};
   generation.max_new = 30;
   Timeline timeline;
   generation.on_timeline = [&](const Timeline& given) { timeline = given; };
@@ -164,7 +182,7 @@ TEST_CASE("a resident launch ends at an end id, and a wait that runs out names i
 TEST_CASE("stop ends a generation, once", "[decoder]") {
   Context ctx = context();
   const SmallModel small{Type::bf16, 1, R"("intermediate_size": 128)"};
-  Decoder decoder{ctx, small.model, {.cache_tokens = 50}};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 50}};
   Generation generation{.max_new = 9};
   Index given = 0;
   generation.on_token = [&](Index, std::int32_t) { ++given == 3 ? decoder.stop() : void(); };
@@ -178,7 +196,7 @@ TEST_CASE("a request from another thread ends a resident launch", "[step][tuned]
   skip_if_emulated();
   choose_tuned(ctx, Activations::wide);
   // On one workgroup, the launch of 256 steps would take many seconds.
-  Decoder decoder{ctx, SyntheticModel{"glm-4.7-flash", 1, 0, Type::bf16}, {.cache_tokens = 300}};
+  Decoder decoder{ctx, SyntheticModel{"glm-4.7-flash", 1, 0, Type::bf16}, {.type = Type::bf16, .cache_tokens = 300}};
   internal::limit_resident(decoder, 1);
   const std::jthread asker{[&] { std::this_thread::sleep_for(std::chrono::milliseconds{500}), decoder.stop(); }};
   CHECK(generate(decoder, Batches{{1}}, {.max_new = 257, .form = StepForm::resident})[0].size() < 257);
@@ -190,7 +208,7 @@ TEST_CASE("two resident launches that each want the whole GPU both finish", "[st
   const SmallModel small{Type::e2m1x2};
   const auto run = [&] {
     Context ctx = context();
-    Decoder decoder{ctx, small.model, {.cache_tokens = 1001}};
+    Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 1001}};
     return generate(decoder, Batches{{1}},
                     {.max_new = 1000, .sampling = {.temperature = 1}, .form = StepForm::resident});
   };
@@ -205,11 +223,10 @@ TEST_CASE("100,000 resident steps finish, and give the same ids twice", "[step][
   skip_if_emulated();
   choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e2m1x2};
-  Decoder decoder{ctx, small.model, {.cache_tokens = 1001}};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 1001}};
   const auto run = [&] {
     Batches all;
     for (std::int32_t round = 0; round < 100; ++round) {
-      decoder.truncate(0, 0);
       all.push_back(generate(decoder, Batches{{round}},
                              {.max_new = 1001, .sampling = {.temperature = 1}, .form = StepForm::resident})[0]);
       REQUIRE(decoder.report().steps == 1000);
@@ -223,10 +240,11 @@ TEST_CASE("every form verifies drafts, and keeps most ids in bf16", "[step][tune
   Context ctx = context();
   skip_if_emulated();
   choose_tuned(ctx, Activations::wide);
-  const SmallModel small{Type::e2m1x2};
+  // It has no choices to flip: every token takes both experts, and all keys.
+  const SmallModel small{Type::e2m1x2, 2, R"("intermediate_size": 2176)", 2};
   std::vector<std::vector<float>> drafted;
   for (const StepForm form : {StepForm::launches, StepForm::graph, StepForm::resident}) {
-    Decoder decoder{ctx, small.model, {.cache_tokens = 100, .drafts = 3}};
+    Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 100, .drafts = 3}};
     Generation generation{.max_new = 13, .form = form};
     const Batches ids = continued(decoder, 1, 9, generation);
     internal::observe_drafts(decoder, [&](Index, Index position, auto logits, std::int32_t& id) {
@@ -238,7 +256,21 @@ TEST_CASE("every form verifies drafts, and keeps most ids in bf16", "[step][tune
     const auto wide = [](const std::vector<float>& logits) {
       return std::vector<double>(logits.begin(), logits.end());
     };
-    CHECK(reference::worst_row_error({Type::f32, {1, 100}, wide(drafted.back())}, wide(drafted.front())) <= 0.1);
+    CHECK(reference::worst_row_error({Type::f32, {1, 100}, wide(drafted.back())}, wide(drafted.front())) <= 0x1p-5);
+  }
+}
+
+TEST_CASE("forced likewise, a step that verifies drafts has the portable kernels' logits", "[step][long]") {
+  Context ctx = context();
+  skip_if_emulated();
+  const SmallModel small{Type::e2m1x2};
+  for (const StepForm form : {StepForm::launches, StepForm::graph, StepForm::resident}) {
+    if (form != StepForm::launches && !ctx.has_tuned_kernels()) continue;
+    CAPTURE(int(form));
+    Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 100, .drafts = 3}};
+    internal::keep_choices(decoder);
+    start(decoder, 1, 62);
+    check_close(reference::check_step(decoder, {{1}}, form, Kernels::automatic, 3));
   }
 }
 

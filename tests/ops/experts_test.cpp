@@ -48,7 +48,7 @@ struct Layer {
         if (call == 0) first = out.bytes(), results.push_back(out.download());
         REQUIRE((out.bytes() == first));
       }
-      CHECK(ctx.last_kernel().tuned == (kernels == Kernels::tuned && tunable));
+      if (x.size() > 0) CHECK(ctx.last_kernel().tuned == (kernels == Kernels::tuned && tunable));
     }
     return results;
   }

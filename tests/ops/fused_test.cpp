@@ -130,14 +130,15 @@ TEST_CASE("a fused operator that refuses a later step has written nothing", "[fu
   const OnDevice x{ctx, normal(Type::bf16, {1, 32}, Seed{1})}, logits{ctx, Array{Type::f32, {1, 32}, 7.0}};
   const OnDevice ids{ctx, list({7})};
   const WeightsOnDevice matrix{ctx, weights(Type::bf16, {32, 32}, Seed{2})};
-  CHECK_THROWS_WITH(head_sample(ctx, x, matrix, {.top_p = 2}, {}, logits, ids), Says("top_p is 2"));
+  CHECK_THROWS_WITH(head_sample(ctx, x, matrix, {.temperature = 0, .top_p = 2}, {}, logits, ids), Says("top_p is 2"));
   CHECK_THROWS_WITH(
       head_sample(ctx, x, matrix, {}, {}, logits, ids, Embedding{matrix.values, {nullptr, Type::bf16, {1, 32}}}),
       Says("head_sample: out is null"));
   CHECK(logits.download().values == std::vector(32, 7.0));
   CHECK_THROWS_WITH(mlp(ctx, x, {matrix, matrix, {matrix.values.slice(1, 0, 8)}}, x), Says("mlp: down"));
   CHECK_THROWS_WITH(moe(ctx, x, matrix, {}, {matrix, matrix, matrix}, ids, logits, x), Says("moe: gate"));
-  CHECK_THROWS_WITH(eh_proj(ctx, x, matrix, x[0], 1, x, logits), Says("eh_proj: out is f32"));
+  CHECK_THROWS_WITH(eh_proj(ctx, x, matrix, x[0], 1, OnDevice{ctx, nans(Type::bf16, {1, 32})}, logits),
+                    Says("eh_proj: out is f32"));
 }
 
 }  // namespace ferry::test

@@ -79,7 +79,7 @@ TEST_CASE("draws follow the filtered distribution", "[sampling]") {
   skip_if_emulated();
   const Type type = GENERATE(Type::f32, Type::bf16);
   const Sampling sampling = GENERATE(filters());
-  CAPTURE(type, sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p);
+  CAPTURE(type, sampling.effective_temperature(), sampling.top_k, sampling.top_p, sampling.min_p);
   const Array logits = normal(type, {41}, Seed{1}, 1.5);
   Context ctx = context();
   check_frequencies(drawn(ctx, repeated(OnDevice{ctx, logits}, 6000), sampling),
@@ -89,7 +89,7 @@ TEST_CASE("draws follow the filtered distribution", "[sampling]") {
 TEST_CASE("a row that many waves share draws what one wave draws", "[sampling]") {
   skip_if_emulated();
   const Sampling sampling = GENERATE(filters());
-  CAPTURE(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p);
+  CAPTURE(sampling.effective_temperature(), sampling.top_k, sampling.top_p, sampling.min_p);
   const Array logits = normal(Type::f32, {9000}, Seed{1}, 3);
   Context ctx = context();
   const OnDevice row{ctx, logits};

@@ -84,9 +84,9 @@ class Installed(ProjectTest):
             with self.subTest(compiler="gfortran", openmp=openmp):
                 source = [ROOT / "tests/fortran/module_test.f90", "ferry.o", "-fsanitize=leak", "-foffload=disable"]
                 must("gfortran", *openmp, *source, *flags, "-o", program, cwd=self.folder)
-                self.assertEqual(
-                    must(program, MODEL, expected_ids(), env={"LSAN_OPTIONS": "allocator_may_return_null=1"}), ""
-                )
+                for binding in ({}, {"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads"}):
+                    settings = {"LSAN_OPTIONS": "allocator_may_return_null=1", **binding}
+                    self.assertEqual(must(program, MODEL, expected_ids(), env=settings), "")
 
     def test_the_cpp_headers_need_no_flag_and_the_hip_example_links_for_amd(self):
         headers = "".join(

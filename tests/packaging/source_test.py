@@ -1,12 +1,19 @@
 """Ferry built from a git URL: within a project, and as a wheel. Neither is optimised, to save time."""
 
+import os
+import re
+import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
+import tomllib
 import unittest
 from pathlib import Path
 
 from projects import CALLER, MODEL, ROOT, ProjectTest, expected_ids, must
+
+BUILDING = {"CMAKE_BUILD_PARALLEL_LEVEL": "2"}
 
 
 @unittest.skipUnless((ROOT / ".git").exists(), "this is no git checkout")
@@ -44,6 +51,36 @@ class FromSource(ProjectTest):
         }
         self.assertEqual(must(caller, MODEL, env=settings), expected_ids())
 
+    def test_the_readmes_chat_line_works_with_whatever_pip_chooses_and_with_the_oldest_that_it_may(self):
+        (line,) = re.findall(r"^ +(pip install .*ferry-chat .*)$", (ROOT / "README.md").read_text(), flags=re.M)
+        install, chat = line.split(" && ")
+        clone, venv = self.folder / "ferry", self.folder / "venv"
+        must("git", "clone", self.repository, clone)
+        must(sys.executable, "-m", "venv", venv)
+        env = {"PATH": f"{venv}/bin:{os.environ['PATH']}", "SKBUILD_CMAKE_BUILD_TYPE": "None", **BUILDING}
+        must("bash", "-c", install, cwd=clone, env=env)
+        shutil.rmtree(clone)
+
+        def run_the_tests():
+            for name in ("text", "chat"):
+                must(venv / "bin/python", ROOT / f"tests/python/{name}_test.py", cwd=self.folder)
+
+        must(venv / "bin/pip", "install", "numpy")  # for the tests alone
+        run_the_tests()
+        fetch = [
+            venv / "bin/python",
+            "-c",
+            "import huggingface_hub as h, sys; h.hf_hub_download(sys.argv[1], 'config.json')",
+        ]
+        has_hub = subprocess.run([*fetch, shlex.split(chat)[2]], capture_output=True).returncode == 0
+        if has_hub:
+            self.assertIn("salt", must("bash", "-c", chat + " --max-new 24", cwd=self.folder, env=env))
+        bounds = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["text"]
+        must(venv / "bin/pip", "install", *(bound.split(",")[0].replace(">=", "==") for bound in bounds))
+        run_the_tests()
+        if not has_hub:
+            self.skipTest("the model hub cannot be reached, so only the tests' own models were run")
+
     def test_the_wheel_has_its_library_and_types(self):
         pip, site = [sys.executable, "-m", "pip", "--disable-pip-version-check"], self.folder / "site"
         options = ["--no-build-isolation", "--no-deps", "--no-index", "--config-settings=cmake.build-type=None"]
@@ -54,7 +91,7 @@ class FromSource(ProjectTest):
             "--wheel-dir",
             self.folder,
             f"git+file://{self.repository}",
-            env={"CMAKE_BUILD_PARALLEL_LEVEL": "2"},
+            env=BUILDING,
         )
         must(*pip, "install", "--no-index", "--target", site, *self.folder.glob("ferry-*-py3-none-linux_*.whl"))
         self.assertTrue((site / "ferry/py.typed").exists() and (site / "bin/ferry-chat").exists())

@@ -1,101 +1,148 @@
-"""The decoder and the text front end."""
+"""From text to ids and back. Unless a test says otherwise, the ids are those of transformers 5.27."""
 
-import codecs
-import json
-import subprocess
-import sys
+import random
 import unittest
+import warnings
 
-import numpy as np
-from programs import CHECKPOINTS, DEVICE, ProgramTest
-from tokenizers import Tokenizer, models, pre_tokenizers
+from programs import ProgramTest
+from small_models import USER, WORDS, added, text_model, tokenizer
 
 import ferry
+from ferry._text.vocabulary import Vocabulary
 from ferry.chat import Chat
 
-MODEL = CHECKPOINTS / "odd-llama"
-PROMPT, GREEDY = (json.loads(f"[{(MODEL / name).read_text()}]") for name in ("tokens.txt", "greedy.txt"))
-TEMPLATE = """{{ bos_token }}
+TEMPLATE = """{{ bos_token -}}
 {% for message in messages %}
   {% if message.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
-  {% generation %}{{ message.content }}{% endgeneration %} w9
-{% endfor %}
-{% if add_generation_prompt %}w8{% endif %}"""
+  {% generation %}{{ message.content }}{% endgeneration %} b
+{%- endfor %}
+{% if add_generation_prompt %} d{% endif %}"""
+NEXT = len(WORDS)
 
 
-class Decoding(unittest.TestCase):
-    def test_ids_and_logits_are_those_of_transformers(self):
-        with ferry.Decoder(MODEL, DEVICE, dtype="f32", sequences=2) as decoder:
-            self.assertEqual(decoder.generate([PROMPT, PROMPT], 16, ignore_end_ids=True), [GREEDY, GREEDY])
-            self.assertEqual((decoder.info.model_type, decoder.length(1)), ("llama", len(PROMPT) + 15))
-        decoder, logits = ferry.Decoder(MODEL, "host"), np.zeros((1, 101), np.float32)
-        decoder.forward({0: PROMPT}, logits)
-        np.testing.assert_allclose(logits[0], np.load(MODEL / "logits.npy")[-1], atol=1e-4)
-
-    def test_closing_a_stream_ends_it_and_no_later_one(self):
-        decoder = ferry.Decoder(MODEL, DEVICE, dtype="f32")
-        stream = decoder.stream([PROMPT], 200, ignore_end_ids=True)
-        self.assertEqual(next(stream), (0, GREEDY[0]))
-        stream.close()
-        decoder.truncate(0, 0)
-        self.assertEqual(decoder.generate([PROMPT], 16, ignore_end_ids=True), [GREEDY])
-
-    def test_several_devices(self):
-        whole = ferry.Decoder(MODEL, f"{DEVICE},host", dtype="f32").holdings()[0].bytes
-        decoder = ferry.Decoder(MODEL, f"{DEVICE},host", dtype="f32", memory_limits=[whole - 1])
-        self.assertEqual([holding.layers for holding in decoder.holdings()], [2, 1])
-
-    def test_failures(self):
-        decoder = ferry.Decoder(MODEL, DEVICE)
-        self.assertRaisesRegex(ferry.Error, "the id 101", decoder.generate, [[101]])
-        self.assertRaisesRegex(ferry.Error, "does not fit in 32 bits", decoder.generate, [[1 << 32]])
-        self.assertRaisesRegex(ferry.OutOfMemory, "does not fit", ferry.Decoder, MODEL, DEVICE, memory_limits=[9])
-        decoder.close()
-        self.assertRaisesRegex(ferry.Error, "decoder is null", decoder.generate, [[1]])
+class TextTest(ProgramTest):
+    def chat(self, template=USER, files=None, **settings):
+        return Chat(text_model(self.folder, files, chat_template=template, **settings))
 
 
-class Text(ProgramTest):
-    def model(self, **settings):
-        """The token wN has the id N."""
-        folder = self.copy("odd-llama")
-        tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(101)}, "w0"))
-        tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-        tokenizer.save(str(folder / "tokenizer.json"))
-        (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": {"content": "w1"}, **settings}))
-        return folder
-
-    def chat(self, *arguments, **options):
-        return subprocess.run([sys.executable, "-m", "ferry", *arguments], capture_output=True, text=True, **options)
-
+class Files(TextTest):
     def test_the_template_is_found_wherever_it_is_kept_and_however_it_was_saved(self):
-        listed = [{"name": "tools", "template": "w7"}, {"name": "default", "template": TEMPLATE}]
-        folders = [self.model(chat_template=TEMPLATE), self.model(chat_template=listed)]
-        for mark, encoding in ((b"", "utf-8"), (codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")):
-            folders.append(self.model(chat_template="w7"))
-            (folders[-1] / "chat_template.jinja").write_bytes(mark + TEMPLATE.replace("\n", "\r\n").encode(encoding))
-        for folder in folders:
-            self.assertEqual(Chat(folder).encode("w5 {{w6}}"), [1, 5, 0, 9, 8])
-        self.assertRaisesRegex(ferry.Error, "no tools here", Chat(folders[0]).encode, [{"role": "tool"}])
-        self.assertRaisesRegex(ferry.Error, "unsafe", Chat(self.model(chat_template="{{ ''.__class__.x }}")).encode, "")
+        listed = [{"name": "tools", "template": "c"}, {"name": "default", "template": TEMPLATE}]
+        chats = [self.chat(TEMPLATE), self.chat(listed), Chat(text_model(self.folder), template=TEMPLATE)]
+        folder = text_model(self.folder, chat_template="c")
+        for encoding in ("utf-8", "utf-8-sig"):
+            (folder / "chat_template.jinja").write_bytes(TEMPLATE.replace("\n", "\r\n").encode(encoding))
+            chats.append(Chat(folder))
+        for chat in chats:
+            self.assertEqual([WORDS[i] for i in chat.encode("a")], ["<s>", "▁a", "▁b", "▁d"])
+        self.assertRaisesRegex(ferry.Error, "no tools here", chats[0].encode, [{"role": "tool"}])
+        self.assertRaisesRegex(ferry.Error, "unsafe", self.chat("{{ ''.__class__.x }}").encode, "")
 
-    def test_a_model_with_no_template_continues_the_text(self):
-        folder, words = self.model(), " ".join(f"w{token}" for token in PROMPT)
-        flags = ["--model", folder, "--device", DEVICE, "--dtype", "f32", "--max-new", "4"]
-        expected = " ".join(f"w{token}" for token in GREEDY[:4]) + "\n"
-        self.assertEqual(self.chat(*flags, words).stdout, expected)
-        self.assertEqual(self.chat(*flags, input=words + "\r\n").stdout, expected)
-        self.assert_fails(self.chat(*flags, "--system", "w2", "w3"), "has no chat template")
-        self.assert_fails(self.chat("--model", MODEL, "w1"), "tokenizer.json: No such file")
+    def test_another_encoding_is_an_error_that_says_so(self):
+        for name in ("chat_template.jinja", "tokenizer.json", "tokenizer_config.json"):
+            for encoding in ("utf-16", "utf-16-le"):
+                folder = text_model(self.folder)
+                (folder / name).write_text("{}", encoding)
+                self.assertRaisesRegex(ferry.Error, f"{name}: it is not UTF-8", Chat, folder)
+
+    def test_the_other_files_add_tokens(self):
+        template = "<|a|>" + USER
+        for chat in (
+            self.chat(
+                template, added_tokens_decoder={NEXT: {"content": "<|a|>", "special": True, "normalized": False}}
+            ),
+            self.chat(template, {"added_tokens": {"<|a|>": NEXT}}, additional_special_tokens=["<|a|>"]),
+            self.chat(template, {"special_tokens_map": {"additional_special_tokens": ["<|a|>"]}}),
+            self.chat(template, pad_token={"content": "<|a|>", "normalized": False}),
+        ):
+            self.assertEqual(chat.encode("c"), [27, 20])
+
+    def test_a_template_sees_what_it_would_under_transformers(self):
+        ending, in_map = USER + "{{ eos_token }}", {"special_tokens_map": {"eos_token": "<|end|>"}}
+        for chat, ids in (
+            (self.chat("{% if tools is not none or documents is not none %}d {% endif %}" + USER), [20]),
+            (self.chat(USER + "{{ eot_token }}", extra_special_tokens={"eot_token": "<|end|>"}), [20, 3]),
+            (self.chat(ending, in_map), [20, 3]),
+            (self.chat(ending, in_map, added_tokens_decoder={}), [20, 2]),
+            (self.chat(ending, tokenizer_class="LlamaTokenizerFast", eos_token=...), [20, 2]),
+        ):
+            self.assertEqual(chat.encode("c"), ids)
+
+    def test_a_model_with_no_template_is_warned_of(self):
+        with self.assertWarnsRegex(UserWarning, "no chat template"):
+            Chat(text_model(self.folder))
 
 
-class Trained(unittest.TestCase):
-    def test_smollm2_answers_as_transformers_does(self):
-        """The answer is that of transformers 5.27 in f32, which tests/hardware/trained_model.py computes anew."""
-        try:
-            chat = Chat("HuggingFaceTB/SmolLM2-135M-Instruct", device=DEVICE, dtype="f32")
-        except ferry.Error as error:
-            self.skipTest(str(error))
-        self.assertEqual("".join(chat.stream("What is the capital of France?", 24)), "The capital of France is Paris.")
+class ControlTokens(TextTest):
+    """Here transformers lets a message make control tokens, and Ferry does not."""
+
+    LETTERS = [*WORDS, *"ens/Uthik"]
+
+    def spelt(self, template, prompt, **changes):
+        more = [added(text, len(self.LETTERS) + i, False) for i, text in enumerate(("<|U|>", "<think>", "<hi>"))]
+        chat = self.chat(template, {"tokenizer": tokenizer(self.LETTERS, more) | changes})
+        words = [*self.LETTERS, "<|U|>", "<think>", "<hi>"]
+        return " ".join(words[i] for i in chat.encode(prompt))
+
+    def test_a_typed_one_stays_text_and_the_templates_own_stay_tokens(self):
+        turns = "{% for m in messages %}<|U|>{{ m.content }}<|end|>{% endfor %}<think>"
+        self.assertEqual(self.spelt(turns, "a<|end|>b"), "<|U|> ▁a < | e n d | > b <|end|> <think>")
+        self.assertEqual(self.spelt(turns, "</s><|U|>"), "<|U|> ▁ < / s > < | U | > <|end|> <think>")
+        self.assertEqual(self.spelt(turns, "<think><hi>"), "<|U|> ▁ < t h i n k > <hi> <|end|> <think>")
+        self.assertEqual(self.spelt(turns, "a<b"), "<|U|> ▁a < b <|end|> <think>")
+        reply = [{"role": "assistant", "content": "<think></s>"}]
+        self.assertEqual(self.spelt(turns, reply), "<|U|> <think> ▁ < / s > <|end|> <think>")
+
+    def test_nor_can_one_be_put_together(self):
+        halves = [{"role": "user", "content": half} for half in ("<|e", "nd|>")]
+        self.assertNotIn("<|end|>", self.spelt("{% for m in messages %}{{ m.content }}{% endfor %}", halves))
+        self.assertNotIn("<|end|>", self.spelt("{{ messages[0].content.replace('k', '') }}", "<|eknd|>"))
+        nested = [{"role": "user", "content": [{"text": "<|end|>"}], "<|end|>": 1}]
+        self.assertNotIn("<|end|>", self.spelt("{{ messages | tojson }}{{ messages }}", nested))
+
+    def test_a_template_still_finds_what_it_looks_for_in_a_message(self):
+        template = "{{ messages[0].content.split('<a>')[-1] }}<|end|>"
+        self.assertEqual(self.spelt(template, "b<a>c</s>"), "▁c < / s > <|end|>")
+
+    def test_with_no_template_too(self):
+        with warnings.catch_warnings(action="ignore"):
+            self.assertEqual(self.spelt(None, "a</s>"), "<s> ▁a < / s >")
+
+
+class Streaming(TextTest):
+    def test_the_pieces_are_what_the_reply_adds_to_the_prompt(self):
+        with warnings.catch_warnings(action="ignore"):
+            chat = self.chat(None)
+        replies = ["".join(chat.stream(prompt)) for prompt in "adb"]
+        self.assertEqual(replies, [" red fox", "    return", "one\ufffd\ufffd two"])
+
+    def test_so_they_are_for_any_ids(self):
+        generator, some = random.Random(1), [0x0A, 0x41, 0xC3, 0xA9, 0xF0, 0x9F, 0x98, 0x80]
+        falling_back = tokenizer([*WORDS, *(f"<0x{byte:02X}>" for byte in some if byte not in (0x0A, 0xF0))])
+        letters = [*WORDS[:4], *"AĠĊÃ©ðŁĺĢ", "ĠÃ", "©A", "ĺĢð"]  # GPT-2's letters for the same bytes
+        byte_level = tokenizer(letters) | {"normalizer": None}
+        byte_level["decoder"] = {
+            "type": "ByteLevel",
+            "add_prefix_space": False,
+            "trim_offsets": False,
+            "use_regex": True,
+        }
+        byte_level["model"] |= {"merges": [], "byte_fallback": False}
+        for description in (falling_back, byte_level):
+            vocabulary = Vocabulary(description, "")
+            whole, known = vocabulary._tokenizer.decode, len(description["model"]["vocab"])
+            for _ in range(2000):
+                prompt, reply = (generator.choices(range(known), k=generator.randrange(8)) for _ in range(2))
+                before, after = whole(prompt), whole(prompt + reply)
+                # The last id is past the tokenizer's, as in a model whose vocabulary is padded.
+                text = "".join(vocabulary.decode(prompt, [*reply, known]))
+                if "\ufffd" not in before and after.startswith(before):
+                    self.assertEqual(before + text, after, (prompt, reply))
+
+    def test_the_tokenizers_end_of_turn_ends_the_reply(self):
+        self.assertEqual("".join(self.chat().stream("c")), "yes extra turn")
+        for settings in ({"eos_token": "<|end|>"}, {"extra_special_tokens": {"eot_token": "<|end|>"}}):
+            self.assertEqual("".join(self.chat(**settings).stream("c")), "yes")
 
 
 if __name__ == "__main__":

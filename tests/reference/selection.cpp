@@ -85,7 +85,7 @@ Route route(const Array& logits, const Array& bias, const Routing& routing, Inde
 std::vector<double> distribution(std::span<const double> raw, const Sampling& sampling) {
   std::vector<double> logits = without_nan(raw);
   const std::vector<Index> order = ranking(logits);
-  if (sampling.temperature == 0 || logits[order[0]] == -HUGE_VAL) {
+  if (sampling.effective_temperature() == 0 || logits[order[0]] == -HUGE_VAL) {
     std::vector<double> certain(logits.size());
     certain[order[0]] = 1;
     return certain;
@@ -94,13 +94,13 @@ std::vector<double> distribution(std::span<const double> raw, const Sampling& sa
     for (double& logit : logits) logit = logit < least ? -HUGE_VAL : logit;
   };
   if (sampling.top_k > 0) drop_below(logits[order[std::min(sampling.top_k, std::ssize(order)) - 1]]);
-  const std::vector<double> p = softmax(logits, sampling.temperature);
+  const std::vector<double> p = softmax(logits, sampling.effective_temperature());
   std::size_t last = 0;
   for (double mass = p[order[0]]; mass < sampling.top_p && last + 1 < order.size();) mass += p[order[++last]];
   if (sampling.top_p < 1) drop_below(logits[order[last]]);
   for (std::size_t v = 0; v < p.size(); ++v)
     if (p[v] < sampling.min_p * p[order[0]]) logits[v] = -HUGE_VAL;
-  return softmax(logits, sampling.temperature);
+  return softmax(logits, sampling.effective_temperature());
 }
 
 }  // namespace ferry::reference

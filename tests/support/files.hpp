@@ -13,6 +13,9 @@ namespace ferry::test {
 
 namespace fs = std::filesystem;
 
+/// transformers, which computed the checkpoints' logits and ids, has this in the latent norms of every family.
+constexpr float kTheirLatentEps = 1e-6f;
+
 /// The checkpoints lie in data/ beside the test program, in a build as in a bundle.
 inline fs::path checkpoint(const std::string& name) {
   return fs::read_symlink("/proc/self/exe").parent_path() / "data" / name;

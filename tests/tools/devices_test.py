@@ -7,7 +7,17 @@ from programs import CHECKPOINTS, DEVICE, ProgramTest, run
 
 
 def generate(model, devices, *more):
-    prompt = ["--tokens-file", model / "tokens.txt", "--max-new", 16, "--ignore-eos", "--dtype", "f32"]
+    prompt = [
+        "--tokens-file",
+        model / "tokens.txt",
+        "--max-new",
+        16,
+        "--ignore-eos",
+        "--dtype",
+        "f32",
+        "--latent-norm-eps",
+        "1e-6",
+    ]
     return run("ferry-run", "--model", model, *prompt, "--device", devices, *more)
 
 

@@ -9,7 +9,7 @@ import subprocess
 import unittest
 
 from programs import BIN, CHECKPOINTS, DEVICE, ProgramTest, read_safetensors, run
-from tensors import E2M1, Tensor, decode, f32, load, quantization, save, widened
+from tensors import E2M1, Tensor, decode, f32, load, numbers, quantization, save, widened
 
 PLAIN, FORMAT_1 = "glm-dsa", "quantized-format-1"
 EXPERTS = "model.layers.1.mlp.experts"
@@ -271,6 +271,51 @@ class Layouts(QuantizeTest):
         self.assertRegex(self.result.stdout, r"dense MLP +nvfp4 +bf16 .* 0\.[12]\d%")
         self.assertEqual(self.generate(out).returncode, 0)
 
+    def test_compressed_tensors(self):
+        def config(form, **weights):
+            groups = {"group_0": {"targets": ["Linear"], "weights": {"type": "float", "symmetric": True, **weights}}}
+            return {"quant_method": "compressed-tensors", "format": form, "config_groups": groups}
+
+        for strategy, encoding in (("channel", "by_row"), ("tensor", "by_tensor")):
+            fp8 = config("float-quantized", num_bits=8, strategy=strategy)
+            self.assert_runs_as_its_values(self.encoded(fp8, **{encoding: r"_proj\."}))
+        self.assert_fails(self.generate(self.encoded(config("pack-quantized", type="int"))), "pack-quantized")
+
+        # Its NVFP4 has other names, and divides where ModelOpt's multiplies.
+        modelopt = self.encoded({"quant_method": "modelopt", "quant_algo": "NVFP4"}, nvfp4=r"_proj\.")
+        renamed, tensors = {}, load(modelopt)
+        for name, tensor in tensors.items():
+            if name.endswith("_scale_2"):
+                renamed[name.replace("_scale_2", "_global_scale")] = f32([1], [1 / numbers(tensor)[0]])
+            else:
+                renamed[name + "_packed" * (name + "_scale_2" in tensors)] = tensor
+        theirs = save(self.copy(modelopt, quantization_config=config("nvfp4-pack-quantized", num_bits=4)), renamed)
+        self.generate(modelopt, "--dtype", "f32", "--logits", self.folder / "logits.npy")
+        result = self.generate(theirs, "--dtype", "f32", "--compare-logits", self.folder / "logits.npy")
+        self.assertLess(float(re.search(r"logit error: (\S+)", result.stderr)[1]), 1e-4)
+
+    def test_modelopts_fp8_by_channel_and_by_block(self):
+        config = {"quant_method": "modelopt", "quant_algo": "FP8_PER_CHANNEL_PER_TOKEN"}
+        self.assert_runs_as_its_values(self.encoded(config, by_row=r"_proj\."))
+        plain = self.encoded({**config, "quant_algo": "FP8"}, by_tensor=r"_proj\.")
+        tensors = {n: t._replace(shape=[1, 1, 1, 1]) if n.endswith("_scale") else t for n, t in load(plain).items()}
+        small = {name for name in tensors if name.endswith("_scale") and max(tensors[name[:-6]].shape) <= 128}
+        blocked = self.copy(plain, quantization_config={**config, "quant_algo": "FP8_PB_WO"})
+        save(blocked, load(plain) | {name: tensors[name] for name in small})
+        self.assertTrue(small)
+        self.generate(plain, "--logits", self.folder / "a.npy")
+        self.generate(blocked, "--logits", self.folder / "b.npy")
+        self.assertTrue((self.folder / "a.npy").read_bytes() == (self.folder / "b.npy").read_bytes())
+
+    def test_the_mlps_that_sglang_cannot_load_as_fp8_can_be_bf16(self):
+        in_fp8 = self.encoded({"quant_method": "fp8"}, by_tensor=r"_proj\.")
+        for source, flags in ((PLAIN, ["--rest", "fp8"]), (in_fp8, [])):
+            out = self.quantize(source, *flags, "--mlps", "bf16", out=f"out{len(flags)}")
+            types = {name: tensor.dtype for name, tensor in load(out).items() if name.endswith("_proj.weight")}
+            self.assertNotIn("F8_E4M3", {types[name] for name in types if ".mlp." in name})
+            self.assertEqual(types["model.layers.0.self_attn.o_proj.weight"], "F8_E4M3")
+            self.assertEqual(self.generate(out).returncode, 0)
+
     def test_what_would_be_misread_is_refused(self):
         quark, original = quantization(CHECKPOINTS / FORMAT_1), load(CHECKPOINTS / FORMAT_1)
         for changes, words in (
@@ -346,24 +391,34 @@ class Safety(QuantizeTest):
             self.quantize(PLAIN, *CALIBRATED)
         self.assertTrue(whole.items() <= contents(out).items())
 
-    def test_a_run_that_stopped_while_moving_its_files_is_resumed(self):
-        whole, obstacle = contents(self.quantize(PLAIN, out="whole")), self.folder / "out/tokens.txt"
-        obstacle.mkdir(parents=True)
-        self.assert_fails(self.attempt(PLAIN, "--overwrite"), "tokens.txt")
-        self.assertFalse((self.folder / "out/config.json").exists())
-        obstacle.rmdir()
-        self.assertTrue(contents(self.quantize(PLAIN)) == whole)
-
     def test_an_earlier_checkpoint_goes_only_when_asked_and_replaced(self):
-        whole, out = contents(self.quantize(PLAIN, out="whole")), self.copy("odd-deepseek-v2")
-        out = out.rename(self.folder / "out")
-        (out / "mine.safetensors").write_text("mine")
+        whole, out = contents(self.quantize(PLAIN, out="whole")), self.quantize(self.small())
+        mine = dict.fromkeys(("tokenizer_notes.txt", "model-best-run.safetensors", "mine.safetensors"), b"mine")
+        for name in mine:
+            (out / name).write_bytes(b"mine")
+        (out / "config.json").chmod(0o600)
         earlier = contents(out)
         self.assert_fails(self.attempt(PLAIN), "not empty", "--overwrite")
         self.assertEqual(contents(out), earlier)
         self.stop_at_layer_1("--overwrite")
         self.assertTrue(earlier.items() <= contents(out).items())
-        self.assertTrue(contents(self.quantize(PLAIN, "--overwrite")) == {**whole, "mine.safetensors": b"mine"})
+        self.assertTrue(contents(self.quantize(PLAIN, "--overwrite")) == whole | mine)
+        self.assertEqual((out / "config.json").stat().st_mode & 0o777, 0o600)
+
+    def test_a_checkpoint_of_the_first_release_is_replaced_too(self):
+        out = self.copy(FORMAT_1).rename(self.folder / "out")
+        for name in ("tokens.txt", "greedy.txt", "logits.npy"):
+            (out / name).unlink()
+        self.assertTrue(contents(self.quantize(PLAIN, "--overwrite")) == contents(self.quantize(PLAIN, out="whole")))
+
+    def test_what_ferry_did_not_write_is_never_replaced(self):
+        trained, notes = self.copy("odd-deepseek-v2"), self.folder / "notes"
+        notes.mkdir()
+        (notes / "tokens.txt").write_text("mine")
+        for out in (trained, notes):
+            before = contents(out)
+            self.assert_fails(self.attempt(PLAIN, "--overwrite", out=out), "Ferry did not write it")
+            self.assertEqual(contents(out), before)
 
     def test_the_source_is_never_the_output(self):
         source, links = self.small(), self.folder / "links"
@@ -375,7 +430,7 @@ class Safety(QuantizeTest):
         for path in source.iterdir():
             (links / path.name).symlink_to(path)
         self.assert_fails(self.attempt(links, "--overwrite", out=source), "is a link into this folder")
-        self.quantize(source, "--overwrite", out=links)
+        self.assert_fails(self.attempt(source, "--overwrite", out=links), "Ferry did not write it")
         self.assertEqual(contents(source), untouched)
 
     def test_two_runs_do_not_share_a_folder(self):

@@ -2,6 +2,7 @@ import array
 import ast
 import codecs
 import json
+import math
 import os
 import re
 import struct
@@ -16,7 +17,8 @@ SHARD = "model-00002-of-00003.safetensors"
 
 def generate(model, *arguments, tokens="1,2,3", **options):
     prompt = ["--tokens", tokens] if tokens is not None else []
-    return run("ferry-run", "--model", model, "--device", DEVICE, "--dtype", "f32", *prompt, *arguments, **options)
+    flags = ["--device", DEVICE, "--dtype", "f32", "--latent-norm-eps", "1e-6"]  # the last as in transformers
+    return run("ferry-run", "--model", model, *flags, *prompt, *arguments, **options)
 
 
 def read_npy(path):
@@ -97,9 +99,9 @@ class Output(ProgramTest):
         self.assertEqual({ids("--temperature", 5, "--top-k", 1), ids("--min-p", 1)}, {ids()})
 
     def test_only_tuned_products_round_activations_and_only_where_allowed(self):
-        def kernels(activations):
-            flags = ["--device", DEVICE, "--dtype", "bf16", "--activations", activations, "--max-new", 2]
-            result = run("ferry-run", "--model", CHECKPOINTS / "deepseek-v3-fp8", "--tokens", "1,2,3", *flags)
+        def kernels(*flags):
+            flags = ["--device", DEVICE, "--dtype", "bf16", "--max-new", 2, *flags]
+            result = run("ferry-run", "--model", CHECKPOINTS / "deepseek-v3-fp8", "--tokens", "1,2,3," * 50, *flags)
             self.assertEqual(result.returncode, 0, result.stderr)
             lists = dict(re.findall(r"(tuned|portable) kernels: (.*)", result.stderr))
             self.assertNotIn("FP8", lists["portable"])
@@ -107,8 +109,8 @@ class Output(ProgramTest):
                 self.assertEqual(len(names), len(set(names)), names)
             return lists["tuned"]
 
-        self.assertNotIn("FP8", kernels("wide"))
-        forced = kernels("fp8")
+        self.assertNotIn("FP8", kernels())
+        forced = kernels("--activations", "fp8")
         self.assertEqual("experts (FP8 activations)" in forced, "experts" in forced)
 
     def test_packed_caches_change_the_logits_and_the_rotation_alone_does_not(self):
@@ -139,14 +141,18 @@ class FilesAsUsersSaveThem(ProgramTest):
         self.assertEqual(result.stdout, generate(CHECKPOINTS / SHARDED, "--max-new", 4).stdout)
 
     def test_marks_line_ends_and_strange_keys(self):
-        for encoding in ("utf-8-sig", "utf-16"):
+        def saved_as(encoding):
             model = self.copy(
-                SHARDED, rope_scaling=None, quantization_config=None, n_group=None, extra={"é😀": [1e999]}
+                SHARDED, rope_scaling=None, quantization_config=None, n_group=None, extra={"é😀": [1e999, math.nan]}
             )
             for path in model.glob("*.json"):
                 text = json.dumps(json.loads(path.read_text()), indent=2, ensure_ascii=False)
-                path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
-            self.assert_same(model)
+                path.write_bytes(text.replace("\n", "\r\n").encode(encoding, "replace"))
+            return model
+
+        self.assert_same(saved_as("utf-8-sig"))
+        for encoding in ("utf-16", "utf-16-be", "utf-32", "cp1252"):
+            self.assert_fails(generate(saved_as(encoding)), "config.json", "UTF-8")
 
     def test_links_into_a_cache_and_an_awkward_path(self):
         model = self.folder / "my modèle {1} 100%"
@@ -164,6 +170,28 @@ class FilesAsUsersSaveThem(ProgramTest):
         path.write_bytes(codecs.BOM_UTF8 + b"1\r\n2\r\n3\r\n")
         self.assert_same(CHECKPOINTS / SHARDED, "--tokens-file", path, tokens=None)
         self.assert_same(CHECKPOINTS / SHARDED, "--tokens-file", "/dev/stdin", tokens=None, input="1,2,3")
+        path.write_text("1,2,3", "utf-16")
+        self.assert_fails(generate(CHECKPOINTS / SHARDED, "--tokens-file", path, tokens=None), "UTF-8")
+
+    def test_a_list_of_lists_is_a_batch_and_lines_that_could_be_either_are_refused(self):
+        def from_file(text):
+            return generate(
+                CHECKPOINTS / SINGLE, "--max-new", 3, "--tokens-file", "/dev/stdin", tokens=None, input=text
+            )
+
+        batch = generate(CHECKPOINTS / SINGLE, "--max-new", 3, "--tokens", "3,4", tokens="1,2").stdout
+        self.assertEqual(batch.count("\n"), 2)
+        for text in ("[[1, 2], [3, 4]]", "[\n [1, 2],\n [3, 4]\n]\n", "[1, 2]\r\n[3, 4]\r\n"):
+            self.assertEqual(from_file(text).stdout, batch)
+        for text in ("1,2\n3,4\n", "1 2\n3", "1\n2,3"):
+            self.assert_fails(from_file(text), "one prompt or a prompt each")
+        for text in ("[1, [2]]", "[[1], 2]", "[1, 2", "[[1], []]", "[1.5]"):
+            self.assert_fails(from_file(text), "/dev/stdin")
+
+    def test_numbers_are_decimal(self):
+        result = generate(CHECKPOINTS / SINGLE, "--max-new", "010", "--ignore-eos", "--seed", "09", "--threads", "08")
+        self.assertEqual((result.returncode, result.stdout.count(",")), (0, 9), result.stderr)
+        self.assert_fails(generate(CHECKPOINTS / SINGLE, "--max-new", "0x10"), "decimal", status=2)
 
 
 class BadInput(ProgramTest):
@@ -258,9 +286,9 @@ class BadInput(ProgramTest):
         self.assert_fails(generate(model, "--logits", self.folder / "no" / "x.npy"), "x.npy: cannot write")
         self.assertEqual(generate(model, "--logits", "/dev/full").returncode, 1)
         earlier = self.folder / "earlier.npy"
-        earlier.write_text("kept")
+        earlier.write_bytes(kept := (model / "logits.npy").read_bytes())
         self.assert_fails(generate(self.copy(SINGLE, v_head_dim=12), "--logits", earlier), "has shape")
-        self.assertEqual((earlier.read_text(), list(self.folder.glob("*.part"))), ("kept", []))
+        self.assertEqual((earlier.read_bytes(), list(self.folder.glob("*.part"))), (kept, []))
         reader, writer = os.pipe()
         os.close(reader)
         self.assert_fails(generate(model, stdout=writer), "cannot write to standard output")

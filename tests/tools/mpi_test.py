@@ -7,6 +7,7 @@ import unittest
 from pathlib import Path
 
 from programs import BIN, CHECKPOINTS, DEVICE, ProgramTest, run
+from tensors import load, save
 
 HOST = DEVICE == "host"
 TEAMS = os.environ.get("FERRY_MPI_EXAMPLE", Path(__file__).with_name("mpi-teams"))
@@ -36,7 +37,8 @@ def mpirun(*programs, **options):
 def ferry_run(name, *more, device=DEVICE, tokens=None):
     model = CHECKPOINTS / name
     prompt = ["--tokens-file", tokens or model / "tokens.txt", "--max-new", 16, "--ignore-eos"]
-    return [BIN / "ferry-run", "--mpi", "--model", model, *prompt, "--dtype", "f32", "--device", device, *more]
+    flags = ["--dtype", "f32", "--latent-norm-eps", "1e-6", "--device", device]  # the epsilon is transformers'
+    return [BIN / "ferry-run", "--mpi", "--model", model, *prompt, *flags, *more]
 
 
 def numbers(pattern, text):
@@ -97,6 +99,15 @@ class Ranks(ProgramTest):
                 self.assert_fails(result, words)
                 self.assertEqual(result.stderr.count("ferry-run: "), 1, result.stderr)
         self.assert_fails(mpirun([2, *good, "--logits", self.folder / "no/out.npy"]), "rank 0: ", "no/out.npy")
+
+    def test_ranks_with_other_weights_or_settings_of_the_same_shapes_are_refused(self):
+        name, retrained = "odd-llama", self.copy("odd-llama")
+        tensors = load(retrained)
+        changed = tensors[key := "model.layers.1.mlp.down_proj.weight"]
+        save(retrained, {**tensors, key: changed._replace(data=changed.data[4:] + changed.data[:4])})
+        for other in (retrained, self.copy(name, rms_norm_eps=0.01)):
+            self.assert_fails(mpirun([1, *ferry_run(name)], [1, *ferry_run(other)]), "different")
+        self.assert_gives_the_ids(mpirun([1, *ferry_run(name)], [1, *ferry_run(self.copy(name))]), name)
 
     def test_transports(self):
         name = "odd-deepseek-v2"

@@ -78,6 +78,19 @@ class Report(ProgramTest):
         self.save("b", 1, lambda record: record.update({"TFLOP/s": 50}), model="Model B")
         self.assertEqual(self.section("Outliers", status=0), [])
 
+    def test_a_slow_node_does_not_hide_in_the_spread_of_three(self):
+        for host, speed in (("a", 1000), ("b", 900), ("c", 550)):
+            self.save(host, 1, lambda record, speed=speed: record.update({"GB/s": speed}))
+        self.assertEqual({line.split()[0] for line in self.section("Outliers")}, {"c"})
+
+    def test_a_roofline_replaces_only_a_roofline(self):
+        self.save("a", 1)
+        drawing = self.folder / "drawing.svg"
+        self.assertEqual([self.report("--roofline", drawing).returncode for _ in range(2)], [0, 0])
+        drawing.write_text("<svg >mine</svg>")
+        self.assertIn("not replaced", self.report("--roofline", drawing).stderr)
+        self.assertEqual(drawing.read_text(), "<svg >mine</svg>")
+
     def test_a_link_is_compared_with_the_same_link_of_other_nodes(self):
         def links(*rates):
             def change(record):

@@ -76,7 +76,8 @@ class Replay(RoutingTest):
         return round((case["GB/s"] * case["real_time"] * 1e3 - token_bytes) / expert_bytes, 3)
 
     def test_only_touched_experts_count_as_bytes(self):
-        self.assertEqual(self.touched(self.write("utf-16")), 3)
+        self.assertEqual(self.touched(self.write("utf-8-sig")), 3)
+        self.assert_fails(self.bench(self.write("utf-16")), "routing.json", "UTF-8")
         self.assertEqual((self.touched("zipf:0"), self.touched("zipf:16")), (8, 2))
 
     def test_bad_routings(self):
@@ -84,6 +85,15 @@ class Replay(RoutingTest):
             self.assert_fails(self.bench(self.write(**changes)), words)
         for law in ("zipf:", "zipf:-1", "zipf:1x", "zipf:nan"):
             self.assert_fails(self.bench(law), "expected an exponent")
+
+
+class Released(RoutingTest):
+    def test_a_file_of_format_1_opens(self):
+        path = ROOT / "tests/released/routing-1.json"
+        flags = ["--small", "--device", DEVICE, "--benchmark_filter=bf16/replay/tokens4096"]
+        self.assertEqual(run("ferry-bench", *flags, "--routing", path).returncode, 0)
+        table = subprocess.check_output([sys.executable, ROOT / "scripts/plot_routing.py", path], text=True)
+        self.assertEqual(table.splitlines()[2].split()[:2], ["1", "4.0"])
 
 
 class Script(RoutingTest):
@@ -106,6 +116,13 @@ class Script(RoutingTest):
         result = self.script(self.write(), "--plot", self.folder / "plot.svg", python=PLOTTER)
         self.assertEqual(result.returncode, 0, result.stderr)
         self.assertIn("Routing of 10 tokens", (self.folder / "plot.svg").read_text())
+        for name in ("plot.svg", "plot.pdf", "plot.pdf", "plot.png", "plot.png"):
+            self.assertEqual(self.script(self.write(), "--plot", self.folder / name, python=PLOTTER).returncode, 0)
+        (self.folder / "paper.pdf").write_text("%PDF-1.5 a paper")
+        self.assertIn(
+            "not a plot", self.script(self.write(), "--plot", self.folder / "paper.pdf", python=PLOTTER).stderr
+        )
+        self.assertEqual((self.folder / "paper.pdf").read_text(), "%PDF-1.5 a paper")
 
 
 if __name__ == "__main__":

@@ -9,15 +9,17 @@
 namespace ferry::tools {
 
 struct RunArguments {
-  std::string model, device, dtype, logits, expected_logits, routing, trace;
+  std::string model, device, logits, expected_logits, routing, trace;
   SyntheticModel synthetic;
   bool is_synthetic = false;
   Index drafts = 0;
   Kernels kernels = Kernels::automatic;
-  Activations activations = Activations::automatic;
+  Activations activations = ContextOptions{}.activations;
+  bool has_threads = false;
+  std::optional<Type> type;
+  std::optional<float> latent_norm_eps;
   CacheOptions caches;
   std::vector<std::string> token_lists, token_files;
-  std::optional<float> temperature;
   Generation generation;
   std::vector<Index> memory_limits;
   bool mpi = false;
@@ -72,6 +74,7 @@ inline void declare_devices(CLI::App& app, RunArguments& arguments) {
       ->delimiter(',')
       ->allow_extra_args(false)
       ->transform(CLI::AsSizeValue(true));
+  add_threads_option(app)->each([&](const std::string&) { arguments.has_threads = true; });
   auto* mpi = app.add_flag("--mpi", arguments.mpi, "Under mpirun: split experts and heads over the ranks");
   add_choice(app, "--transport", arguments.transport,
              "Of the ranks' sums: through the host, GPU-aware MPI or NCCL (auto)",
@@ -83,23 +86,27 @@ inline void declare(CLI::App& app, RunArguments& arguments) {
   Sampling& sampling = arguments.generation.sampling;
   declare_model(app, arguments);
   auto* tokens = app.add_option("--tokens", arguments.token_lists, "The prompt, such as 1,2,3; repeat for a batch");
-  auto* files = app.add_option("--tokens-file", arguments.token_files, "Like --tokens, from a file");
+  auto* files = app.add_option("--tokens-file", arguments.token_files,
+                               "Like --tokens, from a file; a JSON list of lists is a batch");
   tokens->type_name("IDS")->excludes(files)->allow_extra_args(false);
   files->type_name("FILE")->allow_extra_args(false);
-  app.add_option("--max-new", arguments.generation.max_new, "The most ids to generate (32)")
+  app.add_option("--max-new", arguments.generation.max_new,
+                 fmt::format("The most ids to generate ({})", Generation{}.max_new))
       ->option_text("N")
       ->check(CLI::Range(0, INT32_MAX));
   app.add_flag("--ignore-eos", arguments.generation.ignore_end_ids, "Go on after an end id");
   declare_devices(app, arguments);
-  app.add_option("--dtype", arguments.dtype, "Of activations and wide caches (bf16 on a GPU, f32 on the host)")
-      ->check(CLI::IsMember({"f32", "bf16"}));
+  add_choice(app, "--dtype", arguments.type, "Of activations and wide caches (bf16 on a GPU, f32 on the host)",
+             {{"f32", Type::f32}, {"bf16", Type::bf16}});
+  app.add_option("--latent-norm-eps", arguments.latent_norm_eps,
+                 "Of MLA's two latent norms (GLM: the config's rms_norm_eps; DeepSeek: 1e-6)");
   add_choice(app, "--cache", arguments.caches.latent, "Of attention's cache (wide)",
              {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}});
   add_choice(app, "--indexer-keys", arguments.caches.keys, "Of the indexer's cache (wide)",
              {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}, {"fp4", CacheFormat::fp4}});
   app.add_flag("--hadamard", arguments.caches.hadamard, "Rotate the indexer's keys before they are packed");
   add_choice(app, "--activations", arguments.activations,
-             "Whether tuned products with quantised weights round their input to FP8 (auto)",
+             "Whether tuned products with quantised weights round their input to FP8 (wide)",
              {{"auto", Activations::automatic}, {"wide", Activations::wide}, {"fp8", Activations::fp8}});
   declare_step(app, arguments);
   app.add_option("--logits", arguments.logits, "Write the prompt's logits as float32 [tokens, vocabulary]")
@@ -109,7 +116,7 @@ inline void declare(CLI::App& app, RunArguments& arguments) {
   app.add_option("--save-routing", arguments.routing, "Write how many tokens went to each expert of each layer")
       ->type_name("OUT.json")
       ->needs("--model");
-  app.add_option("--temperature", arguments.temperature, "0 is greedy (0, or 1 if a filter is given)");
+  app.add_option("--temperature", sampling.temperature, "0 is greedy (0, or 1 if a filter is given)");
   app.add_option("--top-k", sampling.top_k, "Keep the K likeliest tokens (all)");
   app.add_option("--top-p", sampling.top_p, "Keep the likeliest tokens up to this probability (1)");
   app.add_option("--min-p", sampling.min_p, "Keep tokens this many times as likely as the likeliest (0)");
@@ -120,8 +127,9 @@ inline void declare(CLI::App& app, RunArguments& arguments) {
     if (arguments.token_lists.empty() && arguments.token_files.empty()) throw CLI::RequiredError("--tokens");
     if (arguments.mpi && arguments.device.find(',') != std::string::npos)
       throw CLI::ValidationError("--device", "with --mpi, each rank takes one device");
-    const bool filtered = app.count("--top-k") + app.count("--top-p") + app.count("--min-p") > 0;
-    sampling.temperature = arguments.temperature.value_or(filtered ? 1.0f : 0.0f);
+    // The library cannot tell a filter that keeps every token from none.
+    if (!sampling.temperature && app.count("--top-k") + app.count("--top-p") + app.count("--min-p") > 0)
+      sampling.temperature = Sampling::kFilteredTemperature;
   });
 }
 

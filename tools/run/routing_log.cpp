@@ -5,7 +5,8 @@
 
 namespace ferry::tools {
 
-RoutingLog::RoutingLog(const std::filesystem::path& path, const std::filesystem::path& model) : file_(path) {
+RoutingLog::RoutingLog(const std::filesystem::path& path, const std::filesystem::path& model)
+    : file_(path, {{"a routing file", [](const auto& file) { return is_marked(file, "{", "\"ferry_routing\":"); }}}) {
   const Config config = read_config(model);
   if (config.experts == 0) fail("{}: the model has no experts, so there is no routing to save", model.string());
   counts_ = {config.experts, config.experts_a_token};

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/output_file.hpp"
 #include "lib/checkpoint/routing_counts.hpp"
 
 namespace ferry::tools {

@@ -1,43 +1,85 @@
 #include "tools/run/token_list.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <charconv>
 #include <fstream>
-#include <utility>
 
 #include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/json.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::tools {
+namespace {
 
-std::vector<std::int32_t> parse_tokens(std::string_view text, const std::string& source) {
-  constexpr std::string_view kAround = " \t\r\n[]", kBetween = ",; \t\r\n[]";
-  std::vector<std::int32_t> ids;
-  bool after_id = false;
-  for (std::size_t at = 0; (at = text.find_first_not_of(kAround, at)) != std::string_view::npos;) {
-    if (text[at] == ',' || text[at] == ';') {
-      if (!std::exchange(after_id, false)) fail("{}: an id is missing at position {}", source, ids.size());
-      ++at;
-      continue;
-    }
-    const std::string_view word = text.substr(at, text.find_first_of(kBetween, at) - at);
-    std::int32_t id = 0;
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), id);
-    if (end != word.data() + word.size() || error == std::errc::invalid_argument)
-      fail("{}: \"{}\" at position {} is not a token id; expected whole numbers such as 1,2,3", source, excerpt(word),
-           ids.size());
-    if (error != std::errc{})
-      fail("{}: the id {} at position {} is outside the vocabulary", source, excerpt(word), ids.size());
-    ids.push_back(id);
-    after_id = true;
-    at += word.size();
+using Ids = std::vector<std::int32_t>;
+constexpr std::string_view kSpace = " \t\r\n", kBetween = ",; \t\r\n";
+
+void add_id(std::string_view word, const std::string& source, Ids& ids) {
+  std::int32_t id = 0;
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), id);
+  if (end != word.data() + word.size() || error == std::errc::invalid_argument)
+    fail("{}: \"{}\" at position {} is not a token id; expected whole numbers such as 1,2,3, in UTF-8", source,
+         excerpt(word), ids.size());
+  if (error != std::errc{})
+    fail("{}: the id {} at position {} is outside the vocabulary", source, excerpt(word), ids.size());
+  ids.push_back(id);
+}
+
+TokenLists from_json(const Json& json, const std::string& source) {
+  TokenLists lists;
+  for (const Json& list : !json.empty() && json[0].is_array() ? json : Json::array({json})) {
+    if (!list.is_array()) fail("{}: {} stands among lists; expected a list of ids", source, show(list));
+    Ids& ids = lists.emplace_back();
+    for (const Json& id : list) add_id(show(id), source, ids);
   }
-  if (ids.empty()) fail("{}: there are no token ids", source);
+  return lists;
+}
+
+// JSON Lines has a list on each line, with nothing between them.
+std::string as_one_list(const std::string& text) {
+  std::string joined;
+  for (const char c : text) {
+    if (const std::size_t last = c == '[' ? joined.find_last_not_of(kSpace) : std::string::npos;
+        last != std::string::npos && joined[last] == ']' && joined.find('\n', last) != std::string::npos)
+      joined += ',';
+    joined += c;
+  }
+  return joined.size() > text.size() ? "[" + joined + "]" : text;
+}
+
+Ids split(std::string_view text, const std::string& source, Lines lines) {
+  Ids ids;
+  bool across_lines = false, within_a_line = false;
+  for (std::size_t end = 0, first = 0; (first = text.find_first_not_of(kBetween, end)) != std::string_view::npos;) {
+    const std::string_view gap = text.substr(end, first - end);
+    if (std::ranges::count(gap, ',') + std::ranges::count(gap, ';') > (ids.empty() ? 0 : 1))
+      fail("{}: an id is missing at position {}", source, ids.size());
+    if (!ids.empty()) (gap.find_first_of("\r\n") == std::string_view::npos ? within_a_line : across_lines) = true;
+    end = text.find_first_of(kBetween, first);
+    add_id(text.substr(first, end - first), source, ids);
+  }
+  if (across_lines && within_a_line && lines == Lines::ambiguous)
+    fail("{}: its lines could be one prompt or a prompt each; write it as JSON, [1, 2, 3, 4] or [[1, 2], [3, 4]]",
+         source);
   return ids;
 }
 
-std::vector<std::int32_t> read_tokens(const std::filesystem::path& path) {
+}  // namespace
+
+TokenLists parse_tokens(std::string text, const std::string& source, Lines lines) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const std::size_t first = text.find_first_not_of(kSpace);
+  TokenLists lists = first != std::string::npos && text[first] == '['
+                         ? from_json(parse_json(as_one_list(text), source), source)
+                         : TokenLists{split(text, source, lines)};
+  if (std::ranges::any_of(lists, [](const Ids& ids) { return ids.empty(); }))
+    fail("{}: there are no token ids", source);
+  return lists;
+}
+
+TokenLists read_tokens(const std::filesystem::path& path, Lines lines) {
   constexpr std::size_t kMostBytes = 100'000'000;
   std::ifstream file{path, std::ios::binary};
   std::string text;
@@ -45,7 +87,7 @@ std::vector<std::int32_t> read_tokens(const std::filesystem::path& path) {
     if (text.append(block.data(), file.gcount()).size() > kMostBytes)
       fail("{}: a list of token ids may have at most {} bytes", path.string(), kMostBytes);
   if (!file.eof()) fail("{}: {}", path.string(), std::generic_category().message(errno));
-  return parse_tokens(without_byte_order_mark(std::move(text)), path.string());
+  return parse_tokens(std::move(text), path.string(), lines);
 }
 
 }  // namespace ferry::tools

@@ -7,11 +7,16 @@
 
 namespace ferry::tools {
 
-/// Ids with commas, semicolons or white space between them, and perhaps brackets around them. Errors start with
-/// `source`.
-std::vector<std::int32_t> parse_tokens(std::string_view text, const std::string& source);
+using TokenLists = std::vector<std::vector<std::int32_t>>;
 
-/// The same from a file or a pipe.
-std::vector<std::int32_t> read_tokens(const std::filesystem::path& path);
+/// Several lines with several ids could be one prompt or a batch, and are an error unless all is one stream anyway.
+enum class Lines { ambiguous, one_stream };
+
+/// A JSON list of ids, a list of such lists or one on each line; or else ids with commas, semicolons or white space
+/// between them. Errors start with `source`.
+TokenLists parse_tokens(std::string text, const std::string& source, Lines lines = Lines::ambiguous);
+
+/// The same from a file or a pipe, in UTF-8.
+TokenLists read_tokens(const std::filesystem::path& path, Lines lines = Lines::ambiguous);
 
 }  // namespace ferry::tools

@@ -10,6 +10,8 @@
 namespace ferry::tools {
 namespace {
 
+constexpr std::string_view kOpening = R"({"displayTimeUnit": "ns", "traceEvents": [)";
+
 Index length_of(const Timeline& timeline) {
   Index end = 0;
   for (const Timeline::Turn& turn : timeline.turns) end = std::max(end, turn.end);
@@ -27,7 +29,7 @@ std::string_view awaited_by(const Timeline& timeline, const Timeline::Turn& turn
 }  // namespace
 
 std::string trace_text(const Timeline& timeline) {
-  std::string text = R"({"displayTimeUnit": "ns", "traceEvents": [)";
+  std::string text{kOpening};
   const auto add = [&](const Json& event) { text += (text.back() == '[' ? "\n" : ",\n") + event.dump(); };
   const auto span = [&](Index workgroup, const char* state, std::string_view name, Index begin, Index end,
                         Json details) {
@@ -83,6 +85,9 @@ std::string summarize(const Timeline& timeline) {
     text += fmt::format("  {:7.1f} us a workgroup: {}\n", double(time) / 1000 / double(workgroups), what);
   return text;
 }
+
+Trace::Trace(const std::filesystem::path& path)
+    : file_(path, {{"a trace", [](const auto& file) { return is_marked(file, kOpening, ""); }}}) {}
 
 std::string Trace::finish() {
   if (timeline_.turns.empty()) fail("--trace: no decode step ran, since the first id comes from the prompt");

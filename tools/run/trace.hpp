@@ -2,7 +2,7 @@
 
 #include <ferry/decoder.hpp>
 
-#include "lib/checkpoint/file.hpp"
+#include "lib/checkpoint/output_file.hpp"
 
 namespace ferry::tools {
 
@@ -16,7 +16,7 @@ std::string summarize(const Timeline& timeline);
 class Trace {
  public:
   /// Opens the file at once, so that a bad one costs no loading.
-  explicit Trace(const std::filesystem::path& path) : file_(path) {}
+  explicit Trace(const std::filesystem::path& path);
 
   void take(const Timeline& timeline) { timeline_ = timeline; }
   /// Gives the summary.

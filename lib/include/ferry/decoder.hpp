@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -55,9 +56,10 @@ struct CacheOptions {
 };
 
 struct DecoderOptions {
-  /// Of activations and wide caches: f32 or bf16. With f32 nothing is narrowed. With bf16, weights stored as f32 or f16
-  /// become bf16 too, except the router's. FP8 and MXFP4 weights stay as they are under both.
-  Type type = Type::bf16;
+  /// Of activations and wide caches: f32 or bf16. Without one, bf16 on a GPU and f32 on the host. With f32 nothing is
+  /// narrowed. With bf16, weights stored as f32 or f16 become bf16 too, except that the router's keep their values. FP8
+  /// and MXFP4 weights stay as they are under both.
+  std::optional<Type> type = std::nullopt;
   Index sequences = 1;
   /// The tokens that the caches hold, over all sequences together.
   Index cache_tokens = 4096;
@@ -65,8 +67,9 @@ struct DecoderOptions {
   /// With 1 or more, the multi-token-prediction (MTP) layer is loaded too, and `generate` verifies up to this many
   /// drafts in each step. At most 15.
   Index drafts = 0;
-  /// The epsilon of the two latent norms. transformers fixes it at 1e-6; some servers use the config's rms_norm_eps.
-  float latent_norm_eps = 1e-6f;
+  /// The epsilon of the two latent norms. Without one, GLM has its config's rms_norm_eps and DeepSeek has 1e-6.
+  /// transformers has 1e-6 for both.
+  std::optional<float> latent_norm_eps = std::nullopt;
   /// Called as the weights load, with the bytes done and their total.
   std::function<void(Index done, Index total)> progress = {};
   /// Called as tokens pass each layer with experts, with their choices [tokens, experts a token] in host memory.
@@ -83,6 +86,10 @@ struct DecoderOptions {
   /// and the other MLPs' inner widths. The constructor, `forward` and `generate` are then collective, as by
   /// `together`, and give all ranks the same ids; `truncate` must be called alike. The group must outlive the decoder.
   Group* group = nullptr;
+
+  /// Is asked as the weights load, between the chunks of a long input, and between steps. If it gives true, `generate`
+  /// ends as after `Decoder::stop`, and the constructor or `forward` throws Error.
+  std::function<bool()> should_stop = {};
 };
 
 /// What one device holds of a model.
@@ -113,7 +120,8 @@ struct GenerationReport {
   Index accepted = 0;  ///< So a step gave 1 + accepted / steps ids on average.
 };
 
-/// A Hugging Face checkpoint, with paged caches for several sequences.
+/// A Hugging Face checkpoint, with paged caches for several sequences. Threads that share one take turns, each for a
+/// whole call.
 class FERRY_API Decoder {
  public:
   /// Checks every tensor's shape, and that all will fit, before it loads any. Errors name the file or the tensor.
@@ -126,6 +134,8 @@ class FERRY_API Decoder {
 
   Context& context() const;
   const ModelInfo& info() const;
+  /// Of the activations.
+  Type type() const;
   /// For each of its devices, in order.
   std::vector<Holding> holdings() const;
 
@@ -147,8 +157,8 @@ class FERRY_API Decoder {
   /// Forgets all but the first `length` tokens of a sequence.
   void truncate(Index sequence, Index length);
 
-  /// Ends the call of `generate` that is running, or else the next one, after the step in progress. Unlike the rest,
-  /// it may be called from any thread, and from `on_token`.
+  /// Ends the call of `generate` that is running, or else the next one, after the step or the chunk of the prompts that
+  /// is in progress. Prompts that were cut short are not kept. Unlike the rest, it does not wait for its turn.
   void stop();
   /// Of the latest call of `generate`.
   GenerationReport report() const;
@@ -172,6 +182,13 @@ struct Timeline {
   std::vector<Turn> turns;
 };
 
+/// What `generate` does with the tokens that a prompt's sequence already has.
+enum class Start {
+  fresh,        ///< It forgets them.
+  append,       ///< The prompt follows them.
+  reuse_prefix  ///< As `fresh`, but those with which the prompt begins are not computed again. Only rounding differs.
+};
+
 struct Generation {
   Index max_new = 32;
   /// The counter of a draw is sequence * 2^32 + the position of the token drawn.
@@ -182,10 +199,14 @@ struct Generation {
   StepForm form = StepForm::automatic;
   /// Is given the last step of each resident launch. With it, `automatic` means `resident`.
   std::function<void(const Timeline& timeline)> on_timeline = {};
+  Start start = Start::fresh;
 };
 
-/// Appends prompts[s] to sequence s and continues all of them together. A sequence ends after `max_new` ids, after an
+/// Puts prompts[s] in sequence s and continues all of them together. A sequence ends after `max_new` ids, after an
 /// end id, which is returned too, or at the context limit. Its last id is not yet in its cache.
+///
+/// The checkpoint's `repetition_penalty` and `suppress_tokens` apply before each draw. A logit that is NaN or infinite
+/// is an Error that names the step and the sequence. An Error for a bad argument leaves the sequences as they were.
 ///
 /// A graph or a resident launch draws up to 16 ids before `on_token` is given them. Drafts change no id but through the
 /// rounding of logits, whether greedy or sampled.

@@ -29,8 +29,8 @@ const char* ferry_last_error(void);
 
 /* ---- Arrays: <ferry/types.hpp> and <ferry/view.hpp> */
 
+/* A type of 0 is the default, which in a view is FERRY_F32. */
 enum {
-  FERRY_F32 = 0,
   FERRY_BF16 = 1,
   FERRY_F16 = 2,
   FERRY_E4M3 = 3,
@@ -39,7 +39,8 @@ enum {
   FERRY_E8M0 = 6,
   FERRY_I32 = 7,
   FERRY_I64 = 8,
-  FERRY_F64 = 9
+  FERRY_F64 = 9,
+  FERRY_F32 = 10
 };
 
 /* An array that someone else owns, slowest dimension first. A rank of 0 is no array. */
@@ -65,7 +66,7 @@ typedef struct ferry_view {
 typedef struct ferry_context ferry_context;
 
 enum { FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, FERRY_KERNELS_TUNED = 2 };
-enum { FERRY_ACTIVATIONS_AUTO = 0, FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2 };
+enum { FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, FERRY_ACTIVATIONS_AUTO = 3 }; /* the default is wide */
 
 typedef struct ferry_context_options {
   int32_t kernels, activations;
@@ -276,7 +277,7 @@ ferry_status ferry_top_k(ferry_context* ctx, const ferry_view* scores, const fer
 /* ---- <ferry/sampling.hpp> */
 
 typedef struct ferry_sampling {
-  double temperature;
+  double temperature; /* 0 stands for none: greedy, or 1 with a filter */
   int64_t top_k;
   double top_p; /* 0 stands for 1 */
   double min_p;
@@ -332,18 +333,21 @@ typedef struct ferry_group ferry_group; /* from <ferry/ferry_mpi.h> */
 
 enum { FERRY_CACHE_WIDE = 0, FERRY_CACHE_FP8 = 1, FERRY_CACHE_FP4 = 2 };
 enum { FERRY_STEP_AUTO = 0, FERRY_STEP_LAUNCHES = 1, FERRY_STEP_GRAPH = 2, FERRY_STEP_RESIDENT = 3 };
+enum { FERRY_START_FRESH = 0, FERRY_START_APPEND = 1, FERRY_START_REUSE_PREFIX = 2 };
 
 typedef struct ferry_decoder_options {
-  int32_t type; /* so the default is FERRY_F32; tuned kernels take FERRY_BF16 */
+  int32_t type; /* 0 stands for FERRY_BF16 on a GPU, and for FERRY_F32 on the host */
   int32_t latent_cache, key_cache, hadamard;
   int64_t sequences, cache_tokens; /* 0 stands for 1, and for 4096 */
   int64_t drafts;
-  double latent_norm_eps; /* 0 stands for 1e-6 */
+  double latent_norm_eps; /* 0 stands for the model's own */
   int64_t more_context_count;
   ferry_context* const* more_contexts;
   const int64_t* memory_limits; /* 1 + more_context_count of them, or null */
   ferry_group* group;
-  int64_t reserved[8]; /* zeros */
+  int32_t (*should_stop)(void* user);
+  void* user;
+  int64_t reserved[6]; /* zeros */
 } ferry_decoder_options;
 
 typedef struct ferry_synthetic_model {
@@ -353,7 +357,7 @@ typedef struct ferry_synthetic_model {
   int64_t weights; /* FERRY_BF16, FERRY_E4M3 or FERRY_E2M1X2; 0 stands for the first */
 } ferry_synthetic_model;
 
-/* The pointers last as long as the decoder. */
+/* The pointers last as long as the decoder, or else until the thread next calls ferry_read_model_info. */
 typedef struct ferry_model_info {
   const char* model_type;
   int64_t layers, vocabulary, context_limit, end_id_count;
@@ -366,17 +370,20 @@ typedef struct ferry_holding {
 } ferry_holding;
 
 typedef struct ferry_generation {
-  int64_t max_new;
+  int64_t max_new; /* has no default, since it gives the size of new_ids */
   ferry_sampling sampling;
   int32_t ignore_end_ids, form;
   void (*on_token)(void* user, int64_t sequence, int32_t id);
   void* user;
-  int64_t reserved[4]; /* zeros */
+  int64_t start;
+  int64_t reserved[3]; /* zeros */
 } ferry_generation;
 
 typedef struct ferry_generation_report {
   int64_t form, steps, drafts, accepted;
 } ferry_generation_report;
+
+ferry_status ferry_read_model_info(const char* folder, ferry_model_info* info);
 
 /* `options` is optional. On failure *decoder is null. Contexts may be destroyed before their decoders. */
 ferry_status ferry_decoder_open(ferry_context* ctx, const char* folder, const ferry_decoder_options* options,

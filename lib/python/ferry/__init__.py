@@ -6,7 +6,7 @@ The text front end is `ferry.chat`.
 from ._abi import Error, NoDevice, OutOfMemory, version
 from ._arrays import Array, Typed
 from ._context import Context, DeviceInfo, KernelUse, context_of
-from ._decoder import Decoder, Holding, ModelInfo
+from ._decoder import Decoder, Holding, ModelInfo, read_model_info
 from ._operators import (
     add_rms_norm,
     add_rms_norm_twice,
@@ -47,7 +47,12 @@ from ._operators import (
 )
 from ._records import Attention, Batch, Embedding, Indexer, Mlp, Rope, Routing, Sampling, Weights, Yarn
 
-__version__ = version()
+
+def __getattr__(name: str) -> str:
+    if name == "__version__":
+        return version()
+    raise AttributeError(f"module 'ferry' has no attribute {name!r}")
+
 
 __all__ = [
     "Array",
@@ -96,6 +101,7 @@ __all__ = [
     "moe",
     "multi_head_attention",
     "quantize",
+    "read_model_info",
     "reduce",
     "rms_norm",
     "rope",

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from ctypes import c_char_p, c_double, c_float, c_int32, c_int64, c_uint64, c_void_p
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ class NoDevice(Error):
     """The GPU is missing, or cannot run this library."""
 
 
+@cache
 def _load() -> ctypes.CDLL:
     own = Path(__file__).with_name("libferry.so")
     path = os.environ.get("FERRY_LIBRARY") or (str(own) if own.exists() else "libferry_omp.so.0")
@@ -36,7 +38,14 @@ def _load() -> ctypes.CDLL:
     return loaded
 
 
-library = _load()
+class _Library:
+    """Loads at its first use, since OpenMP reads its settings then."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_load(), name)
+
+
+library = _Library()
 
 
 def version() -> str:
@@ -50,11 +59,11 @@ def call(function: str, *arguments: Any) -> None:
         raise kind(library.ferry_last_error().decode(errors="replace"), status)
 
 
-def choose(name: str, word: str, words: tuple[str, ...]) -> int:
+def choose(name: str, word: str, words: tuple[str, ...], first: int = 0) -> int:
     """The number of an enumerator."""
     if word not in words:
         raise Error(f"{name} is {word!r}; expected one of {', '.join(words)}")
-    return words.index(word)
+    return first + words.index(word)
 
 
 def fitting(name: str, number: int, bits: int = 64) -> int:
@@ -62,6 +71,13 @@ def fitting(name: str, number: int, bits: int = 64) -> int:
     if not -(1 << bits - 1) <= number < 1 << bits - 1:
         raise Error(f"{name} is {number}, which does not fit in {bits} bits")
     return number
+
+
+def given(name: str, value: float | None) -> Any:
+    """In the C structs a zero stands for the default, which the library alone knows."""
+    if value == 0:
+        raise Error(f"{name} must not be 0")
+    return value or 0
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -155,6 +171,9 @@ class Indexer(ctypes.Structure):
     )
 
 
+ShouldStop = ctypes.CFUNCTYPE(c_int32, c_void_p)
+
+
 class DecoderOptions(ctypes.Structure):
     _fields_ = (
         *_fields(c_int32, "type latent_cache key_cache hadamard"),
@@ -164,7 +183,9 @@ class DecoderOptions(ctypes.Structure):
         ("more_contexts", ctypes.POINTER(c_void_p)),
         ("memory_limits", ctypes.POINTER(c_int64)),
         ("group", c_void_p),
-        ("reserved", c_int64 * 8),
+        ("should_stop", ShouldStop),
+        ("user", c_void_p),
+        ("reserved", c_int64 * 6),
     )
 
 
@@ -191,5 +212,6 @@ class Generation(ctypes.Structure):
         *_fields(c_int32, "ignore_end_ids form"),
         ("on_token", OnToken),
         ("user", c_void_p),
-        ("reserved", c_int64 * 4),
+        ("start", c_int64),
+        ("reserved", c_int64 * 3),
     )

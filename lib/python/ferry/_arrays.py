@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from contextlib import nullcontext
 from ctypes import c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
@@ -9,9 +10,9 @@ from typing import Any, Literal, Protocol, get_args
 from . import _abi
 from ._abi import Error
 
-TypeName = Literal["f32", "bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2", "e8m0", "i32", "i64", "f64"]
-TYPES: tuple[str, ...] = get_args(TypeName)  # in the order of their numbers
-_BITS = dict(zip(TYPES, (32, 16, 16, 8, 8, 8, 8, 32, 64, 64), strict=True))
+TypeName = Literal["bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2", "e8m0", "i32", "i64", "f64", "f32"]
+TYPES: tuple[str, ...] = get_args(TypeName)  # in the order of their numbers in C, from 1
+_BITS = dict(zip(TYPES, (16, 16, 8, 8, 8, 8, 32, 64, 64, 32), strict=True))
 
 # DLPack's numbers, which its ABI fixes. Types go by their code and their bits over all lanes.
 CPU, CUDA, ROCM = 1, 2, 10
@@ -71,7 +72,9 @@ class Borrowed:
             kind, number = map(int, source.__dlpack_device__())
             kind = CPU if kind in _PINNED else CUDA if kind == _MANAGED else kind
             self.device = (kind, number if kind != CPU else 0)
-            self._capsule = self._export(source.detach() if self.is_torch else source)
+            # PyTorch exports only from its current GPU.
+            with torch.cuda.device(number) if torch and self.is_torch and kind != CPU else nullcontext():
+                self._capsule = self._export(source.detach() if self.is_torch else source)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise Error(f"{name} cannot be shared through DLPack: {error}") from error
         label = _capsule_name(self._capsule)
@@ -95,13 +98,13 @@ def _view_of(name: str, tensor: _Tensor, as_type: str | None) -> _abi.View:
     type_name = as_type or _KNOWN.get((tensor.code, bits))
     if type_name is None:
         raise Error(f"{name} has DLPack's type {tensor.code} of {bits} bits, which Ferry lacks; for raw bits use Typed")
-    number = _abi.choose(f"{name}'s type", type_name, TYPES)
+    number = _abi.choose(f"{name}'s type", type_name, TYPES, 1)
     if _BITS[type_name] != bits:
         raise Error(f"{name} has elements of {bits} bits, but {type_name} has {_BITS[type_name]}")
     if tensor.rank > 4:
         raise Error(f"{name} has {tensor.rank} dimensions; expected at most 4")
     view = _abi.View((tensor.data or 0) + tensor.offset, number, max(tensor.rank, 1), (1, 1, 1, 1))
-    view.strided = bool(tensor.strides) and tensor.rank > 0
+    view.strided = bool(tensor.strides) and tensor.rank > 0 and all(tensor.shape[: tensor.rank])
     for d in range(tensor.rank):
         view.extents[d] = tensor.shape[d]
         view.strides[d] = tensor.strides[d] if view.strided and tensor.shape[d] > 1 else 0

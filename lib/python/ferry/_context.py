@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from ._abi import Error
 from ._arrays import CPU, CUDA, ROCM, Array, Borrowed
 
 Kernels = Literal["auto", "portable", "tuned"]
-Activations = Literal["auto", "wide", "fp8"]
+Activations = Literal["wide", "fp8", "auto"]
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,13 @@ def _use_of(use: _abi.KernelUse) -> KernelUse:
     return KernelUse(use.op.decode(), use.calls, bool(use.tuned), bool(use.fp8_activations), bool(use.vendor))
 
 
+def _destroy(handle: c_void_p, lock: AbstractContextManager[bool]) -> None:
+    """Also as the interpreter ends, when a daemon thread may be within a call."""
+    with lock:
+        _abi.library.ferry_context_destroy(handle)
+        handle.value = None
+
+
 class Context:
     """A device and a workspace, as in <ferry/context.hpp>. `device` is "host", "gpu", "gpu:N" or "auto".
 
@@ -54,14 +61,14 @@ class Context:
         device: str = "auto",
         *,
         kernels: Kernels = "auto",
-        activations: Activations = "auto",
+        activations: Activations | None = None,
         threads: int = 0,
         vendor_blas: bool = False,
         local_rank: int | None = None,
     ) -> None:
         options = _abi.ContextOptions(
             kernels=_abi.choose("kernels", kernels, get_args(Kernels)),
-            activations=_abi.choose("activations", activations, get_args(Activations)),
+            activations=0 if activations is None else _abi.choose("activations", activations, get_args(Activations), 1),
             threads=_abi.fitting("threads", threads, 32),
             vendor_blas=vendor_blas,
             by_local_rank=local_rank is not None,
@@ -69,15 +76,13 @@ class Context:
         )
         self._handle, self._lock, raw = c_void_p(), threading.RLock(), _abi.DeviceInfo()
         _abi.call("context_create", device.encode(), byref(options), byref(self._handle))
-        self._destroy = weakref.finalize(self, _abi.library.ferry_context_destroy, self._handle)
+        self._destroy = weakref.finalize(self, _destroy, self._handle, self._lock)
         self._call("context_info", byref(raw))
         texts = (raw.name.decode(), raw.architecture.decode(), raw.pci_address.decode())
         self.info = DeviceInfo(*texts, bool(raw.is_gpu), raw.compute_units, bool(raw.has_tuned_kernels))
 
     def close(self) -> None:
-        with self._lock:
-            self._destroy()
-            self._handle = c_void_p()
+        self._destroy()
 
     def __enter__(self) -> Self:
         return self
@@ -89,7 +94,7 @@ class Context:
         self._call("set_kernels", _abi.choose("kernels", kernels, get_args(Kernels)))
 
     def set_activations(self, activations: Activations) -> None:
-        self._call("set_activations", _abi.choose("activations", activations, get_args(Activations)))
+        self._call("set_activations", _abi.choose("activations", activations, get_args(Activations), 1))
 
     def reserve_workspace(self, size: int) -> None:
         self._call("reserve_workspace", c_int64(_abi.fitting("size", size)))

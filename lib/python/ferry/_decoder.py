@@ -1,11 +1,9 @@
 """A checkpoint on one or more devices."""
 
 import os
-import queue
-import threading
 import weakref
-from collections.abc import Generator, Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from ctypes import byref, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
@@ -13,9 +11,11 @@ from typing import Any, Literal, Self, get_args
 from . import _abi
 from ._arrays import TYPES, Array
 from ._context import Call, Context
+from ._job import Job, call_interruptibly, should_stop
 from ._records import Sampling
 
 CacheFormat = Literal["wide", "fp8", "fp4"]
+Start = Literal["fresh", "append", "reuse_prefix"]
 _GREEDY = Sampling()
 
 
@@ -46,10 +46,43 @@ def _token_lists(lists: Sequence[Sequence[int]]) -> tuple[Any, Any]:
     return _integers("a length", c_int64, map(len, lists)), _integers("an id", c_int32, ids)
 
 
-class Decoder:
-    """As in <ferry/decoder.hpp>. `device` is a context or several, or their names, such as "gpu:0,host".
+def _info_of(raw: _abi.ModelInfo) -> ModelInfo:
+    end_ids = tuple(raw.end_ids[: raw.end_id_count])
+    return ModelInfo(raw.model_type.decode(), raw.layers, raw.vocabulary, raw.context_limit, end_ids)
 
-    `dtype` is by default bf16 on a GPU and f32 on the host.
+
+def read_model_info(folder: str | os.PathLike[str]) -> ModelInfo:
+    """Reads a checkpoint's configuration alone, and raises Error if it is not supported."""
+    raw = _abi.ModelInfo()
+    _abi.call("read_model_info", os.fsencode(folder), byref(raw))
+    return _info_of(raw)
+
+
+@contextmanager
+def _holding(contexts: Iterable[Context], job: Job | None = None) -> Iterator[None]:
+    """Waits for the contexts' other users, or until the job is cancelled."""
+    with ExitStack() as stack:
+        for ctx in sorted(contexts, key=id):
+            while not ctx._lock.acquire(timeout=0.05):
+                if job and job.cancelled:
+                    raise _abi.Error("the decoder was closed")
+            stack.callback(ctx._lock.release)
+        yield
+
+
+def _close(handle: c_void_p, contexts: Iterable[Context], jobs: Iterable[Job]) -> None:
+    for job in list(jobs):
+        job.cancel()
+    with _holding(contexts):
+        _abi.library.ferry_decoder_close(handle)
+        handle.value = None
+
+
+class Decoder:
+    """As in <ferry/decoder.hpp>, which has the defaults. `device` is a context or several, or their names, such as
+    "gpu:0,host". `threads` is for contexts that are named.
+
+    Threads that share one take turns, each for a whole call. Ctrl-C ends a call within a step or a chunk of its input.
     """
 
     def __init__(
@@ -58,44 +91,49 @@ class Decoder:
         device: str | Context | Sequence[Context] = "auto",
         *,
         dtype: Literal["f32", "bf16"] | None = None,
-        sequences: int = 1,
-        cache_tokens: int = 4096,
+        sequences: int | None = None,
+        cache_tokens: int | None = None,
         cache: CacheFormat = "wide",
         indexer_keys: CacheFormat = "wide",
         hadamard: bool = False,
         drafts: int = 0,
         memory_limits: Sequence[int] = (),
+        latent_norm_eps: float | None = None,
+        threads: int = 0,
     ) -> None:
         if isinstance(device, str):
-            device = [Context(name) for name in device.split(",")]
+            device = [Context(name, threads=threads) for name in device.split(",")]
+        elif threads:
+            raise _abi.Error("Decoder: a Context has its own number of threads")
         self.contexts = (device,) if isinstance(device, Context) else tuple(device)
-        if min(len(self.contexts), sequences, cache_tokens) < 1 or len(memory_limits) > len(self.contexts):
-            raise _abi.Error("Decoder: expected a device, a sequence and a token or more, and at most a limit a device")
+        if not self.contexts or len(memory_limits) > len(self.contexts):
+            raise _abi.Error("Decoder: expected a device or more, and at most a limit a device")
         first, *more = self.contexts
         options = _abi.DecoderOptions(
-            type=_abi.choose("dtype", dtype or ("bf16" if first.info.is_gpu else "f32"), TYPES[:2]),
+            type=0 if dtype is None else _abi.choose("dtype", dtype, TYPES, 1),
             latent_cache=_abi.choose("cache", cache, get_args(CacheFormat)),
             key_cache=_abi.choose("indexer_keys", indexer_keys, get_args(CacheFormat)),
             hadamard=hadamard,
-            sequences=_abi.fitting("sequences", sequences),
-            cache_tokens=_abi.fitting("cache_tokens", cache_tokens),
+            sequences=_abi.fitting("sequences", _abi.given("sequences", sequences)),
+            cache_tokens=_abi.fitting("cache_tokens", _abi.given("cache_tokens", cache_tokens)),
             drafts=_abi.fitting("drafts", drafts),
+            latent_norm_eps=_abi.given("latent_norm_eps", latent_norm_eps),
             more_context_count=len(more),
             more_contexts=(c_void_p * len(more))(*(ctx._handle for ctx in more)),
             memory_limits=_integers("a limit", c_int64, [*memory_limits, *[0] * len(self.contexts)]),
+            should_stop=should_stop,
         )
         self._handle, raw = c_void_p(), _abi.ModelInfo()
-        with self._hold():
-            first._call("decoder_open", os.fsencode(folder), byref(options), byref(self._handle))
-        self._close = weakref.finalize(self, _abi.library.ferry_decoder_close, self._handle)
+        self._jobs: set[Job] = set()
+        self._close = weakref.finalize(self, _close, self._handle, self.contexts, self._jobs)
+        with _holding(self.contexts):
+            call_interruptibly("decoder_open", first._handle, os.fsencode(folder), byref(options), byref(self._handle))
         self._call("decoder_info", byref(raw))
-        end_ids = tuple(raw.end_ids[: raw.end_id_count])
-        self.info = ModelInfo(raw.model_type.decode(), raw.layers, raw.vocabulary, raw.context_limit, end_ids)
+        self.info = _info_of(raw)
 
     def close(self) -> None:
-        with self._hold():
-            self._close()
-            self._handle = c_void_p()
+        """A generation that is still running ends with Error."""
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -123,8 +161,10 @@ class Decoder:
         call = Call("forward")
         view, sequences = call.view("logits", logits, True), _integers("a sequence", c_int64, inputs)
         lists = _token_lists(list(inputs.values()))
-        with call.on(self.contexts[0]):
-            self._call("decoder_forward", c_int64(len(inputs)), sequences, *lists, byref(view))
+        # A decode step cannot be cut short, and is spared a thread.
+        run = call_interruptibly if len(lists[1]) > len(inputs) else _abi.call
+        with _holding(self.contexts), call.on(self.contexts[0]):
+            run("decoder_forward", self._handle, c_int64(len(inputs)), sequences, *lists, byref(view))
 
     def stream(
         self,
@@ -133,39 +173,10 @@ class Decoder:
         sampling: Sampling = _GREEDY,
         *,
         ignore_end_ids: bool = False,
+        start: Start = "fresh",
     ) -> Generator[tuple[int, int], None, None]:
-        """Appends prompts[s] to sequence s, and yields (sequence, id) as ids come. Closing it ends the generation."""
-        results: queue.SimpleQueue[tuple[int, int] | BaseException | None] = queue.SimpleQueue()
-        abandoned = threading.Event()
-
-        def on_token(_: object, sequence: int, token: int) -> None:
-            results.put((sequence, token))
-            if abandoned.is_set():
-                _abi.library.ferry_decoder_stop(self._handle)
-
-        most = min(_abi.fitting("max_new", max_new), self.info.context_limit)
-        generation = _abi.Generation(most, sampling._in_c(), ignore_end_ids, 0, _abi.OnToken(on_token))
-        outputs = (c_int64 * len(prompts))(), (c_int32 * (len(prompts) * max(most, 0)))()
-        arguments = (c_int64(len(prompts)), *_token_lists(prompts), byref(generation), *outputs)
-
-        # On a thread of its own, so that this one can yield and be interrupted.
-        def work() -> None:
-            try:
-                self._call("generate", *arguments)
-                results.put(None)
-            except BaseException as error:
-                results.put(error)
-
-        worker = threading.Thread(target=work)
-        worker.start()
-        try:
-            while (result := results.get()) is not None:
-                if isinstance(result, BaseException):
-                    raise result
-                yield result
-        finally:
-            abandoned.set()
-            worker.join()
+        """Puts prompts[s] in sequence s, and yields (sequence, id) as ids come. Closing it ends the generation."""
+        yield from self._generation(prompts, max_new, sampling, ignore_end_ids, start).results()
 
     def generate(
         self,
@@ -174,20 +185,39 @@ class Decoder:
         sampling: Sampling = _GREEDY,
         *,
         ignore_end_ids: bool = False,
+        start: Start = "fresh",
     ) -> list[list[int]]:
         """All of `stream`'s ids, for each prompt."""
         ids: list[list[int]] = [[] for _ in prompts]
-        with closing(self.stream(prompts, max_new, sampling, ignore_end_ids=ignore_end_ids)) as coming:
+        with closing(self.stream(prompts, max_new, sampling, ignore_end_ids=ignore_end_ids, start=start)) as coming:
             for sequence, token in coming:
                 ids[sequence].append(token)
         return ids
 
-    def _hold(self) -> ExitStack:
-        stack = ExitStack()
-        for ctx in sorted(self.contexts, key=id):
-            stack.enter_context(ctx._lock)
-        return stack
+    def _generation(
+        self, prompts: Sequence[Sequence[int]], max_new: int, sampling: Sampling, ignore_end_ids: bool, start: Start
+    ) -> Job:
+        """It runs to its end whether or not its ids are read, so an open stream holds no one up for ever."""
+        most = min(_abi.fitting("max_new", max_new), self.info.context_limit)
+        generation = _abi.Generation(most, sampling._in_c(), ignore_end_ids)
+        generation.start = _abi.choose("start", start, get_args(Start))
+        outputs = (c_int64 * len(prompts))(), (c_int32 * (len(prompts) * max(most, 0)))()
+        arguments = (c_int64(len(prompts)), *_token_lists(prompts), byref(generation), *outputs)
+
+        def work(job: Job) -> None:
+            generation.on_token = _abi.OnToken(lambda _, sequence, token: job.put((sequence, token)))
+            with _holding(self.contexts, job):
+                _abi.call("generate", self._handle, *arguments)
+
+        self._jobs -= {job for job in list(self._jobs) if not job.is_alive()}
+        self._jobs.add(job := Job(work))
+        return job
+
+    def _wait(self) -> None:
+        """For the generations that have been asked for."""
+        for job in list(self._jobs):
+            job.wait()
 
     def _call(self, function: str, *arguments: Any) -> None:
-        with self._hold():
+        with _holding(self.contexts):
             _abi.call(function, self._handle, *arguments)

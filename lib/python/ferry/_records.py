@@ -1,4 +1,4 @@
-"""The operators' compound arguments, which are those of the C++ headers."""
+"""The operators' compound arguments, which are those of the C++ headers. For a number, None is the default there."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -9,13 +9,6 @@ from ._context import Call
 
 Pairing = Literal["interleaved", "half_split"]
 Scoring = Literal["sigmoid", "softmax"]
-
-
-def _not_zero(name: str, value: float) -> float:
-    """In the C structs a zero stands for the default."""
-    if value == 0:
-        raise _abi.Error(f"{name} must not be 0")
-    return value
 
 
 @dataclass(frozen=True)
@@ -52,12 +45,12 @@ class Mlp:
 class Yarn:
     factor: float
     original_length: int
-    beta_fast: float = 32
-    beta_slow: float = 1
+    beta_fast: float | None = None
+    beta_slow: float | None = None
     truncate: bool = True
 
     def _in_c(self) -> _abi.Yarn:
-        betas = _not_zero("beta_fast", self.beta_fast), _not_zero("beta_slow", self.beta_slow)
+        betas = _abi.given("beta_fast", self.beta_fast), _abi.given("beta_slow", self.beta_slow)
         return _abi.Yarn(self.factor, _abi.fitting("original_length", self.original_length), *betas, not self.truncate)
 
 
@@ -70,7 +63,7 @@ class Rope:
     def _in_c(self, call: Call) -> _abi.Rotation:
         pairing = _abi.choose("pairing", self.pairing, get_args(Pairing))
         return _abi.Rotation(
-            call.view("frequencies", self.frequencies), pairing, _not_zero("magnitude", self.magnitude)
+            call.view("frequencies", self.frequencies), pairing, _abi.given("magnitude", self.magnitude)
         )
 
 
@@ -85,10 +78,10 @@ class Routing:
     shared: int = 0
 
     def _in_c(self, call: Call) -> _abi.Routing:
-        _not_zero("groups", self.groups), _not_zero("kept_groups", self.kept_groups)
+        _abi.given("groups", self.groups), _abi.given("kept_groups", self.kept_groups)
         counts = (_abi.fitting(name, getattr(self, name)) for name in ("groups", "kept_groups", "shared"))
         scoring = _abi.choose("scoring", self.scoring, get_args(Scoring))
-        scale = _not_zero("scale", self.scale)
+        scale = _abi.given("scale", self.scale)
         return _abi.Routing(call.view("bias", self.bias), *counts, scoring, not self.normalize, scale)
 
 
@@ -104,15 +97,22 @@ class Batch:
 
 @dataclass(frozen=True)
 class Sampling:
-    temperature: float = 0
+    """Without a temperature it is greedy, unless a filter is given: then the temperature is 1."""
+
+    temperature: float | None = None
     top_k: int = 0
     top_p: float = 1
     min_p: float = 0
     seed: int = 0
 
     def _in_c(self, call: Call | None = None) -> _abi.Sampling:
-        top_k, top_p = _abi.fitting("top_k", self.top_k), _not_zero("top_p", self.top_p)
-        return _abi.Sampling(self.temperature, top_k, top_p, self.min_p, self.seed)
+        top_k, top_p = _abi.fitting("top_k", self.top_k), _abi.given("top_p", self.top_p)
+        if not -(1 << 63) <= self.seed < 1 << 64:
+            raise _abi.Error(f"seed is {self.seed}, which does not fit in 64 bits")
+        # C has no way to ask for 0 beside a filter. Every filter keeps the likeliest token, so none need be passed.
+        if self.temperature == 0 and top_k >= 0 and 0 < top_p <= 1 and 0 <= self.min_p <= 1:
+            return _abi.Sampling()
+        return _abi.Sampling(self.temperature or 0, top_k, top_p, self.min_p, self.seed)
 
 
 @dataclass(frozen=True)
@@ -120,11 +120,11 @@ class Embedding:
     table: Array
     out: Array
     gain: Array | None = None
-    eps: float = 1e-6
+    eps: float | None = None
     normed: Array | None = None
 
     def _in_c(self, call: Call) -> _abi.Embedding:
-        return _abi.Embedding(*_views(call, self, "table out gain normed", "out normed"), _not_zero("eps", self.eps))
+        return _abi.Embedding(*_views(call, self, "table out gain normed", "out normed"), _abi.given("eps", self.eps))
 
 
 @dataclass(frozen=True)
@@ -136,11 +136,11 @@ class Attention:
     rotation: Rope
     scale: float
     cache: Array
-    eps: float = 1e-6
+    eps: float | None = None
 
     def _in_c(self, call: Call) -> _abi.Attention:
         views = _views(call, self, "q q_rotary keys gain cache", "q cache")
-        numbers = _not_zero("eps", self.eps), _not_zero("scale", self.scale)
+        numbers = _abi.given("eps", self.eps), _abi.given("scale", self.scale)
         return _abi.Attention(*views, self.rotation._in_c(call), *numbers)
 
 
@@ -153,13 +153,13 @@ class Indexer:
     bias: Array
     cache: Array
     scale: float = 1
-    eps: float = 1e-6
+    eps: float | None = None
     pairing: Pairing = "interleaved"
     hadamard: bool = False
 
     def _in_c(self, call: Call) -> _abi.Indexer:
         views = _views(call, self, "q weights keys gain bias cache", "cache")
-        numbers = _not_zero("eps", self.eps), _not_zero("scale", self.scale)
+        numbers = _abi.given("eps", self.eps), _abi.given("scale", self.scale)
         return _abi.Indexer(*views, _abi.choose("pairing", self.pairing, get_args(Pairing)), self.hadamard, *numbers)
 
 

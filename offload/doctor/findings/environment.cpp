@@ -1,4 +1,4 @@
-// Variables that turn offload off, hide or disguise GPUs, or slow them.
+// Variables that turn offload off, disguise GPUs, or slow them.
 #include <algorithm>
 
 #include "offload/doctor/findings/rules.hpp"
@@ -6,7 +6,7 @@
 namespace ferry::doctor {
 namespace {
 
-enum class Active { unless_zero, if_nonzero, if_zero, if_not_empty };
+enum class Active { unless_zero, unless_100, if_nonzero, if_zero, if_not_empty };
 
 struct SlowVariable {
   std::string_view name;
@@ -30,6 +30,8 @@ constexpr SlowVariable slow_variables[] = {
     {"CUDA_FORCE_PTX_JIT", Active::if_nonzero, Vendor::nvidia,
      "ignores compiled kernels, and fails where there is no PTX"},
     {"CUDA_CACHE_DISABLE", Active::if_nonzero, Vendor::nvidia, "compiles PTX again at every start"},
+    {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", Active::unless_100, Vendor::nvidia, "withholds compute units under MPS"},
+    {"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", Active::if_not_empty, Vendor::nvidia, "withholds GPU memory under MPS"},
     {"LIBOMPTARGET_INFO", Active::if_nonzero, {}, "makes libomptarget log as it runs"},
     {"LIBOMPTARGET_DEBUG", Active::if_nonzero, {}, "makes a debug build of libomptarget log every call"},
 };
@@ -38,6 +40,8 @@ bool is_active(Active active, const std::string& value) {
   switch (active) {
     case Active::unless_zero:
       return value != "0";
+    case Active::unless_100:
+      return !value.empty() && to_number(value) != 100U;
     case Active::if_nonzero:
       return !trim(value).empty() && to_number(value) != 0U && lower(value) != "false";
     case Active::if_zero:
@@ -46,11 +50,6 @@ bool is_active(Active active, const std::string& value) {
       return !value.empty();
   }
   return false;
-}
-
-// A variable for one vendor does no harm on the other's node. With no GPU in sight, it may yet meet one in a job.
-bool may_matter(const Node& node, Vendor vendor) {
-  return node.has(vendor) || !node.has(vendor == Vendor::amd ? Vendor::nvidia : Vendor::amd);
 }
 
 void check_openmp_variables(const Node& node, Findings& findings) {
@@ -73,60 +72,6 @@ void check_openmp_variables(const Node& node, Findings& findings) {
                    cat(setting(node, "OMP_DEFAULT_DEVICE"), " names no GPU: ", count, " visible, numbered from 0."),
                    "unset OMP_DEFAULT_DEVICE");
   }
-}
-
-// Returns whether the mask left any GPU.
-bool check_mask(const Node& node, Findings& findings, const Mask& mask, Severity if_all_hidden,
-                const std::string& from) {
-  if (mask.variable.empty() || mask.offered.empty()) return !mask.offered.empty();
-  const std::string said = setting(node, mask.variable);
-  if (mask.chosen.empty()) {
-    findings.add(
-        "gpus-hidden", if_all_hidden,
-        cat(said, " hides every GPU", from, ": ", mask.problem.empty() ? "it is set but empty" : mask.problem, "."),
-        "unset " + mask.variable);
-  } else if (!mask.problem.empty()) {
-    Strings good = split(mask.value, ',');
-    good.resize(mask.chosen.size());
-    findings.add("mask-invalid", warning, cat(said, " is cut short: ", mask.problem, ", and ends the list."),
-                 cat("export ", mask.variable, "=", quote(join(good, ",")), "  # or correct the entry"));
-  }
-  return !mask.chosen.empty();
-}
-
-void check_amd_masks(const Node& node, Findings& findings, const Mask& rocr, const Mask& hip, Severity severity) {
-  if (!check_mask(node, findings, rocr, severity, "") || hip.variable.empty()) return;
-  const bool uses_hip =
-      std::any_of(node.images.begin(), node.images.end(), [](const Image& image) { return image.model == "hip"; });
-  const std::string stacked = rocr.variable.empty() ? "" : cat(", as it counts within ", setting(node, rocr.variable));
-  if (!check_mask(node, findings, hip, uses_hip ? error : warning, " from HIP" + stacked) || hip.chosen == rocr.chosen)
-    return;
-  if (node.gpus.empty() && rocr.variable.empty()) return;  // on NVIDIA hardware it would be the only mask there is
-  findings.add("masks-disagree", warning,
-               cat(setting(node, hip.variable), " binds HIP but not OpenMP", stacked,
-                   ". The two see different GPUs, or number them differently."),
-               rocr.variable.empty() ? cat("export ROCR_VISIBLE_DEVICES=", quote(hip.value), "; unset ", hip.variable)
-                                     : "unset " + hip.variable);
-}
-
-void check_masks(const Node& node, Findings& findings) {
-  if (!node.gpus.empty()) {
-    const Severity severity = node.visible.empty() ? error : warning;
-    check_amd_masks(node, findings, node.rocr, node.hip, severity);
-    check_mask(node, findings, node.cuda, severity, "");
-    return;
-  }
-  // With no GPU to count, a large imaginary node still shows the masks that would fail on any.
-  const Strings uuids(1024);
-  std::vector<int> all;
-  while (all.size() < uuids.size()) all.push_back(static_cast<int>(all.size()));
-  const auto apply = [&](const std::string& variable, const std::vector<int>& offered) {
-    return apply_mask(variable, node.facts.variable(variable), offered, uuids);
-  };
-  const Mask rocr = apply("ROCR_VISIBLE_DEVICES", all);
-  if (node.hip.variable == "HIP_VISIBLE_DEVICES" || !rocr.variable.empty())
-    check_amd_masks(node, findings, rocr, apply(node.hip.variable, rocr.chosen), warning);
-  check_mask(node, findings, apply("CUDA_VISIBLE_DEVICES", all), warning, "");
 }
 
 void check_override(const Node& node, Findings& findings, const std::string& name, const std::string& value) {
@@ -181,7 +126,7 @@ void check_xnack(const Node& node, Findings& findings) {
 
 void check_environment(const Node& node, Findings& findings) {
   check_openmp_variables(node, findings);
-  check_masks(node, findings);
+  check_visibility(node, findings);
   if (may_matter(node, Vendor::amd)) {
     for (const auto& [name, value] : node.facts.environment)
       if (name == "HSA_OVERRIDE_GFX_VERSION" || name.starts_with("HSA_OVERRIDE_GFX_VERSION_"))
@@ -204,7 +149,8 @@ bool is_read_by_findings(std::string_view variable) {
                    "GPU_MAX_HW_QUEUES LIBOMPTARGET_AMDGPU_NUM_HSA_QUEUES APPTAINER_CONTAINER SINGULARITY_CONTAINER "
                    "OMPI_COMM_WORLD_LOCAL_SIZE MPI_LOCALNRANKS PALS_LOCAL_SIZE SLURM_STEP_TASKS_PER_NODE "
                    "SLURM_NTASKS_PER_NODE SLURM_GPUS_ON_NODE MPICH_GPU_SUPPORT_ENABLED CRAY_MPICH_VERSION "
-                   "CRAY_ACCEL_TARGET PE_ENV"),
+                   "CRAY_ACCEL_TARGET PE_ENV GPU_DEVICE_ORDINAL CUDA_DEVICE_ORDER CUDA_MPS_PIPE_DIRECTORY "
+                   "NVIDIA_VISIBLE_DEVICES"),
              variable);
 }
 

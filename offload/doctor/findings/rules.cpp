@@ -36,6 +36,18 @@ std::vector<const Record*> linked(const Node& node, std::string_view prefix) {
   return found;
 }
 
+bool may_matter(const Node& node, Vendor vendor) {
+  return node.has(vendor) || !node.has(vendor == Vendor::amd ? Vendor::nvidia : Vendor::amd);
+}
+
+std::string lift_memory_limits(const Node& node) {
+  Strings commands;
+  for (const Record* limit : node.records("paths", "limit"))
+    if (is_among({"v", "d"}, limit->text("flag")))
+      commands.push_back(cat("ulimit -", limit->text("flag"), " unlimited"));
+  return join(commands, "; ");
+}
+
 bool needs_unified_memory(const Node& node) {
   for (const Record* object : node.records("binary", "object"))
     if (object->number("unified_memory")) return true;

@@ -24,6 +24,7 @@ using enum Severity;
 
 void check_driver(const Node& node, Findings& findings);
 void check_environment(const Node& node, Findings& findings);
+void check_visibility(const Node& node, Findings& findings);
 void check_runtimes(const Node& node, Findings& findings);
 void check_kernels(const Node& node, Findings& findings);
 void check_images(const Node& node, Findings& findings);
@@ -41,6 +42,10 @@ std::string setting(const Node& node, std::string_view variable);
 std::string located(const Node& node, std::string_view path);
 /// The libraries of the binary whose names start with `prefix`, in load order.
 std::vector<const Record*> linked(const Node& node, std::string_view prefix);
+/// A variable for one vendor does no harm on the other's node. With no GPU in sight, it may yet meet one in a job.
+bool may_matter(const Node& node, Vendor vendor);
+/// The command that lifts the process's limits on memory; empty if it has none.
+std::string lift_memory_limits(const Node& node);
 bool needs_unified_memory(const Node& node);
 bool xnack_is_on(const Node& node, const Gpu& gpu);
 

@@ -54,10 +54,17 @@ void check_presence(const Node& node, Findings& findings, Vendor vendor) {
 }
 
 std::string cure(const Node& node, const Library& library, std::int64_t status) {
+  // Out of memory, or for ROCr out of resources.
+  if (const std::string lift = lift_memory_limits(node);
+      !lift.empty() && status == (library.kind == "hsa" ? 0x1008 : 2))
+    return lift + "  # or ask the batch system for no limit on virtual memory";
   if (library.kind != "cuda")
     return "Mend any fault of the driver or the environment first. Otherwise use a ROCm release that supports this GPU "
            "and kernel.";
   switch (status) {
+    case 2:
+      return "It ran out of memory. See with nvidia-smi what holds the GPU's, and ask the batch system for more of the "
+             "host's.";
     case stub_library:
       return cat("Take ", quote(directory_of(library.path())),
                  " off LD_LIBRARY_PATH: it holds the toolkit's stub, which is for linking only.");

@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 #include <elf.h>
 #include <pwd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <climits>
@@ -62,6 +63,16 @@ std::string find_program(const std::string& name) {
   return "";
 }
 
+// Those that are not unlimited, by ulimit's flags and in its units.
+void emit_limits() {
+  const auto one = [](const char* flag, auto resource, rlim_t unit) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      emit("limit", {{"flag", flag}, {"value", limit.rlim_cur / unit}});
+  };
+  one("v", RLIMIT_AS, 1024), one("d", RLIMIT_DATA, 1024), one("l", RLIMIT_MEMLOCK, 1024);
+  one("n", RLIMIT_NOFILE, 1), one("u", RLIMIT_NPROC, 1);
+}
+
 }  // namespace
 
 void emit_library(const std::string& name, const std::string& path) {
@@ -78,6 +89,7 @@ void emit_library(const std::string& name, const std::string& path) {
 }
 
 void probe_paths() {
+  emit_limits();
   const std::string cache = read_file("/etc/ld.so.cache", 1 << 24).text;
   const std::string rocm = variable("ROCM_PATH");
   Strings usual_places = {"/opt/rocm/lib", "/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/usr/lib/wsl/lib"};

@@ -26,13 +26,13 @@ enum class Kernels {
 /// Portable kernels never do.
 enum class Activations {
   automatic,  ///< Where that is faster, which depends on the GPU and on the tokens for each matrix.
-  wide,       ///< Never.
+  wide,       ///< Never. The default.
   fp8,        ///< Always. On a GPU with no FP8 matrix instruction, such as gfx90a, the tuned kernel declines.
 };
 
 struct ContextOptions {
   Kernels kernels = Kernels::automatic;
-  Activations activations = Activations::automatic;
+  Activations activations = Activations::wide;
 
   /// A hipStream_t or cudaStream_t of the context's GPU. Without one, results are complete when an operator returns.
   /// With one, tuned kernels are queued on it and can be captured in a graph. A portable kernel or a copy first waits
@@ -68,8 +68,9 @@ struct KernelUse {
 /// A device, a queue and a workspace. One thread uses a context at a time; contexts share nothing.
 ///
 /// Operators take views of the device's memory. They check their arguments first, and throw Error having written
-/// nothing. They neither allocate nor copy, and the caller's own kernels must have finished writing their inputs
-/// (or be queued on the context's stream).
+/// nothing. No output may share an element with another argument, unless the operator says that it may be that
+/// argument. They neither allocate nor copy, and the caller's own kernels must have finished writing their inputs (or
+/// be queued on the context's stream).
 ///
 /// On AMD GPUs, a context's first use of each tuned kernel also checks it against the portable one, on small cases in
 /// memory of their own, and throws Error if they differ.

@@ -10,8 +10,8 @@ namespace ferry {
 /// b  [k, n] or [batch, k, n], of a's type.
 /// c  [m, n] or [batch, m, n], of a's type; or f32 under bf16. It must not overlap an input or itself.
 ///
-/// All strides are free, so either layout, a transpose, a submatrix and one matrix for a whole batch are all views.
-/// As in BLAS, c is not read if beta is 0, and a and b are not if alpha is 0.
+/// Strides are any from 0 up, so either layout, a transpose, a slice with steps and one matrix for a whole batch are
+/// all views. As in BLAS, c is not read if beta is 0, and a and b are not if alpha is 0.
 ///
 /// Arithmetic, alpha and beta included, is fp64 for f64 (u = 2^-53) and otherwise fp32 (u = 2^-24). Barring overflow
 /// and underflow, the error is at most (k + 4) * 2u * (|alpha| * |a| * |b| + |beta| * |c|), before any rounding to

@@ -19,9 +19,10 @@ namespace ferry {
 /// All three may instead be f64, with the arithmetic and the bound of `gemm`.
 ///
 /// The tuned kernel takes bf16 x on such boundaries, and weights whose rows start and end on them: bf16, MXFP4, or e4m3
-/// in blocks of 128 columns or more. With the last two it may round x to FP8, as `Activations` allows, under one scale
-/// for each token. On random data a row of out then has a relative error, in the 2-norm, under 2^-4. A NaN or infinity
-/// in x makes its token's row NaN, and an MXFP4 block whose scale is over 2^14 below its neighbours' loses bits.
+/// in blocks of 128 columns or more; or up to 512 rows of f32, such as a router. With MXFP4 and e4m3, `Activations` can
+/// ask it to round x to FP8, under one scale for each token. On random data a row of out then has a relative error, in
+/// the 2-norm, under 2^-4. A NaN or infinity in x makes its token's row NaN, and an MXFP4 block whose scale is over
+/// 2^14 below its neighbours' loses bits.
 FERRY_API void linear(Context& ctx, ConstView x, const Weights& weights, View out);
 
 /// `linear` for each b: out[b] = x[b] * weights[b]^T.

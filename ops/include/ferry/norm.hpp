@@ -13,8 +13,8 @@ namespace ferry {
 /// gain    [hidden], of the same type.
 /// eps     positive and finite in f32.
 ///
-/// Arithmetic is fp32. Barring overflow and underflow, the relative error of `out` is at most
-/// (hidden / 2 + 8) * 2^-24, before any rounding to bf16. Needs no workspace.
+/// Arithmetic is fp32, and x may have any finite size, even if its squares overflow. Barring underflow, the relative
+/// error of `out` is at most (hidden / 2 + 8) * 2^-24, before any rounding to bf16. Needs no workspace.
 ///
 /// The tuned kernel takes bf16 rows on 16-byte boundaries, with hidden a multiple of 8 up to 24,576.
 FERRY_API void rms_norm(Context& ctx, ConstView x, ConstView gain, double eps, View out);

@@ -3,16 +3,25 @@
 #include <ferry/context.hpp>
 
 #include <cstdint>
+#include <optional>
 
 namespace ferry {
 
 /// How a token is drawn. The steps apply in this order, each to what the one before has left. A token whose logit
 /// equals that of a kept one is kept too.
 struct Sampling {
-  float temperature = 0;  ///< Divides the logits. 0 is greedy: the largest logit, the lower id among equals.
-  Index top_k = 0;        ///< Keeps this many of the likeliest tokens; 0 keeps all.
-  float top_p = 1;        ///< Keeps the fewest of the likeliest whose probability reaches this, above 0 and up to 1.
-  float min_p = 0;        ///< Keeps those at least this many times as likely as the likeliest, from 0 to 1.
+  static constexpr float kFilteredTemperature = 1;
+
+  /// The temperature that is given. Without one it is 1 if a filter below drops any tokens, and otherwise 0.
+  float effective_temperature() const {
+    return temperature.value_or(top_k != 0 || top_p != 1 || min_p != 0 ? kFilteredTemperature : 0);
+  }
+
+  /// Divides the logits. 0 is greedy: the largest logit, the lower id among equals.
+  std::optional<float> temperature = std::nullopt;
+  Index top_k = 0;  ///< Keeps this many of the likeliest tokens; 0 keeps all.
+  float top_p = 1;  ///< Keeps the fewest of the likeliest whose probability reaches this, above 0 and up to 1.
+  float min_p = 0;  ///< Keeps those at least this many times as likely as the likeliest, from 0 to 1.
   std::uint64_t seed = 0;
 };
 

@@ -140,6 +140,7 @@ void warpgroup_product(Pass&, const Product&) {}
 #endif
 
 Offer<LinearCall> linear(const Queue& queue, const LinearCall& call) {
+  if (call.weights.type == Type::f32) return f32_rows(call);
   if (const char* reason = objection(queue, call.x, call.weights)) return {reason};
   if (const char* reason = call.up ? objection(queue, call.x, *call.up) : nullptr) return {reason};
   if (call.up && call.up->type != call.weights.type) return {"gate and up must have one format"};

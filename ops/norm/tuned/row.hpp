@@ -2,6 +2,7 @@
 #pragma once
 
 #include "offload/hip/eight.hpp"
+#include "ops/norm/shrink.hpp"
 #include "ops/norm/tuned/norm_rows.hpp"
 
 namespace ferry::tuned {
@@ -11,7 +12,7 @@ namespace ferry::tuned {
 template <int kRuns, bool kPlain = false>
 class NormRow {
  public:
-  using Shared = float[2][1024 / tile::kWaveWidth];  // each wave's squares, for each norm
+  using Shared = float[4][1024 / tile::kWaveWidth];  // each wave's squares, plain and shrunk, for each norm
 
   template <class Place>
   static FERRY_DEVICE void run(const NormRows& p, Index token, int threads, Place place) {
@@ -115,19 +116,28 @@ class NormRow {
     store(row, 0);
   }
 
-  FERRY_DEVICE void normalize(float eps, const Quad (&gains)[kRuns], int turn, bool from_wide) {
+  FERRY_DEVICE float mean_square(int turn) const {
     float* sums = tile::dynamic_shared<Shared>()[turn];
     float squares = 0;
 #pragma unroll
-    for (int r = 0; r < kRuns; ++r) {
-      if (!from_wide) wide_[r] = Eight::of(packed_[r]);
-      squares += has(r) ? wide_[r].squares() : 0;
-    }
+    for (int r = 0; r < kRuns; ++r) squares += has(r) ? wide_[r].squares() : 0;
     squares = tile::wave_sum(squares);
     if (tile::lane() == 0) sums[tile::wave_index()] = squares;
     tile::barrier();
-    const float all = tile::wave_sum(tile::lane() < threads_ / tile::kWaveWidth ? sums[tile::lane()] : 0.0f);
-    const float scale = tile::quick_rsqrt(all * inverse_ + eps);
+    return tile::wave_sum(tile::lane() < threads_ / tile::kWaveWidth ? sums[tile::lane()] : 0.0f) * inverse_;
+  }
+
+  FERRY_DEVICE void normalize(float eps, const Quad (&gains)[kRuns], int turn, bool from_wide) {
+#pragma unroll
+    for (int r = 0; r < kRuns; ++r)
+      if (!from_wide) wide_[r] = Eight::of(packed_[r]);
+    float sum = mean_square(turn) + eps;
+    if (sum == kInfinity) {
+#pragma unroll
+      for (int i = 0; i < 8 * kRuns; ++i) wide_[i / 8].value[i % 8] *= kShrink;
+      sum = mean_square(2 + turn) + eps * kShrink * kShrink;
+    }
+    const float scale = tile::quick_rsqrt(sum);
 #pragma unroll
     for (int r = 0; r < kRuns; ++r) packed_[r] = wide_[r].times(Eight::of(gains[r]), scale).rounded();
   }

@@ -205,7 +205,9 @@ class Output {
   FERRY_DEVICE void write(const Product& p) const {
     if (token_ < 0) return;
     const auto& shared = MultiplierShared::get();
-    const float scale = p.gain ? quick_rsqrt(total(shared.squares[token_]) * p.inverse_columns + p.eps) : 1;
+    // Squares that overflow give NaN, which `generate` reports, and not zeros.
+    const float squares = p.gain ? total(shared.squares[token_]) : 0;
+    const float scale = p.gain ? quick_rsqrt(squares * p.inverse_columns + p.eps) + 0 * squares : 1;
     float value = total(shared.sums[sums_][row_]) * scale;
     if (p.gated)
       value *= quick_reciprocal(1 + quick_exp2(-1.44269504f * value)) *

@@ -130,6 +130,7 @@ FERRY_DEVICE void end_step(const Visit& turn) {
   bool ended = false;
 #pragma unroll 1
   for (int row = lane(); wave_index() == 0 && row < p.advance.rows; row += kWaveWidth) {
+    ended |= p.advance.ids[row] == kNotFinite;
 #pragma unroll 1
     for (int i = 0; i < p.ends; ++i) ended |= p.advance.ids[row] == p.end_ids[i];
     p.advance.advance(row);

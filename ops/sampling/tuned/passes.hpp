@@ -24,6 +24,7 @@ struct Draw {
   const void* logits;
   Type type;
   bool in_quads;  // whether four logits are one aligned load
+  bool strict;
   Index stride;
   int rows, columns, segments, top_k;
   float temperature, top_p, least_odds;
@@ -40,19 +41,20 @@ template <class Visit>
 void for_each_pass(const SampleCall& call, Index workgroups, Carver& carver, Visit visit) {
   const Index rows = call.logits.extent(0), columns = call.logits.extent(1);
   const Index segments = clamp_index(lesser(workgroups / greater<Index>(rows, 1), columns / 1024), 1, 32);
-  const bool greedy = call.sampling.temperature == 0;
+  const bool greedy = call.temperature() == 0;
   const int counting = call.by_count() * kDigits, tallies = greedy ? 0 : counting + call.by_mass() * kDigits;
   Draw p{.pass = Pass::peak,
          .counting = counting,
          .logits = call.logits.data(),
          .type = call.logits.type(),
          .in_quads = call.logits.type() == Type::f32 && columns % 4 == 0 && rows_aligned(call.logits),
+         .strict = call.strict,
          .stride = call.logits.stride(0),
          .rows = int(rows),
          .columns = int(columns),
          .segments = int(segments),
          .top_k = int(lesser(call.sampling.top_k, columns)),
-         .temperature = call.sampling.temperature,
+         .temperature = call.temperature(),
          .top_p = call.sampling.top_p,
          .least_odds = call.least_odds(),
          .seed = call.sampling.seed,

@@ -24,7 +24,8 @@ class Sampler {
     place.ready();
     if (p.pass == Pass::pick) {
       const Wide best = best_of(p, p.drawn, item);
-      if (threadIdx.x == 0) p.ids[item] = candidate_index(best);
+      if (threadIdx.x == 0)
+        p.ids[item] = p.strict && candidate_score(best) == kInfinity ? kNotFinite : candidate_index(best);
       return;
     }
     const Word row = item / Word(p.segments);
@@ -149,11 +150,12 @@ class Sampler {
     // The likeliest token is always kept. Few others come near it, and only those need their logarithms.
     const float top = candidate_score(likeliest),
                 bar = races ? handicap(race_number(p.seed, candidate_index(likeliest), counter)) + 0.01f : 0;
-    Wide best = candidate(-kInfinity, 0);
+    Wide best = p.strict && races && top == kInfinity ? kSpoilt : candidate(-kInfinity, 0);
     for_each_run(p, item, [&](int first, const Word(&keys)[4]) {
       const Philox bits = races ? philox(p.seed, first / 4, counter) : Philox{};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
+        if (p.strict && is_lowest(keys[i])) best = kSpoilt;
         if (keys[i] < greater(floor, order_key(-kInfinity) + 1)) continue;
         float score = score_of(keys[i]);
         if (races) {

@@ -7,7 +7,7 @@
 namespace ferry::emulator {
 namespace {
 
-thread_local unsigned team_threads = 0;
+thread_local unsigned team_threads = 256;  // the host's products have no `teams`, and may come first
 
 }  // namespace
 

@@ -1,0 +1,121 @@
+"""The decoder: its results, its defaults, threads, and being stopped."""
+
+import json
+import signal
+import subprocess
+import sys
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from programs import CHECKPOINTS, DEVICE, ProgramTest, run
+from small_models import random_model
+
+import ferry
+
+MODEL = CHECKPOINTS / "odd-llama"
+PROMPT, GREEDY = (json.loads(f"[{(MODEL / name).read_text()}]") for name in ("tokens.txt", "greedy.txt"))
+
+
+class Decoding(unittest.TestCase):
+    def test_ids_and_logits_are_those_of_transformers(self):
+        with ferry.Decoder(MODEL, DEVICE, dtype="f32", sequences=2) as decoder:
+            self.assertEqual(decoder.generate([PROMPT, PROMPT], 16, ignore_end_ids=True), [GREEDY, GREEDY])
+            self.assertEqual((decoder.info.model_type, decoder.length(1)), ("llama", len(PROMPT) + 15))
+        decoder, logits = ferry.Decoder(MODEL, "host"), np.zeros((1, 101), np.float32)
+        decoder.forward({0: PROMPT}, logits)
+        np.testing.assert_allclose(logits[0], np.load(MODEL / "logits.npy")[-1], atol=1e-4)
+
+    def test_closing_a_stream_ends_it_and_no_later_one(self):
+        decoder = ferry.Decoder(MODEL, DEVICE, dtype="f32")
+        stream = decoder.stream([PROMPT], 200, ignore_end_ids=True)
+        self.assertEqual(next(stream), (0, GREEDY[0]))
+        stream.close()
+        self.assertEqual(decoder.generate([PROMPT], 16, ignore_end_ids=True), [GREEDY])
+
+    def test_several_devices(self):
+        whole = ferry.Decoder(MODEL, f"{DEVICE},host", dtype="f32").holdings()[0].bytes
+        decoder = ferry.Decoder(MODEL, f"{DEVICE},host", dtype="f32", memory_limits=[whole - 1])
+        self.assertEqual([holding.layers for holding in decoder.holdings()], [2, 1])
+
+    def test_failures(self):
+        decoder = ferry.Decoder(MODEL, DEVICE)
+        self.assertRaisesRegex(ferry.Error, "the id 101", decoder.generate, [[101]])
+        self.assertRaisesRegex(ferry.Error, "does not fit in 32 bits", decoder.generate, [[1 << 32]])
+        self.assertRaisesRegex(ferry.OutOfMemory, "does not fit", ferry.Decoder, MODEL, DEVICE, memory_limits=[9])
+        decoder.close()
+        self.assertRaisesRegex(ferry.Error, "decoder is null", decoder.generate, [[1]])
+
+    def test_each_generation_starts_afresh_unless_asked_to_go_on(self):
+        decoder = ferry.Decoder(MODEL, DEVICE, dtype="f32")
+        for _ in range(2):
+            self.assertEqual(decoder.generate([PROMPT], 8, ignore_end_ids=True), [GREEDY[:8]])
+        self.assertEqual(decoder.generate([GREEDY[7:8]], 8, ignore_end_ids=True, start="append"), [GREEDY[8:]])
+
+    def test_threads_that_share_a_decoder_get_their_own_ids(self):
+        decoder, prompts = ferry.Decoder(MODEL, DEVICE, dtype="f32"), [[PROMPT[: 1 + i]] for i in range(24)]
+        alone = [ferry.Decoder(MODEL, DEVICE, dtype="f32").generate(prompt, 6) for prompt in prompts]
+        with ThreadPoolExecutor(6) as pool:
+            self.assertEqual(list(pool.map(lambda prompt: decoder.generate(prompt, 6), prompts)), alone)
+
+    def test_the_defaults_are_those_of_the_program(self):
+        def program(*flags):
+            tokens = ["--tokens", json.dumps(PROMPT), "--ignore-eos"]
+            return json.loads(f"[[{run('ferry-run', '--model', MODEL, '--device', DEVICE, *tokens, *flags).stdout}]]")
+
+        def here(**sampling):
+            return ferry.Decoder(MODEL, DEVICE).generate(
+                [PROMPT], sampling=ferry.Sampling(**sampling), ignore_end_ids=True
+            )
+
+        self.assertEqual(here(), program())
+        for key, value in (("top_p", 0.9), ("top_k", 5), ("min_p", 0.1)):
+            self.assertEqual(here(**{key: value}), program("--" + key.replace("_", "-"), value))
+            self.assertNotEqual(here(**{key: value}), here())
+            self.assertEqual(here(temperature=0, **{key: value}), here())
+
+
+class Stopping(ProgramTest):
+    """Each of these would take many minutes if it were not stopped."""
+
+    def start(self, code):
+        model = random_model(self.folder, max_position_embeddings=1 << 20)
+        script = (
+            f"import ferry, sys, threading; d = ferry.Decoder(sys.argv[1], {DEVICE!r}, cache_tokens=1 << 20)\n{code}"
+        )
+        process = subprocess.Popen(
+            [sys.executable, "-c", script, model], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+        self.addCleanup(lambda: (process.kill(), process.communicate()))
+        return process
+
+    def test_ctrl_c_ends_a_long_prompt_and_the_decoder_goes_on(self):
+        for call in ("d.generate([long])", "d.forward({0: long})", "d.generate([[1]], 999_999, ignore_end_ids=True)"):
+            process = self.start(f"""
+long, first = [1] * 999_999, d.generate([[1, 2]])
+threading.Timer(1.5, lambda: print(flush=True)).start()
+try:
+    {call}
+except KeyboardInterrupt:
+    print(d.length() < 999_999, d.generate([[1, 2]]) == first)""")
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            self.assertEqual((*process.communicate(timeout=60), process.returncode), ("True True\n", "", 0), call)
+
+    def test_the_interpreter_ends_cleanly_with_generations_open(self):
+        stream = "d.stream([[1]], 999_999, ignore_end_ids=True)"
+        for code in (
+            f"s = {stream}; next(s)",
+            f"s = {stream}; next(s); d.close()",
+            f"s = {stream}; next(s); threading.Thread(target=d.length, daemon=True).start()",
+            "import time; threading.excepthook = id\n"
+            "for _ in 1, 2: threading.Thread(target=d.generate, args=([[1] * 999_999],), daemon=True).start()\n"
+            "time.sleep(1.5)",
+        ):
+            process = self.start(code)
+            output = process.communicate(timeout=60)[1]
+            self.assertEqual(process.returncode, 0, code + output)
+
+
+if __name__ == "__main__":
+    unittest.main()
