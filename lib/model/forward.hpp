@@ -103,6 +103,7 @@ class Model {
 
   Type type() const { return type_; }
   const Weights& head() const { return weights_.head; }
+  const ConstView& table() const { return weights_.embedding; }
   const Activations& activations(Index site = 0) const { return activations_[site]; }
   const Spread& spread() const { return spread_; }
   /// Whether anything is on another site or rank.

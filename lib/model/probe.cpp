@@ -11,6 +11,11 @@ void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience) 
   state_of(decoder).stepper.limits = {patience, workgroups};
 }
 
+View embedding_of(Decoder& decoder) {
+  const ConstView table = state_of(decoder).device.model.table();
+  return {const_cast<void*>(table.data()), table.type(), table.extents(), table.strides()};
+}
+
 // Calls that are only rehearsed choose nothing.
 void steer(Decoder& decoder, Steering steering) {
   const Decoder::State& state = state_of(decoder);

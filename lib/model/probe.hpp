@@ -13,6 +13,9 @@ FERRY_API void observe_drafts(Decoder& decoder, DraftObserver observer);
 /// For resident steps: the workgroups that are launched, or 0 for all; and the looks after which a wait gives up.
 FERRY_API void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience = 1 << 24);
 
+/// The table [vocabulary, hidden], to be overwritten.
+FERRY_API View embedding_of(Decoder& decoder);
+
 /// What a layer chose for each token: [tokens, k] slots of keys, and [tokens, k] experts with their weights, after
 /// which may come a shared one. What it does not choose is absent.
 struct Choices {

@@ -142,7 +142,8 @@ FERRY_DEVICE T of_member(const T& own, int rank) {
 /// The same value, which the compiler must now keep rather than work out again in each trip of a loop.
 FERRY_DEVICE int kept(int value) { return tile::shuffle(value, tile::lane()); }
 
-/// Lets bulk copies and warpgroup products see what threads wrote to shared memory.
+/// Lets bulk copies and warpgroup products see what threads wrote to shared memory, and keeps a later bulk copy from
+/// overwriting what they are still loading. An arrival at a barrier does neither.
 FERRY_DEVICE void share_with_engines() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 template <int kRegisters>

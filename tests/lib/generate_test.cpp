@@ -5,24 +5,15 @@
 #include <future>
 #include <set>
 
-#include "lib/checkpoint/safetensors.hpp"
+#include "lib/checkpoint/json.hpp"
+#include "lib/model/probe.hpp"
 #include "support/device.hpp"
-#include "support/files.hpp"
-#include "tests/lib/with_mtp.hpp"
+#include "tests/lib/small_model.hpp"
 
 namespace ferry::test {
 namespace {
 
 using Prompts = std::vector<std::vector<std::int32_t>>;
-
-// The step after `id` then has no finite logit.
-void spoil_embedding(const fs::path& folder, std::int32_t id) {
-  const Tensor table = TensorIndex{folder}.at("model.embed_tokens.weight");
-  const std::string content = read_file(table.file);
-  fs::remove(table.file);  // it may be a link
-  std::ofstream{table.file, std::ios::binary}
-      << std::string{content}.replace(table.offset + id * (table.bytes / table.shape[0]), 4, "\xFF\xFF\xFF\xFF");
-}
 
 std::vector<StepForm> forms_of(const Context& ctx) {
   if (!ctx.has_tuned_kernels()) return {StepForm::launches};
@@ -78,40 +69,40 @@ TEST_CASE("threads that share a decoder take turns", "[decoder]") {
 TEST_CASE("should_stop ends the loading, or a long prompt between its chunks", "[decoder]") {
   Context ctx = context();
   bool stop = true;
-  const DecoderOptions options{.cache_tokens = 2000, .should_stop = [&] { return stop; }};
+  const DecoderOptions options{.cache_tokens = 9000, .should_stop = [&] { return stop; }};
   const SyntheticModel model{checkpoint("glm-dsa").string(), 1, 1};
   CHECK_THROWS_WITH((Decoder{ctx, checkpoint("glm-dsa"), options}), Says("interrupted"));
   stop = false;
   Decoder decoder{ctx, model, options};
   Index last = 0;
   const LogitsObserver ask = [&](Index, Index position, auto) { stop = true, last = position; };
-  CHECK(generate(decoder, Prompts{std::vector(2000, 1)}, {.on_prompt_logits = ask})[0].empty());
-  CHECK((last < 1000 && decoder.length(0) == 0));
+  CHECK(generate(decoder, Prompts{std::vector(9000, 1)}, {.on_prompt_logits = ask})[0].empty());
+  CHECK((last < 4500 && decoder.length(0) == 0));
 }
 
 TEST_CASE("logits that are not finite are an error that names the step, in every form", "[decoder]") {
   const Index drafts = GENERATE(0, 2);
   const Sampling sampling = GENERATE(Sampling{}, Sampling{.top_p = 0.9f}, Sampling{.temperature = 1});
+  const SmallModel small{Type::bf16, 2, R"("intermediate_size": 128)"};
   Context ctx = context();
   for (const StepForm form : forms_of(ctx)) {
     CAPTURE(drafts, sampling.effective_temperature(), sampling.top_p, int(form));
-    const WithMtp folder{false};
-    const DecoderOptions options{.type = Type::bf16, .sequences = 2, .cache_tokens = 40};
-    Generation generation{.max_new = 6, .sampling = sampling, .ignore_end_ids = true, .form = form};
-    const Prompts prompts{{1, 2, 3}, {4, 5}};
-    Decoder sound{ctx, folder.path, options};
-    const Prompts ids = generate(sound, prompts, generation);
-    const std::int32_t spoilt = ids[1][drafts > 0 ? 0 : 2];
-    REQUIRE((spoilt > 5 && std::ranges::count(ids[0], spoilt) == 0 &&
-             std::ranges::find(ids[1], spoilt) - ids[1].begin() == (drafts > 0 ? 0 : 2)));
-    spoil_embedding(folder.path, spoilt);
+    Decoder decoder{ctx, small.model, {.type = Type::bf16, .sequences = 2, .cache_tokens = 40, .drafts = drafts}};
+    Generation generation{.max_new = 6, .sampling = sampling, .form = form};
+    const Prompts prompts{{1, 2, 3}, {4, 5}}, ids = generate(decoder, prompts, generation);
+    // The step after this id has no finite logit. A later one might come sooner, as a draft.
+    Index at = drafts > 0 ? 0 : 3;
+    const auto is_new = [&](auto id) {
+      return *id > 5 && !std::ranges::count(ids[0], *id) && std::ranges::find(ids[1], *id) == id;
+    };
+    while (at > 0 && !is_new(ids[1].begin() + at)) --at;
+    REQUIRE(is_new(ids[1].begin() + at));
+    const std::int32_t spoilt = ids[1][at];
+    reference::upload(ctx, nans(Type::bf16, {1}), internal::embedding_of(decoder)[spoilt].slice(0, 7, 1));
 
-    DecoderOptions drafting = options;
-    drafting.drafts = drafts;
-    Decoder decoder{ctx, folder.path, drafting};
     generation.on_token = [](Index, std::int32_t id) { CHECK(id >= 0); };
     CHECK_THROWS_WITH(generate(decoder, prompts, generation),
-                      Says(drafts > 0 ? "in step 2" : "in step 4") && Says("of sequence 1"));
+                      Says("in step " + std::to_string(at + 2)) && Says("of sequence 1"));
     CHECK_THROWS_WITH(generate(decoder, Prompts{{spoilt}}, generation), Says("in step 1") && Says("of sequence 0"));
     generation.max_new = 1;
     CHECK(generate(decoder, prompts, generation)[0][0] == ids[0][0]);
@@ -120,18 +111,18 @@ TEST_CASE("logits that are not finite are an error that names the step, in every
 
 TEST_CASE("a repetition penalty and suppressed ids apply in every form, with drafts or none", "[decoder]") {
   const Index drafts = GENERATE(0, 2);
-  const WithMtp folder{false};
+  const SmallModel small{Type::bf16, 2, R"("intermediate_size": 128)"};
   // Of the ids that are left, the likeliest unused one always has a positive logit.
   std::vector<int> odd;
-  for (int id = 1; id < 256; id += 2) odd.push_back(id);
-  folder.write("generation_config.json", Json{{"repetition_penalty", 1e6}, {"suppress_tokens", odd}}.dump());
+  for (int id = 1; id < 100; id += 2) odd.push_back(id);
+  small.write("generation_config.json", Json{{"repetition_penalty", 1e6}, {"suppress_tokens", odd}}.dump());
   Context ctx = context();
   for (const StepForm form : forms_of(ctx)) {
     CAPTURE(drafts, int(form));
-    Decoder decoder{ctx, folder.path, {.type = Type::bf16, .sequences = 2, .cache_tokens = 80, .drafts = drafts}};
-    for (auto ids : generate(decoder, Prompts{{2, 4}, {4, 2}}, {.max_new = 24, .ignore_end_ids = true, .form = form})) {
+    Decoder decoder{ctx, small.model, {.type = Type::bf16, .sequences = 2, .cache_tokens = 80, .drafts = drafts}};
+    for (auto ids : generate(decoder, Prompts{{2, 4}, {4, 2}}, {.max_new = 12, .ignore_end_ids = true, .form = form})) {
       ids.insert(ids.end(), {2, 4});
-      CHECK(std::set(ids.begin(), ids.end()).size() == 26);
+      CHECK(std::set(ids.begin(), ids.end()).size() == 14);
       CHECK(std::ranges::none_of(ids, [](std::int32_t id) { return id % 2; }));
     }
   }

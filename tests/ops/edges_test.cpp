@@ -1,5 +1,6 @@
 // What operators do under default settings, at the edges of sizes and values.
 #include <ferry/elementwise.hpp>
+#include <ferry/fused.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/norm.hpp>
 
@@ -32,6 +33,21 @@ TEST_CASE("a router in f32 has a tuned product, which keeps all its bits", "[lin
   const OnDevice out{ctx, nans(Type::f32, {tokens, rows}), 1};
   linear(ctx, OnDevice{ctx, x, 8}, {OnDevice{ctx, w, 4}}, out);
   CHECK(worst_ratio(out.download(), reference::linear(x, w)) <= 1);
+}
+
+// Every workgroup reads the same weights, so a bulk copy into a slot that was given back too soon lands at once.
+TEST_CASE("a short matrix and many tokens give the same bits every time", "[linear][tuned][long]") {
+  const Type type = GENERATE(Type::bf16, Type::e4m3, Type::e2m1x2);
+  CAPTURE(type);
+  Context ctx = context();
+  skip_if_emulated();
+  choose_tuned(ctx, Activations::wide);
+  const WeightsOnDevice gate{ctx, weights(type, {128, 6144}, Seed{1})}, up{ctx, weights(type, {128, 6144}, Seed{2})};
+  const WeightsOnDevice down{ctx, weights(type, {8, 128}, Seed{3})};
+  const OnDevice x{ctx, normal(Type::bf16, {4096, 6144}, Seed{4})}, out{ctx, nans(Type::bf16, {4096, 8})};
+  std::set<std::vector<std::byte>> results;
+  for (int call = 0; call < 2000; ++call) mlp(ctx, x, {gate, up, down}, out), results.insert(out.bytes());
+  CHECK(results.size() == 1);
 }
 
 TEST_CASE("the norms are right where the squares overflow", "[norm]") {

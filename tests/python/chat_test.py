@@ -60,7 +60,7 @@ class Conversations(ProgramTest):
             reply = "".join(chat.stream(messages, 1))
             return sum(use.calls for use in ctx.kernels_run()) - before, reply
 
-        ctx = ferry.Context(DEVICE)
+        ctx = ferry.Context("host")  # whose chunks are short, so that their number shows
         warm, cold = (Chat(folder, device=ctx, dtype="f32") for _ in range(2))
         products(warm, turns[:1])
         (few, reply), (many, expected) = products(warm, turns), products(cold, turns)
@@ -158,7 +158,7 @@ class Program(ProgramTest):
         unset = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
         result = self.chat(text_model(self.folder), "--threads", "1", "a", env=unset | {"OMP_DISPLAY_ENV": "verbose"})
         self.assertRegex(result.stderr, "OMP_NUM_THREADS ?= ?'1'")
-        self.assertRegex(result.stderr, "GOMP_SPINCOUNT = '1000'|KMP_BLOCKTIME='1(ms)?'")
+        self.assertRegex(result.stderr, "GOMP_SPINCOUNT = '1000'|KMP_BLOCKTIME='1(ms|')")
 
 
 class Trained(unittest.TestCase):

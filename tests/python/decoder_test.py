@@ -34,8 +34,9 @@ class Decoding(unittest.TestCase):
         self.assertEqual(decoder.generate([PROMPT], 16, ignore_end_ids=True), [GREEDY])
 
     def test_several_devices(self):
-        whole = ferry.Decoder(MODEL, f"{DEVICE},host", dtype="f32").holdings()[0].bytes
-        decoder = ferry.Decoder(MODEL, f"{DEVICE},host", dtype="f32", memory_limits=[whole - 1])
+        options = {"dtype": "f32", "cache_tokens": 100}  # with more, shorter chunks would save the byte
+        whole = ferry.Decoder(MODEL, f"{DEVICE},host", **options).holdings()[0].bytes
+        decoder = ferry.Decoder(MODEL, f"{DEVICE},host", **options, memory_limits=[whole - 1])
         self.assertEqual([holding.layers for holding in decoder.holdings()], [2, 1])
 
     def test_failures(self):

@@ -211,6 +211,7 @@ struct Few : Parts<Format> {
 #pragma unroll
         for (int r = 0; r < 4; ++r) sums[j].value[r] += other.value[r];
       }
+      hopper::share_with_engines();
       slot.give_back();
     }
 

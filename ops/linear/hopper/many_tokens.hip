@@ -159,6 +159,7 @@ struct Many : Parts<Format> {
 #pragma unroll
     for (int i = 0; i < Format::kFragments; ++i)
       P::store(p, *reinterpret_cast<const Ending*>(slot.start), abs(members), fragment_of(i), sums[i]);
+    hopper::share_with_engines();
     slot.give_back();
     at = at.next(p.slots);
     return true;

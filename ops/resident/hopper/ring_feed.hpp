@@ -63,6 +63,7 @@ class RingFeed {
         parts[part].values[l].strip[s] = load_quad(own[s] + values_ + part * kSliceBytes + 64 * l);
         if (l == 1) parts[part].scales[s] = kWidthShift > 0 ? load_scales<kWidthShift>(own[s] + scales_ + 8 * part) : 0;
       }
+      hopper::share_with_engines();
       wave_barrier();
       if (leads_) shared.empty[slot % kSlots].arrive();
     }
