@@ -132,7 +132,7 @@ TEST_CASE("C and C++ have the same defaults", "[decoder][c]") {
   const fs::path folder = checkpoint("odd-llama");
   Context ctx = context();
   Decoder decoder{ctx, folder};
-  CHECK(decoder.type() == (ctx.device().is_gpu() ? Type::bf16 : Type::f32));
+  CHECK(decoder.type() == (is_real_gpu() ? Type::bf16 : Type::f32));
   const Prompts prompts{{1, 5, 7}};
   const auto expected =
       generate(decoder, prompts, {.max_new = 8, .sampling = {.top_p = 0.9f}, .ignore_end_ids = true})[0];

@@ -68,6 +68,9 @@ class Files(TextTest):
         ):
             self.assertEqual(chat.encode("c"), ids)
 
+    def test_a_character_with_no_bytes_to_fall_back_on_is_unknown(self):
+        self.assertEqual(self.chat().encode("a\nb😀é"), [12, 17, 6, 0, 0])
+
     def test_a_model_with_no_template_is_warned_of(self):
         with self.assertWarnsRegex(UserWarning, "no chat template"):
             Chat(text_model(self.folder))
@@ -129,8 +132,8 @@ class Streaming(TextTest):
         }
         byte_level["model"] |= {"merges": [], "byte_fallback": False}
         for description in (falling_back, byte_level):
-            vocabulary = Vocabulary(description, "")
-            whole, known = vocabulary._tokenizer.decode, len(description["model"]["vocab"])
+            known, vocabulary = len(description["model"]["vocab"]), Vocabulary(description, "")
+            whole = vocabulary._tokenizer.decode
             for _ in range(2000):
                 prompt, reply = (generator.choices(range(known), k=generator.randrange(8)) for _ in range(2))
                 before, after = whole(prompt), whole(prompt + reply)

@@ -3,8 +3,9 @@
 import json
 import re
 import secrets
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import count, groupby
 from os.path import commonprefix
 from typing import Any
 
@@ -22,6 +23,22 @@ def _load(description: dict[str, Any]) -> Any:
         return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0
     except Exception as error:  # it raises no narrower kind
         raise Error(f"tokenizer.json: {error}") from error
+
+
+def _add_missing_bytes(description: dict[str, Any]) -> set[int]:
+    """tokenizers 1.0 refuses a byte fallback that lacks some bytes. They get ids past all others, which are returned."""
+    model = description["model"]
+    if not model.get("byte_fallback") or not isinstance(vocabulary := model["vocab"], dict):
+        return set()
+    missing = [token for token in map(_byte_token, range(256)) if token not in vocabulary]
+    if missing:
+        vocabulary |= {token["content"]: token["id"] for token in description["added_tokens"]}
+        vocabulary |= dict(zip(missing, count(max(vocabulary.values()) + 1), strict=False))
+    return {vocabulary[token] for token in missing}
+
+
+def _byte_token(byte: int) -> str:
+    return f"<0x{byte:02X}>"
 
 
 def is_markup(text: str) -> bool:
@@ -43,6 +60,7 @@ def any_of(texts: Iterable[str]) -> str:
 
 class Vocabulary:
     def __init__(self, description: dict[str, Any], template: str) -> None:
+        self._missing = _add_missing_bytes(description)
         self._description, self._tokenizer = description, _load(description)
         added = description["added_tokens"]
         self.special = {token["content"] for token in added if token.get("special")}
@@ -86,17 +104,32 @@ class Vocabulary:
         yield from _added(before, self._tokenizer.decode(pending))
 
     def _is_shown(self, token: int) -> bool:
-        return token not in self._special_ids and self._tokenizer.id_to_token(token) is not None
+        return (
+            token not in self._special_ids
+            and token not in self._missing
+            and self._tokenizer.id_to_token(token) is not None
+        )
 
     def _is_byte(self, token: int) -> bool:
         return bool(_BYTE.fullmatch(self._tokenizer.id_to_token(token)))
 
-    @staticmethod
-    def _ids(tokenizer: Any, text: str, add_special_tokens: bool) -> list[int]:
+    def _ids(self, tokenizer: Any, text: str, add_special_tokens: bool) -> list[int]:
         try:
-            return list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+            ids = list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
         except Exception as error:  # it raises no narrower kind
             raise Error(f"the tokenizer: {error}") from error
+        return ids if self._missing.isdisjoint(ids) else list(self._without_missing(ids))
+
+    def _without_missing(self, ids: list[int]) -> Iterator[int]:
+        """A character that needs a missing byte is unknown."""
+        unknown = [self.id_of(token) for token in [self._description["model"].get("unk_token")] if token]
+        for are_bytes, run in groupby(ids, self._is_byte):
+            if not are_bytes:
+                yield from run
+                continue
+            for character in bytes(int(self._tokenizer.id_to_token(i)[3:5], 16) for i in run).decode(errors="replace"):
+                own = [self.id_of(_byte_token(byte)) for byte in character.encode()]
+                yield from own if self._missing.isdisjoint(own) else unknown
 
     @cached_property
     def _aliased(self) -> Any:
