@@ -56,8 +56,9 @@ struct RowTokens {
   float magnitude;
 };
 
-/// One wave's block of columns, of which each lane has a run. `Wave` gives kWidth and `across(value, lane, step)`, the
-/// value of lane ^ step. If registers are short it gives `again(job)` too, after which the job is read anew.
+/// One wave's block of columns, of which each lane has a run. `Wave` gives kWidth, `agreed(condition)` and
+/// `across(value, lane, step)`, the value of lane ^ step. If registers are short it gives `again(job)` too, after which
+/// the job is read anew.
 template <class Wave>
 class RowBlock {
  public:
@@ -156,9 +157,10 @@ class RowBlock {
     if (block_ * packed::kBlock < job_->normed) {
       float shrink = 1, mean = 0, variance = 0;
       for (;; shrink = kShrink) {
+        again();
         mean = job_->bias ? mean_of(row, [=](float value) { return value * shrink; }) : 0;
         variance = mean_of(row, [=](float value) { return (value * shrink - mean) * (value * shrink - mean); });
-        if (variance < kInfinity || shrink < 1) break;
+        if (Wave::agreed(variance < kInfinity || shrink < 1)) break;
       }
       const float scale = inverse_deviation(variance, job_->eps, shrink);
       const auto normed = [&](float value, int j) {

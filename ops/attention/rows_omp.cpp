@@ -7,6 +7,7 @@ namespace {
 struct PortableWave {
   static constexpr int kWidth = wave::kWidth;
   static float across(float value, int lane, int step) { return wave::shuffle(value, lane ^ step); }
+  static bool agreed(bool in_all_lanes) { return in_all_lanes; }
 };
 
 void run_job(const Launch& launch, const RowJob& job, const RowTokens& tokens) {

@@ -74,9 +74,7 @@ def check_logits(ferry, folder, ids, exact):
     good = portable.isdisjoint({"linear", "mlp", "add_rms_norm"})
     for name, ours in (("prompt", at_once), ("steps", stepped)):
         mine, usual = (distances(logits[: len(ours)], exact[: len(ours)]) for logits in (ours, theirs))
-        print(
-            f"{name}: RMS and largest error: Ferry {mine.round(4)}, transformers {usual.round(4)}, ratio {(mine / usual).round(2)}"
-        )
+        print(f"{name}: RMS and largest error of Ferry {mine.round(4)}, and of transformers {usual.round(4)}")
         good &= bool((mine <= 1.5 * usual).all())
     return good
 

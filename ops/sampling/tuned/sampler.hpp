@@ -32,7 +32,7 @@ class Sampler {
     const Wide top = p.pass == Pass::peak ? 0 : best_of(p, p.likeliest, row);
     const Search search = p.tallied > 0 ? resume(p, row) : Search{0, 0, Wide(p.top_k)};
     p.pass == Pass::tally ? tally(place.again(p), item, candidate_score(top), search)
-                          : find_best(place.again(p), item, top, search.floor);
+                          : find_best(place.again(p), item, top, search.floor, place);
   }
 
  private:
@@ -144,18 +144,20 @@ class Sampler {
   }
 
   // By logit, or by the race among the tokens that pass the filters.
-  static FERRY_DEVICE void find_best(const Draw& p, Word item, Wide likeliest, Word floor) {
+  template <class Place>
+  static FERRY_DEVICE void find_best(const Draw& p, Word item, Wide likeliest, Word floor, Place place) {
     const bool races = p.pass == Pass::race;
     const std::int64_t counter = races ? p.counters[item / Word(p.segments)] : 0;
     // The likeliest token is always kept. Few others come near it, and only those need their logarithms.
     const float top = candidate_score(likeliest),
                 bar = races ? handicap(race_number(p.seed, candidate_index(likeliest), counter)) + 0.01f : 0;
-    Wide best = p.strict && races && top == kInfinity ? kSpoilt : candidate(-kInfinity, 0);
+    Wide best = candidate(-kInfinity, 0);
+    Word below_least = races && top == kInfinity ? 0 : ~0U;  // a number, as a flag would take scalar registers
     for_each_run(p, item, [&](int first, const Word(&keys)[4]) {
       const Philox bits = races ? philox(p.seed, first / 4, counter) : Philox{};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (p.strict && is_lowest(keys[i])) best = kSpoilt;
+        below_least = lesser(below_least, keys[i] - 1);
         if (keys[i] < greater(floor, order_key(-kInfinity) + 1)) continue;
         float score = score_of(keys[i]);
         if (races) {
@@ -167,7 +169,7 @@ class Sampler {
         best = greater(best, candidate(score, first + i));
       }
     });
-    best = wave_best(best);
+    best = wave_best(place.again(p).strict && is_lowest(below_least + 1) ? kSpoilt : best);
     if (lane() == 0) shared().bests[wave_index()] = best;
     barrier();
     best = wave_best(shared().bests[lane() % (kThreads / kWaveWidth)]);

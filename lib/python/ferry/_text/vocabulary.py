@@ -26,7 +26,7 @@ def _load(description: dict[str, Any]) -> Any:
 
 
 def _add_missing_bytes(description: dict[str, Any]) -> set[int]:
-    """tokenizers 1.0 refuses a byte fallback that lacks some bytes. They get ids past all others, which are returned."""
+    """tokenizers 1.0 refuses a byte fallback that lacks some bytes. They get new ids, which are returned."""
     model = description["model"]
     if not model.get("byte_fallback") or not isinstance(vocabulary := model["vocab"], dict):
         return set()
