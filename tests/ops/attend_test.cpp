@@ -129,6 +129,22 @@ struct Step {
 
 }  // namespace
 
+TEST_CASE("attend's norms are right where the squares overflow", "[attention][fused]") {
+  Context ctx = context();
+  const auto caches = [&](double size) {
+    Step step{ctx, {Type::bf16, Type::bf16, Type::bf16, 512, 64, 128, Pairing::interleaved, false}, {{3, 1}}};
+    for (Index j = 0; j < 512; ++j) step.keys.values[j] *= size;
+    for (double& entry : step.index_keys.values) entry *= size;
+    attend(ctx, step.attention(), step.indexer(), step.batch, {}, step.out);
+    const auto slot = Index(step.latents.visible[0].back()), other = Index(step.indexed.visible[0].back());
+    return std::pair{step.latent_cache.download()[slot / 16][slot % 16],
+                     step.key_cache.download()[other / 16][other % 16]};
+  };
+  const auto usual = caches(0x1p20), huge = caches(0x1p100);
+  CHECK(reference::worst_row_error(huge.first, usual.first.values) <= 0x1p-8);
+  CHECK(reference::worst_row_error(huge.second, usual.second.values) <= 0x1p-8);
+}
+
 TEST_CASE("attend stores its keys, selects as a full sort does, and attends to those", "[attention][fused]") {
   const Form form =
       GENERATE(Form{kPacked}, Form{Type::bf16, Type::bf16, Type::e2m1x2, 512, 64, 128, Pairing::half_split, false},

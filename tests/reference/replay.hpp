@@ -192,7 +192,8 @@ inline Recording::Errors check_step(Decoder& decoder, std::vector<std::vector<st
 
   Recording recording = Recording::of_last_step(decoder);
   std::vector<Decoder::Input> inputs;
-  for (Index s = 0; s < std::ssize(tokens); ++s) inputs.push_back({s, tokens[s]});
+  inputs.reserve(tokens.size());
+  for (const auto& own : tokens) inputs.push_back({std::ssize(inputs), own});
   for (Index s = std::ssize(tokens) - 1; s >= 0; --s) decoder.truncate(s, lengths[s]);
   const Recording::Errors errors = std::move(recording).replay(decoder, inputs);
   ctx.set_kernels(kernels);

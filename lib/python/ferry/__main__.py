@@ -54,7 +54,7 @@ def set_up_openmp(threads: int | None) -> None:
         os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 
-def say(text: object, *_: object) -> None:
+def say(text: object) -> None:
     print(f"ferry-chat: {text}", file=sys.stderr)
 
 
@@ -124,7 +124,7 @@ def run(given: argparse.Namespace) -> None:
 def main() -> int:
     given = parse_arguments()
     set_up_openmp(given.threads)
-    warnings.showwarning = say
+    warnings.showwarning = lambda message, *_, **__: say(message)
     sys.stdin = sys.stdin or io.StringIO()
     if isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
         sys.stdin.reconfigure(encoding="utf-8-sig")

@@ -58,10 +58,12 @@ class Job(threading.Thread):
             self.wait()
 
 
-@_abi.ShouldStop
-def should_stop(_: object) -> bool:
+def _is_cancelled(_: object) -> bool:
     thread = threading.current_thread()
     return isinstance(thread, Job) and thread.cancelled
+
+
+should_stop = _abi.ShouldStop(_is_cancelled)
 
 
 def call_interruptibly(function: str, *arguments: Any) -> None:
