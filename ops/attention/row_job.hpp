@@ -119,11 +119,11 @@ class RowBlock {
     }
   }
 
-  template <class Term>
+  template <int kBatch, class Term>
   FERRY_IN_KERNEL float mean_of(Index row, Term term) const {
     float sum = 0;
-    for (int first = 0; first < job_->normed; first += 16 * Wave::kWidth) {
-      for (int i = 0; i < 16; ++i) {
+    for (int first = 0; first < job_->normed; first += kBatch * Wave::kWidth) {
+      for (int i = 0; i < kBatch; ++i) {
         const int j = first + i * Wave::kWidth + lane_;
         const float value = term(read(job_->from, row + lesser(j, job_->normed - 1)));
         sum += j < job_->normed ? value : 0;
@@ -131,6 +131,14 @@ class RowBlock {
     }
     for (int step = 1; step < Wave::kWidth; step *= 2) sum += Wave::across(sum, lane_, step);
     return sum / float(job_->normed);
+  }
+
+  // With kBatch loads in flight.
+  template <int kBatch>
+  FERRY_IN_KERNEL void find_moments(Index row, float shrink, float& mean, float& variance) const {
+    const float own = job_->bias ? mean_of<kBatch>(row, [=](float value) { return value * shrink; }) : 0;
+    variance = mean_of<kBatch>(row, [=](float value) { return (value * shrink - own) * (value * shrink - own); });
+    mean = own;
   }
 
   FERRY_IN_KERNEL void find_turns(const RowTokens& tokens, std::int32_t position) {
@@ -156,12 +164,8 @@ class RowBlock {
     }
     if (block_ * packed::kBlock < job_->normed) {
       float shrink = 1, mean = 0, variance = 0;
-      for (;; shrink = kShrink) {
-        again();
-        mean = job_->bias ? mean_of(row, [=](float value) { return value * shrink; }) : 0;
-        variance = mean_of(row, [=](float value) { return (value * shrink - mean) * (value * shrink - mean); });
-        if (Wave::agreed(variance < kInfinity || shrink < 1)) break;
-      }
+      find_moments<16>(row, 1, mean, variance);
+      if (Wave::agreed(!(variance < kInfinity))) again(), find_moments<1>(row, shrink = kShrink, mean, variance);
       const float scale = inverse_deviation(variance, job_->eps, shrink);
       const auto normed = [&](float value, int j) {
         const int within = lesser(j, job_->normed - 1);
