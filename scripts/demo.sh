@@ -12,7 +12,7 @@ configure default build "-DFERRY_GPU_ARCHS=$(gpu_archs)"
 if [[ $(node_archs 2>/dev/null) || -x $ROOT/build/bin/ferry-run ]]; then
   first=build
 else
-  # Code for GPUs takes most of the time, and none would run here.
+  say "This node has no GPU, and code for one takes most of the time. So a build for the host comes first."
   first=build-first
   configure first "$first"
 fi
