@@ -1,4 +1,3 @@
-target_sources(ferry_files PRIVATE checkpoint/file.cpp checkpoint/output_file.cpp)
 target_sources(ferry_support PRIVATE
   checkpoint/config.cpp checkpoint/generation_config.cpp checkpoint/json.cpp checkpoint/npy.cpp
   checkpoint/quantization.cpp checkpoint/routing_counts.cpp checkpoint/safetensors.cpp

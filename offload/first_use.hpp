@@ -8,7 +8,7 @@
 
 namespace ferry {
 
-/// What `first_use(arguments)` answers for an operator's checked arguments. The cases are in ops/first_use/.
+/// What `first_use(arguments)` answers for an operator's checked arguments. The cases are in ops/*/first_use.cpp.
 struct FirstUse {
   /// Tells the operator's kernels apart, as in "bf16 x and e4m3 weights".
   std::string variant;

@@ -7,6 +7,10 @@
 #include <cstdint>
 #include <string_view>
 
+namespace ferry {
+struct FirstUse;
+}
+
 namespace ferry::tuned {
 
 /// The architectures that have tuned kernels, comma-separated; empty in libferry_omp.

@@ -1,9 +1,9 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "lib/checkpoint/output_file.hpp"
 #include "offload/doctor/gather.hpp"
 #include "offload/doctor/report.hpp"
+#include "offload/files/output_file.hpp"
 #include "tools/command_line.hpp"
 
 namespace doctor = ferry::doctor;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/checkpoint/file.hpp"
 #include "lib/checkpoint/generation_config.hpp"
 #include "lib/checkpoint/quantization.hpp"
+#include "offload/files/file.hpp"
 
 namespace ferry {
 namespace {

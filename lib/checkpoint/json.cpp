@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "lib/checkpoint/file.hpp"
+#include "offload/files/file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {

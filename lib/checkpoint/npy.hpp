@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <span>
 
-#include "lib/checkpoint/file.hpp"
-#include "lib/checkpoint/output_file.hpp"
+#include "offload/files/file.hpp"
+#include "offload/files/output_file.hpp"
 
 namespace ferry {
 

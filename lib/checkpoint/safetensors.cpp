@@ -4,8 +4,8 @@
 #include <bit>
 #include <set>
 
-#include "lib/checkpoint/file.hpp"
 #include "lib/checkpoint/json.hpp"
+#include "offload/files/file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {

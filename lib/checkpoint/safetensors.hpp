@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/checkpoint/file.hpp"
+#include "offload/files/file.hpp"
 
 namespace ferry {
 

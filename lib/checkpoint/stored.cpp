@@ -4,7 +4,7 @@
 #include <array>
 #include <numeric>
 
-#include "lib/checkpoint/file.hpp"
+#include "offload/files/file.hpp"
 #include "offload/numbers.hpp"
 #include "offload/text.hpp"
 

@@ -7,8 +7,8 @@
 #include "lib/model/pass.hpp"
 #include "offload/integers.hpp"
 #include "offload/text.hpp"
-#include "ops/attention/cache_layout.hpp"
-#include "ops/elementwise/kernels.hpp"
+#include "ops/common/cache_layout.hpp"
+#include "ops/norm/kernels.hpp"
 
 namespace ferry {
 namespace {

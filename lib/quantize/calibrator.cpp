@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lib/checkpoint/file.hpp"
-#include "lib/checkpoint/output_file.hpp"
+#include "offload/files/file.hpp"
+#include "offload/files/output_file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::quantizer {

@@ -9,10 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "lib/checkpoint/file.hpp"
-#include "lib/checkpoint/output_file.hpp"
 #include "lib/quantize/earlier.hpp"
 #include "lib/quantize/side_files.hpp"
+#include "offload/files/file.hpp"
+#include "offload/files/output_file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::quantizer {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "lib/checkpoint/file.hpp"
+#include "offload/files/file.hpp"
 #include "offload/integers.hpp"
 #include "offload/text.hpp"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "lib/checkpoint/file.hpp"
-#include "lib/checkpoint/output_file.hpp"
 #include "lib/checkpoint/safetensors.hpp"
+#include "offload/files/file.hpp"
+#include "offload/files/output_file.hpp"
 
 namespace ferry::quantizer {
 

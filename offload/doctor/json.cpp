@@ -3,9 +3,9 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "lib/checkpoint/output_file.hpp"
 #include "offload/doctor/probes/probes.hpp"
 #include "offload/doctor/report.hpp"
+#include "offload/files/output_file.hpp"
 
 namespace ferry::doctor {
 namespace {

@@ -5,7 +5,6 @@
 #include "offload/alignment.hpp"
 #include "offload/call.hpp"
 #include "ops/attention/kernels.hpp"
-#include "ops/first_use/cases.hpp"
 
 namespace ferry {
 

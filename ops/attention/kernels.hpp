@@ -35,10 +35,13 @@ void run_mla(Call& call, const MlaCall& arguments);
 void run_rows(Call& call, const RowsCall& arguments);
 
 void write_rows_omp(const Launch& launch, const RowsCall& call);
-void find_slots_omp(const Launch& launch, const ConstView& positions, const Paging& paging, const View& slots);
 Index mla_omp_workspace(const Launch& launch, const MlaCall& call);
 void mla_omp(const Launch& launch, const MlaCall& call, std::byte* workspace);
 void merge_attention_omp(const Launch& launch, const MergeCall& call);
+
+FirstUse first_use(const RowsCall& call);
+FirstUse first_use(const MlaCall& call);
+FirstUse first_use(const MergeCall& call);
 
 namespace tuned {
 Offer<RowsCall> write_rows(const Queue& queue, const RowsCall& call);

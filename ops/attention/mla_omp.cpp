@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "ops/attention/kernels.hpp"
-#include "ops/attention/key_dots.hpp"
+#include "ops/common/key_dots.hpp"
 
 namespace ferry {
 namespace {

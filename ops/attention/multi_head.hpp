@@ -4,7 +4,7 @@
 #include <ferry/rope.hpp>
 
 #include "offload/launch.hpp"
-#include "ops/attention/paging.hpp"
+#include "ops/common/paging.hpp"
 
 namespace ferry {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "offload/numbers.hpp"
-#include "ops/attention/cache_layout.hpp"
-#include "ops/attention/paging.hpp"
+#include "ops/common/cache_layout.hpp"
+#include "ops/common/paging.hpp"
 #include "ops/norm/shrink.hpp"
 #include "ops/rope/turn.hpp"
 

@@ -2,7 +2,6 @@
 
 #include "offload/call.hpp"
 #include "ops/elementwise/kernels.hpp"
-#include "ops/norm/kernels.hpp"
 
 namespace ferry {
 
@@ -23,15 +22,5 @@ void bias_activate(Context& ctx, ConstView x, ConstView bias, Activation activat
     bias_activate_omp(alone_if_short(launch, 32 * x.size()), x, bias, activation, out);
   });
 }
-
-void look_up(Context& ctx, const ConstView& ids, const Embedding& to) {
-  Call call{ctx, "embed"};
-  call.rows("table", to.table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
-  call.rows("ids", ids, {Type::i32}, {kAny});
-  call.output_rows("out", to.out, {Type::f32, Type::bf16}, {ids.extent(0), to.table.extent(1)});
-  run_norm(call, {to.table, {}, {}, ids, to.out, to.normed ? to.gain : ConstView{}, to.eps, to.normed});
-}
-
-void embed(Context& ctx, ConstView table, ConstView ids, View out) { look_up(ctx, ids, {table, out}); }
 
 }  // namespace ferry

@@ -1,14 +1,10 @@
 #pragma once
 
 #include <ferry/elementwise.hpp>
-#include <ferry/fused.hpp>
 
 #include "offload/launch.hpp"
 
 namespace ferry {
-
-/// `embed`, and the norm of its result if that is wanted. The norm's arguments have been checked.
-void look_up(Context& ctx, const ConstView& ids, const Embedding& to);
 
 void swiglu_omp(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out);
 void bias_activate_omp(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "offload/launch.hpp"
-#include "ops/formats/matrix.hpp"
+#include "ops/common/matrix.hpp"
 
 namespace ferry {
 

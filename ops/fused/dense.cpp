@@ -6,7 +6,6 @@
 
 #include "offload/call.hpp"
 #include "ops/elementwise/kernels.hpp"
-#include "ops/first_use/cases.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/norm/kernels.hpp"
 

@@ -2,8 +2,7 @@
 
 #include "offload/alignment.hpp"
 #include "offload/call.hpp"
-#include "ops/attention/kernels.hpp"
-#include "ops/first_use/cases.hpp"
+#include "ops/common/cache_layout.hpp"
 #include "ops/indexer/kernels.hpp"
 
 namespace ferry {

@@ -5,7 +5,7 @@
 #include "offload/launch.hpp"
 #include "offload/seam.hpp"
 #include "offload/workspace.hpp"
-#include "ops/attention/paging.hpp"
+#include "ops/common/paging.hpp"
 
 namespace ferry {
 
@@ -42,6 +42,9 @@ void run_top_k(Call& call, const TopKCall& arguments);
 void index_scores_omp(const Launch& launch, const ScoresCall& call);
 Index top_k_omp_workspace(const Launch& launch, const TopKCall& call);
 void top_k_omp(const Launch& launch, const TopKCall& call, std::byte* workspace);
+
+FirstUse first_use(const ScoresCall& call);
+FirstUse first_use(const TopKCall& call);
 
 namespace tuned {
 Offer<ScoresCall> index_scores(const Queue& queue, const ScoresCall& call);

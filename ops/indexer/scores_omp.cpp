@@ -1,4 +1,4 @@
-#include "ops/attention/key_dots.hpp"
+#include "ops/common/key_dots.hpp"
 #include "ops/indexer/kernels.hpp"
 
 namespace ferry {

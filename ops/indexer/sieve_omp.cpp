@@ -2,8 +2,8 @@
 // likely to reach. Many waves count those candidates and then list them, and a few waves select among them.
 //
 // The list is only a cache: where it would be too short or too long, one wave searches the row itself.
+#include "ops/common/select.hpp"
 #include "ops/indexer/kernels.hpp"
-#include "ops/indexer/select.hpp"
 
 namespace ferry {
 namespace {

@@ -1,5 +1,5 @@
+#include "ops/common/select.hpp"
 #include "ops/indexer/kernels.hpp"
-#include "ops/indexer/select.hpp"
 
 namespace ferry {
 

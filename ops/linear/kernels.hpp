@@ -2,7 +2,7 @@
 
 #include "offload/launch.hpp"
 #include "offload/seam.hpp"
-#include "ops/formats/matrix.hpp"
+#include "ops/common/matrix.hpp"
 #include "ops/linear/schedule.hpp"
 
 namespace ferry {
@@ -31,6 +31,8 @@ struct LinearCall {
   View out;
   std::optional<Matrix> up = {};  // if given, out is the SwiGLU of the two products, in bf16
 };
+
+FirstUse first_use(const LinearCall& call);
 
 namespace tuned {
 Offer<LinearCall> linear(const Queue& queue, const LinearCall& call);

@@ -1,7 +1,6 @@
 #include <ferry/linear.hpp>
 
 #include "offload/call.hpp"
-#include "ops/first_use/cases.hpp"
 #include "ops/gemm/kernels.hpp"
 #include "ops/linear/kernels.hpp"
 

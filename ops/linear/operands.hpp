@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "ops/formats/matrix.hpp"
+#include "ops/common/matrix.hpp"
 #include "ops/linear/weight_formats.hpp"
 
 /// A Matrix as locals, since a target region captures only pointers and scalars. `wide_columns` of them can be loaded

@@ -4,7 +4,7 @@
 
 #include "offload/launch.hpp"
 #include "offload/seam.hpp"
-#include "ops/formats/matrix.hpp"
+#include "ops/common/matrix.hpp"
 
 namespace ferry {
 
@@ -36,6 +36,10 @@ void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call);
 /// out = ids - first, both contiguous: the ids within a stack that starts at that expert.
 void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out);
 void shift_ids_omp(const Launch& launch, const ConstView& ids, Index first, const View& out);
+
+FirstUse first_use(const RouteCall& call);
+FirstUse first_use(const ExpertsCall& call);
+FirstUse first_use(const WeightedSumCall& call);
 
 namespace tuned {
 Offer<RouteCall> route(const Queue& queue, const RouteCall& call);

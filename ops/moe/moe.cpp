@@ -1,7 +1,6 @@
 #include <ferry/moe.hpp>
 
 #include "offload/call.hpp"
-#include "ops/first_use/cases.hpp"
 #include "ops/moe/kernels.hpp"
 
 namespace ferry {

@@ -8,6 +8,7 @@
 namespace ferry {
 
 class Call;
+struct Embedding;
 
 /// A row's sum, its addition to the residual and its norms. Whatever is absent is left out.
 struct NormCall {
@@ -24,6 +25,8 @@ struct NormCall {
 /// Checks `gain` and `eps`, for a norm of rows like `x`.
 void check_gain(Call& call, const ConstView& x, const ConstView& gain, float eps);
 void run_norm(Call& call, const NormCall& arguments);
+/// `embed`, and the norm of its result if that is wanted. The norm's arguments have been checked.
+void look_up(Context& ctx, const ConstView& ids, const Embedding& to);
 
 /// Any of the three. `residual` may be absent, and without `bias` it is an RMS norm.
 void norm_f64_omp(const Launch& launch, const ConstView& x, const View& residual, const ConstView& gain,
@@ -33,6 +36,8 @@ void rms_norm_omp(const Launch& launch, const ConstView& x, const View& residual
                   const View& out);
 void layer_norm_omp(const Launch& launch, const ConstView& x, const ConstView& gain, const ConstView& bias, float eps,
                     const View& out);
+
+FirstUse first_use(const NormCall& call);
 
 namespace tuned {
 Offer<NormCall> norm(const Queue& queue, const NormCall& call);

@@ -4,7 +4,6 @@
 
 #include "offload/call.hpp"
 #include "ops/elementwise/kernels.hpp"
-#include "ops/first_use/cases.hpp"
 #include "ops/moe/kernels.hpp"
 #include "ops/norm/kernels.hpp"
 
@@ -90,5 +89,15 @@ void layer_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, doubl
                           : layer_norm_omp(launch, x, gain, bias, float(eps), out);
   });
 }
+
+void look_up(Context& ctx, const ConstView& ids, const Embedding& to) {
+  Call call{ctx, "embed"};
+  call.rows("table", to.table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
+  call.rows("ids", ids, {Type::i32}, {kAny});
+  call.output_rows("out", to.out, {Type::f32, Type::bf16}, {ids.extent(0), to.table.extent(1)});
+  run_norm(call, {to.table, {}, {}, ids, to.out, to.normed ? to.gain : ConstView{}, to.eps, to.normed});
+}
+
+void embed(Context& ctx, ConstView table, ConstView ids, View out) { look_up(ctx, ids, {table, out}); }
 
 }  // namespace ferry

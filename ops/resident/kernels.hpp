@@ -108,6 +108,8 @@ struct ResidentCall {
   resident::Stamps* stamps;  // [stages, workgroups], of the last step; or null
 };
 
+FirstUse first_use(const ResidentCall& call);
+
 namespace tuned {
 Offer<ResidentCall> run_resident(const Queue& queue, const ResidentCall& call);
 }

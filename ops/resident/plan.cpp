@@ -6,7 +6,7 @@
 #include "ops/attention/tuned/arguments.hpp"
 #include "ops/indexer/tuned/levels.hpp"
 #include "ops/indexer/tuned/score.hpp"
-#include "ops/moe/route.hpp"
+#include "ops/moe/tuned/route.hpp"
 #include "ops/norm/tuned/norm_rows.hpp"
 #include "ops/sampling/tuned/passes.hpp"
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "ops/first_use/cases.hpp"
-
 namespace ferry::resident {
 namespace {
 

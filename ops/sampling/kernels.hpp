@@ -63,6 +63,9 @@ void sample_omp(const Launch& launch, const SampleCall& call, std::byte* workspa
 void penalize_omp(const Launch& launch, const PenaltyCall& call);
 void advance_omp(const Launch& launch, const AdvanceCall& call);
 
+FirstUse first_use(const SampleCall& call);
+FirstUse first_use(const AdvanceCall& call);
+
 namespace tuned {
 Offer<SampleCall> sample(const Queue& queue, const SampleCall& call);
 Offer<AdvanceCall> advance(const Queue& queue, const AdvanceCall& call);

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "offload/call.hpp"
-#include "ops/first_use/cases.hpp"
 #include "ops/sampling/kernels.hpp"
 
 namespace ferry {

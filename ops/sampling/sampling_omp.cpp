@@ -1,7 +1,7 @@
 // Sampling with no sort and no prefix sum. The filters are thresholds on the logit, and the draw is a race.
-#include "ops/indexer/select.hpp"
+#include "ops/common/race.hpp"
+#include "ops/common/select.hpp"
 #include "ops/sampling/kernels.hpp"
-#include "ops/sampling/race.hpp"
 
 namespace ferry {
 namespace {

@@ -3,11 +3,11 @@
 
 #include <csignal>
 
-#include "lib/checkpoint/output_file.hpp"
 #include "offload/doctor/child.hpp"
 #include "offload/doctor/probes/images.hpp"
 #include "offload/doctor/probes/probes.hpp"
 #include "offload/doctor/report.hpp"
+#include "offload/files/output_file.hpp"
 #include "scenarios.hpp"
 #include "support/catch.hpp"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "lib/checkpoint/file.hpp"
 #include "lib/checkpoint/json.hpp"
 #include "lib/checkpoint/safetensors.hpp"
+#include "offload/files/file.hpp"
 #include "support/device.hpp"
 #include "support/files.hpp"
 

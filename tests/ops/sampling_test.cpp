@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ops/sampling/philox.hpp"
+#include "ops/common/philox.hpp"
 #include "support/device.hpp"
 
 namespace ferry::test {

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "lib/checkpoint/output_file.hpp"
 #include "lib/checkpoint/routing_counts.hpp"
+#include "offload/files/output_file.hpp"
 
 namespace ferry::tools {
 

@@ -6,8 +6,8 @@
 #include <charconv>
 #include <fstream>
 
-#include "lib/checkpoint/file.hpp"
 #include "lib/checkpoint/json.hpp"
+#include "offload/files/file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::tools {

@@ -2,7 +2,7 @@
 
 #include <ferry/decoder.hpp>
 
-#include "lib/checkpoint/output_file.hpp"
+#include "offload/files/output_file.hpp"
 
 namespace ferry::tools {
 

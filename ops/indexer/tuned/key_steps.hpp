@@ -2,7 +2,7 @@
 #pragma once
 
 #include "offload/hip/tile.hpp"
-#include "ops/attention/cache_layout.hpp"
+#include "ops/common/cache_layout.hpp"
 #include "ops/indexer/tuned/score.hpp"
 
 namespace ferry::tuned::scoring {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "ops/formats/matrix.hpp"
+#include "ops/common/matrix.hpp"
 
 namespace ferry::host {
 

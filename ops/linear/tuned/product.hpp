@@ -5,7 +5,7 @@
 
 #include "offload/seam.hpp"
 #include "offload/workspace.hpp"
-#include "ops/formats/matrix.hpp"
+#include "ops/common/matrix.hpp"
 #include "ops/linear/tuned/tiles.hpp"
 
 namespace ferry::tuned {

@@ -6,7 +6,7 @@
 #include "ops/attention/tuned/row_wave.hpp"
 #include "ops/indexer/tuned/scorer.hpp"
 #include "ops/indexer/tuned/selector.hpp"
-#include "ops/moe/router.hpp"
+#include "ops/moe/tuned/router.hpp"
 #include "ops/norm/tuned/row.hpp"
 #include "ops/resident/tuned/multiplier.hpp"
 #include "ops/sampling/tuned/sampler.hpp"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "offload/hip/tile.hpp"
-#include "ops/sampling/race.hpp"
+#include "ops/common/race.hpp"
 #include "ops/sampling/tuned/passes.hpp"
 
 namespace ferry::tuned::drawing {

@@ -1,8 +1,9 @@
-#include "ops/first_use/trial.hpp"
+#include "ops/common/trial.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "offload/integers.hpp"
 #include "offload/numbers.hpp"
@@ -87,6 +88,23 @@ std::vector<float> Trial::download(const View& view) {
     std::ranges::transform(codes, values.begin(), from_bf16);
   }
   return values;
+}
+
+View Trial::choices(const Shape& shape) {
+  std::vector<std::int32_t> all(View{nullptr, Type::i32, shape}.size());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = i % 11 == 4 ? -1 : std::int32_t(i % 2);
+  return integers(shape, all);
+}
+
+Trial::Sequences Trial::sequences(const ConstView& like, Index width, std::int32_t keys) {
+  constexpr Index kPage = 16;
+  const Index each = ceil_div(keys, kPage), slots = 2 * each * kPage;
+  std::vector<std::int32_t> numbers(slots);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const View cache = unwritten(like.type(), {2 * each, kPage, like.extent(2)});
+  ctx_.set_kernels(Kernels::portable);
+  write_cache(ctx_, random(Type::bf16, {slots, width}), integers({slots}, numbers), cache);
+  return {cache, {integers({2, each}, {numbers.rend() - 2 * each, numbers.rend()}), integers({2}, {keys, keys / 3})}};
 }
 
 void Trial::compare(std::string_view what, const std::vector<View>& outputs, const std::function<void()>& run) {

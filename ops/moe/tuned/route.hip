@@ -1,4 +1,4 @@
-#include "ops/moe/router.hpp"
+#include "ops/moe/tuned/router.hpp"
 
 namespace ferry::tuned {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "offload/numbers.hpp"
-#include "ops/sampling/philox.hpp"
+#include "ops/common/philox.hpp"
 
 namespace ferry {
 

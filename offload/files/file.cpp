@@ -1,4 +1,4 @@
-#include "lib/checkpoint/file.hpp"
+#include "offload/files/file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>

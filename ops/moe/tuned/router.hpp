@@ -2,7 +2,7 @@
 #pragma once
 
 #include "offload/hip/tile.hpp"
-#include "ops/moe/route.hpp"
+#include "ops/moe/tuned/route.hpp"
 
 namespace ferry::tuned::routing {
 

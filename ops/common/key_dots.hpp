@@ -2,7 +2,7 @@
 #pragma once
 
 #include "offload/omp/vector.hpp"
-#include "ops/attention/cache_layout.hpp"
+#include "ops/common/cache_layout.hpp"
 
 namespace ferry {
 

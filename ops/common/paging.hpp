@@ -11,6 +11,7 @@
 namespace ferry {
 
 class Call;
+struct Launch;
 
 /// The keys of one token: positions of its sequence, or a list of slots.
 struct Keys {
@@ -109,5 +110,7 @@ void check_cache(Call& call, std::string_view name, const ConstView& cache, std:
 Paging check_batch(Call& call, const Batch& batch, Index tokens, const ConstView& cache);
 /// Likewise for lists of slots, whose shape has been checked.
 Paging check_slots(Call& call, const ConstView& slots, const ConstView& cache);
+
+void find_slots_omp(const Launch& launch, const ConstView& positions, const Paging& paging, const View& slots);
 
 }  // namespace ferry

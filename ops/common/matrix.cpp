@@ -1,4 +1,4 @@
-#include "ops/formats/matrix.hpp"
+#include "ops/common/matrix.hpp"
 
 #include <bit>
 

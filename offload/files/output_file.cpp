@@ -1,4 +1,4 @@
-#include "lib/checkpoint/output_file.hpp"
+#include "offload/files/output_file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -12,7 +12,7 @@
 #include <random>
 #include <utility>
 
-#include "lib/checkpoint/file.hpp"
+#include "offload/files/file.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {

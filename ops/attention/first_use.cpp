@@ -1,40 +1,16 @@
 #include <ferry/attention.hpp>
-#include <ferry/indexer.hpp>
-
-#include <numeric>
 
 #include "offload/call.hpp"
 #include "ops/attention/kernels.hpp"
-#include "ops/first_use/cases.hpp"
-#include "ops/first_use/trial.hpp"
-#include "ops/indexer/kernels.hpp"
+#include "ops/common/trial.hpp"
 
 namespace ferry {
 namespace {
 
-constexpr std::int32_t kTrialPage = 16;
-
-// Two sequences, with `keys` keys and with a third as many, on pages in reverse order of a cache like `like`.
-struct Sequences {
-  Sequences(Context& ctx, Trial& trial, const ConstView& like, Index width, std::int32_t keys) {
-    const auto each = std::int32_t(ceil_div(keys, kTrialPage));
-    std::vector<std::int32_t> numbers(std::size_t{2} * each * kTrialPage);
-    std::iota(numbers.begin(), numbers.end(), 0);
-    const Index slots = std::ssize(numbers);
-    cache = trial.unwritten(like.type(), {Index{2} * each, kTrialPage, like.extent(2)});
-    ctx.set_kernels(Kernels::portable);
-    write_cache(ctx, trial.random(Type::bf16, {slots, width}), trial.integers({slots}, numbers), cache);
-    batch = {trial.integers({2, each}, {numbers.rend() - Index{2} * each, numbers.rend()}),
-             trial.integers({2}, {keys, keys / 3})};
-  }
-  View cache;
-  Batch batch;
-};
-
 // Some listed slots hold no key.
 void try_mla(Context& ctx, const MlaCall& like, Index tokens, Index heads, std::int32_t keys) {
   Trial trial{ctx};
-  const Sequences sequences{ctx, trial, like.cache, like.q.extent(2), keys};
+  const Trial::Sequences sequences = trial.sequences(like.cache, like.q.extent(2), keys);
   const Batch batch{sequences.batch.page_table.slice(0, 0, tokens), sequences.batch.lengths.slice(0, 0, tokens)};
   const View q = trial.random(like.q.type(), {tokens, heads, like.q.extent(2)});
   const View out = trial.unwritten(like.out.type(), {tokens, heads, like.out.extent(2)});
@@ -82,24 +58,6 @@ void try_rows(Context& ctx) {
   trial.compare("65 queries", {turned}, [&] { run_rows(call, {{job}, prompt}); });
 }
 
-void try_scores(Context& ctx, const ScoresCall& like) {
-  constexpr std::int32_t kKeys = 450, kColumns = kKeys / 3 - 1;  // which every token sees
-  const Index tokens = 4, heads = like.q.extent(1);
-  Trial trial{ctx};
-  const Sequences sequences{ctx, trial, like.cache, packed::kBlock, kKeys};
-  const View q = trial.random(Type::bf16, {tokens, heads, packed::kBlock}),
-             weights = trial.random(Type::f32, {tokens, heads});
-  const View scores = trial.unwritten(Type::f32, {tokens, kColumns});
-  trial.compare(fmt::format("{} tokens", tokens), {scores},
-                [&] { index_scores(ctx, q, weights, sequences.cache, sequences.batch, 1, scores); });
-}
-
-void try_top_k(Context& ctx, Type type) {
-  Trial trial{ctx};
-  const View scores = trial.random(type, {1, 5000}), positions = trial.unwritten(Type::i32, {1, 1500});
-  trial.compare("1500 of 5000", {positions}, [&] { top_k(ctx, scores, {}, positions); });
-}
-
 }  // namespace
 
 FirstUse first_use(const MlaCall& call) {
@@ -113,15 +71,5 @@ FirstUse first_use(const MlaCall& call) {
 
 FirstUse first_use(const MergeCall&) { return {"bf16 parts", try_merge}; }
 FirstUse first_use(const RowsCall&) { return {"keys and queries", try_rows}; }
-
-FirstUse first_use(const ScoresCall& call) {
-  return {fmt::format("{} heads on keys of {}", call.q.extent(1), name_of(call.cache.type())),
-          [&](Context& ctx) { try_scores(ctx, call); }};
-}
-
-FirstUse first_use(const TopKCall& call) {
-  return {fmt::format("{} scores", name_of(call.scores.type())),
-          [&](Context& ctx) { try_top_k(ctx, call.scores.type()); }};
-}
 
 }  // namespace ferry

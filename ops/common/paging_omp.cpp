@@ -1,5 +1,6 @@
+#include "offload/launch.hpp"
 #include "offload/omp/wave.hpp"
-#include "ops/attention/kernels.hpp"
+#include "ops/common/paging.hpp"
 
 namespace ferry {
 

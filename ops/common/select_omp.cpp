@@ -3,8 +3,8 @@
 // and nothing is kept in a buffer that could overflow.
 //
 // Waves that share a row meet between passes at the end of a launch. A row with one wave needs one launch in all.
-#include "ops/indexer/select.hpp"
-#include "ops/sampling/race.hpp"
+#include "ops/common/race.hpp"
+#include "ops/common/select.hpp"
 
 namespace ferry {
 namespace {
