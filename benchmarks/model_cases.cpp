@@ -8,7 +8,7 @@
 #include <fstream>
 
 #include "benchmarks/case.hpp"
-#include "lib/checkpoint/widths.hpp"
+#include "lib/model/load/widths.hpp"
 #include "tests/reference/replay.hpp"
 
 namespace ferry::bench {
@@ -102,28 +102,29 @@ Costs costs_of(const SyntheticModel& model, const CacheOptions& caches, double t
                double ranks = 1) {
   const Config c = synthetic_config(model);
   const double each = bytes_a_weight(model.weights == Type::bf16 ? Type::bf16 : Type::e4m3);
-  const double width = double(c.latent_rank + c.rotary_width), keys = double(std::min(c.indexer_keys, kContext));
   Costs costs{};
   const auto add = [&](double weights, double bytes, double copies = 1, double uses = 1) {
     costs.bytes += weights * bytes * copies, costs.flops += 2 * weights * tokens * uses;
   };
   for (const LayerConfig& layer : c.layers) {
-    const double heads = c.heads / ranks;
-    add(c.hidden * (c.query_rank + width + heads * c.value_width) +
-            heads * (c.query_rank * (c.plain_width + c.rotary_width) + c.latent_rank * (c.plain_width + c.value_width)),
+    const auto& a = std::get<LatentAttentionConfig>(layer.attention);
+    const double heads = a.heads / ranks, width = double(a.latent_rank + a.rope.width);
+    add(c.hidden * (a.query_rank + width + heads * a.value_width) +
+            heads * (a.query_rank * (a.plain_width + a.rope.width) + a.latent_rank * (a.plain_width + a.value_width)),
         each);
-    add(keys * width, caches.latent == CacheFormat::fp8 ? 656.0 / 576 : 2, sequences,
-        heads * (width + c.latent_rank) / width);
-    if (layer.keys == KeyChoice::own_indexer) {
-      add(c.indexer_width * double(c.hidden + c.query_rank * c.indexer_heads), each);
-      add(double(kContext * c.indexer_width), caches.keys == CacheFormat::fp8 ? 132.0 / 128 : 2, sequences,
-          c.indexer_heads);
+    add(double(std::min(a.indexer.keys, kContext)) * width, caches.latent == CacheFormat::fp8 ? 656.0 / 576 : 2,
+        sequences, heads * (width + a.latent_rank) / width);
+    if (a.own_indexer) {
+      add(a.indexer.width * double(c.hidden + a.query_rank * a.indexer.heads), each);
+      add(double(kContext * a.indexer.width), caches.keys == CacheFormat::fp8 ? 132.0 / 128 : 2, sequences,
+          a.indexer.heads);
     }
-    add(3.0 * c.hidden * (layer.has_experts ? c.shared_experts * c.expert_inner : c.dense_inner) / ranks, each);
-    if (!layer.has_experts) continue;
-    add(double(c.hidden * c.experts), 2);
-    add(3.0 * c.hidden * c.expert_inner / ranks, bytes_a_weight(model.weights),
-        c.experts * (1 - std::pow(1 - double(c.experts_a_token) / c.experts, tokens)), c.experts_a_token);
+    const auto* e = layer.find<RoutedExpertsConfig>();
+    add(3.0 * c.hidden * (e ? e->shared * e->inner : std::get<DenseMlpConfig>(layer.feed_forward).inner) / ranks, each);
+    if (!e) continue;
+    add(double(c.hidden * e->count), 2);
+    add(3.0 * c.hidden * e->inner / ranks, bytes_a_weight(model.weights),
+        e->count * (1 - std::pow(1 - double(e->a_token) / e->count, tokens)), e->a_token);
   }
   if (head) add(double(c.hidden * c.vocabulary), 2, 1, sequences / tokens);
   return costs;

@@ -1,9 +1,10 @@
-target_sources(ferry_support PRIVATE
-  checkpoint/config.cpp checkpoint/generation_config.cpp checkpoint/json.cpp checkpoint/npy.cpp
-  checkpoint/quantization.cpp checkpoint/routing_counts.cpp checkpoint/safetensors.cpp
-  checkpoint/stored.cpp checkpoint/widths.cpp model/placement.cpp)
-target_sources(ferry_objects PRIVATE
-  model/decoder.cpp model/forward.cpp model/generate.cpp model/inventory.cpp model/loader.cpp model/loading.cpp
-  model/pass.cpp model/penalties.cpp model/probe.cpp model/resident.cpp model/speculation.cpp model/spread.cpp
-  model/stepper.cpp model/synthetic.cpp model/weights.cpp quantize/calibration.cpp
-  c/arguments.cpp c/context.cpp c/decoder.cpp c/operators.cpp c/status.cpp)
+# What reads files and settings is linked into the programs too.
+file(GLOB_RECURSE readers CONFIGURE_DEPENDS checkpoint/*.cpp model/families/*.cpp)
+target_sources(ferry_support PRIVATE ${readers} model/config.cpp model/generation_config.cpp model/load/placement.cpp
+                                     model/load/widths.cpp)
+
+file(GLOB parts CONFIGURE_DEPENDS c/*.cpp model/blocks/*.cpp model/step/*.cpp)
+target_sources(ferry_objects PRIVATE ${parts}
+  model/decoder.cpp model/generate.cpp model/layer.cpp model/model.cpp model/penalties.cpp model/probe.cpp
+  model/speculation.cpp model/spread.cpp model/load/allocator.cpp model/load/inventory.cpp model/load/loader.cpp
+  model/load/loading.cpp model/load/module.cpp model/load/synthetic.cpp quantize/calibration.cpp)

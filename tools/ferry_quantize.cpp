@@ -1,7 +1,7 @@
 // ferry-quantize: a checkpoint in, the same with 4-bit experts out.
 #include <ferry/decoder.hpp>
 
-#include "lib/checkpoint/config.hpp"
+#include "lib/model/config.hpp"
 #include "lib/quantize/job.hpp"
 #include "offload/text.hpp"
 #include "tools/common.hpp"

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <utility>
 
-#include "lib/checkpoint/widths.hpp"
-#include "lib/model/inventory.hpp"
+#include "lib/model/load/inventory.hpp"
+#include "lib/model/load/widths.hpp"
 #include "lib/model/speculation.hpp"
 #include "offload/numbers.hpp"
 
@@ -18,9 +18,10 @@ ModelInfo info_of(const Config& config) {
   return {config.model_type, std::ssize(config.layers), config.vocabulary, config.context_limit, config.end_ids};
 }
 
-RoutingObserver on_host(Index routed, const decltype(DecoderOptions::on_routing)& observer) {
+RoutingObserver on_host(const Config& config, const decltype(DecoderOptions::on_routing)& observer) {
   if (!observer) return {};
-  return [routed, observer](Index layer, Context& ctx, const ConstView& ids) {
+  const auto* experts = config.find<RoutedExpertsConfig>();
+  return [routed = experts ? experts->count : 0, observer](Index layer, Context& ctx, const ConstView& ids) {
     std::vector<std::int32_t> host(ids.size());
     ctx.download(ids, {host.data(), ids.extents()});
     std::erase_if(host, [&](std::int32_t id) { return id >= routed; });
@@ -79,10 +80,10 @@ class Appender {
   void run_chunk() {
     const auto described = state_.describe(pieces_, {last_rows_, following_});
     const Index tokens = described.chunk.tokens, ended = std::ssize(last_rows_);
-    const ConstView states = model_.activations().normed.slice(0, 0, tokens), last_rows = described.lists[0];
+    const ConstView states = model_.states(tokens), last_rows = described.lists[0];
     const auto layers = [&](const RoutingObserver& observer) {
-      model_.embed(ctx_, described.ids);
-      model_.forward(ctx_, described.chunk, observer);
+      model_.embed(described.ids);
+      model_.forward(described.chunk, observer);
       if (!logits_ || ended == 0) return;
       const View last_states = state_.device.last_states.slice(0, 0, ended);
       if (ended < tokens) embed(ctx_, states, last_rows, last_states);
@@ -94,13 +95,13 @@ class Appender {
     } else {
       state_.run_calls([&] { layers({}); });
     }
-    if (on_not_finite_ && state_.config.indexer_keys > 0) check_finite(states);
+    if (on_not_finite_ && state_.config.selected_keys() > 0) check_finite(states);
     if (observer_) observe(states);
     if (state_.drafts > 0) {
       state_.run_calls([&] {
         for (Index i = 0; i < ended; ++i) keep_pending(state_, pieces_[i].sequence, last_rows.slice(0, i, 1));
-        model_.embed_for_mtp(ctx_, described.lists[1]);
-        model_.fill_mtp(ctx_, described.chunk);
+        model_.embed_for_mtp(described.lists[1]);
+        model_.fill_mtp(described.chunk);
       });
     }
     if (logits_) logits_ = logits_.slice(0, ended, logits_.extent(0) - ended);
@@ -157,7 +158,8 @@ std::unique_ptr<Decoder::State> open_together(Group* group,
 
 // `weights` is a hash of them.
 void require_one_model(const Spread& ranks, const Config& config, const DecoderOptions& options, std::size_t weights) {
-  const std::size_t eps = std::hash<float>{}(options.latent_norm_eps.value_or(config.latent_norm_eps));
+  const auto* latent = config.find<LatentAttentionConfig>();
+  const std::size_t eps = latent ? std::hash<float>{}(options.latent_norm_eps.value_or(latent->latent_norm_eps)) : 0;
   for (const auto& [what, digest] : {std::pair{"settings", config.digest + eps}, {"weights", weights}})
     if (const auto own = Index(digest >> 1); ranks.least(own) != -ranks.least(-own))
       fail("the ranks' models have different {}", what);
@@ -196,7 +198,7 @@ Decoder::State::State(Context& ctx, Config config_, const DecoderOptions& option
       info(info_of(config)),
       cache_tokens(options.cache_tokens),
       drafts(options.drafts),
-      routing_observer(on_host(config.experts, options.on_routing)),
+      routing_observer(on_host(config, options.on_routing)),
       should_stop(options.should_stop),
       arenas(arenas_for(spread)),
       device(load_model(config, options, spread, source, arenas)),
@@ -280,7 +282,7 @@ Decoder::State::Described Decoder::State::describe(std::span<const Piece> pieces
   };
   Described described{{std::ssize(ids),
                        {place(table).reshape({std::ssize(pieces), width}), place(lengths), place(starts)},
-                       selects_keys(config, longest)},
+                       config.selects_among(longest)},
                       place(ids)};
   for (const auto& list : lists) described.lists.emplace_back(place(list));
   ctx.upload({all.data(), {std::ssize(all)}}, device.integers.slice(0, 0, std::ssize(all)));
@@ -322,15 +324,13 @@ Type Decoder::type() const { return state_->device.model.type(); }
 std::vector<Holding> Decoder::holdings() const {
   std::vector<Holding> holdings;
   for (const Arena& arena : state_->arenas) holdings.push_back({.bytes = arena.bytes()});
-  const Model& model = state_->device.model;
-  for (std::size_t l = 0; l < model.layers(); ++l) {
-    const LayerWeights& w = model.layer(l);
+  for (const Layer& layer : state_->device.model.layers()) {
+    const ExpertShare& share = layer.feed_forward.block->experts;
     const auto add = [&](Holding& holding, Index experts) {
-      holding.experts += experts, holding.expert_bytes += experts * w.expert_bytes;
+      holding.experts += experts, holding.expert_bytes += experts * share.bytes_each;
     };
-    holdings[w.site].layers += l < state_->config.layers.size();
-    add(holdings[w.site], w.own_experts.count);
-    if (const ConstView& spilled = w.spilled_experts.gate.values) add(holdings.back(), spilled.extent(0));
+    holdings[layer.site].layers += layer.index < state_->info.layers;
+    add(holdings[layer.site], share.own), add(holdings.back(), share.spilled);
   }
   return holdings;
 }

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "lib/model/loading.hpp"
+#include "lib/model/load/loading.hpp"
 #include "lib/model/probe.hpp"
 
 namespace ferry {
@@ -63,6 +63,7 @@ struct Decoder::State {
   std::mutex request_mutex;  // keeps `stopping` and the device's word alike
   GenerationReport report;
   internal::DraftObserver on_draft;
+  bool keeps_choices = false;
 };
 
 }  // namespace ferry

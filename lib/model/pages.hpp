@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "lib/model/forward.hpp"
+#include "lib/model/step/step.hpp"
 #include "offload/integers.hpp"
 
 namespace ferry {

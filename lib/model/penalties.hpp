@@ -2,7 +2,7 @@
 // are then drawn again.
 #pragma once
 
-#include "lib/model/forward.hpp"
+#include "lib/model/model.hpp"
 
 namespace ferry {
 

@@ -4,6 +4,14 @@
 #include "offload/context_state.hpp"
 
 namespace ferry::internal {
+namespace {
+
+bool has_own_indexer(const LayerConfig& layer) {
+  const auto* attention = layer.find<LatentAttentionConfig>();
+  return attention && attention->own_indexer;
+}
+
+}  // namespace
 
 void observe_drafts(Decoder& decoder, DraftObserver observer) { state_of(decoder).on_draft = std::move(observer); }
 
@@ -19,41 +27,41 @@ View embedding_of(Decoder& decoder) {
 // Calls that are only rehearsed choose nothing.
 void steer(Decoder& decoder, Steering steering) {
   const Decoder::State& state = state_of(decoder);
-  state.device.model.probe.steer = [&ctx = state.ctx, steering = std::move(steering)](Index layer,
-                                                                                      const Choices& made) {
+  state.device.model.steer = [&ctx = state.ctx, steering = std::move(steering)](Index layer, const Choices& made) {
     return steering && !Call::state_of(ctx, "steer").workspace_query && steering(layer, made);
   };
 }
 
 void keep_choices(Decoder& decoder) {
   Decoder::State& state = state_of(decoder);
-  const Model& model = state.device.model;
-  const auto another = [&](const View& like) { return state.arenas[0].take(like.type(), like.extents()); };
-  std::vector<Choices> kept;
-  for (std::size_t l = 0; l < model.layers(); ++l) {
-    const Choices shared = model.choices(l);
-    const bool selects = l == 0 || model.layer(l).indexer.key_gain;
-    kept.push_back(
-        {selects ? another(shared.keys) : kept.back().keys, another(shared.experts), another(shared.weights)});
+  const auto another = [&](const View& like) {
+    return like ? state.arenas[0].take(like.type(), like.extents()) : like;
+  };
+  View keys;
+  for (const Layer& layer : state.device.model.layers()) {
+    Choices &attention = layer.attention.block->choices, &mlp = layer.feed_forward.block->choices;
+    if (!keys || has_own_indexer(state.config.layer(layer.index))) keys = another(attention.keys);
+    attention.keys = keys, mlp = {.experts = another(mlp.experts), .weights = another(mlp.weights)};
   }
-  model.probe.kept = std::move(kept);
+  state.keeps_choices = true;
   state.stepper.forget();
 }
 
 LastStep last_step(Decoder& decoder) {
   const Decoder::State& state = state_of(decoder);
-  const Model& model = state.device.model;
   const Index tokens = state.stepper.chunk().tokens;
   LastStep last{state.stepper.logits()};
-  for (std::size_t l = 0; l < state.config.layers.size() && !model.probe.kept.empty(); ++l) {
-    const LayerWeights& w = model.layer(l);
-    const Choices& kept = model.probe.kept[l];
+  for (std::size_t l = 0; l < state.config.layers.size() && state.keeps_choices; ++l) {
+    const Layer& layer = state.device.model.layers()[l];
     Choices& made = last.choices.emplace_back();
-    if (w.indexer.key_gain && state.stepper.chunk().selects) made.keys = kept.keys.slice(0, 0, tokens);
-    if (!w.router.values) continue;
-    const Index each = state.config.experts_a_token + (state.report.form == StepForm::resident ? 0 : w.shared_in_stack);
-    made.experts = kept.experts.slice(0, 0, tokens * each).reshape({tokens, each});
-    made.weights = kept.weights.slice(0, 0, tokens * each).reshape({tokens, each});
+    if (has_own_indexer(state.config.layers[l]) && state.stepper.chunk().selects)
+      made.keys = layer.attention.block->choices.keys.slice(0, 0, tokens);
+    const auto* experts = state.config.layers[l].find<RoutedExpertsConfig>();
+    if (!experts) continue;
+    const LayerBlock& block = *layer.feed_forward.block;
+    const Index each = experts->a_token + (state.report.form == StepForm::resident ? 0 : block.experts.shared);
+    made.experts = block.choices.experts.slice(0, 0, tokens * each).reshape({tokens, each});
+    made.weights = block.choices.weights.slice(0, 0, tokens * each).reshape({tokens, each});
   }
   return last;
 }

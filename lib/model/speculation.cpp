@@ -16,7 +16,7 @@ using State = Decoder::State;
 // The MTP layer's input for each piece's one token, which follows the position that the piece ends at.
 void resume(State& state, const State::Described& described) {
   embed(state.ctx, state.device.pending, described.lists[0], state.device.model.mtp_states(described.chunk.tokens));
-  state.device.model.embed_for_mtp(state.ctx, described.ids);
+  state.device.model.embed_for_mtp(described.ids);
 }
 
 void show_drafts(State& state, std::span<const Piece> pieces, const Choice& choice, std::span<std::int32_t> ids) {
@@ -26,7 +26,7 @@ void show_drafts(State& state, std::span<const Piece> pieces, const Choice& choi
     state.on_draft(pieces[i].sequence, pieces[i].end + 1, logits, ids[i]);
   }
   state.ctx.upload({ids.data(), choice.ids.extents()}, choice.ids);
-  state.device.model.embed_for_mtp(state.ctx, choice.ids);
+  state.device.model.embed_for_mtp(choice.ids);
 }
 
 // Gives [drafts, sequences]. With no drafts it still writes the entries that waited.
@@ -54,11 +54,11 @@ Ids draft(State& state, std::vector<Piece> pieces, Index drafts, const Sampling&
       Chunk chunk = described.chunk;
       chunk.batch.lengths = described.lists[1];
       if (first == 0) resume(state, described);
-      if (end == 0) model.fill_mtp(state.ctx, chunk);
+      if (end == 0) model.fill_mtp(chunk);
       for (Index j = first; j < end; ++j) {
         chunk.batch.lengths = described.lists[1 + j];
-        model.draft(state.ctx, chunk, j == 0);
-        model.choose(state.ctx, choice(j));
+        model.draft(chunk, j == 0);
+        model.choose(choice(j));
       }
     });
   };
@@ -128,7 +128,7 @@ std::vector<Ids> speculate(State& state, std::span<const Index> sequences, std::
   state.run_calls([&] {
     for (Index i = 0; i < rows; ++i) keep_pending(state, sequences[i], numbers[i]);
     if (std::ranges::any_of(results, [](const Ids& ids) { return ids.size() > 1; }))
-      state.device.model.fill_mtp(state.ctx, state.stepper.chunk());
+      state.device.model.fill_mtp(state.stepper.chunk());
   });
   return results;
 }

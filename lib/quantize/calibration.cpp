@@ -1,21 +1,19 @@
 #include "lib/quantize/calibration.hpp"
 
-#include <ferry/decoder.hpp>
-#include <ferry/elementwise.hpp>
-#include <ferry/linear.hpp>
-
 #include <algorithm>
 #include <numeric>
 
-#include "lib/model/forward.hpp"
+#include "lib/model/blocks/stored_experts.hpp"
+#include "lib/model/model.hpp"
 #include "offload/integers.hpp"
+#include "ops/moe/kernels.hpp"
 
 namespace ferry::internal {
 namespace {
 
 constexpr Index kRowsAtOnce = 512;
 
-// A token that an MLP is run on, and the weight of the output in the token's stream.
+// A token that an expert is run on, and the weight of the output in the token's stream.
 struct Visit {
   Index token;
   float weight;
@@ -52,20 +50,16 @@ class LayerPass {
         tokens_(std::ssize(stream) / config.hidden),
         stream_(stream),
         normed_(stream.size()),
-        routed_(config.layers[layer].has_experts ? config.experts : 0) {}
+        experts_(config.layers[layer].find<RoutedExpertsConfig>()),
+        routed_(experts_ ? experts_->count : 0) {}
 
   std::vector<Importance> run() {
-    attend_and_route();
-    if (routed_.empty() || c_.shared_experts > 0) {
-      std::vector<Visit> all(tokens_);
-      for (Index t = 0; t < tokens_; ++t) all[t] = {t, 1};
-      apply_mlp(std::nullopt, all);
-    }
+    run_without_experts();
     std::vector<Importance> experts;
     for (Index e = 0; e < std::ssize(routed_); ++e) {
       const Index own = std::ssize(routed_[e]);
       top_up(routed_[e], tokens_);
-      experts.push_back(apply_mlp(e, routed_[e]));
+      experts.push_back(apply_expert(e, routed_[e]));
       experts.back().tokens = own;
     }
     return experts;
@@ -76,84 +70,74 @@ class LayerPass {
     return {array.data() + first * c_.hidden, {count, c_.hidden}};
   }
 
-  // No sequence is long enough for an indexer to drop a key, so the layer is run without one.
-  void attend_and_route() {
-    const Index window =
-        std::min({kRowsAtOnce, tokens_, c_.context_limit, c_.indexer_keys > 0 ? c_.indexer_keys : tokens_});
-    Config alone = c_;
-    alone.layers = {{false, KeyChoice::all}};
-    alone.indexer_heads = alone.indexer_width = alone.indexer_keys = 0;
+  // No sequence is long enough for an indexer to drop a key.
+  void run_without_experts() {
+    const Index most = c_.selected_keys() > 0 ? c_.selected_keys() : tokens_;
+    const Index window = std::min({kRowsAtOnce, tokens_, c_.context_limit, most});
     Arena arena{&ctx_};
     Loader loader{tensors_, c_.fp8_block, arena};
-    const ModelWeights weights = load_up_to_mlp(loader, c_, layer_);
-    const Index pages = ceil_div(window, kPageSize);
+    Layer layer{c_, layer_, {}, {.without_experts = true}, {&loader, 1}, Type::f32};
+    Allocator allocator{{&arena, 1}, {window, window, 1, ceil_div(window, kPageSize)}, Type::f32, c_.hidden, false};
+    layer.allocate(allocator);
     const Spread here{ctx_};
-    const Model model{alone, weights, {.type = Type::f32}, {window, window, pages}, here, {&arena, 1}};
+    const Stream& rows = allocator.streams()[0];
 
     // Slices of 0, 1, 2, ... are the page table and the length of a single sequence.
     std::vector<std::int32_t> numbers(window + 1);
     std::iota(numbers.begin(), numbers.end(), 0);
-    const View counting = arena.take(Type::i32, {window + 1}), starts = arena.take(Type::i32, {2});
+    const View counting = arena.take(Type::i32, {window + 1});
     ctx_.upload({numbers.data(), {window + 1}}, counting);
-    const View residuals = arena.take(Type::f32, {window, c_.hidden}),
-               inputs = arena.take(Type::f32, {window, c_.hidden});
     for (Index first = 0; first < tokens_; first += window) {
-      const Index count = std::min(window, tokens_ - first), used = ceil_div(count, kPageSize);
-      const std::int32_t bounds[] = {0, std::int32_t(count)};
-      ctx_.upload({bounds, {2}}, starts);
-      const View residual = residuals.slice(0, 0, count), normed = inputs.slice(0, 0, count);
-      const Chunk chunk{.tokens = count,
-                        .batch = {counting.slice(0, 0, used).reshape({1, used}), counting.slice(0, count, 1), starts}};
-      ctx_.upload(host_rows(stream_, first, count), residual);
-      run_calls([&] { model.run_up_to_mlp(ctx_, chunk, residual, normed); });
-      ctx_.download(residual, host_rows(stream_, first, count));
-      ctx_.download(normed, host_rows(normed_, first, count));
-      if (!routed_.empty()) choose_experts(weights.layers[0], normed, first);
+      const Index count = std::min(window, tokens_ - first), pages = ceil_div(count, kPageSize);
+      const Chunk chunk{count, {counting.slice(0, 0, pages).reshape({1, pages}), counting.slice(0, count, 1)}};
+      LaunchStep step{here, allocator.streams(), chunk};
+      ctx_.upload(host_rows(stream_, first, count), step.rows(rows.residual));
+      // The last block's output joins the stream at the next norm, which overwrites that block's input.
+      ctx_.reserve_workspace(ctx_.workspace_for([&] {
+        LaunchStep rehearsal = step;
+        layer.forward(rehearsal);
+      }));
+      layer.forward(step);
+      ctx_.download(step.rows(rows.normed), host_rows(normed_, first, count));
+      step.read(layer.feed_forward.residual.norm);
+      ctx_.download(step.rows(rows.residual), host_rows(stream_, first, count));
+      if (experts_) note_choices(layer.feed_forward.block->choices, first, count);
     }
   }
 
-  void choose_experts(const LayerWeights& layer, const View& x, Index first_token) {
-    const Index count = x.extent(0), k = c_.experts_a_token;
-    const Buffer logits{ctx_, Type::f32, {count, c_.experts}};
-    const Buffer ids{ctx_, Type::i32, {count, k}}, weights{ctx_, Type::f32, {count, k}};
-    Routing routing = c_.routing;
-    routing.bias = layer.router_bias;
-    run_calls([&] {
-      linear(ctx_, x, layer.router, logits);
-      route(ctx_, logits, routing, ids, weights);
-    });
-    std::vector<std::int32_t> chosen(count * k);
-    std::vector<float> mix(count * k);
-    ctx_.download(ids, {chosen.data(), {count, k}});
-    ctx_.download(weights, {mix.data(), {count, k}});
-    for (Index i = 0; i < count * k; ++i) routed_[chosen[i]].push_back({first_token + i / k, mix[i]});
+  void note_choices(const Choices& choices, Index first_token, Index tokens) {
+    const Index k = experts_->a_token, count = tokens * k;
+    std::vector<std::int32_t> ids(count);
+    std::vector<float> weights(count);
+    ctx_.download(choices.experts.slice(0, 0, count), {ids.data(), {count}});
+    ctx_.download(choices.weights.slice(0, 0, count), {weights.data(), {count}});
+    for (Index i = 0; i < count; ++i) routed_[ids[i]].push_back({first_token + i / k, weights[i]});
   }
 
-  // An expert, or else the dense or shared MLP.
-  Importance apply_mlp(std::optional<Index> expert, std::span<const Visit> visits) {
+  Importance apply_expert(Index expert, std::span<const Visit> visits) {
     Arena arena{&ctx_};
     Loader loader{tensors_, c_.fp8_block, arena};
-    const Mlp mlp = load_one_mlp(loader, c_, layer_, expert);
-    const Index hidden = c_.hidden, inner = mlp.gate.values.extent(0), most = std::min(kRowsAtOnce, std::ssize(visits));
-    const View wide = arena.take(Type::f32, {most, hidden}), narrow = arena.take(Type::f32, {2, most, inner});
+    const Index hidden = c_.hidden, inner = experts_->inner, most = std::min(kRowsAtOnce, std::ssize(visits));
+    const Experts weights =
+        StoredExperts{*experts_, layer_module(loader, Type::f32, layer_), hidden, {expert, 1}}.load();
+    const View inputs = arena.take(Type::f32, {most, hidden}), outputs = arena.take(Type::f32, {most, 1, hidden});
+    const View inners = arena.take(Type::f32, {most, inner}), zeros = arena.take(Type::i32, {most, 1});
+    ctx_.upload({std::vector<std::int32_t>(most).data(), {most, 1}}, zeros);
     std::vector<float> host(most * std::max(hidden, inner));
     std::vector<double> hidden_squares(hidden), inner_squares(inner);
     for (Index first = 0; first < std::ssize(visits); first += most) {
       const Index count = std::min(most, std::ssize(visits) - first);
-      const View x = wide.slice(0, 0, count), gate = narrow[0].slice(0, 0, count), up = narrow[1].slice(0, 0, count);
+      const auto used = [&](const View& array) { return array.slice(0, 0, count); };
       for (Index i = 0; i < count; ++i)
         std::copy_n(&normed_[visits[first + i].token * hidden], hidden, &host[i * hidden]);
       add_squares(host.data(), count, hidden_squares);
-      ctx_.upload(host_rows(host, 0, count), x);
-      run_calls([&] {
-        linear(ctx_, x, mlp.gate, gate);
-        linear(ctx_, x, mlp.up, up);
-        swiglu(ctx_, gate, up, gate);
-        linear(ctx_, gate, mlp.down, x);
-      });
-      ctx_.download(gate, {host.data(), gate.extents()});
+      ctx_.upload(host_rows(host, 0, count), used(inputs));
+      const auto apply = [&] { run_experts(ctx_, used(inputs), used(zeros), weights, used(outputs), used(inners)); };
+      ctx_.reserve_workspace(ctx_.workspace_for(apply));
+      apply();
+      ctx_.download(used(inners), {host.data(), {count, inner}});
       add_squares(host.data(), count, inner_squares);
-      ctx_.download(x, host_rows(host, 0, count));
+      ctx_.download(used(outputs), {host.data(), {count, 1, hidden}});
       for (Index i = 0; i < count; ++i) {
         const auto [token, weight] = visits[first + i];
         for (Index c = 0; c < hidden; ++c) stream_[token * hidden + c] += weight * host[i * hidden + c];
@@ -162,17 +146,13 @@ class LayerPass {
     return {mean_squares(hidden_squares, std::ssize(visits)), mean_squares(inner_squares, std::ssize(visits))};
   }
 
-  void run_calls(const std::function<void()>& calls) {
-    ctx_.reserve_workspace(ctx_.workspace_for(calls));
-    calls();
-  }
-
   Context& ctx_;
   const Config& c_;
   const TensorIndex& tensors_;
   Index layer_, tokens_;
   std::span<float> stream_;
-  std::vector<float> normed_;               // the MLPs' input
+  std::vector<float> normed_;  // the experts' input
+  const RoutedExpertsConfig* experts_;
   std::vector<std::vector<Visit>> routed_;  // for each expert
 };
 

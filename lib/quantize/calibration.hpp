@@ -6,8 +6,8 @@
 
 #include <span>
 
-#include "lib/checkpoint/config.hpp"
 #include "lib/checkpoint/safetensors.hpp"
+#include "lib/model/config.hpp"
 
 namespace ferry::internal {
 
@@ -25,8 +25,8 @@ FERRY_API std::vector<float> embed_tokens(const Config& config, const TensorInde
                                           std::span<const std::int32_t> tokens);
 
 /// Takes the residual stream through one layer, in f32, and gives the importance for each of its experts. The tokens
-/// are cut into sequences of 512, or fewer where the context limit or the indexer's choice is shorter. Only the
-/// attention's weights or one MLP's are on the device at a time, and the host holds a second array like `stream`.
+/// are cut into sequences of 512, or fewer where the context limit or the indexer's choice is shorter. The device
+/// holds either one routed expert or the rest of the layer, and the host holds a second array like `stream`.
 FERRY_API std::vector<Importance> calibrate_layer(Context& ctx, const Config& config, const TensorIndex& tensors,
                                                   Index layer, std::span<float> stream);
 

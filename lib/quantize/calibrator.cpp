@@ -11,7 +11,8 @@ namespace ferry::quantizer {
 
 Index most_calibration_tokens(const Config& config) {
   constexpr Index kStateBytes = Index{3} << 29;  // two f32 arrays [tokens, hidden], and the routing
-  return std::max<Index>(kStateBytes / (8 * config.hidden + 32 * config.experts_a_token + 16), 1);
+  const auto* experts = config.find<RoutedExpertsConfig>();
+  return std::max<Index>(kStateBytes / (8 * config.hidden + (experts ? 32 * experts->a_token : 0) + 16), 1);
 }
 
 Calibrator::Calibrator(Context& ctx, const Config& config, const TensorIndex& tensors,

@@ -1,25 +1,10 @@
 // What becomes of each tensor of a checkpoint.
 #pragma once
 
-#include "lib/checkpoint/config.hpp"
 #include "lib/checkpoint/stored.hpp"
+#include "lib/model/load/inventory.hpp"
 
 namespace ferry::quantizer {
-
-/// The report's groups, in its order.
-enum class Kind {
-  expert_gate,
-  expert_up,
-  expert_down,
-  shared,
-  dense,
-  attention,
-  indexer,
-  router,
-  embedding,
-  mtp,
-  other
-};
 
 enum class Action {
   copy,  // bytes that are no floating-point numbers
@@ -33,7 +18,7 @@ enum class Action {
 struct Item {
   std::string name;
   std::vector<Index> shape;  // in values
-  Kind kind;
+  Part part;                 // in the report
   Action action;
   StoredRows source;  // the first of `matrices`
   Index matrices = 1;

@@ -26,7 +26,7 @@ std::string short_size(Index bytes) {
 
 void Report::add(const Item& item, Block fp8_block, Squares squares) {
   const std::optional<Type> type = item.source.values->type;
-  Row& row = rows_[{item.kind, format_label(item.source.encoding, type),
+  Row& row = rows_[{item.part, format_label(item.source.encoding, type),
                     format_label(item.encoding(), item.action == Action::to_bf16 ? Type::bf16 : type)}];
   row.before += item.source_bytes();
   for (const Tensor& tensor : item.outputs(fp8_block)) row.after += tensor.bytes;

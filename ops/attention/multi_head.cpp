@@ -39,7 +39,7 @@ void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, d
   run_multi_head(call, {q, k, v, scale, mask == Mask::causal, out});
 }
 
-void attend_grouped(Context& ctx, const GroupedAttention& a, const Batch& batch, const View& out) {
+void attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& batch, const View& out) {
   const Index tokens = out.extent(0), heads = out.extent(1), width = out.extent(2),
               key_heads = a.turned.extent(1) - heads;
   Call writing{ctx, "write_rows"}, attending{ctx, "multi_head_attention"};

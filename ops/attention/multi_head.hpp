@@ -23,7 +23,7 @@ Index multi_head_omp_workspace(const Launch& launch, const MultiHeadCall& call);
 void multi_head_omp(const Launch& launch, const MultiHeadCall& call, std::byte* workspace);
 
 /// A layer's grouped-query attention, as its projection leaves it.
-struct GroupedAttention {
+struct GroupedHeads {
   ConstView projected;  ///< [tokens, heads + 2 * key heads, width]: queries, keys and values, before RoPE.
   View turned;          ///< [tokens, heads + key heads, width], contiguous: scratch.
   Rope rotation;
@@ -32,6 +32,6 @@ struct GroupedAttention {
 };
 
 /// As `attend` with no indexer. out is [tokens, heads, width]. The decoder's arrays are taken as right.
-void attend_grouped(Context& ctx, const GroupedAttention& attention, const Batch& batch, const View& out);
+void attend_grouped(Context& ctx, const GroupedHeads& attention, const Batch& batch, const View& out);
 
 }  // namespace ferry

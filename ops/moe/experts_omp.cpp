@@ -14,7 +14,8 @@ struct Scratch {
     places = carver.take<Place>(shape[0]);
     gate = {carver.take<float>(size), shape};
     up = {carver.take<float>(size), shape};
-    hidden = {carver.take<std::byte>(size * size_of(call.x.type())), call.x.type(), shape};
+    hidden =
+        call.inner ? call.inner : View{carver.take<std::byte>(size * size_of(call.x.type())), call.x.type(), shape};
   }
   Place* places;
   View gate, up, hidden;

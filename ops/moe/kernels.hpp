@@ -18,6 +18,7 @@ struct ExpertsCall {
   ConstView x, ids;
   Matrix gate, up, down;
   View out;
+  View inner = {};  // if given, [ids, inner] of x's type and contiguous: it gets the input of `down`
 };
 
 struct WeightedSumCall {
@@ -25,6 +26,9 @@ struct WeightedSumCall {
   View out;
 };
 
+/// `experts`, with what only the decoder asks of it.
+void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const Experts& weights, const View& out,
+                 const View& inner = {});
 void check_weighted_sum(Call& call, const WeightedSumCall& arguments);
 
 void route_omp(const Launch& launch, const ConstView& logits, const Routing& routing, const View& ids,

@@ -26,6 +26,11 @@ void route(Context& ctx, ConstView logits, const Routing& routing, View ids, Vie
 }
 
 void experts(Context& ctx, ConstView x, ConstView ids, const Experts& weights, View out) {
+  run_experts(ctx, x, ids, weights, out);
+}
+
+void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const Experts& weights, const View& out,
+                 const View& inner) {
   Call call{ctx, "experts"};
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
   const Index tokens = x.extent(0), hidden = x.extent(1);
@@ -36,7 +41,7 @@ void experts(Context& ctx, ConstView x, ConstView ids, const Experts& weights, V
   call.output_dense("out", out, {Type::f32, Type::bf16}, {tokens, ids.extent(1), hidden});
   call.require(ids.size() < INT32_MAX && gate.count < INT32_MAX, "there must be fewer than 2^31 ids and experts");
 
-  const ExpertsCall arguments{x, ids, gate, up, down, out};
+  const ExpertsCall arguments{x, ids, gate, up, down, out, inner};
   if (call.run_tuned(tuned::experts, arguments)) return;
   call.run_portable(experts_omp_workspace(arguments),
                     [&](const Launch& launch, std::byte* workspace) { experts_omp(launch, arguments, workspace); });

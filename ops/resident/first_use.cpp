@@ -25,9 +25,8 @@ void try_resident(Context& ctx) {
       if (!std::exchange(is_second, true)) return rms_norm(ctx, x, gain, 1e-6f, normed), mlp(ctx, normed, weights, out);
       resident::Program{ctx,
                         [&](resident::Plan& plan) {
-                          const auto first =
-                              plan.product("gate", {x, weights.gate, weights.up, inner, gain, 1e-6f}, {});
-                          plan.product("down", {inner, weights.down, {}, out}, first);
+                          plan.product("gate", {x, weights.gate, weights.up, inner, gain, 1e-6f});
+                          plan.product("down", {inner, weights.down, {}, out});
                         }}
           .run(1);
     });

@@ -54,19 +54,30 @@ View Plan::take(Type type, const Shape& shape) {
   return array;
 }
 
+ConstView Plan::carved(const Carver& before, const Carver& after) {
+  bytes_ = greater(bytes_, after.bytes());
+  return {Carver{before}.take<std::byte>(0), Type::e8m0, {after.bytes() - before.bytes()}};
+}
+
+// Weights that ids choose are copied once the `chooser` is written, and so before the stage's other needs are met.
 template <class Body>
-Stages Plan::add(const std::string& name, Kind kind, const Body& body, Index items, const Stages& needs) {
+void Plan::add(const std::string& name, Kind kind, const Body& body, Index items, Accesses accesses,
+               const ConstView& chooser) {
   static_assert(sizeof(Body) <= sizeof(Stage::body) && std::is_trivially_copyable_v<Body>);
   call_.require(std::ssize(stages_) < kMostStages, "a step has more than {} stages", kMostStages);
-  call_.require(std::ssize(needs) <= kMostNeeds, "{} waits for more than {} stages", name, kMostNeeds);
   const bool urgent = kind != Kind::product && items <= workers_ - multipliers_;
   Stage& stage = stages_.emplace_back(
       Stage{kind, int(items), urgent ? int(multipliers_ + next_spare_ % (workers_ - multipliers_ - items + 1)) : 0});
   next_spare_ += urgent;
-  for (std::size_t i = 0; i < needs.size(); ++i) stage.needs[i] = {needs[i], std::uint32_t(stages_[needs[i]].items)};
   std::memcpy(stage.body, &body, sizeof body);
   names_.push_back(name);
-  return {int(stages_.size() - 1)};
+  if (!control_) return;  // scratch has no addresses yet
+
+  std::vector<int> needs = dependencies_.add(std::move(accesses), kind == Kind::ending);
+  if (const int first = dependencies_.writer_of(chooser); first >= 0)
+    std::erase(needs, first), needs.insert(needs.begin(), first);
+  call_.require(std::ssize(needs) <= kMostNeeds, "{} waits for more than {} stages", name, kMostNeeds);
+  for (std::size_t i = 0; i < needs.size(); ++i) stage.needs[i] = {needs[i], std::uint32_t(stages_[needs[i]].items)};
 }
 
 // As few rounds of items as shared memory allows, each with about one for every workgroup.
@@ -82,7 +93,7 @@ void Plan::cut_into_items(Product& p, Index workers, Index& items) {
   items = groups * p.parts;
 }
 
-Stages Plan::product(const std::string& name, const ProductArguments& a, const Stages& needs) {
+void Plan::product(const std::string& name, const ProductArguments& a) {
   const Matrix first = matrices_of(call_, name, a.weights),
                second = a.up.values ? matrices_of(call_, name, a.up) : first;
   call_.require(first.block.rows == second.block.rows && first.block.columns == second.block.columns,
@@ -109,81 +120,85 @@ Stages Plan::product(const std::string& name, const ProductArguments& a, const S
   describe_weights(p, first, second);
   Index items = 0;
   cut_into_items(p, a.aside ? greater<Index>(workers_ - multipliers_, 1) : multipliers_, items);
-  const Stages added = add(name, Kind::product, p, items, needs);
+  add(name, Kind::product, p, items, {{a.x, a.ids, a.factors, a.addends[0], a.addends[1]}, {a.out}}, a.ids);
   if (a.aside) stages_.back().first_worker = int(multipliers_ % workers_);
-  return added;
 }
 
-Stages Plan::route(const std::string& name, const RouteCall& call, const Stages& needs) {
-  return add(name, Kind::route, tuned::routing::describe_route(call), call.logits.extent(0), needs);
+void Plan::route(const std::string& name, const RouteCall& call) {
+  add(name, Kind::route, tuned::routing::describe_route(call), call.logits.extent(0),
+      {{call.logits}, {call.ids, call.weights}});
 }
 
-Stages Plan::write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, const Stages& needs) {
-  if (job.heads == 0) return {};
+void Plan::write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Accesses accesses) {
+  if (job.heads == 0) return;
   const int waves = job.waves_a_token(tokens.count);
   const Index items = ceil_div(tokens.count * waves, kWaves), spare = workers_ - multipliers_;
-  return add(name, Kind::rows, Rows{job, tokens, waves}, items <= 2 * spare ? lesser(items, spare) : items, needs);
+  add(name, Kind::rows, Rows{job, tokens, waves}, items <= 2 * spare ? lesser(items, spare) : items,
+      std::move(accesses));
 }
 
-Stages Plan::select(const std::string& prefix, const Indexer& x, const Paging& paging, const IndexerScratch& scratch,
-                    const View& selection, Carver& carver, Stages needs) {
+void Plan::select(const std::string& prefix, const Indexer& x, const Paging& paging, const IndexerScratch& scratch,
+                  const View& selection, Carver& carver) {
   const Index tokens = selection.extent(0);
   call_.require(scratch.scores.extent(0) == tokens, "the scores of {} tokens take too much room", tokens);
   auto scores = tuned::scoring::describe_scores({scratch.q, x.weights, x.cache, paging, x.scale, scratch.scores});
   scores.shares = int(clamp_index(workers_ / tokens, 1, ceil_div(scores.columns, 16 * kWaves)));
-  needs = add(prefix + "index_scores", Kind::scores, scores, tokens * scores.shares, needs);
+  add(prefix + "index_scores", Kind::scores, scores, tokens * scores.shares,
+      {{scratch.q, x.weights, x.cache}, {scratch.scores}});
   stages_.back().cache = kind_of(x.cache);
   const int segment = tuned::selection::kKeysAThread * kWaves * 32;
+  const Carver before = carver;
   tuned::selection::for_each_level({scratch.scores, scratch.visible, selection, paging}, segment, carver,
                                    [&](const tuned::selection::Select& level) {
-                                     needs = add(prefix + "top_k", Kind::select, level, tokens * level.segments, needs);
+                                     add(prefix + "top_k", Kind::select, level, tokens * level.segments,
+                                         {{scratch.scores, scratch.visible}, {selection, carved(before, carver)}});
                                    });
-  return needs;
 }
 
 // Every layer's scratch lies in the same place.
-Stages Plan::attend(const std::string& prefix, const Attention& a, const std::optional<Indexer>& indexer,
-                    const Batch& batch, const View& selection, const View& out, const Sources& sources) {
+void Plan::attend(const std::string& prefix, const Attention& a, const std::optional<Indexer>& indexer,
+                  const Batch& batch, const View& selection, const View& out, const std::function<void()>& absorb) {
   Carver carver = carver_;
   const Paging paging = check_batch(call_, batch, a.q.extent(0), a.cache);
   const Indexer* selecting = indexer && selection ? &*indexer : nullptr;
   const IndexerScratch scratch{selecting, paging, carver};
   const RowsCall rows = input_rows(a, indexer, paging, scratch);
-  Stages needs = write_rows(prefix + "latent", rows.jobs[0], rows.tokens, sources.keys);
-  Stages chosen = write_rows(prefix + "indexer key", rows.jobs[2], rows.tokens, sources.keys);
-  chosen = chosen + write_rows(prefix + "indexer queries", rows.jobs[3], rows.tokens, sources.queries);
-  needs = needs + add(prefix + "rope", Kind::rope, Rows{rows.jobs[1], rows.tokens}, rows.tokens.count, sources.queries);
-  needs = needs + sources.absorb();
-  if (selecting)
-    chosen = select(prefix, *selecting, paging, scratch, selection, carver, chosen + sources.indexer_weights);
+  write_rows(prefix + "latent", rows.jobs[0], rows.tokens, {{a.keys}, {a.cache}});
+  if (indexer) {
+    write_rows(prefix + "indexer key", rows.jobs[2], rows.tokens, {{indexer->keys}, {indexer->cache, scratch.visible}});
+    write_rows(prefix + "indexer queries", rows.jobs[3], rows.tokens, {{indexer->q}, {scratch.q}});
+  }
+  add(prefix + "rope", Kind::rope, Rows{rows.jobs[1], rows.tokens}, rows.tokens.count,
+      {{a.q_rotary}, {a.q.slice(2, out.extent(2), a.q_rotary.extent(2))}});
+  absorb();
+  if (selecting) select(prefix, *selecting, paging, scratch, selection, carver);
 
+  const Carver before = carver;
   const MlaCall mla{a.q, a.cache, selection ? check_slots(call_, selection, a.cache) : paging, a.scale, out, {}};
   const auto narrow = tuned::attention::describe_narrow(mla, workers_, control_ ? control_->zeros : nullptr, carver);
-  needs = add(prefix + "mla", Kind::attend, narrow, Index{narrow.tokens} * narrow.workers * narrow.row_blocks,
-              needs + chosen);
+  const ConstView parts = carved(before, carver);
+  add(prefix + "mla", Kind::attend, narrow, Index{narrow.tokens} * narrow.workers * narrow.row_blocks,
+      {{a.q, a.cache, selection}, {narrow.workers == 1 ? out : parts}});
   stages_.back().cache = kind_of(a.cache);
-  bytes_ = greater(bytes_, carver.bytes());
-  if (narrow.workers == 1) return needs;
+  if (narrow.workers == 1) return;
   auto merge = tuned::attention::merge_of(narrow);
   merge.blocks_a_job = int(clamp_index(workers_ / narrow.tokens, 1, narrow.heads));
-  return add(prefix + "merge", Kind::merge, merge, Index{narrow.tokens} * merge.blocks_a_job, needs);
+  add(prefix + "merge", Kind::merge, merge, Index{narrow.tokens} * merge.blocks_a_job, {{parts}, {out}});
 }
 
-Stages Plan::sample(const SampleCall& call, Stages needs) {
+void Plan::sample(const SampleCall& call) {
   Carver carver = carver_;
   tuned::drawing::for_each_pass(call, workers_, carver, [&](const tuned::drawing::Draw& pass, Index items) {
-    needs = add("sample", Kind::draw, pass, items, needs);
+    add("sample", Kind::draw, pass, items, {{call.logits}, {call.ids, carved(carver_, carver)}});
   });
-  bytes_ = greater(bytes_, carver.bytes());
-  return needs;
 }
 
-Stages Plan::look_up(const ConstView& table, const ConstView& ids, const View& out, const Stages& needs) {
+void Plan::look_up(const ConstView& table, const ConstView& ids, const View& out) {
   call_.require(out.extent(1) <= kMostHidden, "the hidden size is {}; expected at most {}", out.extent(1), kMostHidden);
-  return add("embed", Kind::look_up, tuned::describe_norm({.x = table, .ids = ids, .residual = out}), ids.size(),
-             needs);
+  add("embed", Kind::look_up, tuned::describe_norm({.x = table, .ids = ids, .residual = out}), ids.size(),
+      {{ids}, {out}});
 }
 
-void Plan::end(const Ending& ending, const Stages& needs) { add("advance", Kind::ending, ending, 1, needs); }
+void Plan::end(const Ending& ending) { add("advance", Kind::ending, ending, 1, {}); }
 
 }  // namespace ferry::resident

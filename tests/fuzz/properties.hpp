@@ -8,7 +8,7 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "lib/checkpoint/config.hpp"
+#include "lib/model/config.hpp"
 #include "lib/checkpoint/safetensors.hpp"
 
 namespace ferry::test {
@@ -19,16 +19,26 @@ inline void hold(bool condition, const char* property) {
 
 inline bool config_is_sound(std::string_view text) try {
   const Config c = parse_config(std::string{text}, "fuzz");
-  hold(c.vocabulary > 0 && c.hidden > 0 && c.heads > 0 && c.latent_rank > 0 && !c.layers.empty(), "sizes are positive");
-  hold(c.rotary_width % 2 == 0 && c.rope_theta > 1, "the rotation is defined");
-  hold(c.norm_eps > 0 && std::isfinite(c.norm_eps) && std::isfinite(c.softmax_scale) && std::isfinite(c.routing.scale),
-       "numbers are finite in f32");
-  hold(c.layers[0].keys != KeyChoice::earlier_indexer, "a shared indexer has one before it");
+  hold(c.vocabulary > 0 && c.hidden > 0 && !c.layers.empty(), "sizes are positive");
+  hold(c.norm_eps > 0 && std::isfinite(c.norm_eps), "the norms are defined");
+  const auto check_attention = [](const auto& a) {
+    hold(a.heads > 0 && std::isfinite(a.softmax_scale), "attention is defined");
+    hold(a.rope.width > 0 && a.rope.width % 2 == 0 && a.rope.theta > 1, "the rotation is defined");
+  };
   for (const LayerConfig& layer : c.layers) {
-    hold(layer.keys == KeyChoice::all || (c.indexer_width >= c.rotary_width && c.query_rank > 0), "the indexer fits");
-    hold(layer.has_experts ? c.experts % c.routing.groups == 0 && c.experts_a_token > 0 &&
-                                 c.experts_a_token <= c.experts / c.routing.groups * c.routing.kept_groups
-                           : c.dense_inner > 0,
+    if (const auto* a = layer.find<LatentAttentionConfig>()) {
+      check_attention(*a);
+      hold(a->indexer.keys == 0 || (a->indexer.width >= a->rope.width && a->query_rank > 0), "the indexer fits");
+      hold(a->indexer.keys == 0 || a->own_indexer || &layer > c.layers.data(), "a shared indexer has one before it");
+    }
+    if (const auto* a = layer.find<GroupedAttentionConfig>()) {
+      check_attention(*a);
+      hold(a->heads % a->key_heads == 0 && a->rope.width <= a->width, "the heads fit");
+    }
+    const auto* e = layer.find<RoutedExpertsConfig>();
+    hold(e ? e->count % e->routing.groups == 0 && e->a_token > 0 && std::isfinite(e->routing.scale) &&
+                 e->a_token <= e->count / e->routing.groups * e->routing.kept_groups
+           : std::get<DenseMlpConfig>(layer.feed_forward).inner > 0,
          "the layer's MLP is defined");
   }
   return true;

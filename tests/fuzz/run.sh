@@ -9,8 +9,9 @@ help_or_refuse 1 "$@"
 cd "$ROOT"
 mkdir -p build-fuzz/corpus
 clang++-19 -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -DFMT_HEADER_ONLY \
-  -I. -Ioffload/include -Iops/include -o build-fuzz/fuzzer \
-  tests/fuzz/fuzzer.cpp lib/checkpoint/{config,file,json,quantization,safetensors}.cpp offload/text.cpp
+  -I. -Ioffload/include -Iops/include -Ilib/include -o build-fuzz/fuzzer \
+  tests/fuzz/fuzzer.cpp lib/checkpoint/{json,quantization,safetensors}.cpp lib/model/{,generation_}config.cpp \
+  lib/model/families/{,common/}*.cpp offload/files/file.cpp offload/text.cpp
 
 for folder in tests/data/*/; do
   { printf c && tr -d ' \n' <"$folder/config.json"; } >"build-fuzz/corpus/$(basename "$folder")"

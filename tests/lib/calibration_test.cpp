@@ -17,20 +17,21 @@ TEST_CASE("calibration, a layer and an expert at a time, computes what transform
   const Config c = read_config(folder);
   const TensorIndex tensors{folder};
   std::vector<std::int32_t> tokens = read_ids(folder / "tokens.txt");
-  const Index period = c.indexer_keys > 0 ? c.indexer_keys : std::ssize(tokens);
-  tokens.resize(c.indexer_keys > 0 ? 2 * period + 3 : period);
+  const Index period = c.selected_keys() > 0 ? c.selected_keys() : std::ssize(tokens);
+  tokens.resize(c.selected_keys() > 0 ? 2 * period + 3 : period);
   for (Index t = period; t < std::ssize(tokens); ++t) tokens[t] = tokens[t % period];
 
   Context ctx = context();
   std::vector<float> stream = internal::embed_tokens(c, tensors, tokens);
   for (Index layer = 0; layer < std::ssize(c.layers); ++layer) {
+    const auto* experts = c.layers[layer].find<RoutedExpertsConfig>();
     Index routed = 0;
     for (const internal::Importance& expert : internal::calibrate_layer(ctx, c, tensors, layer, stream)) {
       routed += expert.tokens;
-      CHECK((std::ssize(expert.hidden) == c.hidden && std::ssize(expert.inner) == c.expert_inner));
+      CHECK((std::ssize(expert.hidden) == c.hidden && std::ssize(expert.inner) == experts->inner));
       CHECK(*std::min_element(expert.inner.begin(), expert.inner.end()) > 0);
     }
-    CHECK(routed == (c.layers[layer].has_experts ? std::ssize(tokens) * c.experts_a_token : 0));
+    CHECK(routed == (experts ? std::ssize(tokens) * experts->a_token : 0));
   }
 
   std::vector<float> gain(c.hidden), head(c.vocabulary * c.hidden), expected(c.vocabulary);

@@ -1,4 +1,4 @@
-#include "lib/checkpoint/config.hpp"
+#include "lib/model/config.hpp"
 
 #include <cmath>
 
@@ -24,9 +24,12 @@ Config changed(const std::string& name, const std::string& changes = "{}") {
 std::string letters(const Config& config, bool indexers) {
   std::string text;
   for (const LayerConfig& layer : config.layers)
-    text += indexers ? (layer.keys == KeyChoice::own_indexer ? 'F' : 'S') : (layer.has_experts ? 'S' : 'D');
+    text += indexers ? (layer.find<LatentAttentionConfig>()->own_indexer ? 'F' : 'S') : (layer.find<RoutedExpertsConfig>() ? 'S' : 'D');
   return text;
 }
+
+LatentAttentionConfig attention_of(const Config& config) { return *config.find<LatentAttentionConfig>(); }
+RoutedExpertsConfig experts_of(const Config& config) { return *config.find<RoutedExpertsConfig>(); }
 
 }  // namespace
 
@@ -35,18 +38,18 @@ TEST_CASE("YaRN is read in the old spelling and the new", "[config]") {
       "factor": 40, "original_max_position_embeddings": 4096, "mscale": 1.0, "mscale_all_dim": 1.0},
       "qk_nope_head_dim": 128})";
   for (const Config& config : {changed("deepseek-v32", old), changed("deepseek-v32", R"({"qk_nope_head_dim": 128})")}) {
-    REQUIRE(config.yarn);
-    CHECK(config.rope_theta == 10000);
-    CHECK((config.yarn->factor == 40 && config.yarn->original_length == 4096 && config.yarn->beta_fast == 32));
-    CHECK(config.rope_magnitude == 1);
-    CHECK(std::abs(config.softmax_scale - 0.13523378) < 1e-8);
+    const RopeConfig rope = attention_of(config).rope;
+    CHECK(rope.theta == 10000);
+    CHECK((rope.yarn && rope.yarn->factor == 40 && rope.yarn->original_length == 4096 && rope.yarn->beta_fast == 32));
+    CHECK(rope.magnitude == 1);
+    CHECK(std::abs(attention_of(config).softmax_scale - 0.13523378) < 1e-8);
   }
-  const Config both = changed("glm-dsa", R"({"rope_scaling": {"rope_type": "yarn", "factor": 4}})");
-  CHECK((both.yarn && both.yarn->factor == 4 && both.rope_theta == 1e6));
+  const RopeConfig both = attention_of(changed("glm-dsa", R"({"rope_scaling": {"rope_type": "yarn", "factor": 4}})")).rope;
+  CHECK((both.yarn && both.yarn->factor == 4 && both.theta == 1e6));
   for (const char* none : {"null", R"({"type": "default"})", R"({"rope_type": null})", "{}"}) {
     const Config config = changed(
         "deepseek-v32", std::string{R"({"rope_parameters": "gone", "rope_theta": 5e4, "rope_scaling": )"} + none + "}");
-    CHECK((!config.yarn && config.rope_theta == 5e4));
+    CHECK((!attention_of(config).rope.yarn && attention_of(config).rope.theta == 5e4));
   }
 }
 
@@ -69,17 +72,18 @@ TEST_CASE("dense layers come from the list, else the count", "[config]") {
 }
 
 TEST_CASE("the model type decides what a config leaves out", "[config]") {
-  const Config glm =
-      changed("glm-dsa", R"({"rope_interleave": "gone", "indexer_rope_interleave": "gone", "head_dim": 192})");
-  CHECK((glm.pairing == Pairing::interleaved && glm.indexer_pairing == Pairing::interleaved && glm.rotary_width == 64));
-  CHECK(changed("deepseek-v32").indexer_pairing == Pairing::half_split);
-  CHECK(changed("deepseek-v32", R"({"indexer_rope_interleave": true})").indexer_pairing == Pairing::interleaved);
-  CHECK(changed("odd-glm4-moe-lite").routing.scoring == Scoring::sigmoid);
+  const auto glm = attention_of(
+      changed("glm-dsa", R"({"rope_interleave": "gone", "indexer_rope_interleave": "gone", "head_dim": 192})"));
+  CHECK((glm.rope.pairing == Pairing::interleaved && glm.indexer.pairing == Pairing::interleaved && glm.rope.width == 64));
+  CHECK(attention_of(changed("deepseek-v32")).indexer.pairing == Pairing::half_split);
+  CHECK(attention_of(changed("deepseek-v32", R"({"indexer_rope_interleave": true})")).indexer.pairing == Pairing::interleaved);
+  CHECK(experts_of(changed("odd-glm4-moe-lite")).routing.scoring == Scoring::sigmoid);
   const Config v2 = changed("odd-deepseek-v2", R"({"topk_method": "greedy", "norm_topk_prob": true})");
-  CHECK((v2.routing.scoring == Scoring::softmax && v2.routing.groups == 1 && !v2.routing.normalize &&
-         v2.query_rank == 0));
+  const Routing routing = experts_of(v2).routing;
+  CHECK((routing.scoring == Scoring::softmax && routing.groups == 1 && !routing.normalize));
+  CHECK(attention_of(v2).query_rank == 0);
   for (const std::string key : {"num_local_experts", "num_experts"})
-    CHECK(changed("glm-dsa", R"({"n_routed_experts": "gone", ")" + key + R"(": 24.0})").experts == 24);
+    CHECK(experts_of(changed("glm-dsa", R"({"n_routed_experts": "gone", ")" + key + R"(": 24.0})")).count == 24);
 }
 
 TEST_CASE("end ids are one, a list or none, from both files", "[config]") {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "lib/checkpoint/config.hpp"
+#include "lib/model/config.hpp"
 #include "lib/checkpoint/stored.hpp"
 #include "tests/reference/operators.hpp"
 
@@ -16,7 +16,7 @@ class ReferenceModel {
   using Vector = std::vector<double>;
 
   explicit ReferenceModel(const std::filesystem::path& folder)
-      : c_(read_config(folder)), caches_(c_.layers.size() + 1) {
+      : c_(read_config(folder)), a_(*c_.find<LatentAttentionConfig>()), e_(*c_.find<RoutedExpertsConfig>()), caches_(c_.layers.size() + 1) {
     const TensorIndex index{folder};
     for (const auto& [name, tensor] : index.all()) {
       const StoredRows rows = find_rows(index, c_.fp8_block, name, tensor.shape);
@@ -29,7 +29,7 @@ class ReferenceModel {
   /// Appends a token, and gives its hidden state after the last norm.
   Vector next(std::int32_t token) {
     Vector stream = embedding(token);
-    for (std::size_t l = 0; l < c_.layers.size(); ++l) layer(l, c_.layers[l].has_experts, false, stream);
+    for (std::size_t l = 0; l < c_.layers.size(); ++l) layer(l, c_.layers[l].find<RoutedExpertsConfig>() != nullptr, false, stream);
     return rms(stream, "model.norm", c_.norm_eps);
   }
 
@@ -78,8 +78,8 @@ class ReferenceModel {
 
   // Interleaved pairs, from entry `first` on.
   void turn(Vector& x, Index first, Index position) const {
-    for (Index i = 0; i < c_.rotary_width; i += 2) {
-      const double angle = double(position) * std::pow(c_.rope_theta, -double(i) / double(c_.rotary_width));
+    for (Index i = 0; i < a_.rope.width; i += 2) {
+      const double angle = double(position) * std::pow(a_.rope.theta, -double(i) / double(a_.rope.width));
       const double a = x[first + i], b = x[first + i + 1];
       x[first + i] = a * std::cos(angle) - b * std::sin(angle),
                 x[first + i + 1] = a * std::sin(angle) + b * std::cos(angle);
@@ -88,20 +88,20 @@ class ReferenceModel {
 
   void select(const std::string& p, const Vector& x, const Vector& query_latent, const std::vector<Entry>& cache) {
     Vector q = times(p + "wq_b", query_latent), keys;
-    for (Index h = 0; h < c_.indexer_heads; ++h) turn(q, h * c_.indexer_width, std::ssize(cache) - 1);
+    for (Index h = 0; h < a_.indexer.heads; ++h) turn(q, h * a_.indexer.width, std::ssize(cache) - 1);
     for (const Entry& entry : cache) keys.insert(keys.end(), entry.indexer_key.begin(), entry.indexer_key.end());
-    const auto scores = reference::index_scores(exact(q, c_.indexer_heads), times(p + "weights_proj", x),
+    const auto scores = reference::index_scores(exact(q, a_.indexer.heads), times(p + "weights_proj", x),
                                                 exact(keys, std::ssize(cache)), 1);
-    selection_ = reference::top_k(scores.values, std::min(c_.indexer_keys, std::ssize(cache)));
+    selection_ = reference::top_k(scores.values, std::min(a_.indexer.keys, std::ssize(cache)));
   }
 
   Vector attend(const std::string& p, const Vector& x, bool keeps_selection, std::vector<Entry>& cache) {
-    const Index position = std::ssize(cache), plain = c_.plain_width, head = plain + c_.rotary_width;
+    const Index position = std::ssize(cache), plain = a_.plain_width, head = plain + a_.rope.width;
     const Vector query_latent = rms(times(p + "q_a_proj", x), p + "q_a_layernorm", 1e-6),
                  u = times(p + "kv_a_proj_with_mqa", x);
     Entry& own = cache.emplace_back();
-    own.expanded = times(p + "kv_b_proj", rms(part(u, 0, c_.latent_rank), p + "kv_a_layernorm", 1e-6));
-    own.rotary = part(u, c_.latent_rank, c_.rotary_width);
+    own.expanded = times(p + "kv_b_proj", rms(part(u, 0, a_.latent_rank), p + "kv_a_layernorm", 1e-6));
+    own.rotary = part(u, a_.latent_rank, a_.rope.width);
     own.indexer_key = reference::layer_norm(exact(times(p + "indexer.wk", x)), weight(p + "indexer.k_norm"),
                                             tensors_.at(p + "indexer.k_norm.bias"), 1e-6)
                           .values;
@@ -109,18 +109,18 @@ class ReferenceModel {
     if (!keeps_selection) select(p + "indexer.", x, query_latent, cache);
 
     Vector q = times(p + "q_b_proj", query_latent), out;
-    for (Index h = 0; h < c_.heads; ++h) {
+    for (Index h = 0; h < a_.heads; ++h) {
       turn(q, h * head + plain, position);
-      Vector sum(c_.value_width);
+      Vector sum(a_.value_width);
       double mass = 0;
       for (const double s : selection_) {
         const Entry& key = cache[std::size_t(s)];
-        const Index first = h * (plain + c_.value_width);
+        const Index first = h * (plain + a_.value_width);
         double score = 0;
         for (Index i = 0; i < head; ++i)
           score += q[h * head + i] * (i < plain ? key.expanded[first + i] : key.rotary[i - plain]);
         const double term = std::exp(score / std::sqrt(double(head)));
-        mass += term, add(sum, part(key.expanded, first + plain, c_.value_width), term);
+        mass += term, add(sum, part(key.expanded, first + plain, a_.value_width), term);
       }
       for (const double value : sum) out.push_back(value / mass);
     }
@@ -135,12 +135,14 @@ class ReferenceModel {
     if (!has_experts) return;
     const auto chosen =
         reference::route(exact(times(p + "mlp.gate", x)), tensors_.at(p + "mlp.gate.e_score_correction_bias"),
-                         c_.routing, c_.experts_a_token);
+                         e_.routing, e_.a_token);
     for (std::size_t j = 0; j < chosen.ids.size(); ++j)
       add(stream, mlp(p + "mlp.experts." + std::to_string(int(chosen.ids[j])) + ".", x), chosen.weights.values[j]);
   }
 
   Config c_;
+  LatentAttentionConfig a_;
+  RoutedExpertsConfig e_;
   std::map<std::string, reference::Array> tensors_;
   std::vector<std::vector<Entry>> caches_;
   Vector selection_;

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <thread>
 
-#include "lib/model/placement.hpp"
+#include "lib/model/load/placement.hpp"
 #include "tests/lib/with_mtp.hpp"
 
 namespace ferry::test {

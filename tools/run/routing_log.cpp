@@ -1,6 +1,6 @@
 #include "tools/run/routing_log.hpp"
 
-#include "lib/checkpoint/config.hpp"
+#include "lib/model/config.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::tools {
@@ -8,8 +8,9 @@ namespace ferry::tools {
 RoutingLog::RoutingLog(const std::filesystem::path& path, const std::filesystem::path& model)
     : file_(path, {{"a routing file", [](const auto& file) { return is_marked(file, "{", "\"ferry_routing\":"); }}}) {
   const Config config = read_config(model);
-  if (config.experts == 0) fail("{}: the model has no experts, so there is no routing to save", model.string());
-  counts_ = {config.experts, config.experts_a_token};
+  const auto* experts = config.find<RoutedExpertsConfig>();
+  if (!experts) fail("{}: the model has no experts, so there is no routing to save", model.string());
+  counts_ = {experts->count, experts->a_token};
 }
 
 void RoutingLog::take(Index layer, std::span<const std::int32_t> ids) {

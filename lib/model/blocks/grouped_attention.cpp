@@ -1,0 +1,75 @@
+#include "lib/model/blocks/grouped_attention.hpp"
+
+#include "lib/model/blocks/block.hpp"
+#include "lib/model/blocks/joined.hpp"
+#include "offload/text.hpp"
+
+namespace ferry {
+namespace {
+
+// Ranks share the key heads, each with the queries that read it.
+class GroupedAttention final : public LayerBlock {
+ public:
+  GroupedAttention(const GroupedAttentionConfig& config, const LayerSource& source)
+      : c_(config),
+        heads_(source.placement.share(c_.heads, c_.heads / c_.key_heads)),
+        key_heads_(source.placement.share(c_.key_heads)) {
+    if (const CacheFormat format = source.options.caches.latent; format != CacheFormat::wide)
+      fail("Decoder: a {} model has no {} cache", source.model.model_type, format == CacheFormat::fp8 ? "FP8" : "FP4");
+    if (heads_.count > 0) load((source.module / "self_attn").as(Part::attention), source);
+  }
+
+  void allocate(Allocator& allocator, Index site) override {
+    const Index n = allocator.capacity.chunk, heads = heads_.count, key_heads = key_heads_.count;
+    projected_ = allocator.scratch(site, "qkv", allocator.type, {n, round_up((heads + 2 * key_heads) * c_.width, 8)});
+    turned_ = allocator.scratch(site, "turned", allocator.type, {n, heads + key_heads, c_.width});
+    attended_ = allocator.scratch(site, "attended", allocator.type, {n, heads, c_.width});
+    for (View* cache : {&keys_, &values_})
+      *cache = allocator.cache(site, allocator.type, allocator.capacity.pages, key_heads * c_.width);
+  }
+
+  void write_caches(Step& step, const Input& x) const override {
+    if (heads_.count == 0) return;
+    Columns projected = joined_product(step, "qkv", x, qkv_, projected_);
+    step.attend({.projected = projected.take(heads_.count + 2 * key_heads_.count, c_.width),
+                 .turned = step.rows(turned_),
+                 .rotation = rope_,
+                 .scale = c_.softmax_scale,
+                 .keys = keys_,
+                 .values = values_},
+                step.rows(attended_));
+  }
+
+  void forward(Step& step, const Input& x) const override {
+    if (heads_.count == 0) return;
+    write_caches(step, x);
+    step.add_product("o_proj", step.rows(attended_).reshape({step.chunk().tokens, heads_.count * c_.width}), out_);
+  }
+
+ private:
+  void load(const Module& module, const LayerSource& source) {
+    const Index hidden = source.model.hidden;
+    rope_ = load_rope(c_.rope, module.loader);
+    const StoredRows parts[] = {module.find_heads("q_proj", heads_, c_.heads, c_.width, hidden),
+                                module.find_heads("k_proj", key_heads_, c_.key_heads, c_.width, hidden),
+                                module.find_heads("v_proj", key_heads_, c_.key_heads, c_.width, hidden)};
+    qkv_ = module.loader.join(parts, module.type);
+    out_ = module.matrix(module.find("o_proj", hidden, c_.heads * c_.width)
+                             .with_columns(heads_.first * c_.width, heads_.count * c_.width));
+  }
+
+  GroupedAttentionConfig c_;
+  Run heads_, key_heads_;
+  std::vector<Weights> qkv_;
+  Weights out_;
+  Rope rope_;
+  View keys_, values_, projected_, turned_, attended_;
+};
+
+}  // namespace
+
+std::unique_ptr<LayerBlock> load_block(const GroupedAttentionConfig& config, const LayerSource& source) {
+  return std::make_unique<GroupedAttention>(config, source);
+}
+
+}  // namespace ferry

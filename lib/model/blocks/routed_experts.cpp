@@ -1,0 +1,94 @@
+#include "lib/model/blocks/routed_experts.hpp"
+
+#include "lib/model/blocks/block.hpp"
+#include "lib/model/blocks/stored_experts.hpp"
+
+namespace ferry {
+namespace {
+
+// Ranks share the routed experts, and the shared ones' inner width. A single shared expert is the last of the stack
+// where it can be. Several are stored as one wide MLP, and stay one.
+class RoutedExperts final : public LayerBlock {
+ public:
+  RoutedExperts(const RoutedExpertsConfig& config, const LayerSource& source)
+      : c_(config), hidden_(source.model.hidden) {
+    const Module router = (source.module / "mlp").as(Part::router);
+    const Module shared = (source.module / "mlp.shared_experts").as(Part::shared);
+    // Trained biases differ by less than bf16 can tell, so the router is never rounded.
+    router_ = router.exact_matrix("gate", c_.count, hidden_);
+    if (c_.routing.scoring == Scoring::sigmoid)
+      c_.routing.bias = router.bias("gate.e_score_correction_bias", c_.count, Type::f32);
+    if (!source.placement.without_experts) load_stacks(source, shared);
+    if (experts.shared == 0) shared_ = load_mlp(shared, c_.shared * c_.inner, source);
+  }
+
+  void allocate(Allocator& allocator, Index site) override {
+    const Index n = allocator.capacity.chunk, most = n * (c_.a_token + (c_.shared == 1));
+    const auto ids = [&](Index where) { return allocator.scratch(where, "experts", Type::i32, {most}); };
+    const auto factors = [&](Index where) { return allocator.scratch(where, "factors", Type::f32, {most}); };
+    logits_ = allocator.scratch(site, "router", Type::f32, {n, round_up(c_.count, 8)}).slice(1, 0, c_.count);
+    choices = {.experts = ids(site), .weights = factors(site)};
+    for (ExpertStack& stack : stacks_) {
+      stack.ids = ids(stack.site), stack.factors = factors(stack.site);
+      stack.own_ids = allocator.scratch(stack.site, "own experts", Type::i32, {most});
+      stack.outputs = allocator.scratch(stack.site, "experts' outputs", allocator.type, {most, hidden_});
+    }
+  }
+
+  void forward(Step& step, const Input& x) const override {
+    Routing routing = c_.routing;
+    routing.shared = step.routes_shared_experts() ? experts.shared : 0;
+    const Index each = c_.a_token + routing.shared;
+    const Choices chosen{.experts = step.choices(choices.experts, each),
+                         .weights = step.choices(choices.weights, each)};
+    step.product("router", x, router_, step.rows(logits_));
+    step.route(step.rows(logits_), routing, chosen);
+    if (shared_.gate.values && routing.shared == 0) step.add_mlp(x, shared_, true);
+    step.add_experts(x, stacks_, chosen);
+  }
+
+ private:
+  void load_stacks(const LayerSource& source, const Module& shared) {
+    const Placement& placement = source.placement;
+    Run own = placement.share(c_.count);
+    if (source.site != placement.last_site && placement.kept_experts < own.count)
+      own.count = placement.kept_experts, experts.spilled = c_.count - own.count;
+    experts.own = own.count;
+    Index bytes = 0;
+    const auto add = [&](Index site, Index first, const StoredExperts& stored, const Arena& arena) {
+      bytes -= arena.bytes();
+      stacks_.push_back({site, first, stored.load()});
+      bytes += arena.bytes();
+    };
+    if (own.count > 0) {
+      StoredExperts stored{c_, source.module, hidden_, own};
+      experts.shared = c_.shared == 1 && experts.spilled == 0 && !placement.in_group && stored.append_if_alike(shared);
+      add(source.site, own.first, stored, source.module.loader.arena());
+    }
+    if (experts.spilled > 0)
+      add(placement.last_site, own.count, {c_, source.last_site, hidden_, {own.count, experts.spilled}},
+          source.last_site.loader.arena());
+    experts.bytes_each = bytes / greater<Index>(experts.own + experts.spilled + experts.shared, 1);
+    if (experts.shared == 0) return;
+    const auto last = [&](const Weights& stack) {
+      return Weights{stack.values[c_.count], stack.scales ? stack.scales[c_.count] : ConstView{}, stack.block};
+    };
+    const Experts& stack = stacks_[0].weights;
+    shared_ = {last(stack.gate), last(stack.up), last(stack.down)};
+  }
+
+  RoutedExpertsConfig c_;
+  Index hidden_;
+  Weights router_;
+  Mlp shared_;
+  std::vector<ExpertStack> stacks_;
+  View logits_;
+};
+
+}  // namespace
+
+std::unique_ptr<LayerBlock> load_block(const RoutedExpertsConfig& config, const LayerSource& source) {
+  return std::make_unique<RoutedExperts>(config, source);
+}
+
+}  // namespace ferry

@@ -1,0 +1,20 @@
+// A mixture of experts (MoE): a router, the experts that it chooses among, and any that every token takes.
+#pragma once
+
+#include <ferry/moe.hpp>
+
+#include <memory>
+
+namespace ferry {
+
+class LayerBlock;
+struct LayerSource;
+
+struct RoutedExpertsConfig {
+  Index count = 0, a_token = 0, inner = 0, shared = 0;
+  Routing routing;  // without the bias, which is a weight
+};
+
+std::unique_ptr<LayerBlock> load_block(const RoutedExpertsConfig& config, const LayerSource& source);
+
+}  // namespace ferry

@@ -1,0 +1,30 @@
+// Where checkpoints keep a layer's experts.
+#pragma once
+
+#include "lib/model/blocks/routed_experts.hpp"
+#include "lib/model/load/module.hpp"
+
+namespace ferry {
+
+class StoredExperts {
+ public:
+  /// A run of the routed ones. `layer` is the layer's module.
+  StoredExperts(const RoutedExpertsConfig& config, const Module& layer, Index hidden, Run run);
+
+  /// Appends an MLP of the same shape, unless that would change how any of them is held.
+  bool append_if_alike(const Module& mlp);
+  Experts load() const;
+
+  /// Gate, up and down, for each expert.
+  std::array<std::vector<StoredRows>, 3> matrices;
+  /// What one of those is called if each expert has tensors of its own.
+  std::string name_of(Index expert, int matrix) const;
+
+ private:
+  StoredRows find(const Module& mlp, int matrix) const;
+
+  Module module_;
+  Index hidden_, inner_;
+};
+
+}  // namespace ferry

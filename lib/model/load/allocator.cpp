@@ -1,0 +1,39 @@
+#include "lib/model/load/allocator.hpp"
+
+#include "offload/integers.hpp"
+
+namespace ferry {
+
+Allocator::Allocator(std::span<Arena> arenas, const Capacity& capacity, Type type, Index hidden, bool in_group)
+    : capacity(capacity), type(type), arenas_(arenas), hidden_(hidden), in_group_(in_group), streams_(arenas.size()) {
+  use(0);
+}
+
+void Allocator::use(Index site) {
+  if (streams_[site].residual) return;
+  Arena& arena = arenas_[site];
+  const Index n = capacity.chunk,
+              description = 1 + lesser(capacity.sequences, n) * (2 + ceil_div(capacity.longest, kPageSize));
+  const View ones = arena.take(Type::f32, {in_group_ ? n : 0, 1});
+  if (Context* ctx = arena.context()) ctx->upload({std::vector<float>(ones.size(), 1).data(), ones.extents()}, ones);
+  streams_[site] = {.residual = arena.take(type, {n, hidden_}),
+                    .normed = arena.take(type, {n, hidden_}),
+                    .delta = arena.take(type, {n, hidden_}),
+                    .partial = arena.take(Type::f32, {in_group_ ? n : 0, hidden_}),
+                    .ones = ones,
+                    .description = arena.take(Type::i32, {arenas_.size() > 1 ? description : 0})};
+}
+
+View Allocator::scratch(Index site, const char* name, Type of, const Shape& shape) {
+  use(site);
+  View& array = scratch_[{site, name, {shape.begin(), shape.end()}}];
+  return array ? array : array = arenas_[site].take(of, shape);
+}
+
+View Allocator::cache(Index site, Type of, Index pages, Index width) {
+  const View array = arenas_[site].take(of, {pages, kPageSize, width});
+  cache_bytes_ += lesser(array.bytes(), Index{1} << 48);  // no sum overflows
+  return array;
+}
+
+}  // namespace ferry

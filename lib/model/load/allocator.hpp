@@ -1,0 +1,46 @@
+// A model's arrays besides its weights.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "lib/model/load/arena.hpp"
+#include "lib/model/step/step.hpp"
+
+namespace ferry {
+
+/// The sizes that a model's working memory is made for.
+struct Capacity {
+  Index chunk;    // tokens in one pass
+  Index longest;  // tokens in one sequence
+  Index sequences;
+  Index pages;
+};
+
+class Allocator {
+ public:
+  /// There is an arena for each site. `type` is that of the activations.
+  Allocator(std::span<Arena> arenas, const Capacity& capacity, Type type, Index hidden, bool in_group);
+
+  /// Gives a site its stream. Until then it has none.
+  void use(Index site);
+  /// Blocks that ask for the same name and shape on one site get the same array.
+  View scratch(Index site, const char* name, Type type, const Shape& shape);
+  /// [pages, kPageSize, width], of one block alone.
+  View cache(Index site, Type type, Index pages, Index width);
+
+  const std::vector<Stream>& streams() const { return streams_; }
+  Index cache_bytes() const { return cache_bytes_; }
+
+  const Capacity capacity;
+  const Type type;
+
+ private:
+  std::span<Arena> arenas_;
+  Index hidden_, cache_bytes_ = 0;
+  bool in_group_;
+  std::vector<Stream> streams_;
+  std::map<std::tuple<Index, std::string_view, std::vector<Index>>, View> scratch_;
+};
+
+}  // namespace ferry

@@ -1,0 +1,131 @@
+#include "lib/model/model.hpp"
+
+#include <ferry/norm.hpp>
+
+#include <algorithm>
+
+#include "lib/model/step/resident_step.hpp"
+#include "ops/norm/kernels.hpp"
+
+namespace ferry {
+namespace {
+
+constexpr const char *kEmbedding = "model.embed_tokens.weight", *kHead = "lm_head.weight";
+
+}  // namespace
+
+std::string embedding_name(const Config& config, const TensorIndex& tensors) {
+  return config.tied_embeddings && !tensors.find(kEmbedding) && tensors.find(kHead) ? kHead : kEmbedding;
+}
+
+Model::Model(const Config& c, const DecoderOptions& options, const Placement& placement, std::span<Loader> loaders,
+             Type type)
+    : config_(c), type_(type) {
+  Loader& loader = loaders[0];
+  const Module root{loader, type, "", Part::embedding};
+  const std::string name = loader.tensors() ? embedding_name(c, *loader.tensors()) : kEmbedding;
+  const StoredRows table = root.tensor(name, {c.vocabulary, c.hidden}, Form::table);
+  table_ = loader.load_wide({&table, 1}, root.wide_type(table))[0];
+  for (Index l = 0; l < std::ssize(c.layers); ++l) layers_.emplace_back(c, l, options, placement, loaders, type);
+  final_gain_ = root.gain("model.norm", c.hidden);
+  head_ = c.tied_embeddings && (name == kHead || !loader.has(kHead))
+              ? Weights{table_}
+              : root.matrix(root.tensor(kHead, {c.vocabulary, c.hidden}, Form::wide_matrix));
+  if (options.drafts == 0) return;
+
+  const Module mtp = layer_module(loader, type, std::ssize(c.layers)).as(Part::mtp);
+  if (!loader.is_synthetic() && !mtp.has("eh_proj.weight"))
+    fail("drafts need an MTP layer, but the checkpoint has none: there is no tensor {}eh_proj.weight", mtp.prefix);
+  mtp_ = {mtp.gain("enorm", c.hidden), mtp.gain("hnorm", c.hidden), mtp.gain("shared_head.norm", c.hidden),
+          mtp.matrix(mtp.find("eh_proj", c.hidden, 2 * c.hidden, Form::wide_matrix))};
+  layers_.emplace_back(c, std::ssize(c.layers), options, placement, loaders, type);
+}
+
+void Model::allocate(const Spread& spread, std::span<Arena> arenas, const Capacity& capacity) {
+  Allocator allocator{arenas, capacity, type_, config_.hidden, spread.group() != nullptr};
+  for (Layer& layer : layers_) layer.allocate(allocator);
+  if (mtp_.state_gain) mtp_.input = arenas[0].take(type_, {capacity.chunk, 2 * config_.hidden});
+  spread_ = &spread, streams_ = allocator.streams();
+}
+
+bool Model::is_spread() const {
+  return spread_->group() ||
+         std::any_of(streams_.begin() + 1, streams_.end(), [](const Stream& stream) { return bool{stream.residual}; });
+}
+
+LaunchStep Model::launches(const Chunk& chunk) const {
+  LaunchStep step{*spread_, streams_, chunk};
+  step.steer = steer;
+  return step;
+}
+
+void Model::run_layers(Step& step) const {
+  for (const Layer& layer : std::span{layers_}.first(config_.layers.size())) layer.forward(step);
+  step.enter(-1, 0);
+}
+
+void Model::sample(Step& step, const Input& states, const Choice& choice) const {
+  step.product("head", states, head_, choice.logits);
+  step.sample(choice.draw());
+}
+
+void Model::embed(const ConstView& ids) const { look_up(ctx(), ids, {table_, residual(ids.size())}); }
+
+void Model::forward(const Chunk& chunk, const RoutingObserver& observer) const {
+  LaunchStep step = launches(chunk);
+  step.on_routing = observer;
+  run_layers(step);
+  const Norm norm{final_gain_, config_.norm_eps};
+  mtp_.input ? step.read_twice(norm, mtp_.state_gain, mtp_states(chunk.tokens)) : step.read(norm);
+}
+
+void Model::choose(const Choice& choice) const {
+  LaunchStep step = launches({choice.ids.size()});
+  sample(step, {states(choice.ids.size())}, choice);
+  mtp_.input ? embed_for_mtp(choice.ids) : embed(choice.ids);
+}
+
+void Model::plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice& choice,
+                          const resident::Ending* ending) const {
+  ResidentStep step{plan, streams_[0], chunk};
+  run_layers(step);
+  sample(step, step.read({final_gain_, config_.norm_eps}), choice);
+  if (!ending) return;
+  plan.look_up(table_, choice.ids, residual(chunk.tokens));
+  plan.end(*ending);
+}
+
+void Model::follow_resident(const ConstView& ids) const {
+  const View states = mtp_states(ids.size());
+  rms_norm(ctx(), residual(ids.size()), final_gain_, config_.norm_eps, states);
+  rms_norm(ctx(), states, mtp_.state_gain, config_.norm_eps, states);
+  embed_for_mtp(ids);
+}
+
+void Model::embed_for_mtp(const ConstView& ids) const {
+  look_up(ctx(), ids,
+          {table_, residual(ids.size()), mtp_.embedding_gain, config_.norm_eps,
+           mtp_.input.slice(0, 0, ids.size()).slice(1, 0, config_.hidden)});
+}
+
+LaunchStep Model::start_mtp(const Chunk& chunk) const {
+  LaunchStep step = launches(chunk);
+  step.enter(layers_.back().index, 0);
+  step.product("eh_proj", {step.rows(mtp_.input)}, mtp_.projection, residual(chunk.tokens));
+  return step;
+}
+
+void Model::fill_mtp(const Chunk& chunk) const {
+  LaunchStep step = start_mtp(chunk);
+  const Sublayer& attention = layers_.back().attention;
+  attention.block->write_caches(step, attention.residual.read(step));
+}
+
+void Model::draft(Chunk chunk, bool first) const {
+  chunk.selects |= config_.drafts_share_keys, chunk.keeps_selection = config_.drafts_share_keys && !first;
+  LaunchStep step = start_mtp(chunk);
+  layers_.back().forward(step);
+  step.read_twice({mtp_.final_gain, config_.norm_eps}, mtp_.state_gain, mtp_states(chunk.tokens));
+}
+
+}  // namespace ferry

@@ -1,0 +1,139 @@
+#include "lib/model/step/launch_step.hpp"
+
+#include <ferry/linear.hpp>
+#include <ferry/norm.hpp>
+
+#include <utility>
+
+#include "ops/moe/kernels.hpp"
+
+namespace ferry {
+
+void LaunchStep::enter(Index layer, Index site) {
+  layer_ = layer;
+  if (site == site_) return;
+  sum_experts();
+  const Stream& there = streams_[site];
+  spread_.copy(site_, rows(stream().residual), site, rows(there.residual));
+  if (written_) spread_.copy(site_, delta(), site, rows(there.delta));
+  site_ = site, chunk_.batch = given_;
+  Index used = 0;
+  for (ConstView* list : {&chunk_.batch.page_table, &chunk_.batch.lengths, &chunk_.batch.starts}) {
+    if (site == 0 || !*list) continue;
+    const View copy = there.description.slice(0, std::exchange(used, used + list->size()), list->size());
+    spread_.copy(0, *list, site, copy);
+    *list = copy.reshape(list->extents());
+  }
+}
+
+void LaunchStep::sum_experts() {
+  if (!outputs_) return;
+  weighted_sum(ctx(), std::exchange(outputs_, {}), factors_, std::exchange(written_, true) ? part() : View{}, part());
+}
+
+Input LaunchStep::read(const Norm& norm) {
+  const View residual = rows(stream().residual), out = rows(stream().normed);
+  const View addend = std::exchange(written_, false) ? delta() : View{};
+  if (outputs_) {
+    sum_rms_norm(ctx(), std::exchange(outputs_, {}), factors_, addend, residual, norm.gain, norm.eps, out);
+  } else if (addend) {
+    add_rms_norm(ctx(), addend, residual, norm.gain, norm.eps, out);
+  } else {
+    rms_norm(ctx(), residual, norm.gain, norm.eps, out);
+  }
+  return {out};
+}
+
+Input LaunchStep::read_twice(const Norm& norm, const ConstView& second_gain, const View& second_out) {
+  const View out = rows(stream().normed);
+  sum_experts();
+  add_rms_norm_twice(ctx(), delta(), rows(stream().residual), norm.gain, second_gain, norm.eps, out, second_out);
+  written_ = false;
+  return {out};
+}
+
+Input LaunchStep::normed(const View& x, const Norm& norm) {
+  rms_norm(ctx(), x, norm.gain, norm.eps, x);
+  return {x};
+}
+
+void LaunchStep::product(const char*, const Input& x, const Weights& weights, const View& out, bool) {
+  if (out.rank() == 3) return batched_linear(ctx(), x.x.transpose(0, 1), weights, out.transpose(0, 1));
+  linear(ctx(), x.x, weights, out);
+}
+
+void LaunchStep::attend(const Attention& a, const std::optional<Indexer>& indexer, const View& selection,
+                        const View& out, const std::function<void()>& absorb) {
+  if (selection && selection_ && !indexer && selection_site_ != site_)
+    spread_.copy(selection_site_, selection_, site_, selection);
+  selection_ = selection, selection_site_ = site_;
+  absorb();
+  ferry::attend(ctx(), a, indexer, chunk_.batch, selection, out);
+  if (indexer && selection && steer && steer(layer_, {.keys = selection}))
+    mla_sparse(ctx(), a.q, a.cache, selection, a.scale, out);
+}
+
+void LaunchStep::attend(const GroupedHeads& attention, const View& out) {
+  attend_grouped(ctx(), attention, chunk_.batch, out);
+}
+
+void LaunchStep::route(const View& logits, const Routing& routing, const Choices& chosen) {
+  ferry::route(ctx(), logits, routing, chosen.experts, chosen.weights);
+  if (steer) steer(layer_, chosen);
+  if (on_routing) on_routing(layer_, ctx(), chosen.experts);
+}
+
+void LaunchStep::add_product(const char* name, const View& x, const Weights& weights) {
+  product(name, {x}, weights, part());
+  written_ = true;
+}
+
+void LaunchStep::add_mlp(const Input& x, const Mlp& weights, bool) {
+  mlp(ctx(), x.x, weights, part());
+  written_ = true;
+}
+
+// The outputs of experts outside the stack are zeros.
+View LaunchStep::run_stack(const ExpertStack& stack, const ConstView& x, const View& ids) const {
+  Context& ctx = spread_.context(stack.site);
+  const View own = stack.first > 0 ? choices(stack.own_ids, ids.extent(1)) : ids;
+  const View outputs = choices(stack.outputs, ids.extent(1));
+  if (stack.first > 0) shift_ids(ctx, ids, stack.first, own);
+  experts(ctx, x, own, stack.weights, outputs);
+  return outputs;
+}
+
+// Queued kernels of this site run while the other one works.
+void LaunchStep::add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) {
+  const ExpertStack* far = !stacks.empty() && stacks.back().site != site_ ? &stacks.back() : nullptr;
+  const auto send = [&](const ConstView& from, const View& to) { return spread_.copy(site_, from, far->site, to), to; };
+  View far_x, far_ids, far_factors, far_sum;
+  if (far) {
+    far_x = send(x.x, rows(streams_[far->site].normed));
+    far_ids = send(chosen.experts, choices(far->ids, chosen.experts.extent(1)));
+    far_factors = send(chosen.weights, choices(far->factors, chosen.experts.extent(1)));
+    far_sum = rows(streams_[far->site].delta);
+    if (written_) send(delta(), far_sum);
+  }
+  if (!stacks.empty() && stacks[0].site == site_)
+    outputs_ = run_stack(stacks[0], x.x, chosen.experts), factors_ = chosen.weights;
+  if (!far) return;
+  weighted_sum(spread_.context(far->site), run_stack(*far, far_x, far_ids), far_factors,
+               std::exchange(written_, true) ? far_sum : View{}, far_sum);
+  spread_.copy(far->site, far_sum, site_, delta());
+}
+
+void LaunchStep::all_reduce() {
+  if (!spread_.group()) return;
+  const Index tokens = chunk_.tokens, hidden = part().extent(1);
+  sum_experts();
+  if (!std::exchange(written_, true))  // a sum of no terms
+    weighted_sum(ctx(), {nullptr, Type::f32, {tokens, 0, hidden}}, {nullptr, Type::f32, {tokens, 0}}, {}, part());
+  spread_.sum(part());
+  // Unlike `convert`, this has a tuned kernel, which is queued.
+  weighted_sum(ctx(), part().reshape({tokens, 1, hidden}), rows(stream().ones), {}, delta());
+}
+
+void LaunchStep::sample(const SampleCall& call) { ferry::sample(ctx(), call); }
+
+}  // namespace ferry

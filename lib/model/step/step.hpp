@@ -1,0 +1,103 @@
+// What a block's forward function calls. `LaunchStep` runs operators, and `ResidentStep` plans a persistent kernel.
+#pragma once
+
+#include <ferry/fused.hpp>
+
+#include <functional>
+#include <span>
+
+#include "lib/model/probe.hpp"
+#include "ops/attention/multi_head.hpp"
+#include "ops/sampling/kernels.hpp"
+
+namespace ferry {
+
+using internal::Choices;
+
+constexpr Index kPageSize = 64;
+
+/// The tokens that go through the model together, as the device knows them.
+struct Chunk {
+  Index tokens;
+  Batch batch;
+  bool selects;                  // whether any token sees more keys than an indexer keeps
+  bool keeps_selection = false;  // whether indexers leave their last choice as it is
+};
+
+/// A site's arrays between blocks. Each has a row for every token of the largest chunk.
+struct Stream {
+  View residual, normed;
+  View delta;        // a block's output
+  View partial;      // a rank's part of it, in f32
+  View ones;         // a weight of 1 for each token
+  View description;  // on the later sites, a copy of the chunk's
+};
+
+struct Norm {
+  ConstView gain = {};
+  float eps = 0;
+};
+
+/// The input of products: x, or else its RMS norm.
+struct Input {
+  ConstView x;
+  Norm norm = {};
+};
+
+/// Consecutive routed experts on one site, and their arrays there, which have a row for every choice of an expert.
+struct ExpertStack {
+  Index site, first;
+  Experts weights;
+  View ids, factors;  // for copies, if they are made on another site
+  View own_ids;       // counted from `first`
+  View outputs;
+};
+
+/// One chunk's way through the model. Views have a row for each of its tokens, and are on the present site.
+class Step {
+ public:
+  explicit Step(const Chunk& chunk) : chunk_(chunk) {}
+  virtual ~Step() = default;
+
+  const Chunk& chunk() const { return chunk_; }
+  View rows(const View& array) const { return array.slice(0, 0, chunk_.tokens); }
+  /// Of an array with a row for every choice: [tokens, each, ...].
+  View choices(const View& array, Index each) const {
+    const View used = array.slice(0, 0, chunk_.tokens * each);
+    return used.rank() == 1 ? used.reshape({chunk_.tokens, each}) : used.reshape({chunk_.tokens, each, used.extent(1)});
+  }
+
+  /// Takes the residual stream to a layer's site. What follows the layers has the number -1.
+  virtual void enter(Index layer, Index site) = 0;
+  /// The norm of the residual stream, with all that has been added to it.
+  virtual Input read(const Norm& norm) = 0;
+  /// The norm of x, which may replace x.
+  virtual Input normed(const View& x, const Norm& norm) = 0;
+
+  /// `linear`; or `batched_linear`, if x and out are [tokens, batches, columns]. One that is `small` keeps out of the
+  /// others' way.
+  virtual void product(const char* name, const Input& x, const Weights& weights, const View& out,
+                       bool small = false) = 0;
+  /// `absorb` writes the start of q. It is called once the work that does not need it is under way.
+  virtual void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
+                      const View& out, const std::function<void()>& absorb) = 0;
+  virtual void attend(const GroupedHeads& attention, const View& out) = 0;
+  virtual void route(const View& logits, const Routing& routing, const Choices& chosen) = 0;
+  /// Whether a shared expert had better be routed to, as one more of the stack, than run as an MLP.
+  virtual bool routes_shared_experts() const = 0;
+
+  // This rank's part of a block's output is a product; or else an MLP, experts, or those two in turn.
+  virtual void add_product(const char* name, const View& x, const Weights& weights) = 0;
+  virtual void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) = 0;
+  /// A second stack is on another site.
+  virtual void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) = 0;
+  /// Ends a block: sums its output over the ranks, and adds that to the residual stream.
+  virtual void all_reduce() = 0;
+
+  virtual void sample(const SampleCall& call) = 0;
+
+ protected:
+  Chunk chunk_;
+};
+
+}  // namespace ferry
