@@ -5,6 +5,6 @@ target_sources(ferry_support PRIVATE ${readers} model/config.cpp model/generatio
 
 file(GLOB parts CONFIGURE_DEPENDS c/*.cpp model/blocks/*.cpp model/step/*.cpp)
 target_sources(ferry_objects PRIVATE ${parts}
-  model/decoder.cpp model/generate.cpp model/layer.cpp model/model.cpp model/penalties.cpp model/probe.cpp
-  model/speculation.cpp model/spread.cpp model/load/allocator.cpp model/load/inventory.cpp model/load/loader.cpp
+  model/decoder.cpp model/generate.cpp model/layer.cpp model/model.cpp model/pages.cpp model/penalties.cpp
+  model/probe.cpp model/speculation.cpp model/spread.cpp model/load/allocator.cpp model/load/inventory.cpp model/load/loader.cpp
   model/load/loading.cpp model/load/module.cpp model/load/synthetic.cpp quantize/calibration.cpp)

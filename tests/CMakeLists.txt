@@ -62,7 +62,7 @@ endif()
 # An interpreter has no sanitizer's runtime.
 if(NOT FERRY_SANITIZE)
   find_program(FERRY_TORCH_PYTHON python3 HINTS /usr/bin DOC "With PyTorch")
-  foreach(name bindings operators edges checkpoints decoder text chat torch)
+  foreach(name bindings operators edges checkpoints families decoder text chat torch)
     set(python ${FERRY_TEST_PYTHON})
     if(name STREQUAL "torch")
       set(python ${FERRY_TORCH_PYTHON})

@@ -60,14 +60,18 @@ Block read_quark(const Settings& quark) {
 
 Block read_compressed_tensors(const Settings& settings) {
   settings.word("format", {"float-quantized", "naive-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized",
-                           "mixed-precision"});
+                           "mixed-precision", "pack-quantized"});
   settings.require_unset("transform_config", "none, as Ferry does not rotate activations");
   if (const auto sparsity = settings.object("sparsity_config")) sparsity->word("format", {"dense"});
   std::optional<Block> block;
   for (const Settings& group : settings.members("config_groups")) {
     const std::optional<Settings> weights = group.object("weights");
     if (!weights) continue;
-    if (!weights->find("type") || *weights->find("type") != "float") weights->reject("type", "float");
+    if (!weights->find("type") || weights->word("type", {"float", "int"}) == "int") {
+      if (weights->integer("num_bits", 2, 8, 8) != 4) weights->reject("type", "float, or int with num_bits 4");
+      if (weights->find("actorder") && *weights->find("actorder") != false)
+        weights->word("actorder", {"weight", "static"});
+    }
     if (!weights->flag("symmetric", true)) weights->reject("symmetric", "true");
     if (weights->integer("num_bits", 4, 8, 8) == 4) continue;
     weights->word("strategy", {"tensor", "channel", "block"});
@@ -81,7 +85,8 @@ Block read_compressed_tensors(const Settings& settings) {
 Block read_quantization(const Settings& quantization) {
   if (const auto own = quantization.object("ferry"); own && own->integer("format", 1, INT32_MAX) > kCheckpointFormat)
     own->reject("format", fmt::format("at most {}: a newer Ferry wrote this checkpoint", kCheckpointFormat));
-  const std::string_view method = quantization.word("quant_method", {"fp8", "quark", "modelopt", "compressed-tensors"});
+  const std::string_view method =
+      quantization.word("quant_method", {"fp8", "quark", "modelopt", "compressed-tensors", "mxfp4"});
   if (method == "quark") return read_quark(quantization);
   if (method == "compressed-tensors") return read_compressed_tensors(quantization);
   if (method == "modelopt")

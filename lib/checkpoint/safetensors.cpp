@@ -15,6 +15,8 @@ namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little, "tensors are used in the byte order of their files");
 
+constexpr std::string_view kLanguageModel = "language_model.";
+
 std::optional<Type> type_named(std::string_view dtype) {
   constexpr std::pair<std::string_view, Type> kTypes[] = {
       {"F32", Type::f32},      {"BF16", Type::bf16}, {"F16", Type::f16}, {"F8_E4M3", Type::e4m3},
@@ -60,8 +62,11 @@ Tensor read_entry(const fs::path& file, const std::string& name, const Json& ent
   return tensor;
 }
 
-// transformers adds or drops the base model's prefix, as a class needs. compressed-tensors renames FP4 values.
+// transformers adds or drops the base model's prefix, as a class needs, and a model with vision has one more.
+// compressed-tensors renames 4-bit values.
 std::string usual_name(std::string name) {
+  if (const auto at = name.find(kLanguageModel); at == 0 || (at == 6 && name.starts_with("model.")))
+    name.erase(at, kLanguageModel.size());
   if (name.starts_with("model.model.") || name.starts_with("model.lm_head.")) name.erase(0, name.find('.') + 1);
   if (name.starts_with("layers.") || name.starts_with("embed_tokens.") || name.starts_with("norm."))
     name.insert(0, "model.");
@@ -125,6 +130,7 @@ TensorIndex::TensorIndex(fs::path folder) : folder_(std::move(folder)) {
     if (copies.size() > 1)
       fail("{}: tensor {} is there twice: also as {} in {}", copies[0].file.string(), excerpt(copies[0].name),
            excerpt(copies[1].name), copies[1].file.string());
+    nested_ |= copies[0].name.find(kLanguageModel) != std::string::npos;
     tensors_.emplace(name, std::move(copies[0])).first->second.name = name;
   }
 }
@@ -142,6 +148,11 @@ std::uint64_t TensorIndex::fingerprint() const {
       samples += file.read_text(tensor.offset + (tensor.bytes - bytes) * run / std::max<Index>(runs - 1, 1), bytes);
   }
   return std::hash<std::string>{}(samples);
+}
+
+std::string TensorIndex::published_name(const std::string& name) const {
+  return nested_ && (name.starts_with("model.") || name.starts_with("lm_head.")) ? std::string{kLanguageModel} + name
+                                                                                 : name;
 }
 
 const Tensor* TensorIndex::find(const std::string& name) const {

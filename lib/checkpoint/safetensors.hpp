@@ -42,7 +42,11 @@ class TensorIndex {
   /// Throws Error if a file has changed since its header was read.
   void check_unchanged() const { files_.check(); }
 
+  /// What other engines call a tensor, where the language model is part of a larger one.
+  std::string published_name(const std::string& name) const;
+
  private:
+  bool nested_ = false;
   std::filesystem::path folder_;
   WatchedFiles files_;
   std::map<std::string, Tensor> tensors_;

@@ -18,6 +18,9 @@ class Settings {
     return found == object_.end() || found->is_null() ? nullptr : &*found;
   }
 
+  /// For a key whose null differs from its default.
+  bool is_null(const char* key) const { return object_.contains(key) && !find(key); }
+
   /// The first of several spellings that is present, or else the first.
   const char* spelling(std::initializer_list<const char*> keys) const {
     for (const char* key : keys)

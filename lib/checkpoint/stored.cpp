@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "offload/files/file.hpp"
@@ -87,14 +88,61 @@ void find_fp4_scales(const TensorIndex& tensors, std::vector<Index> shape, Store
   if (elements(*rows.factor) != 1) check_shape(*rows.factor, {shape.begin(), shape.end() - 2});
 }
 
+// compressed-tensors packs eight values into an I32, from its low bits up.
+void find_int4_scales(const TensorIndex& tensors, const std::vector<Index>& shape, StoredRows& rows) {
+  const Tensor &values = *rows.values, &scales = tensors.at(values.name + "_scale");
+  if (!is_wide(scales.type)) reject_type(scales, "F32, BF16 or F16");
+  const Index groups = scales.shape.empty() ? 1 : greater<Index>(scales.shape.back(), 1), size = rows.columns / groups;
+  rows.encoding = Encoding::int4, rows.scales = &scales, rows.block = {1, groups == 1 ? kWhole : size};
+  if (rows.columns % 16 != 0 || (groups > 1 && (size < 16 || !std::has_single_bit(std::size_t(size)))))
+    fail(
+        "{}: tensor {} is INT4 with {} columns in {} groups; expected one of a multiple of 16, or each a power of two "
+        "from 16 up",
+        values.file.string(), values.name, rows.columns, groups);
+  check_shape(values, shape_of_scales(shape, {1, 8}));
+  check_shape(scales, shape_of_scales(shape, rows.block));
+}
+
+StoredRows find_mxfp4_blocks(const TensorIndex& tensors, const Tensor& blocks, const std::vector<Index>& shape) {
+  const Tensor& scales = tensors.at(blocks.name.substr(0, blocks.name.rfind('_')) + "_scales");
+  for (const Tensor* tensor : {&blocks, &scales})
+    if (tensor->type != Type::e2m1x2) reject_type(*tensor, "U8");
+  if (shape.back() % 32 != 0)
+    fail("{}: tensor {} is FP4 in blocks of 32, which do not divide its {} columns", blocks.file.string(), blocks.name,
+         shape.back());
+  std::vector<Index> bytes = shape_of_scales(shape, {1, 32});
+  check_shape(scales, bytes);
+  bytes.push_back(16);
+  check_shape(blocks, bytes);
+  return {.values = &blocks,
+          .columns = shape.back(),
+          .matrix_rows = shape.end()[-2],
+          .encoding = Encoding::mxfp4,
+          .scales = &scales,
+          .block = {1, 32}};
+}
+
+void read_transposed(const StoredRows& rows, std::byte* to) {
+  const Index size = size_of(*rows.values->type);
+  const InputFile file{rows.values->file};
+  std::vector<std::byte> column(((rows.rows - 1) * rows.row_step + 1) * size);
+  for (Index c = 0; c < rows.columns; ++c) {
+    const Index first = (rows.matrix * rows.stored_columns + rows.first_column + c) * rows.matrix_rows + rows.first_row;
+    file.read(rows.values->offset + first * size, std::ssize(column), column.data());
+    for (Index r = 0; r < rows.rows; ++r)
+      std::copy_n(&column[r * rows.row_step * size], size, to + (r * rows.columns + c) * size);
+  }
+}
+
 // Of a tensor that has a byte for every `each` columns, or `bytes` for each column.
 void read_runs(const Tensor& tensor, const StoredRows& rows, Index bytes, Index each, void* to) {
   const Index stride = rows.stored_columns * bytes / each, run = rows.columns * bytes / each;
   const Index start =
       tensor.offset + (rows.matrix * rows.matrix_rows + rows.first_row) * stride + rows.first_column * bytes / each;
   const InputFile file{tensor.file};
-  if (run == stride) return file.read(start, rows.rows * run, to);
-  for (Index r = 0; r < rows.rows; ++r) file.read(start + r * stride, run, static_cast<std::byte*>(to) + r * run);
+  if (run == stride && rows.row_step == 1) return file.read(start, rows.rows * run, to);
+  for (Index r = 0; r < rows.rows; ++r)
+    file.read(start + r * rows.row_step * stride, run, static_cast<std::byte*>(to) + r * run);
 }
 
 template <Type kType>
@@ -107,9 +155,13 @@ void decode_as(const void* from, Index count, float* to) {
 bool is_wide(std::optional<Type> type) { return type == Type::f32 || type == Type::bf16 || type == Type::f16; }
 bool is_fp8(std::optional<Type> type) { return type == Type::e4m3 || type == Type::e4m3_fnuz; }
 
+float value_of_nibble(Encoding encoding, std::uint32_t code) {
+  return encoding == Encoding::int4 ? float(int(code) - 8) : from_e2m1(code);
+}
+
 StoredRows StoredRows::part(Index first, Index count) const {
   StoredRows some = *this;
-  some.first_row += first;
+  some.first_row += first * row_step;
   some.rows = lesser(count, rows - first);
   return some;
 }
@@ -121,14 +173,24 @@ StoredRows StoredRows::with_columns(Index first, Index count) const {
   return some;
 }
 
-bool StoredRows::keeps_encoding() const {
-  if (encoding == Encoding::wide) return true;
-  return encoding == Encoding::fp8 ? first_column % 16 == 0 : std::gcd(first_column, columns) % block.columns == 0;
+StoredRows StoredRows::alternate(Index first) const {
+  StoredRows some = part(first, rows / 2);
+  some.row_step = 2;
+  return some;
 }
 
-Index StoredRows::row_bytes() const {
-  return values->type == Type::e2m1x2 ? columns / 2 : columns * size_of(*values->type);
+StoredRows StoredRows::transpose() const {
+  if (encoding != Encoding::wide) reject_type(*values, "F32, BF16 or F16");
+  return {.values = values, .columns = rows, .matrix_rows = columns, .transposed = true};
 }
+
+bool StoredRows::keeps_encoding() const {
+  if (encoding == Encoding::wide) return true;
+  if (encoding == Encoding::fp8) return first_column % 16 == 0;
+  return std::gcd(first_column, columns) % (encoding == Encoding::int4 ? 16 : block.columns) == 0;
+}
+
+Index StoredRows::row_bytes() const { return has_nibbles() ? columns / 2 : columns * size_of(*values->type); }
 
 Block StoredRows::block_or(Block usual) const {
   return {block.rows == kWhole ? usual.rows : block.rows, block.columns == kWhole ? usual.columns : block.columns};
@@ -146,14 +208,15 @@ bool is_scale_of_activations(std::string_view name) {
 StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::string& name,
                      const std::vector<Index>& shape) {
   const Tensor& tensor = tensors.at(name);
-  const bool fp4 = tensor.type == Type::e2m1x2;
-  if (!is_wide(tensor.type) && !((is_fp8(tensor.type) || fp4) && shape.size() > 1))
-    reject_type(tensor, "F32, BF16, F16 or, for a matrix, F8_E4M3 or FP4 in U8");
+  if (name.ends_with("_blocks")) return find_mxfp4_blocks(tensors, tensor, shape);
+  const bool fp4 = tensor.type == Type::e2m1x2, int4 = tensor.type == Type::i32 && tensors.find(name + "_scale");
+  if (!is_wide(tensor.type) && !((is_fp8(tensor.type) || fp4 || int4) && shape.size() > 1))
+    reject_type(tensor, "F32, BF16, F16 or, for a matrix with scales, F8_E4M3, FP4 in U8 or INT4 in I32");
   if (const Tensor* other = tensors.find(name.substr(0, name.rfind('.')) + ".pre_quant_scale"))
     fail("{}: tensor {} rescales a product's input, which Ferry does not do", other->file.string(), other->name);
   StoredRows rows{&tensor, shape.back(), shape.size() > 1 ? shape.end()[-2] : 1};
-  if (fp4) {
-    find_fp4_scales(tensors, shape, rows);
+  if (fp4 || int4) {
+    fp4 ? find_fp4_scales(tensors, shape, rows) : find_int4_scales(tensors, shape, rows);
     return rows;
   }
   check_shape(tensor, shape);
@@ -162,7 +225,8 @@ StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::str
 }
 
 void read_codes(const StoredRows& rows, void* to) {
-  read_runs(*rows.values, rows, size_of(*rows.values->type), rows.values->type == Type::e2m1x2 ? 2 : 1, to);
+  if (rows.transposed) return read_transposed(rows, static_cast<std::byte*>(to));
+  read_runs(*rows.values, rows, rows.has_nibbles() ? 1 : size_of(*rows.values->type), rows.has_nibbles() ? 2 : 1, to);
 }
 
 void read_scale_codes(const StoredRows& rows, void* to) { read_runs(*rows.scales, rows, 1, 32, to); }
@@ -170,7 +234,8 @@ void read_scale_codes(const StoredRows& rows, void* to) { read_runs(*rows.scales
 std::vector<float> read_scales(const StoredRows& rows, Block as) {
   const Block block = rows.block;
   const Index across = ceil_div(rows.stored_columns, block.columns), down = ceil_div(rows.matrix_rows, block.rows);
-  const Index first = rows.first_row / block.rows, end = ceil_div(rows.first_row + rows.rows, block.rows);
+  const Index end_row = rows.first_row + (rows.rows - 1) * rows.row_step + 1;
+  const Index first = rows.first_row / block.rows, end = ceil_div(end_row, block.rows);
   std::vector<float> stored =
       read_multipliers(*rows.scales, (rows.matrix * down + first) * across, (end - first) * across);
   if (rows.factor) {
@@ -178,16 +243,17 @@ std::vector<float> read_scales(const StoredRows& rows, Block as) {
     const bool divides = rows.factor->name.ends_with("_global_scale");
     for (float& scale : stored) scale = divides ? scale / factor : scale * factor;
   }
-  if (block.rows == as.rows && block.columns == as.columns && rows.columns == rows.stored_columns) return stored;
+  if (block.rows == as.rows && block.columns == as.columns && rows.columns == rows.stored_columns && rows.row_step == 1)
+    return stored;
   std::vector<float> scales;
-  for (Index row = rows.first_row; row < rows.first_row + rows.rows; row += as.rows)
+  for (Index row = rows.first_row; row < end_row; row += as.rows * rows.row_step)
     for (Index column = 0; column < rows.columns; column += as.columns)
       scales.push_back(stored[(row / block.rows - first) * across + (rows.first_column + column) / block.columns]);
   return scales;
 }
 
 void read_values(const StoredRows& rows, float* to) {
-  if (const Index before = rows.first_column % 2; rows.values->type == Type::e2m1x2 && before + rows.columns % 2 > 0) {
+  if (const Index before = rows.first_column % 2; rows.has_nibbles() && before + rows.columns % 2 > 0) {
     const StoredRows whole_bytes = rows.with_columns(-before, round_up(before + rows.columns, 2));
     std::vector<float> values(rows.rows * whole_bytes.columns);
     read_values(whole_bytes, values.data());
@@ -197,7 +263,9 @@ void read_values(const StoredRows& rows, float* to) {
   }
   std::vector<std::byte> raw(rows.rows * rows.row_bytes());
   read_codes(rows, raw.data());
-  decode_numbers(*rows.values->type, raw.data(), rows.rows * rows.columns, to);
+  if (rows.encoding != Encoding::int4) decode_numbers(*rows.values->type, raw.data(), rows.rows * rows.columns, to);
+  for (Index i = 0; rows.encoding == Encoding::int4 && i < rows.rows * rows.columns; ++i)
+    to[i] = value_of_nibble(rows.encoding, std::uint32_t(raw[i / 2]) >> i % 2 * 4 & 15);
   if (!rows.scales) return;
   const Index width = std::gcd(rows.block.columns, rows.first_column);
   const std::vector<float> scales = read_scales(rows, {1, width});

@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-enum class Encoding { wide, fp8, mxfp4, nvfp4 };
+enum class Encoding { wide, fp8, mxfp4, nvfp4, int4 };
 
 /// The side of a block that covers all rows or all columns.
 constexpr Index kWhole = Index{1} << 40;
@@ -15,7 +15,7 @@ constexpr Index kWhole = Index{1} << 40;
 /// Consecutive rows and columns of one matrix of a checked tensor.
 struct StoredRows {
   const Tensor* values;
-  Index columns;      // counted in values, though FP4 has two in a byte
+  Index columns;      // counted in values, though FP4 and INT4 have two in a byte
   Index matrix_rows;  // in each matrix of the tensor
   Index matrix = 0, first_row = 0, rows = matrix_rows;
   Encoding encoding = Encoding::wide;
@@ -23,10 +23,19 @@ struct StoredRows {
   Block block{kWhole, kWhole};
   const Tensor* factor = nullptr;  // NVFP4's second scale, for the whole matrix; or as _global_scale its inverse
   Index first_column = 0, stored_columns = columns;
+  Index row_step = 1;       // 2 for one of two matrices whose rows alternate
+  bool transposed = false;  // whether the file has a wide matrix column by column
 
   /// At most `count` of the rows, from the one numbered `first` among them.
   StoredRows part(Index first, Index count) const;
   StoredRows with_columns(Index first, Index count) const;
+  /// The even rows or the odd ones.
+  StoredRows alternate(Index first) const;
+  /// Of a wide matrix.
+  StoredRows transpose() const;
+  bool has_nibbles() const { return encoding == Encoding::mxfp4 || needs_widening(); }
+  /// Whether its codes are of a kind that no kernel reads.
+  bool needs_widening() const { return encoding == Encoding::nvfp4 || encoding == Encoding::int4; }
   /// Whether these columns make a matrix in the stored encoding by themselves, with blocks that kernels take.
   bool keeps_encoding() const;
   /// Of the values alone.
@@ -37,15 +46,17 @@ struct StoredRows {
 
 bool is_wide(std::optional<Type> type);
 bool is_fp8(std::optional<Type> type);
+float value_of_nibble(Encoding encoding, std::uint32_t code);
 /// Whether a tensor only says how another engine would round activations or caches.
 bool is_scale_of_activations(std::string_view name);
 
 /// Checks a tensor and its scales against the shape [columns], [rows, columns] or [matrices, rows, columns]. Their
-/// types tell the encoding, so whatever a config's lists exclude from quantisation is simply found wide.
+/// types tell the encoding, so whatever a config's lists exclude from quantisation is simply found wide. gpt-oss's
+/// MXFP4 has the name with "_blocks" at its end.
 StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::string& name,
                      const std::vector<Index>& shape);
 
-/// The rows' bytes as they are. In FP4, the columns must start and end on whole bytes.
+/// The rows' bytes as they are. With 4 bits a value, the columns must start and end on whole bytes.
 void read_codes(const StoredRows& rows, void* to);
 /// The bytes of MXFP4 rows' scales.
 void read_scale_codes(const StoredRows& rows, void* to);

@@ -27,6 +27,13 @@ Index Config::selected_keys() const {
   return attention ? attention->indexer.keys : 0;
 }
 
+Index Config::window() const {
+  for (const LayerConfig& layer : layers)
+    if (const auto* attention = layer.find<GroupedAttentionConfig>(); attention && attention->window > 0)
+      return attention->window;
+  return 0;
+}
+
 Config parse_config(std::string text, const std::string& source) {
   const Json json = parse_json_object(std::move(text), source);
   const Settings settings{json, source};

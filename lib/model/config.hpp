@@ -37,13 +37,15 @@ struct Config {
   LayerConfig layer(Index index) const;
   /// How many keys an indexer keeps; 0 if there is none.
   Index selected_keys() const;
+  /// Of the layers that have one; else 0.
+  Index window() const;
   /// Whether a token that sees this many keys sees more.
   bool selects_among(Index keys) const { return selected_keys() > 0 && keys > selected_keys(); }
 
   std::string model_type;
   Index vocabulary = 0, hidden = 0, context_limit = 0;
   std::vector<LayerConfig> layers;
-  float norm_eps = 0;
+  float norm_eps = 0, logit_scale = 1;
   bool tied_embeddings = false;
   bool drafts_share_keys = false;  // whether later drafts keep the first one's selection
   Block fp8_block{128, 128};

@@ -105,6 +105,7 @@ class Appender {
       });
     }
     if (logits_) logits_ = logits_.slice(0, ended, logits_.extent(0) - ended);
+    for (const Piece& piece : pieces_) state_.pages.release(piece.sequence);
     pieces_.clear(), last_rows_.clear(), following_.clear();
   }
 
@@ -146,6 +147,16 @@ class Appender {
   std::vector<Piece> pieces_;
   std::vector<std::int32_t> last_rows_, following_;
 };
+
+// Gives false if it was stopped.
+bool recompute_if_lost(Decoder::State& state, Index sequence, const std::function<bool()>& stops) {
+  if (!state.pages.is_lost(sequence)) return true;
+  const auto held = state.pages.ids(sequence).first(state.pages.length(sequence));
+  const std::vector<std::int32_t> ids{held.begin(), held.end()};
+  const Decoder::Input input{sequence, ids};
+  state.pages.resize(sequence, 0);
+  return Appender{state, {}, {}, {}}.run({&input, 1}, stops);
+}
 
 // A state that one rank has made is dropped if another fails.
 std::unique_ptr<Decoder::State> open_together(Group* group,
@@ -203,15 +214,19 @@ Decoder::State::State(Context& ctx, Config config_, const DecoderOptions& option
       arenas(arenas_for(spread)),
       device(load_model(config, options, spread, source, arenas)),
       capacity(device.capacity),
-      pages(options.sequences, capacity.pages),
+      pages(capacity),
       stepper(ctx, config, device.model, device.step, routing_observer),
       pending_lengths(options.sequences) {}
 
 bool Decoder::State::append(std::span<const Input> inputs, const View& logits, const LogitsObserver& observer,
                             const std::function<bool()>& stops, const OnNotFinite& on_not_finite) {
   std::vector<Index> lengths;
+  std::size_t recomputing = 0;
   const auto undo = [&] {
-    for (std::size_t i = 0; i < lengths.size(); ++i) pages.resize(inputs[i].sequence, lengths[i]);
+    for (std::size_t i = 0; i < lengths.size(); ++i) {
+      if (i == recomputing) pages.lose(inputs[i].sequence);
+      pages.resize(inputs[i].sequence, lengths[i]);
+    }
   };
   bool whole = false;
   try {
@@ -219,7 +234,9 @@ bool Decoder::State::append(std::span<const Input> inputs, const View& logits, c
       check(inputs, logits);
       spread.require_same(digest_of(inputs, pages));
       for (const Input& input : inputs) lengths.push_back(pages.length(input.sequence));
-      whole = Appender{*this, logits, observer, on_not_finite}.run(inputs, stops);
+      while (recomputing < inputs.size() && recompute_if_lost(*this, inputs[recomputing].sequence, stops))
+        ++recomputing;
+      whole = recomputing == inputs.size() && Appender{*this, logits, observer, on_not_finite}.run(inputs, stops);
     });
   } catch (...) {
     undo();
@@ -260,7 +277,7 @@ void Decoder::State::check(std::span<const Input> inputs, const View& logits) co
 
 Decoder::State::Described Decoder::State::describe(std::span<const Piece> pieces,
                                                    const std::vector<std::vector<std::int32_t>>& lists) {
-  std::vector<std::int32_t> ids, starts{0}, lengths, table;
+  std::vector<std::int32_t> ids, starts{0}, lengths, table, window_table;
   Index longest = 0;
   for (const Piece& piece : pieces) {
     ids.insert(ids.end(), piece.tokens.begin(), piece.tokens.end());
@@ -270,9 +287,8 @@ Decoder::State::Described Decoder::State::describe(std::span<const Piece> pieces
   }
   const Index width = ceil_div(longest, kPageSize);
   for (const Piece& piece : pieces) {
-    const auto own = pages.of(piece.sequence).first(ceil_div(piece.end, kPageSize));
-    table.insert(table.end(), own.begin(), own.end());
-    table.resize(round_up(std::ssize(table), width), -1);
+    pages.append_row(piece.sequence, false, width, table);
+    if (capacity.window > 0) pages.append_row(piece.sequence, true, width, window_table);
   }
 
   std::vector<std::int32_t> all;
@@ -284,6 +300,7 @@ Decoder::State::Described Decoder::State::describe(std::span<const Piece> pieces
                        {place(table).reshape({std::ssize(pieces), width}), place(lengths), place(starts)},
                        config.selects_among(longest)},
                       place(ids)};
+  if (capacity.window > 0) described.chunk.window_table = place(window_table).reshape({std::ssize(pieces), width});
   for (const auto& list : lists) described.lists.emplace_back(place(list));
   ctx.upload({all.data(), {std::ssize(all)}}, device.integers.slice(0, 0, std::ssize(all)));
   return described;

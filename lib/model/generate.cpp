@@ -146,6 +146,7 @@ class Generator {
       throw;
     }
     cut_back();
+    for (const Index s : sequences) state_.pages.release(s);
   }
 
   void verify(std::span<const Index> sequences, const Ids& last, Index drafts) {

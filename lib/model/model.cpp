@@ -27,7 +27,7 @@ Model::Model(const Config& c, const DecoderOptions& options, const Placement& pl
   const StoredRows table = root.tensor(name, {c.vocabulary, c.hidden}, Form::table);
   table_ = loader.load_wide({&table, 1}, root.wide_type(table))[0];
   for (Index l = 0; l < std::ssize(c.layers); ++l) layers_.emplace_back(c, l, options, placement, loaders, type);
-  final_gain_ = root.gain("model.norm", c.hidden);
+  final_gain_ = root.gain("model.norm", c.hidden, c.logit_scale);
   head_ = c.tied_embeddings && (name == kHead || !loader.has(kHead))
               ? Weights{table_}
               : root.matrix(root.tensor(kHead, {c.vocabulary, c.hidden}, Form::wide_matrix));
@@ -45,7 +45,7 @@ void Model::allocate(const Spread& spread, std::span<Arena> arenas, const Capaci
   Allocator allocator{arenas, capacity, type_, config_.hidden, spread.group() != nullptr};
   for (Layer& layer : layers_) layer.allocate(allocator);
   if (mtp_.state_gain) mtp_.input = arenas[0].take(type_, {capacity.chunk, 2 * config_.hidden});
-  spread_ = &spread, streams_ = allocator.streams();
+  spread_ = &spread, streams_ = allocator.streams(), scratch_bytes_ = allocator.scratch_bytes();
 }
 
 bool Model::is_spread() const {

@@ -66,6 +66,8 @@ class Model {
   Type type() const { return type_; }
   const Weights& head() const { return head_; }
   const ConstView& table() const { return table_; }
+  /// What blocks share. A site with no layer has none of it.
+  Index scratch_bytes() const { return scratch_bytes_; }
   const Spread& spread() const { return *spread_; }
   /// Whether anything is on another site or rank.
   bool is_spread() const;
@@ -97,6 +99,7 @@ class Model {
   Mtp mtp_;
   const Spread* spread_ = nullptr;
   std::vector<Stream> streams_;
+  Index scratch_bytes_ = 0;
 };
 
 }  // namespace ferry

@@ -1,52 +1,48 @@
 #pragma once
 
-#include <numeric>
 #include <span>
 #include <vector>
 
-#include "lib/model/step/step.hpp"
-#include "offload/integers.hpp"
+#include "lib/model/load/allocator.hpp"
 
 namespace ferry {
 
-/// Which pages of the caches each sequence holds, and its ids.
+/// Which pages of the KV caches each sequence holds, and its ids. Layers with a window have pages of their own, which
+/// are released as the window moves on.
 class Pages {
  public:
-  Pages(Index sequences, Index pages) : sequences_(sequences), free_(pages) {
-    std::iota(free_.rbegin(), free_.rend(), 0);
-  }
+  explicit Pages(const Capacity& capacity);
 
   Index sequences() const { return std::ssize(sequences_); }
   Index length(Index sequence) const { return sequences_[sequence].length; }
   Index tokens() const { return tokens_; }
-  std::span<const std::int32_t> of(Index sequence) const { return sequences_[sequence].pages; }
+  /// Appends a row of a page table, `width` long. One that is `windowed` has -1 for the pages that were released.
+  void append_row(Index sequence, bool windowed, Index width, std::vector<std::int32_t>& table) const;
 
   /// At least `length` of them. The rest are yet to enter the caches, or are left from earlier.
   std::span<const std::int32_t> ids(Index sequence) const { return sequences_[sequence].ids; }
-  void write_ids(Index sequence, Index position, std::span<const std::int32_t> ids) {
-    std::vector<std::int32_t>& all = sequences_[sequence].ids;
-    all.resize(position);
-    all.insert(all.end(), ids.begin(), ids.end());
-  }
+  void write_ids(Index sequence, Index position, std::span<const std::int32_t> ids);
 
-  /// There must be pages enough.
-  void resize(Index sequence, Index length) {
-    auto& pages = sequences_[sequence].pages;
-    const Index wanted = ceil_div(length, kPageSize);
-    for (; std::ssize(pages) < wanted; free_.pop_back()) pages.push_back(free_.back());
-    for (; std::ssize(pages) > wanted; pages.pop_back()) free_.push_back(pages.back());
-    tokens_ += length - sequences_[sequence].length;
-    sequences_[sequence].length = length;
-  }
+  /// There must be pages enough. A sequence that is cut back to where its window has been released is lost.
+  void resize(Index sequence, Index length);
+  /// Frees the pages that are over a page behind the window.
+  void release(Index sequence);
+
+  /// Whether its caches must be computed anew from its ids. It is then resized to 0 first.
+  bool is_lost(Index sequence) const { return sequences_[sequence].lost; }
+  void lose(Index sequence);
 
  private:
+  using List = std::vector<std::int32_t>;
   struct Sequence {
-    std::vector<std::int32_t> pages, ids;
-    Index length = 0;
+    List pages, window_pages, ids;
+    Index length = 0, released = 0;  // the latter counts pages
+    bool lost = false;
   };
+
   std::vector<Sequence> sequences_;
-  std::vector<std::int32_t> free_;
-  Index tokens_ = 0;
+  List free_, free_for_windows_;
+  Index window_, tokens_ = 0;
 };
 
 }  // namespace ferry

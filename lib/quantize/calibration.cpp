@@ -77,7 +77,8 @@ class LayerPass {
     Arena arena{&ctx_};
     Loader loader{tensors_, c_.fp8_block, arena};
     Layer layer{c_, layer_, {}, {.without_experts = true}, {&loader, 1}, Type::f32};
-    Allocator allocator{{&arena, 1}, {window, window, 1, ceil_div(window, kPageSize)}, Type::f32, c_.hidden, false};
+    Allocator allocator{
+        {&arena, 1}, {window, window, 1, ceil_div(window, kPageSize), c_.window()}, Type::f32, c_.hidden, false};
     layer.allocate(allocator);
     const Spread here{ctx_};
     const Stream& rows = allocator.streams()[0];
@@ -118,7 +119,7 @@ class LayerPass {
     Arena arena{&ctx_};
     Loader loader{tensors_, c_.fp8_block, arena};
     const Index hidden = c_.hidden, inner = experts_->inner, most = std::min(kRowsAtOnce, std::ssize(visits));
-    const Experts weights =
+    const BiasedExperts weights =
         StoredExperts{*experts_, layer_module(loader, Type::f32, layer_), hidden, {expert, 1}}.load();
     const View inputs = arena.take(Type::f32, {most, hidden}), outputs = arena.take(Type::f32, {most, 1, hidden});
     const View inners = arena.take(Type::f32, {most, inner}), zeros = arena.take(Type::i32, {most, 1});

@@ -60,7 +60,7 @@ void Converter::copy(const Item& item, ShardFile& file) {
 
 void Converter::read_checked(const StoredRows& rows) {
   values_.resize(greater<std::size_t>(values_.size(), rows.rows * rows.columns));
-  for_strips(rows.rows, rows.columns, [&](Index first, Index count) {
+  for_strips(rows.rows, rows.transposed ? 1 : rows.columns, [&](Index first, Index count) {
     const std::span strip{&values_[first * rows.columns], std::size_t(count * rows.columns)};
     read_values(rows.part(first, count), strip.data());
     if (all_finite(strip)) return;

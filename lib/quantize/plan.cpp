@@ -19,7 +19,8 @@ Index layer_of(std::string_view name) {
 }
 
 bool is_scale_of_a_weight(const std::string& name, const TensorIndex& tensors) {
-  for (const std::string_view ending : {"_scale", "_scale_inv", "_scale_2", "_global_scale"})
+  if (name.ends_with("_scales") && tensors.find(name.substr(0, name.rfind('_')) + "_blocks")) return true;
+  for (const std::string_view ending : {"_scale", "_scale_inv", "_scale_2", "_global_scale", "_shape"})
     if (name.ends_with(ending) && tensors.find(name.substr(0, name.size() - ending.size()))) return true;
   return false;
 }
@@ -27,14 +28,14 @@ bool is_scale_of_a_weight(const std::string& name, const TensorIndex& tensors) {
 // The tensor, kept as it is.
 Item describe_tensor(const Tensor& tensor, const Config& config, const TensorIndex& tensors) {
   Item item{tensor.name, tensor.shape, Part::other, Action::copy, {&tensor, 0, 0}};
-  const bool fp4 = tensor.type == Type::e2m1x2;
+  const Index packed = tensor.type == Type::e2m1x2 ? 2 : tensor.type == Type::i32 ? 8 : 1;
   const bool scaled = tensors.find(tensor.name + "_scale") || tensors.find(tensor.name + "_scale_inv");
   if (tensor.bytes == 0) return item;
   if (is_wide(tensor.type)) {
     const Index columns = tensor.shape.empty() ? 1 : tensor.shape.back();
     item.source = {&tensor, columns, tensor.bytes / size_of(*tensor.type) / columns};
-  } else if (scaled && (fp4 || is_fp8(tensor.type)) && (tensor.shape.size() == 2 || tensor.shape.size() == 3)) {
-    item.shape.back() *= fp4 ? 2 : 1;
+  } else if (scaled && (packed > 1 || is_fp8(tensor.type)) && (tensor.shape.size() == 2 || tensor.shape.size() == 3)) {
+    item.shape.back() *= packed;
     item.source = find_rows(tensors, config.fp8_block, tensor.name, item.shape);
     item.matrices = item.shape.size() == 3 ? item.shape[0] : 1;
   } else if (scaled) {
@@ -76,7 +77,7 @@ std::vector<Tensor> Item::outputs(Block usual) const {
     return Tensor{.name = std::move(name), .dtype = dtype, .shape = std::move(shape), .bytes = bytes};
   };
   std::vector<Tensor> all{{.name = name, .dtype = original.dtype, .shape = original.shape, .bytes = original.bytes}};
-  if (action == Action::to_mxfp4) all[0] = tensor(name, "U8", 1, {shape[0], shape[1] / 2});
+  if (encoding() == Encoding::mxfp4 && shape.size() == 2) all[0] = tensor(name, "U8", 1, {shape[0], shape[1] / 2});
   if (action == Action::to_fp8) all[0] = tensor(name, "F8_E4M3", 1, shape);
   if (action == Action::to_bf16) all[0] = tensor(name, "BF16", 2, shape);
   if (encoding() == Encoding::wide) return all;
@@ -114,6 +115,8 @@ Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8, 
     const auto found = inventory.roles.find(&tensor);
     const Role role = found == inventory.roles.end() ? Role{} : found->second;
     const auto matrices = inventory.experts.find(&tensor);
+    const bool in_blocks = matrices != inventory.experts.end() && name.ends_with("_blocks");
+    if (in_blocks) item.source = matrices->second[0].rows, item.action = Action::keep;
     const bool in_mtp = layer_of(name) >= std::ssize(config.layers);
     item.part = in_mtp ? Part::mtp : role.form == Form::gain ? Part::other : role.part;
     const Encoding from = item.source.encoding;
@@ -122,26 +125,29 @@ Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8, 
       already += routed;
     } else if (routed && divisible) {
       item.action = Action::to_mxfp4;
-      twice += from == Encoding::nvfp4;
+      twice += item.source.needs_widening();
       plan.last_quantized_layer = std::max(plan.last_quantized_layer, layer_of(name));
     } else if (wide_mlps && is_of_an_mlp(role) && !routed) {
       if (from != Encoding::wide) item.action = Action::to_bf16;
     } else if (rest_fp8 && from != Encoding::fp8 && role.form == Form::matrix) {
       item.action = Action::to_fp8;
-    } else if (from == Encoding::nvfp4) {
+    } else if (item.source.needs_widening()) {
       item.action = Action::to_bf16;
       ++widened;
     }
     std::vector<Item>& items = layers[layer_of(name)];
-    if (matrices != inventory.experts.end() && item.action != Action::keep && item.action != Action::copy) {
+    if (in_blocks ||
+        (matrices != inventory.experts.end() && item.action != Action::keep && item.action != Action::copy)) {
       unstack(item, matrices->second, items);
     } else {
       items.push_back(std::move(item));
     }
   }
-  for (auto& [layer, items] : layers)
+  for (auto& [layer, items] : layers) {
+    for (Item& item : items) item.name = tensors.published_name(item.name);
     plan.shards.push_back({fmt::format("model-{:05}-of-{:05}.safetensors", plan.shards.size() + 1, layers.size()),
                            layer, std::move(items)});
+  }
 
   const auto notice = [&](bool applies, std::string text) {
     if (applies) plan.notices.push_back(std::move(text));
@@ -151,8 +157,10 @@ Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8, 
          fmt::format("the experts are {}, since MXFP4 needs widths that are multiples of 32, and theirs are {} and {}",
                      rest_fp8 ? "FP8 like the rest" : "left as they are", config.hidden, experts ? experts->inner : 0));
   notice(already > 0, fmt::format("{} tensors of experts are MXFP4 already, and are kept", already));
-  notice(twice > 0, "the experts are NVFP4, so they are rounded to 4 bits a second time; a wider source is better");
-  notice(widened > 0, fmt::format("{} NVFP4 tensors become bf16, as the output cannot mix them with MXFP4", widened));
+  notice(twice > 0,
+         "the experts are NVFP4 or INT4, so they are rounded to 4 bits a second time; a wider source is better");
+  notice(widened > 0,
+         fmt::format("{} NVFP4 or INT4 tensors become bf16, as the output cannot mix them with MXFP4", widened));
   notice(dropped > 0, fmt::format("{} fixed scales of activations and caches are left out", dropped));
   return plan;
 }

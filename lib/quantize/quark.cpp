@@ -47,7 +47,7 @@ Json fp8_scheme(Block block) {
 // Exact names, since Quark reads patterns as globs and vLLM as regular expressions. Engines that hold a layer's
 // experts as one module look for its name.
 std::vector<std::string> modules_of(const Item& item) {
-  constexpr std::string_view kWeight = ".weight", kExperts = ".mlp.experts.";
+  constexpr std::string_view kWeight = ".weight", kExperts = ".experts.";
   std::vector<std::string> modules;
   if (item.shape.size() == 2 && item.name.ends_with(kWeight))
     modules.push_back(item.name.substr(0, item.name.size() - kWeight.size()));
@@ -71,6 +71,8 @@ std::string quark_config_text(const std::filesystem::path& source, const Plan& p
 
   const std::filesystem::path path = source / "config.json";
   Json config = parse_json_object(read_json_text(path), path.string());
+  if (config.contains("text_config") && config["text_config"].is_object())
+    config["text_config"].erase("quantization_config");
   config["quantization_config"] = {{"quant_method", "quark"},
                                    {"quant_mode", "eager_mode"},
                                    {"global_quant_config", mxfp4_scheme()},

@@ -51,14 +51,23 @@ void attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& batch, con
     return ConstView{
         rows.slice(1, first, key_heads).data(), rows.type(), {tokens, key_heads * width}, {rows.stride(0), 1}};
   };
-  RowJob turn = query_job(a.projected.slice(1, 0, heads + key_heads), a.turned);
-  turn.pairs = int(a.rotation.frequencies.extent(0)), turn.pairing = a.rotation.pairing;
-  run_rows(writing, {{turn, cache_job(joined(a.projected, heads + key_heads), a.values)}, places});
+  const auto turn = [&](Index first, Index count, const ConstView& gain) {
+    RowJob job = query_job(a.projected.slice(1, first, count), a.turned.slice(1, first, count));
+    job.pairs = int(a.rotation.frequencies.extent(0)), job.pairing = a.rotation.pairing;
+    job.normed = gain ? job.width : 0, job.gain = gain.data(), job.eps = a.eps;
+    return job;
+  };
+  const Index alike = a.key_gain ? heads : heads + key_heads;
+  run_rows(writing, {{turn(0, alike, a.query_gain), cache_job(joined(a.projected, heads + key_heads), a.values),
+                      turn(alike, heads + key_heads - alike, a.key_gain)},
+                     places});
   run_rows(writing, {{cache_job(joined(a.turned, heads), a.keys)}, places});
 
   const Shape slots{1, a.keys.extent(0) * a.keys.extent(1), key_heads, width};
-  run_multi_head(attending, {as_one_sequence(a.turned.slice(1, 0, heads)), a.keys.reshape(slots),
-                             a.values.reshape(slots), a.scale, true, as_one_sequence(out), places.paging});
+  run_multi_head(attending,
+                 {as_one_sequence(a.turned.slice(1, 0, heads)), a.keys.reshape(slots), a.values.reshape(slots), a.scale,
+                  true, as_one_sequence(out), places.paging, a.window > 0 ? a.window : INT64_MAX,
+                  static_cast<const float*>(a.sinks.data()), a.out_scale});
 }
 
 }  // namespace ferry

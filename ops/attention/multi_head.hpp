@@ -10,13 +10,16 @@ namespace ferry {
 
 /// With a page table the batch is 1, and k and v have a row for each slot of a cache.
 struct MultiHeadCall {
-  Index most_keys() const { return paging.table ? paging.most_keys() : k.extent(1); }
+  Index most_keys() const { return lesser(window, paging.table ? paging.most_keys() : k.extent(1)); }
 
   ConstView q, k, v;
   double scale;
   bool causal;
   View out;
   Paging paging = {};
+  Index window = INT64_MAX;      // a query sees this many keys at most: the last ones
+  const float* sinks = nullptr;  // for each head, the score of one more key, whose value is zero
+  float out_scale = 1;
 };
 
 Index multi_head_omp_workspace(const Launch& launch, const MultiHeadCall& call);
@@ -28,7 +31,12 @@ struct GroupedHeads {
   View turned;          ///< [tokens, heads + key heads, width], contiguous: scratch.
   Rope rotation;
   float scale;
-  View keys, values;  ///< Wide caches, with a row of key heads * width.
+  View keys, values;                         ///< Wide caches, with a row of key heads * width.
+  ConstView query_gain = {}, key_gain = {};  ///< [width], optional: of an RMS norm of each head, before RoPE.
+  float eps = 0;
+  Index window = 0;      ///< If not 0, a token sees this many keys, its own included.
+  ConstView sinks = {};  ///< [heads] f32, optional.
+  float out_scale = 1;
 };
 
 /// As `attend` with no indexer. out is [tokens, heads, width]. The decoder's arrays are taken as right.

@@ -54,14 +54,16 @@ void attend_heads(const Launch& launch, const MultiHeadCall& call, Index splits,
   const auto *q = static_cast<const T*>(call.q.data()), *k = static_cast<const T*>(call.k.data());
   const auto* v = static_cast<const T*>(call.v.data());
   void* out = call.out.data();
-  const auto scale = Real(call.scale);
+  const auto scale = Real(call.scale), out_scale = Real(call.out_scale);
+  const Index window = call.window;
+  const float* sinks = call.sinks;
   const bool causal = call.causal, aligned = width % 8 == 0 && rows_aligned(call.q, call.k);
   FERRY_UNPACK_PAGING(call.paging);
   const Grid grid = launch.grid(rows_of(call) * splits);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
     thread_limit(grid.threads) schedule(static, wave::kChunk)                                                         \
-    is_device_ptr(q, k, v, out, records, table, lengths, starts) FERRY_MANY_REGISTERS
+    is_device_ptr(q, k, v, out, records, sinks, table, lengths, starts) FERRY_MANY_REGISTERS
   for (Index id = 0; id < lanes; ++id) {
     constexpr int kOwn = kValueColumns / wave::kWidth;
     const int lane = wave::lane(id);
@@ -70,13 +72,14 @@ void attend_heads(const Launch& launch, const MultiHeadCall& call, Index splits,
     const Index query = token - batch * queries, key_head = head / group;
     const Keys paged = table ? FERRY_REPACK_PAGING.keys(query) : Keys{};
     const Index seen = table ? paged.count : causal ? greater<Index>(query + 1 + keys - queries, 0) : keys;
-    const Index share = round_up(ceil_div(seen, splits), wave::kWidth),
-                begin = (wave::item(id) - item * splits) * share;
+    const Index hidden = greater<Index>(seen - window, 0), split = wave::item(id) - item * splits;
+    const Index share = round_up(ceil_div(seen - hidden, splits), wave::kWidth), begin = hidden + split * share;
     const Index end = lesser(begin + share, seen);
     const int own = int(lesser<Index>(ceil_div(greater<Index>(values - column, 0), wave::kWidth), kOwn));
     const int used = wave::kWidth == 1 ? own : kOwn;  // a GPU needs a constant, and the host a short loop
 
     Real largest = -Real(kInfinity), mass = 0, sums[kOwn] = {};
+    if (sinks && split == 0) largest = sinks[head], mass = lane == 0;
     for (Index first = begin; first < end; first += wave::kWidth) {
       const Index slot = first + lane >= end ? -1 : table ? paged.slot(first + lane) : first + lane;
       const Real score =
@@ -104,6 +107,7 @@ void attend_heads(const Launch& launch, const MultiHeadCall& call, Index splits,
       }
     }
     mass = wave::sum(mass, lane);
+    for (int i = 0; i < used; ++i) sums[i] *= out_scale;
     if (splits > 1) {
       Real* record = records + wave::item(id) * kRecord;
       for (int i = 0; i < used; ++i) record[lane + i * wave::kWidth] = sums[i];

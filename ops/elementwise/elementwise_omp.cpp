@@ -1,11 +1,11 @@
-#include <cmath>
-
 #include "offload/omp/vector.hpp"
 #include "ops/elementwise/kernels.hpp"
 
 namespace ferry {
 
-void swiglu_omp(const Launch& launch, const ConstView& gate_view, const ConstView& up_view, const View& out_view) {
+void swiglu_omp(const Launch& launch, const ConstView& gate_view, const ConstView& up_view, const View& out_view,
+                Glu glu) {
+  const float slope = glu.slope, limit = glu.limit, offset = glu.offset;
   const Index columns = gate_view.extent(1);
   const Index gate_stride = gate_view.stride(0), up_stride = up_view.stride(0), out_stride = out_view.stride(0);
   const Type from = gate_view.type(), to = out_view.type();
@@ -21,7 +21,9 @@ void swiglu_omp(const Launch& launch, const ConstView& gate_view, const ConstVie
     sweep(piece.begin, piece.end, aligned, wave::lane(id), [&](auto width, Index j) {
       const auto g = load(width, from, gate, piece.row * gate_stride + j);
       const auto u = load(width, from, up, piece.row * up_stride + j);
-      store(to, out, piece.row * out_stride + j, each(g, [](float v) { return v / (1 + std::exp(-v)); }) * u);
+      const Glu same{slope, limit, offset};
+      store(to, out, piece.row * out_stride + j,
+            each(g, [&](float v) { return same.gated(v); }) * each(u, [&](float v) { return same.passed(v); }));
     });
   }
 }

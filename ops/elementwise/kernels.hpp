@@ -3,10 +3,11 @@
 #include <ferry/elementwise.hpp>
 
 #include "offload/launch.hpp"
+#include "ops/common/epilogue.hpp"
 
 namespace ferry {
 
-void swiglu_omp(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out);
+void swiglu_omp(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out, Glu glu = {});
 void bias_activate_omp(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
                        const View& out);
 void embed_omp(const Launch& launch, const ConstView& table, const ConstView& ids, const View& out);

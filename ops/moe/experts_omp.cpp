@@ -21,6 +21,23 @@ struct Scratch {
   View gate, up, hidden;
 };
 
+// x[i, :] += biases[ids[i], :], where that is an expert. x is contiguous.
+void add_biases(const Launch& launch, const ConstView& id_view, const ConstView& bias_view, const View& x_view) {
+  if (!bias_view) return;
+  const auto* ids = static_cast<const std::int32_t*>(id_view.data());
+  const auto* biases = static_cast<const float*>(bias_view.data());
+  const Index experts = bias_view.extent(0), width = bias_view.extent(1), count = x_view.size();
+  const Index row_stride = bias_view.stride(0), column_stride = bias_view.stride(1);
+  const Type type = x_view.type();
+  void* x = x_view.data();
+  const Grid grid = alone_if_short(launch, 8 * count).grid(ceil_div(count, launch.wave_width));
+#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(ids, biases, x)
+  for (Index i = 0; i < count; ++i)
+    if (const Index id = ids[i / width]; id >= 0 && id < experts)
+      write_activation(type, x, i, read_activation(type, x, i) + biases[id * row_stride + i % width * column_stride]);
+}
+
 }  // namespace
 
 Index experts_omp_workspace(const ExpertsCall& call) {
@@ -38,9 +55,13 @@ void experts_omp(const Launch& launch, const ExpertsCall& call, std::byte* works
   schedule_omp(launch, static_cast<const std::int32_t*>(call.ids.data()), pairs, call.gate.count, scratch.places);
   product_omp(launch, as_batch(call.x), call.gate, as_batch(scratch.gate), scratch.places, k);
   product_omp(launch, as_batch(call.x), call.up, as_batch(scratch.up), scratch.places, k);
-  swiglu_omp(alone_if_short(launch, 8 * scratch.gate.size()), scratch.gate, scratch.up, scratch.hidden);
+  add_biases(launch, call.ids, call.epilogue.gate_bias, scratch.gate);
+  add_biases(launch, call.ids, call.epilogue.up_bias, scratch.up);
+  swiglu_omp(alone_if_short(launch, 8 * scratch.gate.size()), scratch.gate, scratch.up, scratch.hidden,
+             call.epilogue.glu);
   product_omp(launch, as_batch(scratch.hidden), call.down, call.out.reshape({1, pairs, call.down.rows}),
               scratch.places);
+  add_biases(launch, call.ids, call.epilogue.down_bias, call.out);
 }
 
 void shift_ids_omp(const Launch& launch, const ConstView& id_view, Index first, const View& out_view) {

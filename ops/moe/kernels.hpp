@@ -4,6 +4,7 @@
 
 #include "offload/launch.hpp"
 #include "offload/seam.hpp"
+#include "ops/common/epilogue.hpp"
 #include "ops/common/matrix.hpp"
 
 namespace ferry {
@@ -14,11 +15,21 @@ struct RouteCall {
   View ids, weights;
 };
 
+/// What some models' experts have besides their matrices.
+struct ExpertsEpilogue {
+  bool is_plain() const { return !gate_bias && !up_bias && !down_bias && glu == Glu{}; }
+
+  ConstView gate_bias = {}, up_bias = {}, down_bias = {};  // [experts, width] f32, with any strides
+  Glu glu = {};
+};
+struct BiasedExperts : Experts, ExpertsEpilogue {};
+
 struct ExpertsCall {
   ConstView x, ids;
   Matrix gate, up, down;
   View out;
   View inner = {};  // if given, [ids, inner] of x's type and contiguous: it gets the input of `down`
+  ExpertsEpilogue epilogue = {};
 };
 
 struct WeightedSumCall {
@@ -27,7 +38,7 @@ struct WeightedSumCall {
 };
 
 /// `experts`, with what only the decoder asks of it.
-void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const Experts& weights, const View& out,
+void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const BiasedExperts& weights, const View& out,
                  const View& inner = {});
 void check_weighted_sum(Call& call, const WeightedSumCall& arguments);
 

@@ -26,10 +26,10 @@ void route(Context& ctx, ConstView logits, const Routing& routing, View ids, Vie
 }
 
 void experts(Context& ctx, ConstView x, ConstView ids, const Experts& weights, View out) {
-  run_experts(ctx, x, ids, weights, out);
+  run_experts(ctx, x, ids, {weights, {}}, out);
 }
 
-void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const Experts& weights, const View& out,
+void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const BiasedExperts& weights, const View& out,
                  const View& inner) {
   Call call{ctx, "experts"};
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
@@ -41,7 +41,7 @@ void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const E
   call.output_dense("out", out, {Type::f32, Type::bf16}, {tokens, ids.extent(1), hidden});
   call.require(ids.size() < INT32_MAX && gate.count < INT32_MAX, "there must be fewer than 2^31 ids and experts");
 
-  const ExpertsCall arguments{x, ids, gate, up, down, out, inner};
+  const ExpertsCall arguments{x, ids, gate, up, down, out, inner, weights};
   if (call.run_tuned(tuned::experts, arguments)) return;
   call.run_portable(experts_omp_workspace(arguments),
                     [&](const Launch& launch, std::byte* workspace) { experts_omp(launch, arguments, workspace); });

@@ -24,7 +24,8 @@ Config changed(const std::string& name, const std::string& changes = "{}") {
 std::string letters(const Config& config, bool indexers) {
   std::string text;
   for (const LayerConfig& layer : config.layers)
-    text += indexers ? (layer.find<LatentAttentionConfig>()->own_indexer ? 'F' : 'S') : (layer.find<RoutedExpertsConfig>() ? 'S' : 'D');
+    text += indexers ? (layer.find<LatentAttentionConfig>()->own_indexer ? 'F' : 'S')
+                     : (layer.find<RoutedExpertsConfig>() ? 'S' : 'D');
   return text;
 }
 
@@ -44,7 +45,8 @@ TEST_CASE("YaRN is read in the old spelling and the new", "[config]") {
     CHECK(rope.magnitude == 1);
     CHECK(std::abs(attention_of(config).softmax_scale - 0.13523378) < 1e-8);
   }
-  const RopeConfig both = attention_of(changed("glm-dsa", R"({"rope_scaling": {"rope_type": "yarn", "factor": 4}})")).rope;
+  const RopeConfig both =
+      attention_of(changed("glm-dsa", R"({"rope_scaling": {"rope_type": "yarn", "factor": 4}})")).rope;
   CHECK((both.yarn && both.yarn->factor == 4 && both.theta == 1e6));
   for (const char* none : {"null", R"({"type": "default"})", R"({"rope_type": null})", "{}"}) {
     const Config config = changed(
@@ -74,9 +76,11 @@ TEST_CASE("dense layers come from the list, else the count", "[config]") {
 TEST_CASE("the model type decides what a config leaves out", "[config]") {
   const auto glm = attention_of(
       changed("glm-dsa", R"({"rope_interleave": "gone", "indexer_rope_interleave": "gone", "head_dim": 192})"));
-  CHECK((glm.rope.pairing == Pairing::interleaved && glm.indexer.pairing == Pairing::interleaved && glm.rope.width == 64));
+  CHECK((glm.rope.pairing == Pairing::interleaved && glm.indexer.pairing == Pairing::interleaved &&
+         glm.rope.width == 64));
   CHECK(attention_of(changed("deepseek-v32")).indexer.pairing == Pairing::half_split);
-  CHECK(attention_of(changed("deepseek-v32", R"({"indexer_rope_interleave": true})")).indexer.pairing == Pairing::interleaved);
+  CHECK(attention_of(changed("deepseek-v32", R"({"indexer_rope_interleave": true})")).indexer.pairing ==
+        Pairing::interleaved);
   CHECK(experts_of(changed("odd-glm4-moe-lite")).routing.scoring == Scoring::sigmoid);
   const Config v2 = changed("odd-deepseek-v2", R"({"topk_method": "greedy", "norm_topk_prob": true})");
   const Routing routing = experts_of(v2).routing;
@@ -101,7 +105,7 @@ TEST_CASE("a config that cannot be run is an error that names the key", "[config
       {R"({"hidden_size": "gone"})", "hidden_size is missing"},
       {R"({"hidden_size": "64"})", "hidden_size is \"64\"; expected an integer"},
       {R"({"vocab_size": 18446744073709551615})", "vocab_size is 18446744073709551615"},
-      {R"({"num_hidden_layers": 4})", "mlp_layer_types is"},
+      {R"({"num_hidden_layers": 4})", "_types is"},
       {R"({"indexer_types": ["shared", "full", "full"]})", "the first layer has an indexer"},
       {R"({"qk_rope_head_dim": 63})", "qk_rope_head_dim is 63"},
       {R"({"n_group": 3})", "n_group is 3; expected a divisor of the 16 experts"},

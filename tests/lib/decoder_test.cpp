@@ -63,16 +63,18 @@ Index calls_of(const Context& ctx, std::string_view op, bool tuned, bool fp8_act
 }  // namespace
 
 TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[decoder]") {
-  const fs::path folder = checkpoint(
-      GENERATE("glm-dsa", "glm-dsa-shared", "deepseek-v32", "deepseek-v3-fp8", "odd-glm-dsa", "odd-deepseek-v32",
-               "odd-deepseek-v3-fp8", "odd-deepseek-v2", "odd-glm4-moe-lite", "odd-llama", "quantized-format-1"));
+  const fs::path folder =
+      checkpoint(GENERATE("glm-dsa", "glm-dsa-shared", "deepseek-v32", "deepseek-v3-fp8", "odd-glm-dsa",
+                          "odd-deepseek-v32", "odd-deepseek-v3-fp8", "odd-deepseek-v2", "odd-glm4-moe-lite",
+                          "odd-llama", "quantized-format-1", "odd-qwen2", "odd-qwen3", "odd-mistral", "qwen3-moe",
+                          "mixtral", "gpt-oss", "gpt-oss-mxfp4", "glm4-moe", "granitemoe", "kimi-k25"));
   CAPTURE(folder);
   Context ctx = context();
   Index loaded = 0, total = -1;
   Decoder decoder{ctx,
                   folder,
                   {.type = Type::f32,
-                   .cache_tokens = 100,
+                   .cache_tokens = 310,
                    .latent_norm_eps = kTheirLatentEps,
                    .progress = [&](Index done, Index all) { loaded = done, total = all; }}};
   CHECK(loaded == total);
@@ -84,8 +86,63 @@ TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[
   CHECK(ids[0] == read_ids(folder / "greedy.txt"));
 }
 
+TEST_CASE("a window's released pages are computed again when a sequence is cut back", "[decoder]") {
+  const fs::path folder = checkpoint(GENERATE("odd-mistral", "gpt-oss"));
+  const Ids prompt = read_ids(folder / "tokens.txt");
+  const std::span all{prompt};
+  Context ctx = context();
+  Index asked = 0, stop_at = -1;
+  Decoder decoder{ctx, folder, {.type = Type::f32, .sequences = 3, .cache_tokens = 900, .should_stop = [&] {
+                                  return ++asked == stop_at;
+                                }}};
+  const auto check_up_to = [&](Index end) {
+    std::vector<Decoder::Input> inputs;
+    Logits expected;
+    for (Index s = 0; s < 3; ++s) {
+      inputs.push_back({s, all.first(end - s).subspan(decoder.length(s))});
+      std::ranges::copy(stored_logits(folder, end - s - 1, 1), std::back_inserter(expected));
+    }
+    CHECK(logit_error(last_logits(decoder, inputs), expected) <= 1e-4);
+  };
+  for (Index end = 9; end <= 290; end += 31) check_up_to(end);
+  for (const Index length : {280, 200, 130, 3}) {
+    for (Index s = 0; s < 3; ++s) decoder.truncate(s, length - s);
+    check_up_to(length + 3), check_up_to(290);
+  }
+
+  // A call that is stopped after its first chunk has already released pages.
+  for (Index s = 0; s < 3; ++s) decoder.truncate(s, 50);
+  stop_at = asked + 1;
+  CHECK_THROWS_WITH(last_logits(decoder, {{0, all.subspan(50)}, {1, all.subspan(50)}, {2, all.subspan(50)}}),
+                    Says("interrupted"));
+  check_up_to(60);
+}
+
+TEST_CASE("a window's cache does not grow with the sequence", "[decoder]") {
+  const TemporaryFolder folder;
+  folder.write("config.json", R"({"model_type": "mistral", "vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2,
+      "intermediate_size": 32, "num_attention_heads": 2, "sliding_window": 70})");
+  Context ctx = context();
+  const auto open = [&](Index tokens) {
+    return Decoder{
+        ctx, SyntheticModel{folder.path.string()}, {.type = Type::f32, .sequences = 2, .cache_tokens = tokens}};
+  };
+  Decoder decoder = open(100000);
+  CHECK(decoder.holdings()[0].bytes - open(10000).holdings()[0].bytes < 90000);  // a cached token takes 512
+
+  // Both go round the pool's pages several times, one in its prompt and one in steps.
+  std::vector<Ids> prompts{Ids(6000), Ids(3)};
+  for (Ids& prompt : prompts) std::ranges::generate(prompt, [i = 0]() mutable { return i = (5 * i + 1) % 47; });
+  const Ids drawn = generate(decoder, prompts, {.max_new = 1500, .sampling = {.temperature = 1}})[1];
+  Ids whole = prompts[1];
+  whole.insert(whole.end(), drawn.begin(), drawn.end());
+  const Logits stepped = last_logits(decoder, {{1, std::span{whole}.last(1)}});
+  decoder.truncate(0, 0);
+  CHECK(logit_error(last_logits(decoder, {{0, whole}}), stepped) <= 1e-4);
+}
+
 TEST_CASE("sequences of unequal length share chunks and pages without meeting", "[decoder]") {
-  const fs::path folder = checkpoint(GENERATE("odd-glm-dsa", "odd-deepseek-v2", "odd-llama"));
+  const fs::path folder = checkpoint(GENERATE("odd-glm-dsa", "odd-deepseek-v2", "odd-llama", "gpt-oss"));
   const Ids prompt = read_ids(folder / "tokens.txt");
   const std::span all{prompt};
   Context ctx = context();
@@ -109,7 +166,7 @@ TEST_CASE("sequences of unequal length share chunks and pages without meeting", 
 
   decoder.truncate(11, 20);
   decoder.truncate(9, 0);
-  CHECK(logit_error(last_logits(decoder, {{9, all}}), stored_logits(folder, 70, 1)) <= 1e-4);
+  CHECK(logit_error(last_logits(decoder, {{9, all.first(71)}}), stored_logits(folder, 70, 1)) <= 1e-4);
   CHECK(logit_error(last_logits(decoder, {{11, all.subspan(20, 48)}}), stored_logits(folder, 67, 1)) <= 1e-4);
 }
 

@@ -96,7 +96,7 @@ class Conversations(ProgramTest):
 
         self.assertEqual(fetched(text_model(self.folder, chat_template=USER)), (" red fox", True))
         for source, words in (
-            (random_model(self.folder), "tiktoken"),
+            (random_model(self.folder), "must be converted"),
             (text_model(self.folder, {"config": {"model_type": "mamba"}}), "mamba"),
             (text_model(self.folder, {"generation_config": {"num_beams": 2}}), "num_beams"),
             (text_model(self.folder, chat_template="{% if %}"), "the chat template"),

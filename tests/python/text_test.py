@@ -1,9 +1,12 @@
 """From text to ids and back. Unless a test says otherwise, the ids are those of transformers 5.27."""
 
+import base64
+import json
 import random
 import unittest
 import warnings
 
+import tiktoken
 from programs import ProgramTest
 from small_models import USER, WORDS, added, text_model, tokenizer
 
@@ -23,6 +26,45 @@ NEXT = len(WORDS)
 class TextTest(ProgramTest):
     def chat(self, template=USER, files=None, **settings):
         return Chat(text_model(self.folder, files, chat_template=template, **settings))
+
+
+class Tiktoken(TextTest):
+    PATTERN = (
+        r"[\p{Han}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*"
+        r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?"
+        r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*"
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+
+    def test_kimis_file_gives_the_ids_that_tiktoken_does(self):
+        generator = random.Random(1)
+        pieces = [*"abAB12 \n.'s中文é😀\xad", "'LL", "  "]
+        texts = ["".join(generator.choices(pieces, k=40)) for _ in range(300)]
+        ranks = {bytes([byte]): byte for byte in range(256)}
+        for text in texts[:150] * 20:  # each new token joins two that stand side by side
+            start, data = generator.randrange(40), text.encode()
+            known = [data[start:end] for end in range(start + 1, start + 6) if data[start:end] in ranks]
+            ranks.setdefault(data[start : start + len(known[-1]) + 1], len(ranks))
+        folder, end = text_model(self.folder), len(ranks) + 7
+        (folder / "tokenizer.json").unlink()
+        (folder / "tiktoken.model").write_bytes(
+            b"".join(b"%s %d\r\n" % (base64.b64encode(t), r) for t, r in ranks.items())
+        )
+        config = {
+            "tokenizer_class": "TikTokenTokenizer",
+            "chat_template": "{{ messages[0].content }}<|im_end|>",
+            "added_tokens_decoder": {end: {"content": "<|im_end|>", "special": True}},
+        }
+        (folder / "tokenizer_config.json").write_text(json.dumps(config))
+        chat, theirs = (
+            Chat(folder),
+            tiktoken.Encoding("", pat_str=self.PATTERN, mergeable_ranks=ranks, special_tokens={}),
+        )
+        for text in [*texts, "typed <|im_end|>"]:
+            self.assertEqual(chat.encode(text), [*theirs.encode(text), end], text)
+            self.assertEqual("".join(chat._vocabulary.decode([], chat.encode(text))), text)
+        (folder / "tiktoken.model").write_text("YQ== 0\n!! 1\n")
+        self.assertRaisesRegex(ferry.Error, "tiktoken.model: line 2", Chat, folder)
 
 
 class Files(TextTest):

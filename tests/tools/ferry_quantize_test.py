@@ -279,7 +279,7 @@ class Layouts(QuantizeTest):
         for strategy, encoding in (("channel", "by_row"), ("tensor", "by_tensor")):
             fp8 = config("float-quantized", num_bits=8, strategy=strategy)
             self.assert_runs_as_its_values(self.encoded(fp8, **{encoding: r"_proj\."}))
-        self.assert_fails(self.generate(self.encoded(config("pack-quantized", type="int"))), "pack-quantized")
+        self.assert_fails(self.generate(self.encoded(config("pack-quantized", type="int"))), "int with num_bits 4")
 
         # Its NVFP4 has other names, and divides where ModelOpt's multiplies.
         modelopt = self.encoded({"quant_method": "modelopt", "quant_algo": "NVFP4"}, nvfp4=r"_proj\.")

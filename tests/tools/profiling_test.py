@@ -19,7 +19,7 @@ class Ranges(ProgramTest):
         result = run("ferry-run", *arguments, env={"LD_PRELOAD": os.environ["FERRY_FAKE_ROCTX"]})
         self.assertEqual(result.returncode, 0, result.stderr)
         calls = [line for line in result.stderr.splitlines() if line.startswith(("push ", "pop"))]
-        self.assertLessEqual({"push attend", "push moe", "push experts", "push sample"}, set(calls))
+        self.assertLessEqual({"push attend", "push route", "push experts", "push sample"}, set(calls))
         depths = list(accumulate(-1 if call == "pop" else 1 for call in calls))
         self.assertEqual((min(depths), depths[-1]), (0, 0))
 

@@ -12,10 +12,14 @@ class RoutedExperts final : public LayerBlock {
  public:
   RoutedExperts(const RoutedExpertsConfig& config, const LayerSource& source)
       : c_(config), hidden_(source.model.hidden) {
-    const Module router = (source.module / "mlp").as(Part::router);
-    const Module shared = (source.module / "mlp.shared_experts").as(Part::shared);
+    const Module block = experts_module(source.module), router = block.as(Part::router);
+    const Module shared = (block / "shared_experts").as(Part::shared);
+    const char* name = router.has("router.weight")         ? "router"
+                       : router.has("router.layer.weight") ? "router.layer"
+                                                           : "gate";
     // Trained biases differ by less than bf16 can tell, so the router is never rounded.
-    router_ = router.exact_matrix("gate", c_.count, hidden_);
+    router_ = router.exact_matrix(name, c_.count, hidden_);
+    if (c_.biases) router_bias_ = (router / name).bias("bias", c_.count, Type::f32);
     if (c_.routing.scoring == Scoring::sigmoid)
       c_.routing.bias = router.bias("gate.e_score_correction_bias", c_.count, Type::f32);
     if (!source.placement.without_experts) load_stacks(source, shared);
@@ -42,6 +46,7 @@ class RoutedExperts final : public LayerBlock {
     const Choices chosen{.experts = step.choices(choices.experts, each),
                          .weights = step.choices(choices.weights, each)};
     step.product("router", x, router_, step.rows(logits_));
+    if (router_bias_) step.add_bias(step.rows(logits_), router_bias_);
     step.route(step.rows(logits_), routing, chosen);
     if (shared_.gate.values && routing.shared == 0) step.add_mlp(x, shared_, true);
     step.add_experts(x, stacks_, chosen);
@@ -80,6 +85,7 @@ class RoutedExperts final : public LayerBlock {
   RoutedExpertsConfig c_;
   Index hidden_;
   Weights router_;
+  ConstView router_bias_;
   Mlp shared_;
   std::vector<ExpertStack> stacks_;
   View logits_;

@@ -5,6 +5,8 @@
 
 #include <memory>
 
+#include "ops/common/epilogue.hpp"
+
 namespace ferry {
 
 class LayerBlock;
@@ -12,7 +14,10 @@ struct LayerSource;
 
 struct RoutedExpertsConfig {
   Index count = 0, a_token = 0, inner = 0, shared = 0;
-  Routing routing;  // without the bias, which is a weight
+  Routing routing = {};  // without the bias, which is a weight
+  Glu glu = {};
+  bool biases = false;       // of the router and of the experts
+  bool interleaved = false;  // whether a stacked tensor has gate and up in alternate rows, and is transposed if wide
 };
 
 std::unique_ptr<LayerBlock> load_block(const RoutedExpertsConfig& config, const LayerSource& source);

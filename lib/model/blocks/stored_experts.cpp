@@ -5,33 +5,56 @@
 namespace ferry {
 namespace {
 
-constexpr const char* kMatrixNames[] = {"gate_proj", "up_proj", "down_proj"};
+constexpr const char *kUsualNames[] = {"gate_proj", "up_proj", "down_proj"}, *kMixtralNames[] = {"w1", "w3", "w2"};
 
 }  // namespace
 
-// From a tensor for each expert, or from the two stacked tensors that transformers holds in memory.
+Module experts_module(const Module& layer) {
+  const Module other = layer / "block_sparse_moe";
+  return other.has("gate.weight") || other.has("router.weight") || other.has("router.layer.weight") ? other
+                                                                                                    : layer / "mlp";
+}
+
+// From a tensor for each expert, or from two stacked tensors.
 StoredExperts::StoredExperts(const RoutedExpertsConfig& c, const Module& layer, Index hidden, Run run)
-    : module_(layer / "mlp.experts"), hidden_(hidden), inner_(c.inner) {
+    : c_(c),
+      block_(experts_module(layer)),
+      module_(block_ / "experts"),
+      hidden_(hidden),
+      run_(run),
+      names_(module_.has("0.w1.weight") ? kMixtralNames : kUsualNames) {
   auto& [gate, up, down] = matrices;
-  if (!module_.has("gate_up_proj")) {
+  if (!module_.has("gate_up_proj") && !module_.has("gate_up_proj_blocks") && !block_.has("input_linear.weight")) {
     for (Index e = run.first; e < run.first + run.count; ++e)
       for (int m = 0; m < 3; ++m) matrices[m].push_back(find((module_ / std::to_string(e)).as(Part(m)), m));
     return;
   }
-  StoredRows fused = module_.as(Part::expert_gate).tensor("gate_up_proj", {c.count, 2 * inner_, hidden}, Form::matrix);
-  StoredRows stacked = module_.as(Part::expert_down).tensor("down_proj", {c.count, hidden, inner_}, Form::matrix);
+  StoredRows fused = find_stack("gate_up_proj", "input_linear.weight", Part::expert_gate, 2 * c.inner, hidden);
+  StoredRows stacked = find_stack("down_proj", "output_linear.weight", Part::expert_down, hidden, c.inner);
   for (Index e = run.first; e < run.first + run.count; ++e) {
     fused.matrix = stacked.matrix = e;
-    gate.push_back(fused.part(0, inner_)), up.push_back(fused.part(inner_, inner_)), down.push_back(stacked);
+    gate.push_back(c.interleaved ? fused.alternate(0) : fused.part(0, c.inner));
+    up.push_back(c.interleaved ? fused.alternate(1) : fused.part(c.inner, c.inner));
+    down.push_back(stacked);
   }
 }
 
+StoredRows StoredExperts::find_stack(const char* name, const char* granite_name, Part part, Index rows,
+                                     Index columns) const {
+  if (block_.has(granite_name)) return block_.as(part).tensor(granite_name, {c_.count, rows, columns}, Form::matrix);
+  const Module experts = module_.as(part);
+  if (const std::string blocks = std::string{name} + "_blocks"; experts.has(blocks))
+    return experts.tensor(blocks, {c_.count, rows, columns}, Form::matrix);
+  return c_.interleaved ? experts.tensor(name, {c_.count, columns, rows}, Form::matrix).transpose()
+                        : experts.tensor(name, {c_.count, rows, columns}, Form::matrix);
+}
+
 StoredRows StoredExperts::find(const Module& mlp, int matrix) const {
-  return matrix < 2 ? mlp.find(kMatrixNames[matrix], inner_, hidden_) : mlp.find(kMatrixNames[2], hidden_, inner_);
+  return matrix < 2 ? mlp.find(names_[matrix], c_.inner, hidden_) : mlp.find(names_[2], hidden_, c_.inner);
 }
 
 std::string StoredExperts::name_of(Index expert, int matrix) const {
-  return fmt::format("{}{}.{}.weight", module_.prefix, expert, kMatrixNames[matrix]);
+  return fmt::format("{}{}.{}.weight", module_.prefix, expert, names_[matrix]);
 }
 
 bool StoredExperts::append_if_alike(const Module& mlp) {
@@ -42,9 +65,18 @@ bool StoredExperts::append_if_alike(const Module& mlp) {
   return true;
 }
 
-Experts StoredExperts::load() const {
+BiasedExperts StoredExperts::load() const {
   const auto stack = [&](int matrix) { return module_.loader.load(matrices[matrix], module_.type); };
-  return {stack(0), stack(1), stack(2)};
+  BiasedExperts experts{{stack(0), stack(1), stack(2)}, {.glu = c_.glu}};
+  if (!c_.biases) return experts;
+  const auto biases = [&](const char* name, Index width) {
+    const StoredRows rows = module_.tensor(name, {c_.count, width}, Form::bias).part(run_.first, run_.count);
+    return module_.loader.load_wide({&rows, 1}, Type::f32)[0];
+  };
+  const View pairs = biases("gate_up_proj_bias", 2 * c_.inner).reshape({run_.count, c_.inner, 2}).transpose(0, 2);
+  experts.gate_bias = pairs[0].transpose(0, 1), experts.up_bias = pairs[1].transpose(0, 1);
+  experts.down_bias = biases("down_proj_bias", hidden_);
+  return experts;
 }
 
 }  // namespace ferry

@@ -3,8 +3,12 @@
 
 #include "lib/model/blocks/routed_experts.hpp"
 #include "lib/model/load/module.hpp"
+#include "ops/moe/kernels.hpp"
 
 namespace ferry {
+
+/// The part of a layer's module that has its router and its experts.
+Module experts_module(const Module& layer);
 
 class StoredExperts {
  public:
@@ -13,7 +17,7 @@ class StoredExperts {
 
   /// Appends an MLP of the same shape, unless that would change how any of them is held.
   bool append_if_alike(const Module& mlp);
-  Experts load() const;
+  BiasedExperts load() const;
 
   /// Gate, up and down, for each expert.
   std::array<std::vector<StoredRows>, 3> matrices;
@@ -22,9 +26,13 @@ class StoredExperts {
 
  private:
   StoredRows find(const Module& mlp, int matrix) const;
+  StoredRows find_stack(const char* name, const char* granite_name, Part part, Index rows, Index columns) const;
 
-  Module module_;
-  Index hidden_, inner_;
+  RoutedExpertsConfig c_;
+  Module block_, module_;
+  Index hidden_;
+  Run run_;
+  const char* const* names_;
 };
 
 }  // namespace ferry

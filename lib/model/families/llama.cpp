@@ -5,8 +5,9 @@ namespace ferry::families {
 
 Config llama(const Settings& settings) {
   Config config = read_outline(settings, {.context_limit = 2048, .norm_eps = 1e-6});
-  set_attention(settings, read_grouped_attention(settings, config), config);
-  set_dense_mlps(settings, config);
+  const bool bias = settings.flag("attention_bias", false);
+  set_attention(settings, read_grouped_attention(settings, config, {.qkv_bias = bias, .out_bias = bias}), config);
+  set_feed_forward(read_dense_mlp(settings), config);
   return config;
 }
 

@@ -3,11 +3,26 @@
 namespace ferry::families {
 
 using Reader = Config(const Settings&);
-Reader glm_moe_dsa, deepseek_v32, deepseek_v3, deepseek_v2, glm4_moe_lite, llama;
+Reader glm_moe_dsa, deepseek_v32, deepseek_v3, deepseek_v2, glm4_moe_lite, glm4_moe, kimi_k25, llama, mistral, mixtral,
+    qwen2, qwen3, qwen3_moe, gpt_oss, granitemoe;
 
 constexpr std::pair<std::string_view, Reader*> kFamilies[] = {
-    {"glm_moe_dsa", glm_moe_dsa}, {"deepseek_v32", deepseek_v32},   {"deepseek_v3", deepseek_v3},
-    {"deepseek_v2", deepseek_v2}, {"glm4_moe_lite", glm4_moe_lite}, {"llama", llama},
+    {"glm_moe_dsa", glm_moe_dsa},
+    {"deepseek_v32", deepseek_v32},
+    {"deepseek_v3", deepseek_v3},
+    {"deepseek_v2", deepseek_v2},
+    {"glm4_moe_lite", glm4_moe_lite},
+    {"glm4_moe", glm4_moe},
+    {"kimi_k2", deepseek_v3},
+    {"kimi_k25", kimi_k25},
+    {"llama", llama},
+    {"mistral", mistral},
+    {"mixtral", mixtral},
+    {"qwen2", qwen2},
+    {"qwen3", qwen3},
+    {"qwen3_moe", qwen3_moe},
+    {"gpt_oss", gpt_oss},
+    {"granitemoe", granitemoe},
 };
 
 Config read(const Settings& settings) {

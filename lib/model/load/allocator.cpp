@@ -4,6 +4,13 @@
 
 namespace ferry {
 
+// A sequence holds what `Pages::release` leaves, and a page for the steps until the next release. A chunk adds its own.
+Index Capacity::window_pages() const {
+  return window > 0 ? lesser(pages, sequences * (ceil_div(window, kPageSize) + 3) + ceil_div(chunk, kPageSize)) : 0;
+}
+
+Index Capacity::table_entries() const { return ceil_div(longest, kPageSize) * (window > 0 ? 2 : 1); }
+
 Allocator::Allocator(std::span<Arena> arenas, const Capacity& capacity, Type type, Index hidden, bool in_group)
     : capacity(capacity), type(type), arenas_(arenas), hidden_(hidden), in_group_(in_group), streams_(arenas.size()) {
   use(0);
@@ -12,8 +19,7 @@ Allocator::Allocator(std::span<Arena> arenas, const Capacity& capacity, Type typ
 void Allocator::use(Index site) {
   if (streams_[site].residual) return;
   Arena& arena = arenas_[site];
-  const Index n = capacity.chunk,
-              description = 1 + lesser(capacity.sequences, n) * (2 + ceil_div(capacity.longest, kPageSize));
+  const Index n = capacity.chunk, description = 1 + lesser(capacity.sequences, n) * (2 + capacity.table_entries());
   const View ones = arena.take(Type::f32, {in_group_ ? n : 0, 1});
   if (Context* ctx = arena.context()) ctx->upload({std::vector<float>(ones.size(), 1).data(), ones.extents()}, ones);
   streams_[site] = {.residual = arena.take(type, {n, hidden_}),
@@ -27,7 +33,8 @@ void Allocator::use(Index site) {
 View Allocator::scratch(Index site, const char* name, Type of, const Shape& shape) {
   use(site);
   View& array = scratch_[{site, name, {shape.begin(), shape.end()}}];
-  return array ? array : array = arenas_[site].take(of, shape);
+  if (!array) array = arenas_[site].take(of, shape), scratch_bytes_ += array.bytes();
+  return array;
 }
 
 View Allocator::cache(Index site, Type of, Index pages, Index width) {

@@ -11,10 +11,16 @@ namespace ferry {
 
 /// The sizes that a model's working memory is made for.
 struct Capacity {
+  /// Of the caches of layers with a window.
+  Index window_pages() const;
+  /// For one sequence, in the page tables of both kinds of layer.
+  Index table_entries() const;
+
   Index chunk;    // tokens in one pass
   Index longest;  // tokens in one sequence
   Index sequences;
   Index pages;
+  Index window = 0;  // of those layers that have one
 };
 
 class Allocator {
@@ -31,13 +37,14 @@ class Allocator {
 
   const std::vector<Stream>& streams() const { return streams_; }
   Index cache_bytes() const { return cache_bytes_; }
+  Index scratch_bytes() const { return scratch_bytes_; }
 
   const Capacity capacity;
   const Type type;
 
  private:
   std::span<Arena> arenas_;
-  Index hidden_, cache_bytes_ = 0;
+  Index hidden_, cache_bytes_ = 0, scratch_bytes_ = 0;
   bool in_group_;
   std::vector<Stream> streams_;
   std::map<std::tuple<Index, std::string_view, std::vector<Index>>, View> scratch_;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "offload/numbers.hpp"
 #include "offload/text.hpp"
@@ -14,10 +15,10 @@ namespace {
 
 constexpr Index kPieceValues = 8 << 20;
 
-// No kernel reads NVFP4, but each of its codes is an e4m3 number too.
+// No kernel reads NVFP4 or INT4, but each of their codes is an e4m3 number too.
 Type device_type(const StoredRows& rows, Type activations) {
   if (!rows.keeps_encoding()) return activations;
-  if (rows.encoding == Encoding::nvfp4) return Type::e4m3;
+  if (rows.needs_widening()) return Type::e4m3;
   return rows.scales || activations == Type::f32 ? *rows.values->type : activations;
 }
 
@@ -30,9 +31,9 @@ bool all_held_like(std::span<const StoredRows> parts, const StoredRows& one, Typ
 }
 
 // From the back, so that the packed codes may lie at the front of the same array.
-void widen_to_e4m3(std::uint8_t* codes, Index count) {
+void widen_to_e4m3(Encoding encoding, std::uint8_t* codes, Index count) {
   std::array<std::uint8_t, 16> table{};
-  for (std::uint32_t code = 0; code < 16; ++code) table[code] = to_e4m3(from_e2m1(code));
+  for (std::uint32_t code = 0; code < 16; ++code) table[code] = to_e4m3(value_of_nibble(encoding, code));
   for (Index i = count; i-- > 0;) codes[i] = table[codes[i / 2] >> i % 2 * 4 & 15];
 }
 
@@ -62,7 +63,7 @@ Loader::Loader(RandomTensors& tensors, Arena& arena, std::function<void(Index)> 
 StoredRows Loader::find(const std::string& name, const std::vector<Index>& shape, Role role) {
   if (random_) return random_->find(name, shape, role);
   const StoredRows rows = find_rows(*tensors_, block_, name, shape);
-  for (const Tensor* tensor : {rows.values, rows.scales, rows.factor})
+  for (const Tensor* tensor : {rows.values, rows.scales, rows.factor, tensors_->find(name + "_shape")})
     if (tensor) found_.emplace(tensor, role);
   if (loading() && role.chooses() && !std::ranges::all_of(read(rows), [](float x) { return std::isfinite(x); }))
     reject_values(*rows.values);
@@ -110,7 +111,7 @@ void Loader::copy(const StoredRows& rows, const View& to) {
       continue;
     }
     read_codes(piece, staging_for(target));
-    if (rows.encoding == Encoding::nvfp4) widen_to_e4m3(staging_.data(), target.size());
+    if (rows.needs_widening()) widen_to_e4m3(rows.encoding, staging_.data(), target.size());
     check_codes(*rows.values, staging_.data(), target);
     upload(target);
   }
@@ -190,6 +191,15 @@ Weights Loader::join_alike(std::span<const StoredRows> parts, Type type) {
     if (scales) copy_scales(parts[i], block, scales.slice(0, first / block.rows, ceil_div(parts[i].rows, block.rows)));
   }
   return {values, scales, block};
+}
+
+ConstView Loader::join_row(std::initializer_list<StoredRows> parts, Type type) {
+  Index columns = 0;
+  for (const StoredRows& part : parts) columns += part.columns;
+  const View row = take(*parts.begin(), type, {1, columns}).first;
+  for (Index first = 0; const StoredRows& part : parts)
+    if (loading()) copy(part, row.slice(1, std::exchange(first, first + part.columns), part.columns));
+  return row[0];
 }
 
 std::vector<Weights> Loader::join(std::span<const StoredRows> parts, Type type) {

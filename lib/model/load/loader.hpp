@@ -34,7 +34,7 @@ class Loader {
 
   /// The rows of all parts as [parts, rows, columns] of a wide type, with any scales applied.
   View load_wide(std::span<const StoredRows> parts, Type type);
-  /// Likewise, but FP8 and MXFP4 stay as they are and NVFP4 becomes FP8, if all parts are alike. Wide types are
+  /// Likewise, but FP8 and MXFP4 stay as they are and NVFP4 and INT4 become FP8, if all parts are alike. Wide types are
   /// narrowed only if `type` is bf16.
   Weights load(std::span<const StoredRows> parts, Type type);
   /// Whether `load` can take one more part without widening any, or giving these parts smaller blocks.
@@ -42,6 +42,9 @@ class Loader {
 
   /// The parts one under the other, narrowed as by `load`, in as few matrices as their types allow.
   std::vector<Weights> join(std::span<const StoredRows> parts, Type type);
+
+  /// Single rows side by side, in a wide type.
+  ConstView join_row(std::initializer_list<StoredRows> parts, Type type);
 
   /// The rows in f32 in host memory, with any scales applied.
   std::vector<float> read(const StoredRows& rows) const;

@@ -27,7 +27,7 @@ Capacity capacity_for(const Config& config, const DecoderOptions& options) {
   // Each sequence may leave most of a page unused.
   return {std::min(std::max(options.cache_tokens, 1 + options.drafts), kChunkTokens),
           std::min(options.cache_tokens, config.context_limit), options.sequences,
-          ceil_div(options.cache_tokens, kPageSize) + options.sequences - 1};
+          ceil_div(options.cache_tokens, kPageSize) + options.sequences - 1, config.window()};
 }
 
 // The sequences that share a step.
@@ -138,17 +138,18 @@ class Planner {
       Arena unused;
       model.allocate(alone, {&unused, 1}, capacity);
       const Index has = room(site, ctx.workspace_for([&] { model.forward(largest(capacity)); }), true);
-      rooms.push_back(has - arrays - (site == 0 ? ends : 0));
+      const Index left = has - arrays - (site == 0 ? ends : 0);
+      rooms.push_back(left < -model.scratch_bytes() ? left : greater<Index>(left, 0));
       offers += fmt::format("; the {} has room for {}", ctx.info().name, describe_bytes(greater<Index>(has, 0)));
     }
     const auto placed = place_layers(std::span{layers}.first(c_.layers.size()),
                                      options_.drafts > 0 ? std::optional{layers.back()} : std::nullopt, experts, rooms,
                                      !spread_.context(spread_.sites() - 1).device().is_gpu());
     if (!placed)
-      throw OutOfMemory{
-          fmt::format("{}: the model does not fit on these devices: it takes {}, of which {} must be on "
-                      "the first{}",
-                      source_.name, describe_bytes(all), describe_bytes(arrays + ends), offers)};
+      throw OutOfMemory{fmt::format(
+          "{}: the model does not fit on these devices: it takes {}, of which {} must be on "
+          "the first{}",
+          source_.name, describe_bytes(all), describe_bytes(arrays + ends - model.scratch_bytes()), offers)};
     placement_ = *placed;
   }
 
@@ -169,7 +170,7 @@ DecoderArrays::DecoderArrays(const Config& config, const DecoderOptions& options
       step(arena, config, capacity, step_sequences(options, capacity) * (1 + options.drafts),
            step_sequences(options, capacity)) {
   const Index pieces = std::min(options.sequences, capacity.chunk);
-  integers = arena.take(Type::i32, {2 * capacity.chunk + 1 + pieces * (4 + step.widest)});
+  integers = arena.take(Type::i32, {2 * capacity.chunk + 1 + pieces * (4 + capacity.table_entries())});
   last_states = arena.take(type, {pieces, config.hidden});
   observed = arena.take(Type::f32, {std::min(kObservedRows, capacity.chunk), config.vocabulary});
   pending = arena.take(type, {options.drafts > 0 ? options.sequences : 0, config.hidden});

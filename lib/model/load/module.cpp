@@ -26,14 +26,18 @@ Weights Module::exact_matrix(std::string_view name, Index rows, Index columns) c
   return {loader.load_wide({&stored, 1}, fits ? Type::bf16 : Type::f32)[0]};
 }
 
-ConstView Module::gain(std::string_view name, Index size) const {
+ConstView Module::gain(std::string_view name, Index size, float factor) const {
   const StoredRows row = (*this / name).tensor("weight", {size}, Form::gain);
-  return loader.load_wide({&row, 1}, type)[0][0];
+  const View gain = loader.take(row, type, {1, size}).first;
+  if (!loader.loading()) return gain[0];
+  std::vector<float> values = loader.read(row);
+  for (float& value : values) value *= factor;
+  loader.store(values, gain);
+  return gain[0];
 }
 
 ConstView Module::bias(std::string_view name, Index size, Type as) const {
-  const StoredRows row = tensor(name, {size}, Form::bias);
-  return loader.load_wide({&row, 1}, as)[0][0];
+  return loader.join_row({tensor(name, {size}, Form::bias)}, as);
 }
 
 }  // namespace ferry

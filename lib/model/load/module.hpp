@@ -19,7 +19,7 @@ struct Module {
   Weights matrix(const StoredRows& rows) const { return loader.join({&rows, 1}, type)[0]; }
   /// With no value changed. Tuned kernels do best with bf16, and transformers saves a router of bf16 values as f32.
   Weights exact_matrix(std::string_view name, Index rows, Index columns) const;
-  ConstView gain(std::string_view name, Index size) const;
+  ConstView gain(std::string_view name, Index size, float factor = 1) const;
   ConstView bias(std::string_view name, Index size, Type as) const;
 
   /// The narrowest wide type that loses nothing more than the activations' type does.

@@ -1,11 +1,10 @@
 #include "lib/model/step/launch_step.hpp"
 
+#include <ferry/elementwise.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/norm.hpp>
 
 #include <utility>
-
-#include "ops/moe/kernels.hpp"
 
 namespace ferry {
 
@@ -16,9 +15,10 @@ void LaunchStep::enter(Index layer, Index site) {
   const Stream& there = streams_[site];
   spread_.copy(site_, rows(stream().residual), site, rows(there.residual));
   if (written_) spread_.copy(site_, delta(), site, rows(there.delta));
-  site_ = site, chunk_.batch = given_;
+  site_ = site, chunk_.batch = given_.batch, chunk_.window_table = given_.window_table;
   Index used = 0;
-  for (ConstView* list : {&chunk_.batch.page_table, &chunk_.batch.lengths, &chunk_.batch.starts}) {
+  for (ConstView* list :
+       {&chunk_.batch.page_table, &chunk_.batch.lengths, &chunk_.batch.starts, &chunk_.window_table}) {
     if (site == 0 || !*list) continue;
     const View copy = there.description.slice(0, std::exchange(used, used + list->size()), list->size());
     spread_.copy(0, *list, site, copy);
@@ -62,6 +62,10 @@ void LaunchStep::product(const char*, const Input& x, const Weights& weights, co
   linear(ctx(), x.x, weights, out);
 }
 
+void LaunchStep::add_bias(const View& x, const ConstView& bias) {
+  bias_activate(ctx(), x, bias, Activation::identity, x);
+}
+
 void LaunchStep::attend(const Attention& a, const std::optional<Indexer>& indexer, const View& selection,
                         const View& out, const std::function<void()>& absorb) {
   if (selection && selection_ && !indexer && selection_site_ != site_)
@@ -74,7 +78,9 @@ void LaunchStep::attend(const Attention& a, const std::optional<Indexer>& indexe
 }
 
 void LaunchStep::attend(const GroupedHeads& attention, const View& out) {
-  attend_grouped(ctx(), attention, chunk_.batch, out);
+  Batch batch = chunk_.batch;
+  if (attention.window > 0 && chunk_.window_table) batch.page_table = chunk_.window_table;
+  attend_grouped(ctx(), attention, batch, out);
 }
 
 void LaunchStep::route(const View& logits, const Routing& routing, const Choices& chosen) {
@@ -83,8 +89,9 @@ void LaunchStep::route(const View& logits, const Routing& routing, const Choices
   if (on_routing) on_routing(layer_, ctx(), chosen.experts);
 }
 
-void LaunchStep::add_product(const char* name, const View& x, const Weights& weights) {
+void LaunchStep::add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias) {
   product(name, {x}, weights, part());
+  if (bias) add_bias(part(), bias);
   written_ = true;
 }
 
@@ -99,7 +106,7 @@ View LaunchStep::run_stack(const ExpertStack& stack, const ConstView& x, const V
   const View own = stack.first > 0 ? choices(stack.own_ids, ids.extent(1)) : ids;
   const View outputs = choices(stack.outputs, ids.extent(1));
   if (stack.first > 0) shift_ids(ctx, ids, stack.first, own);
-  experts(ctx, x, own, stack.weights, outputs);
+  run_experts(ctx, x, own, stack.weights, outputs);
   return outputs;
 }
 

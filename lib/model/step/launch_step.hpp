@@ -14,7 +14,7 @@ class LaunchStep final : public Step {
  public:
   /// There is a stream for each site.
   LaunchStep(const Spread& spread, std::span<const Stream> streams, const Chunk& chunk)
-      : Step(chunk), spread_(spread), streams_(streams), given_(chunk.batch) {}
+      : Step(chunk), spread_(spread), streams_(streams), given_(chunk) {}
 
   void enter(Index layer, Index site) override;
   Input read(const Norm& norm) override;
@@ -22,12 +22,13 @@ class LaunchStep final : public Step {
   Input read_twice(const Norm& norm, const ConstView& second_gain, const View& second_out);
   Input normed(const View& x, const Norm& norm) override;
   void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
+  void add_bias(const View& x, const ConstView& bias) override;
   void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection, const View& out,
               const std::function<void()>& absorb) override;
   void attend(const GroupedHeads& attention, const View& out) override;
   void route(const View& logits, const Routing& routing, const Choices& chosen) override;
   bool routes_shared_experts() const override { return true; }
-  void add_product(const char* name, const View& x, const Weights& weights) override;
+  void add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias = {}) override;
   void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) override;
   void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) override;
   void all_reduce() override;
@@ -46,7 +47,7 @@ class LaunchStep final : public Step {
 
   const Spread& spread_;
   std::span<const Stream> streams_;
-  Batch given_;
+  Chunk given_;  // on the first site
   Index layer_ = -1, site_ = 0;
   bool written_ = false;    // whether `part`, or after `all_reduce` `delta`, has an output
   View outputs_, factors_;  // of experts that are yet to be added to it

@@ -15,6 +15,8 @@ void ResidentStep::product(const char* name, const Input& x, const Weights& weig
   plan_.product(prefix_ + name, {x.x, weights, {}, out, x.norm.gain, x.norm.eps, {}, {}, {}, small});
 }
 
+void ResidentStep::add_bias(const View&, const ConstView&) { fail("a bias has no resident stage"); }
+
 void ResidentStep::attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
                           const View& out, const std::function<void()>& absorb) {
   plan_.attend(prefix_, attention, indexer, chunk_.batch, selection, out, absorb);
@@ -26,7 +28,8 @@ void ResidentStep::route(const View& logits, const Routing& routing, const Choic
   plan_.route(prefix_ + "route", {logits, routing, chosen.experts, chosen.weights});
 }
 
-void ResidentStep::add_product(const char* name, const View& x, const Weights& weights) {
+void ResidentStep::add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias) {
+  if (bias) add_bias(residual_, bias);
   plan_.product(prefix_ + name, {.x = x, .weights = weights, .out = residual_, .addends = {residual_}});
 }
 
@@ -38,7 +41,8 @@ void ResidentStep::add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) 
 }
 
 void ResidentStep::add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) {
-  const Experts& stack = stacks[0].weights;
+  const BiasedExperts& stack = stacks[0].weights;
+  if (!stack.is_plain()) fail("experts with biases or limits have no resident stage");
   const View gated = inner({chunk_.tokens, chosen.experts.extent(1), stack.gate.values.extent(1)});
   plan_.product(prefix_ + "experts' gate and up",
                 {x.x, stack.gate, stack.up, gated, x.norm.gain, x.norm.eps, chosen.experts, chosen.weights});

@@ -8,6 +8,7 @@
 
 #include "lib/model/probe.hpp"
 #include "ops/attention/multi_head.hpp"
+#include "ops/moe/kernels.hpp"
 #include "ops/sampling/kernels.hpp"
 
 namespace ferry {
@@ -22,6 +23,7 @@ struct Chunk {
   Batch batch;
   bool selects;                  // whether any token sees more keys than an indexer keeps
   bool keeps_selection = false;  // whether indexers leave their last choice as it is
+  ConstView window_table = {};   // the page table of layers with a window, if that differs
 };
 
 /// A site's arrays between blocks. Each has a row for every token of the largest chunk.
@@ -47,7 +49,7 @@ struct Input {
 /// Consecutive routed experts on one site, and their arrays there, which have a row for every choice of an expert.
 struct ExpertStack {
   Index site, first;
-  Experts weights;
+  BiasedExperts weights;
   View ids, factors;  // for copies, if they are made on another site
   View own_ids;       // counted from `first`
   View outputs;
@@ -78,6 +80,7 @@ class Step {
   /// others' way.
   virtual void product(const char* name, const Input& x, const Weights& weights, const View& out,
                        bool small = false) = 0;
+  virtual void add_bias(const View& x, const ConstView& bias) = 0;
   /// `absorb` writes the start of q. It is called once the work that does not need it is under way.
   virtual void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
                       const View& out, const std::function<void()>& absorb) = 0;
@@ -87,7 +90,7 @@ class Step {
   virtual bool routes_shared_experts() const = 0;
 
   // This rank's part of a block's output is a product; or else an MLP, experts, or those two in turn.
-  virtual void add_product(const char* name, const View& x, const Weights& weights) = 0;
+  virtual void add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias = {}) = 0;
   virtual void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) = 0;
   /// A second stack is on another site.
   virtual void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) = 0;

@@ -31,7 +31,7 @@ Timeline timeline_of(const resident::Program& program, const std::vector<residen
 
 Stepper::Arrays::Arrays(Arena& arena, const Config& config, const Capacity& capacity, Index rows, Index sequences)
     : widest(ceil_div(capacity.longest, kPageSize)),
-      integers(arena.take(Type::i32, {rows + sequences * (2 + widest)})),
+      integers(arena.take(Type::i32, {rows + sequences * (2 + capacity.table_entries())})),
       counters(arena.take(Type::i64, {rows})),
       logits(arena.take(Type::f32, {rows, round_up(config.vocabulary, 4)}).slice(1, 0, config.vocabulary)),
       history(arena.take(Type::i32, {greater(kMostSteps * sequences, rows)})),
@@ -49,15 +49,19 @@ Stepper::Stepper(Context& ctx, const Config& config, const Model& model, const A
                  const RoutingObserver& observer)
     : ctx_(ctx), config_(config), model_(model), arrays_(arrays), observer_(observer) {}
 
-// `integers` holds the ids, and for each sequence its length, its count of steps and its pages.
+// `integers` holds the ids, and for each sequence its length, its count of steps and its pages of each kind.
 void Stepper::lay_out(const Burst& burst, const Pages& pages, const Generation& generation) {
   const Index rows = std::ssize(burst.tokens), sequences = std::ssize(burst.sequences);
   Index longest = 0;
   for (const Index sequence : burst.sequences) longest = greater(longest, pages.length(sequence));
   const Index width = lesser(round_up(ceil_div(longest, kPageSize), kWidthStep), arrays_.widest);
   const View ids = arrays_.integers.slice(0, 0, rows), lengths = arrays_.integers.slice(0, rows, sequences);
-  const View table = arrays_.integers.slice(0, rows + 2 * sequences, sequences * width).reshape({sequences, width});
-  chunk_ = {rows, {table, lengths}, config_.selects_among(longest)};
+  const auto table = [&](Index number) {
+    return arrays_.integers.slice(0, rows + sequences * (2 + number * width), sequences * width)
+        .reshape({sequences, width});
+  };
+  chunk_ = {rows, {table(0), lengths}, config_.selects_among(longest)};
+  if (config_.window() > 0) chunk_.window_table = table(1);
   choice_ = {generation.sampling, arrays_.counters.slice(0, 0, rows), arrays_.logits.slice(0, 0, rows), ids};
   const auto integers = [](const View& view) { return static_cast<std::int32_t*>(view.data()); };
   advance_ = {int(rows),
@@ -145,7 +149,7 @@ void Stepper::check_form(const Generation& generation) {
   if (generation.form == StepForm::launches || (generation.form == StepForm::automatic && !generation.on_timeline))
     return;
   if (key_ && key_->switches[2] == int(generation.form) && form_ == generation.form) return;
-  Pages one{1, 1};
+  Pages one{{1, 1, 1, 1}};
   one.resize(0, 1);
   const Index sequence = 0;
   const std::int32_t token = 0;
@@ -154,7 +158,7 @@ void Stepper::check_form(const Generation& generation) {
 
 Index Stepper::steps_in_shape(const Burst& burst, const Pages& pages) const {
   if (arrays_.penalties.any()) return 1;
-  Index limit = chunk_.batch.page_table.extent(1) * kPageSize, steps = kMostSteps;
+  Index limit = chunk_.batch.page_table.extent(1) * kPageSize, steps = config_.window() > 0 ? kPageSize : kMostSteps;
   if (config_.selected_keys() > 0 && !chunk_.selects) limit = lesser(limit, config_.selected_keys());
   for (const Index sequence : burst.sequences) steps = lesser(steps, limit - pages.length(sequence) + 1);
   return steps;
@@ -169,10 +173,9 @@ void Stepper::upload(const Burst& burst, const Pages& pages) {
     for (Index i = each - 1; i >= 0; --i) counters.push_back(draw_counter(sequence, all.back() - i));
   }
   all.resize(all.size() + burst.sequences.size());
-  for (const Index sequence : burst.sequences) {
-    all.insert(all.end(), pages.of(sequence).begin(), pages.of(sequence).end());
-    all.resize(all.size() + width - pages.of(sequence).size(), -1);
-  }
+  for (const bool windowed : {false, true})
+    for (const Index sequence : burst.sequences)
+      if (!windowed || chunk_.window_table) pages.append_row(sequence, windowed, width, all);
   ctx_.upload({all.data(), {std::ssize(all)}}, arrays_.integers.slice(0, 0, std::ssize(all)));
   ctx_.upload({counters.data(), {chunk_.tokens}}, arrays_.counters.slice(0, 0, chunk_.tokens));
 }

@@ -50,6 +50,7 @@ Offer<ExpertsCall> experts(const Queue& queue, const ExpertsCall& call) {
   for (const Matrix* matrix : {&call.gate, &call.up, &call.down})
     if (const char* reason = objection(queue, call.x, *matrix)) return {reason};
   if (call.inner) return {"it does not show the inner activations"};
+  if (!call.epilogue.is_plain()) return {"the experts must have no biases or limits"};
   if (call.gate.type != call.up.type) return {"gate and up must have one format"};
   if (call.gate.count > kMostGroups) return {"there must be under 4096 experts"};
   if (call.ids.size() * ceil_div(greater(call.gate.rows, call.down.rows), 64) >= 1 << 28)

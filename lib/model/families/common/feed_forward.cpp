@@ -3,8 +3,8 @@
 namespace ferry::families {
 namespace {
 
-DenseMlpConfig read_dense_mlp(const Settings& settings) {
-  return {settings.integer("intermediate_size", 1, kMaxWidth)};
+Index read_expert_count(const Settings& settings) {
+  return settings.integer(settings.spelling({"n_routed_experts", "num_local_experts", "num_experts"}), 1, kMaxCount);
 }
 
 std::vector<bool> layers_with_experts(const Settings& settings, Index usually_dense, const Config& config) {
@@ -19,7 +19,7 @@ std::vector<bool> layers_with_experts(const Settings& settings, Index usually_de
 // As in transformers, the model type fixes the scoring, and DeepSeek-V2 never normalises.
 RoutedExpertsConfig read_deepseek_experts(const Settings& settings, const DeepseekDefaults& defaults) {
   RoutedExpertsConfig e;
-  e.count = settings.integer(settings.spelling({"n_routed_experts", "num_local_experts", "num_experts"}), 1, kMaxCount);
+  e.count = read_expert_count(settings);
   e.inner = settings.integer("moe_intermediate_size", 1, kMaxWidth);
   e.shared = settings.integer("n_shared_experts", 0, 256, defaults.shared_experts);
   Routing& routing = e.routing;
@@ -46,8 +46,20 @@ void set_deepseek_experts(const Settings& settings, const DeepseekDefaults& defa
         sparse[l] ? BlockConfig{read_deepseek_experts(settings, defaults)} : read_dense_mlp(settings);
 }
 
-void set_dense_mlps(const Settings& settings, Config& config) {
-  for (LayerConfig& layer : config.layers) layer.feed_forward = read_dense_mlp(settings);
+DenseMlpConfig read_dense_mlp(const Settings& settings) {
+  return {settings.integer("intermediate_size", 1, kMaxWidth)};
+}
+
+RoutedExpertsConfig read_softmax_experts(const Settings& settings, const char* inner_key, Index usually_chosen) {
+  const Index count = read_expert_count(settings);
+  return {.count = count,
+          .a_token = settings.integer("num_experts_per_tok", 1, count, usually_chosen),
+          .inner = settings.integer(inner_key, 1, kMaxWidth),
+          .routing = {.scoring = Scoring::softmax}};
+}
+
+void set_feed_forward(const BlockConfig& block, Config& config) {
+  for (LayerConfig& layer : config.layers) layer.feed_forward = block;
 }
 
 }  // namespace ferry::families

@@ -31,9 +31,13 @@ std::optional<Settings> rope_settings(const Settings& settings) {
   return old && !settings.find("rope_scaling")->empty() ? old : settings.object("rope_parameters");
 }
 
-void require_whole_rotation(const Settings& settings) {
+Settings rotary_part_settings(const Settings& settings) {
   const std::optional<Settings> rope = rope_settings(settings);
-  (rope && rope->find("partial_rotary_factor") ? *rope : settings).require_unset("partial_rotary_factor", "1", 1);
+  return rope && rope->find("partial_rotary_factor") ? *rope : settings;
+}
+
+void require_whole_rotation(const Settings& settings) {
+  rotary_part_settings(settings).require_unset("partial_rotary_factor", "1", 1);
 }
 
 double read_rope(const Settings& settings, bool takes_bands, Config& config, RopeConfig& result) {

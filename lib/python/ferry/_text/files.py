@@ -8,7 +8,7 @@ from typing import Any
 
 from .._abi import Error
 
-SMALL_FILES = ("*.json", "*.jinja")
+SMALL_FILES = ("*.json", "*.jinja", "tiktoken.model")
 WEIGHTS = ("model*.safetensors",)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._abi import Error
 from .files import read_object, read_text
+from .tiktoken_file import read_tiktoken
 
 Token = dict[str, Any]  # as in tokenizer.json's added_tokens
 
@@ -26,15 +27,20 @@ class Settings:
 
 
 def read_settings(folder: Path) -> Settings:
-    path = folder / "tokenizer.json"
-    if folder.is_dir() and not path.exists():
-        raise Error(f"{path}: No such file. A tokenizer in another form, such as tiktoken's, must be converted to it")
-    description = read_object(path) | {"truncation": None, "padding": None}
     config = read_object(folder / "tokenizer_config.json", optional=True)
     try:
-        return _combine(folder, description, config)
+        return _combine(folder, _describe(folder, config) | {"truncation": None, "padding": None}, config)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise Error(f"{folder}: its tokenizer's files are malformed: {error!r}") from error
+
+
+def _describe(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    path = folder / "tokenizer.json"
+    if path.exists() or not folder.is_dir():
+        return read_object(path)
+    if config.get("tokenizer_class") == "TikTokenTokenizer":
+        return read_tiktoken(folder / "tiktoken.model", config.get("added_tokens_decoder", {}))
+    raise Error(f"{path}: No such file. A tokenizer in another form than Kimi's must be converted to it")
 
 
 def _combine(folder: Path, description: dict[str, Any], config: dict[str, Any]) -> Settings:
