@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 
 #define FERRY_CALL(name, ...) hip::check(FERRY_RUNTIME(name)(__VA_ARGS__), #name)
 

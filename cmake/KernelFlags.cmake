@@ -14,18 +14,25 @@ set(ferry_portable_nvidia_link_flags -Xcuda-ptxas -maxrregcount=128)
 # Tuned kernels. No fast-math flag belongs here: masking relies on infinities, and the contracts on NaNs.
 set(ferry_tuned_nvidia_flags
     -O3
-    # Hopper's own instructions need the "a" target.
-    -gencode=arch=compute_90a,code=sm_90a
     # Kernels call the constexpr functions that they share with the host.
     --expt-relaxed-constexpr)
-# A target is named without :xnack or :sramecc, which gives code that loads under either setting.
 set(ferry_tuned_amd_flags -O3)
+
+# Each target's own flags, and the name of the folders in ops/ that are for it alone.
+# Hopper's own instructions need the "a" target.
+set(ferry_target_flags_sm_90 -gencode=arch=compute_90a,code=sm_90a)
+set(ferry_target_folder_sm_90 hopper)
+# Named without :xnack or :sramecc, which gives code that loads under either setting.
+foreach(arch gfx90a gfx942 gfx950)
+  set(ferry_target_flags_${arch} --offload-arch=${arch})
+endforeach()
+
 # Clang 22 dropped this macro, which the headers of HIP before ROCm 7 still read. Every CDNA wave has 64 lanes.
 set(ferry_tuned_new_clang_flags -D__AMDGCN_WAVEFRONT_SIZE=64)
 
 # Flags for one source go in ferry_tuned_<vendor>_flags_<stem>, such as this. Give an LLVM option as -mllvm=-name,
 # and keep it only if the audit shows a gain with one of clang 19 and clang 22, and no loss with the other.
 # Pairing the sums' arithmetic makes clang 22 copy them, and spill.
-set(ferry_tuned_amd_flags_tile_loop -fno-slp-vectorize)
+set(ferry_tuned_amd_flags_main_loop -fno-slp-vectorize)
 # The resident kernel loops over many bodies. It would call some, and spill what LLVM hoists out of them.
 set(ferry_tuned_amd_flags_resident -mllvm=-amdgpu-inline-max-bb=100000 -mllvm=-disable-machine-licm)

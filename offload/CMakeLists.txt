@@ -1,6 +1,6 @@
 target_sources(ferry_files PRIVATE files/file.cpp files/output_file.cpp text.cpp)
 target_sources(ferry_support PRIVATE driver/blas.cpp driver/host_memory.cpp)
-target_sources(ferry_objects PRIVATE call.cpp context.cpp driver/amd.cpp driver/hip_runtime.cpp driver/host.cpp
+target_sources(ferry_objects PRIVATE call.cpp context.cpp driver/amd.cpp driver/hip_runtime.cpp host.cpp
                                      driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp overlap.cpp processors.cpp
                                      queueing.cpp ranges.cpp target_runtime.cpp view.cpp)
 target_sources(ferry_kernels PRIVATE omp/probe_omp.cpp)
@@ -14,6 +14,3 @@ if(FERRY_GPU_ARCHS MATCHES "sm_")
                                 PROPERTIES COMPILE_OPTIONS -idirafter${FERRY_NVTX_INCLUDE})
   endif()
 endif()
-
-# The emulator's programs leave this object out.
-set_source_files_properties(driver/host.cpp TARGET_DIRECTORY ferry_objects PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

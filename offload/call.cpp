@@ -120,36 +120,62 @@ void Call::compose(const std::function<void(Carver&)>& steps) const {
   Carver counter;
   const Index inner = round_up(ctx_.workspace_for([&] { steps(counter); }), 256);
   if (!claim(inner + counter.bytes())) return;
-  const Range range{ranges(), op_};
-  Carver carver{scratch() + inner};
+  const Range range{state_.ranges, op_};
+  Carver carver{state_.workspace + inner};
   steps(carver);
 }
 
 bool Call::run_vendor(const BlasGemm& product) {
   if (!state_.blas || state_.options.kernels == Kernels::portable) return false;
   if (!claim(0)) return true;
-  const DriverScope scope{driver()};
-  const Range range{ranges(), op_};
-  state_.blas->gemm(product, queue().stream);
-  if (!state_.options.stream) driver().wait(nullptr);
+  const BackendScope scope{*state_.backend};
+  const Range range{state_.ranges, op_};
+  state_.blas->gemm(product, pass(true).stream);
+  if (!state_.options.stream) state_.backend->wait(nullptr);
   record({.vendor = true});
   return true;
 }
 
-bool Call::tries_tuned() const { return state_.has_tuned && state_.options.kernels != Kernels::portable; }
-bool Call::needs_tuned() const { return state_.options.kernels == Kernels::tuned; }
-tuned::Queue Call::queue() const {
-  return {state_.options.stream.value_or(nullptr), state_.info.compute_units, state_.info.architecture,
-          state_.options.activations, state_.counters};
+Pass Call::pass(bool launches) const {
+  return {state_.options.stream.value_or(nullptr),
+          state_.info.compute_units,
+          state_.options.activations,
+          state_.counters,
+          Carver{launches ? state_.workspace : nullptr},
+          launches};
 }
-Driver& Call::driver() const { return *state_.driver; }
-const Ranges& Call::ranges() const { return state_.ranges; }
-std::byte* Call::scratch() const { return state_.workspace; }
-void Call::drain() { state_.drain(op_); }
 
-void Call::finish_tuned(bool fp8_activations) {
-  if (!state_.options.stream) state_.driver->wait(nullptr);
-  record({.tuned = true, .fp8_activations = fp8_activations});
+void Call::run_passes(const std::function<void(Pass&)>& kernel) {
+  require(state_.backend->runs_portable(), "the {} has no kernel for {}{}", state_.info.name,
+          declined_ ? "these arguments: " : "this operator", declined_ ? declined_ : "");
+  Pass sizing = pass(false), launching = pass(true);
+  kernel(sizing);
+  if (!claim(sizing.carver.bytes())) return;
+  const BackendScope scope{*state_.backend};
+  state_.drain(op_);
+  const Range range{state_.ranges, op_};
+  kernel(launching);
+  record({});
+}
+
+bool Call::run_candidates(const char* tag, const void* arguments, const std::function<FirstUse()>& first_use) {
+  if (state_.options.kernels == Kernels::portable) return false;
+  for (const Candidate& candidate : state_.backend->kernels.candidates) {
+    if (candidate.tag != tag) continue;
+    Pass sizing = pass(false), launching = pass(true);
+    if (declined_ = candidate.run(sizing, arguments); declined_) continue;
+    if (!claim(sizing.carver.bytes())) return true;
+    if (state_.checks_first_use) check(first_use(), sizing.fp8_activations);
+    const BackendScope scope{*state_.backend};
+    const Range range{state_.ranges, op_};
+    candidate.run(launching, arguments);
+    if (!state_.options.stream) state_.backend->wait(nullptr);
+    record({.tuned = true, .fp8_activations = sizing.fp8_activations});
+    return true;
+  }
+  if (declined_ && state_.options.kernels == Kernels::tuned)
+    fail("{}: the tuned kernel declines these arguments: {}", op_, declined_);
+  return false;
 }
 
 void Call::record(KernelUse kind) {

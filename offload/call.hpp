@@ -6,13 +6,10 @@
 #include <array>
 #include <initializer_list>
 
+#include "offload/backend.hpp"
 #include "offload/first_use.hpp"
-#include "offload/gpu.hpp"
 #include "offload/launch.hpp"
-#include "offload/ranges.hpp"
-#include "offload/seam.hpp"
 #include "offload/text.hpp"
-#include "offload/workspace.hpp"
 
 namespace ferry {
 
@@ -53,45 +50,41 @@ class Call {
   /// For the library's other parts.
   static Context::State& state_of(Context& ctx, const char* op);
 
-  /// Runs `kernel(launch)`, unless the call is part of a workspace query.
+  /// Runs `kernel(launch)`, unless the call is part of a workspace query. One that needs scratch is
+  /// `kernel(launch, pass)`.
   template <class Kernel>
   void run_portable(const Kernel& kernel) {
-    run_portable(0, [&](const Launch& launch, std::byte*) { kernel(launch); });
+    if constexpr (std::is_invocable_v<Kernel, const Launch&>) {
+      run_passes([&](Pass& pass) { pass.launches ? kernel(launch()) : void(); });
+    } else {
+      run_passes([&](Pass& pass) { kernel(launch(), pass); });
+    }
   }
 
-  /// Likewise for `kernel(launch, workspace)`.
-  template <class Kernel>
-  void run_portable(Index workspace, const Kernel& kernel) {
-    if (!claim(workspace)) return;
-    const DriverScope scope{driver()};
-    drain();
-    const Range range{ranges(), op_};
-    kernel(launch(), scratch());
-    record({});
+  /// Runs the first of the backend's kernels that takes the arguments, or else `portable(launch, arguments)`, which may
+  /// take a pass as well.
+  template <class Arguments, class Portable>
+  void run(const Arguments& arguments, const Portable& portable) {
+    if (run_tuned(arguments)) return;
+    if constexpr (std::is_invocable_v<Portable, const Launch&, const Arguments&>) {
+      run_portable([&](const Launch& launch) { portable(launch, arguments); });
+    } else {
+      run_portable([&](const Launch& launch, Pass& pass) { portable(launch, arguments, pass); });
+    }
+  }
+
+  /// The first half of `run`. False if all decline.
+  template <class Arguments>
+  bool run_tuned(const Arguments& arguments) {
+    return run_candidates(&Candidate::tag_of<Arguments>, &arguments, [&]() -> FirstUse {
+      if constexpr (requires { first_use(arguments); }) return first_use(arguments);
+      fail("{}: its tuned kernel has no check for its first use", op_);
+    });
   }
 
   /// For an operator made of other calls, which record themselves. `steps(carver)` takes from the carver what must last
   /// between them. A rehearsal sizes their own workspace, and brings out any refusal before something is written.
   void compose(const std::function<void(Carver&)>& steps) const;
-
-  /// Offers the arguments to a tuned kernel. False if the portable one is to run.
-  template <class Arguments>
-  bool run_tuned(tuned::Offer<Arguments> (*make_offer)(const tuned::Queue&, const Arguments&),
-                 const Arguments& arguments) {
-    if (!tries_tuned()) return false;
-    const tuned::Offer<Arguments> offer = make_offer(queue(), arguments);
-    if (offer.declined) {
-      require(!needs_tuned(), "the tuned kernel declines these arguments: {}", offer.declined);
-      return false;
-    }
-    if (!claim(offer.workspace)) return true;
-    if (checks_first_use()) check(first_use(arguments), offer.fp8_activations);
-    const DriverScope scope{driver()};
-    const Range range{ranges(), op_};
-    offer.launch(queue(), arguments, scratch());
-    finish_tuned(offer.fp8_activations);
-    return true;
-  }
 
   /// Hands a product to the vendor's BLAS. False if the context does not want that.
   bool run_vendor(const BlasGemm& product);
@@ -107,22 +100,17 @@ class Call {
   void keep_apart(const Argument& output, const Argument& other) const;
   [[noreturn]] void reject(fmt::string_view format, fmt::format_args arguments) const;
   bool claim(Index workspace) const;
-  bool tries_tuned() const;
-  bool needs_tuned() const;
-  bool checks_first_use() const;
+  void run_passes(const std::function<void(Pass&)>& kernel);
+  bool run_candidates(const char* tag, const void* arguments, const std::function<FirstUse()>& first_use);
   void check(const FirstUse& use, bool fp8_activations);
-  tuned::Queue queue() const;
-  Driver& driver() const;
-  const Ranges& ranges() const;
-  std::byte* scratch() const;
-  void drain();
-  void finish_tuned(bool fp8_activations);
+  Pass pass(bool launches) const;
   void record(KernelUse kind);
 
   Context& ctx_;
   Context::State& state_;
   const char* op_;
   std::vector<Argument> arguments_;
+  Decline declined_ = nullptr;
 };
 
 }  // namespace ferry

@@ -5,7 +5,6 @@
 #include "offload/build_config.hpp"
 #include "offload/context_state.hpp"
 #include "offload/processors.hpp"
-#include "offload/seam.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {
@@ -16,7 +15,7 @@ constexpr Index kFirstWorkspace = Index{32} << 20;
 // Frees the workspace once the kernels that use it have finished.
 void drop_workspace(Context::State& state, std::string_view op) {
   {
-    const DriverScope scope{*state.driver};
+    const BackendScope scope{*state.backend};
     state.drain(op);
   }
   if (state.owns_workspace) state.release(state.workspace);
@@ -29,28 +28,27 @@ void drop_workspace(Context::State& state, std::string_view op) {
 std::string_view version() { return FERRY_VERSION; }
 
 Context::State::State(Device device, const ContextOptions& options) : device(device), options(options) {
-  if (options.stream && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: a stream needs a GPU");
   if (options.vendor_blas && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: vendor_blas needs a GPU");
   if (options.threads < 0) fail("Context: threads is {}; expected 0 or more", options.threads);
   internal::start_openmp();
-  driver = device.is_gpu() ? open_gpu(runtime, device.number(), options.stream) : host_driver();
+  backend = open_backend(device, options.stream);
   if (options.vendor_blas) {
-    blas.emplace(driver->info().architecture.starts_with("gfx"));
+    blas.emplace(backend->info().architecture.starts_with("gfx"));
     if (!*blas) fail("Context: vendor_blas is set, but the dynamic linker does not find {}", blas->name());
-    driver = open_gpu(runtime, device.number(), options.stream.value_or(nullptr));  // rocBLAS may have brought HIP in
+    backend = open_backend(device, options.stream.value_or(nullptr));  // rocBLAS may have brought HIP in
   }
-  if (options.spin_wait) driver->spin_while_waiting();
-  info = driver->info();
+  if (options.spin_wait) backend->spin_while_waiting();
+  info = backend->info();
   if (info.wave_width == 1 && options.threads > 0) info.compute_units = lesser(info.compute_units, options.threads);
   launch = {device.is_gpu(), device.number(), info.wave_width, info.compute_units};
-  has_tuned = runs_on(tuned::architectures(), info.architecture);
-  checks_first_use = driver->untried();
+  has_tuned = !backend->kernels.candidates.empty();
+  checks_first_use = backend->untried();
 }
 
 Context::State::~State() {
   try {
     if (blas) {
-      const DriverScope scope{*driver};
+      const BackendScope scope{*backend};
       blas.reset();
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed has lost its handles anyway
@@ -61,18 +59,18 @@ Context::State::~State() {
 
 void Context::State::drain(std::string_view what) {
   if (!options.stream) return;
-  if (driver->capturing(*options.stream))
+  if (backend->capturing(*options.stream))
     fail("{}: cannot run while the stream is being captured, as only tuned kernels are queued on it", what);
-  driver->wait(*options.stream);
+  backend->wait(*options.stream);
 }
 
 Context::Context(Device device, const ContextOptions& options) : state_(std::make_shared<State>(device, options)) {
   set_kernels(options.kernels);
   reserve_workspace(kFirstWorkspace);
   if (!state_->has_tuned) return;
-  const std::vector<std::int32_t> zeros(tuned::kCounters);
-  state_->counters = static_cast<std::uint32_t*>(state_->allocate(tuned::kCounters * sizeof(std::uint32_t)));
-  upload({zeros.data(), Type::i32, {tuned::kCounters}}, {state_->counters, Type::i32, {tuned::kCounters}});
+  const std::vector<std::int32_t> zeros(kCounters);
+  state_->counters = static_cast<std::uint32_t*>(state_->allocate(kCounters * sizeof(std::uint32_t)));
+  upload({zeros.data(), Type::i32, {kCounters}}, {state_->counters, Type::i32, {kCounters}});
 }
 
 Context::Context(Context&&) noexcept = default;
@@ -82,15 +80,11 @@ Context::~Context() = default;
 Device Context::device() const { return state_->device; }
 const DeviceInfo& Context::info() const { return state_->info; }
 
-int Context::runtime_number() const { return state_->driver->runtime_number(); }
+int Context::runtime_number() const { return state_->backend->runtime_number(); }
 
 void Context::set_kernels(Kernels kernels) {
-  if (kernels == Kernels::tuned && !state_->has_tuned) {
-    if (!state_->device.is_gpu()) fail("tuned kernels were asked for, but they need a GPU and the device is the host");
-    if (tuned::architectures().empty()) fail("tuned kernels were asked for, but ferry::omp has none: link ferry::hip");
-    fail("tuned kernels were asked for, but they were built for {} and the GPU is {}", tuned::architectures(),
-         state_->info.architecture);
-  }
+  if (kernels == Kernels::tuned && !state_->has_tuned)
+    fail("tuned kernels were asked for, but {}", state_->backend->why_no_kernels);
   state_->options.kernels = kernels;
 }
 
@@ -108,15 +102,15 @@ void Context::set_stream(std::optional<void*> stream) {
   const std::optional<void*> old = state_->options.stream;
   if (stream == old) return;
   if (!state_->device.is_gpu() || FERRY_STANDIN) fail("set_stream: a stream needs a GPU");
-  Driver& driver = *state_->driver;
-  driver.attach_runtime(stream);
-  const DriverScope scope{driver};
-  if (old && !(stream && driver.capturing(*stream)) && !driver.capturing(*old)) driver.wait(*old);
+  Backend& backend = *state_->backend;
+  backend.attach_runtime(stream);
+  const BackendScope scope{backend};
+  if (old && !(stream && backend.capturing(*stream)) && !backend.capturing(*old)) backend.wait(*old);
   state_->options.stream = stream;
 }
 
 void Context::synchronize() {
-  const DriverScope scope{*state_->driver};
+  const BackendScope scope{*state_->backend};
   state_->drain("synchronize");
 }
 

@@ -7,8 +7,8 @@
 #include <set>
 #include <string>
 
+#include "offload/backend.hpp"
 #include "offload/driver/blas.hpp"
-#include "offload/gpu.hpp"
 #include "offload/launch.hpp"
 #include "offload/ranges.hpp"
 
@@ -26,21 +26,20 @@ struct Context::State {
 
   void* allocate(Index bytes);
   void release(void* address) noexcept;
-  /// Lets queued kernels finish before `what` runs outside the stream. Needs a DriverScope.
+  /// Lets queued kernels finish before `what` runs outside the stream. Needs a BackendScope.
   void drain(std::string_view what);
   /// Throws unless the view has an aligned address that, under `check_bounds`, lies in known memory.
   void check_address(std::string_view op, std::string_view name, const ConstView& view) const;
 
   const Device device;
   ContextOptions options;
-  const TargetRuntime runtime;
-  std::unique_ptr<Driver> driver;
+  std::unique_ptr<Backend> backend;
   std::optional<VendorBlas> blas;
   const Ranges ranges;
   DeviceInfo info;
   Launch launch{};
   bool has_tuned = false;
-  std::uint32_t* counters = nullptr;  // see tuned::Queue
+  std::uint32_t* counters = nullptr;  // see Pass
 
   bool checks_first_use = false;
   bool serves_first_use = false;          // set in the context that runs another's check

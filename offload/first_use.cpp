@@ -5,16 +5,14 @@
 
 namespace ferry {
 
-bool Call::checks_first_use() const { return state_.checks_first_use; }
-
 // A context of its own leaves the caller's workspace, counts and stream as they are, even during a capture.
 void Call::check(const FirstUse& use, bool fp8_activations) {
   const std::string variant = use.variant + (fp8_activations ? ", with x rounded to FP8," : "");
   std::string kernel = fmt::format("{} {}", op_, variant);
   if (state_.checked_kernels.contains(kernel)) return;
   try {
-    const DriverScope scope{driver()};
-    const auto side = driver().open_side_stream();
+    const BackendScope scope{*state_.backend};
+    const auto side = state_.backend->open_side_stream();
     const Activations activations = fp8_activations ? Activations::fp8 : Activations::wide;
     Context spare{state_.device, {.activations = activations, .stream = side->stream}};
     spare.state_->checks_first_use = false;

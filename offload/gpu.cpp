@@ -7,8 +7,9 @@
 #include <optional>
 
 #include "offload/build_config.hpp"
+#include "offload/driver/driver.hpp"
+#include "offload/host.hpp"
 #include "offload/omp/probe.hpp"
-#include "offload/seam.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {
@@ -50,32 +51,41 @@ std::string why_absent(int devices) {
 }
 
 // The stand-in runs on the host's processors and in its memory.
-class Standin final : public Driver {
+class Standin final : public OpenMpDevice {
  public:
+  using OpenMpDevice::OpenMpDevice;
   DeviceInfo info() const override {
-    DeviceInfo info = host_->info();
+    DeviceInfo info = HostBackend{}.info();
     info.name = "stand-in device (no GPU)";
     return info;
   }
-  Index free_memory() override { return host_->free_memory(); }
-
- private:
-  std::unique_ptr<Driver> host_ = host_driver();
+  Index free_memory() override { return HostBackend{}.free_memory(); }
 };
 
 // OpenMP's numbers need not be the driver's, so the driver is asked who holds an allocation.
-std::unique_ptr<Driver> identify(const TargetRuntime& runtime, int number) {
-  if (FERRY_STANDIN) return std::make_unique<Standin>();
+std::unique_ptr<Backend> identify(const TargetRuntime& runtime, int number) {
+  if (FERRY_STANDIN) return std::make_unique<Standin>(number);
   const NvidiaContextKeeper keeper;
   const auto release = [&](void* address) { runtime.release(address, number); };
   const std::unique_ptr<void, decltype(release)> allocation{runtime.allocate(1, number), release};
   if (!allocation) fail("GPU {} is not available: it has no free memory", number);
-  auto driver = nvidia_driver(allocation.get());
-  if (!driver) driver = amd_driver(allocation.get());
+  auto driver = open_nvidia(number, allocation.get());
+  if (!driver) driver = open_amd(number, allocation.get());
   if (!driver) fail("GPU {0} is not available: OpenMP device {0} is neither an AMD nor an NVIDIA GPU", number);
   if (const DeviceInfo gpu = driver->info(); !runs_on(FERRY_GPU_ARCHS, gpu.architecture))
     fail("GPU {} is not available: {}", number, wrong_architecture(gpu));
   return driver;
+}
+
+void choose_kernels(Backend& gpu, const std::vector<KernelTable>& tables) {
+  const std::string architecture = gpu.info().architecture;
+  std::string built;
+  for (const KernelTable& table : tables) {
+    if (table.target.name == architecture) gpu.kernels = table;
+    built.append(built.empty() ? "" : ",").append(table.target.name);
+  }
+  gpu.why_no_kernels = tables.empty() ? "ferry::omp has none: link ferry::hip"
+                                      : fmt::format("they were built for {} and the GPU is {}", built, architecture);
 }
 
 }  // namespace
@@ -95,7 +105,12 @@ bool runs_on(std::string_view built, std::string_view architecture) {
   return false;
 }
 
-std::unique_ptr<Driver> open_gpu(const TargetRuntime& runtime, int number, std::optional<void*> stream) {
+std::unique_ptr<Backend> open_openmp_device(Device device, std::optional<void*> stream,
+                                            const std::vector<KernelTable>& tables) {
+  if (stream && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: a stream needs a GPU");
+  if (!device.is_gpu()) return std::make_unique<HostBackend>();
+  const TargetRuntime runtime;
+  const int number = device.number();
   if (!FERRY_OFFLOAD)
     fail("GPU {} is not available: this library was built for the host alone (set FERRY_GPU_ARCHS)", number);
   if (const char* policy = std::getenv("OMP_TARGET_OFFLOAD"); policy && strcasecmp(policy, "disabled") == 0)
@@ -104,8 +119,9 @@ std::unique_ptr<Driver> open_gpu(const TargetRuntime& runtime, int number, std::
     fail("GPU {} is not available: {}", number, why_absent(devices));
 
   auto driver = identify(runtime, number);
-  if (stream || runs_on(tuned::architectures(), driver->info().architecture)) driver->attach_runtime(stream);
-  const DriverScope scope{*driver};
+  choose_kernels(*driver, tables);
+  if (stream || !driver->kernels.candidates.empty()) driver->attach_runtime(stream);
+  const BackendScope scope{*driver};
   if (const int width = probe_wave_width(runtime, number); width != driver->info().wave_width)
     fail("GPU {} is not available: a test kernel {}", number,
          width == 0 ? "ran on the host instead" : "was built for another wave width");
@@ -128,7 +144,7 @@ DeviceChoice choose_device(std::string_view text, std::optional<int> local_rank)
   // GPU 0 is tried even where there is none, for the reason.
   for (int number = own(); number < (local_rank ? own() + 1 : gpus()); ++number) {
     try {
-      if (const int units = open_gpu(runtime, number)->info().compute_units; units > most_units) {
+      if (const int units = open_backend(Device::gpu(number), {})->info().compute_units; units > most_units) {
         choice = {Device::gpu(number), ""};
         most_units = units;
       }

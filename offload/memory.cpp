@@ -1,8 +1,6 @@
 // A context's memory: allocation, copies and mapped arrays.
 #include <ferry/buffer.hpp>
 
-#include <cstdlib>
-#include <cstring>
 #include <utility>
 
 #include "offload/context_state.hpp"
@@ -19,30 +17,20 @@ void copy(Context::State& state, const char* op, const ConstView& from, const Vi
   if (from.size() == 0 || state.workspace_query) return;
   state.check_address(op, "device", to_device ? ConstView{to} : from);
   if (!(to_device ? from.data() : to.data())) fail("{}: host is null", op);
-  if (!state.device.is_gpu()) {
-    std::memmove(to.data(), from.data(), from.bytes());
-    return;
-  }
-  const DriverScope scope{*state.driver};
+  const BackendScope scope{*state.backend};
   state.drain(op);
-  const int gpu = state.device.number(), host = state.runtime.device_count();
-  if (state.runtime.copy(to.data(), from.data(), from.bytes(), 0, 0, to_device ? gpu : host, to_device ? host : gpu))
-    fail("{}: copying {} failed on GPU {}", op, describe_bytes(from.bytes()), gpu);
+  if (!state.backend->copy(to.data(), from.data(), from.bytes(), to_device))
+    fail("{}: copying {} failed on GPU {}", op, describe_bytes(from.bytes()), state.device.number());
 }
 
 void* find_mapped(Context::State& state, const ConstView& host) {
-  auto* start = static_cast<std::byte*>(const_cast<void*>(host.data()));
-  if (host.size() == 0) return start;
-  if (!start) fail("mapped: the array is null");
-  if (state.device.is_gpu()) {
-    const auto find = [&](const std::byte* address) {
-      return std::uintptr_t(state.runtime.mapped(address, state.device.number()));
-    };
-    if (const std::uintptr_t first = find(start); !first || find(start + host.bytes() - 1) != first + host.bytes() - 1)
-      fail("mapped: {} {} array of shape {} at {} is not mapped to GPU {}", first ? "the end of the" : "the",
-           name_of(host.type()), describe(host.extents()), host.data(), state.device.number());
-    start = static_cast<std::byte*>(state.runtime.mapped(start, state.device.number()));
-  }
+  auto* first = static_cast<std::byte*>(const_cast<void*>(host.data()));
+  if (host.size() == 0) return first;
+  if (!first) fail("mapped: the array is null");
+  auto* start = static_cast<std::byte*>(state.backend->mapped(first));
+  if (!start || state.backend->mapped(first + host.bytes() - 1) != start + host.bytes() - 1)
+    fail("mapped: {} {} array of shape {} at {} is not mapped to GPU {}", start ? "the end of the" : "the",
+         name_of(host.type()), describe(host.extents()), host.data(), state.device.number());
   if (state.options.check_bounds) {
     Index& bytes = state.known_memory[std::uintptr_t(start)];
     bytes = greater(bytes, host.bytes());
@@ -54,16 +42,11 @@ void* find_mapped(Context::State& state, const ConstView& host) {
 
 void* Context::State::allocate(Index bytes) {
   if (bytes == 0) return nullptr;
-  const DriverScope scope{*driver};
-  void* address = nullptr;
-  if (!device.is_gpu()) {
-    if (posix_memalign(&address, 256, bytes) != 0) address = nullptr;
-  } else if (bytes <= driver->free_memory()) {  // asked first, since libomptarget prints when it fails
-    address = runtime.allocate(bytes, device.number());
-  }
+  const BackendScope scope{*backend};
+  void* address = backend->allocate(bytes);
   if (!address)
     throw OutOfMemory{fmt::format("out of memory on the {}: {} are needed and {} are free", info.name,
-                                  describe_bytes(bytes), describe_bytes(driver->free_memory()))};
+                                  describe_bytes(bytes), describe_bytes(backend->free_memory()))};
   if (options.check_bounds) known_memory[std::uintptr_t(address)] = bytes;
   return address;
 }
@@ -71,14 +54,10 @@ void* Context::State::allocate(Index bytes) {
 void Context::State::release(void* address) noexcept {
   if (!address) return;
   known_memory.erase(std::uintptr_t(address));
-  if (!device.is_gpu()) {
-    std::free(address);
-    return;
-  }
   try {
-    const DriverScope scope{*driver};
-    if (options.stream && !serves_first_use) driver->wait_before_free();
-    runtime.release(address, device.number());
+    const BackendScope scope{*backend};
+    if (options.stream && !serves_first_use) backend->wait_before_free();
+    backend->release(address);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed has lost its memory anyway
   }
 }
@@ -105,8 +84,8 @@ ConstView Context::mapped(ConstView host) {
 }
 
 Index Context::free_memory() const {
-  const DriverScope scope{*state_->driver};
-  return state_->driver->free_memory();
+  const BackendScope scope{*state_->backend};
+  return state_->backend->free_memory();
 }
 
 Buffer::Buffer(Context& ctx, Type type, Shape extents)

@@ -1,6 +1,5 @@
 #include "offload/queueing.hpp"
 
-#include <atomic>
 #include <utility>
 
 #include "offload/call.hpp"
@@ -39,32 +38,27 @@ void queue_together(Context& ctx, const std::function<void()>& calls) {
 
 bool Graph::available(Context& ctx) {
   const Context::State& state = Call::state_of(ctx, "graph");
-  return state.has_tuned && state.driver->has_graphs();
+  return state.has_tuned && state.backend->has_graphs();
 }
 
 Graph::Graph(Context& ctx, const std::function<void()>& calls) : ctx_(ctx) {
   Context::State& state = Call::state_of(ctx, "graph");
-  const DriverScope scope{*state.driver};
-  replay_ = state.driver->capture([&](void* stream) { with_stream(state, stream, calls); });
+  const BackendScope scope{*state.backend};
+  replay_ = state.backend->capture([&](void* stream) { with_stream(state, stream, calls); });
 }
 
 void Graph::replay(Index times) {
   Context::State& state = Call::state_of(ctx_, "graph");
   queue_together(ctx_, [&] {
-    const DriverScope scope{*state.driver};
+    const BackendScope scope{*state.backend};
     const Range range{state.ranges, "graph"};
     for (Index i = 0; i < times; ++i) replay_->launch(state.options.stream.value_or(nullptr));
   });
 }
 
-// libomptarget copies on a stream of its own, which waits for no other.
 void signal(Context& ctx, std::uint32_t* word) {
   const Context::State& state = Call::state_of(ctx, "signal");
-  const std::uint32_t one = 1;
-  if (!state.device.is_gpu()) return std::atomic_ref{*word}.store(one);
-  const NvidiaContextKeeper keeper;
-  if (state.runtime.copy(word, &one, sizeof one, 0, 0, state.device.number(), state.runtime.device_count()))
-    fail("copying a request to GPU {} failed", state.device.number());
+  if (!state.backend->signal(word)) fail("copying a request to GPU {} failed", state.device.number());
 }
 
 }  // namespace ferry

@@ -6,7 +6,7 @@
 #include <functional>
 #include <memory>
 
-#include "offload/driver/driver.hpp"
+#include "offload/backend.hpp"
 
 namespace ferry {
 

@@ -13,10 +13,11 @@ class Carver {
  public:
   explicit Carver(std::byte* memory = nullptr) : memory_(memory) {}
 
+  /// The last array needs no padding.
   template <class T>
-  T* take(Index count) {
+  T* take(Index count, Index padded_to = 256) {
     T* array = memory_ ? reinterpret_cast<T*>(memory_ + bytes_) : nullptr;
-    bytes_ += round_up(count * Index(sizeof(T)), 256);
+    bytes_ += round_up(count * Index(sizeof(T)), padded_to);
     return array;
   }
   Index bytes() const { return bytes_; }

@@ -124,7 +124,7 @@ void Spread::share(std::span<std::int32_t> ids) const {
 void Spread::sum(const View& values) const {
   Context::State& state = state_of(context(0));
   if (!group_ || state.workspace_query) return;
-  const DriverScope scope{*state.driver};
+  const BackendScope scope{*state.backend};
   state.drain("sum");
   meet(*group_, Purpose::sum, values.size());
   const Range range{state.ranges, "sum"};

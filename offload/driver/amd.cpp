@@ -50,9 +50,9 @@ class Hsa : public SharedLibrary {
   }
 };
 
-class Amd final : public Driver {
+class Amd final : public OpenMpDevice {
  public:
-  Amd(const Hsa& hsa, Agent agent) : hsa_(hsa), agent_(agent) {}
+  Amd(int number, const Hsa& hsa, Agent agent) : OpenMpDevice(number), hsa_(hsa), agent_(agent) {}
 
   DeviceInfo info() const override { return hsa_.info(agent_); }
 
@@ -109,13 +109,13 @@ class Amd final : public Driver {
 
 }  // namespace
 
-std::unique_ptr<Driver> amd_driver(const void* address) {
+std::unique_ptr<Backend> open_amd(int number, const void* address) {
   const Hsa hsa{RTLD_NOLOAD};  // libomptarget has loaded it if the device is AMD's
   PointerInfo pointer;
   const int status = hsa.call("hsa_amd_pointer_info", address, &pointer, static_cast<void* (*)(std::size_t)>(nullptr),
                               static_cast<std::uint32_t*>(nullptr), static_cast<Agent**>(nullptr));
   if (status != 0 || pointer.type == 0 || hsa.get<int>(pointer.owner, kDeviceKind) != kGpuKind) return nullptr;
-  return std::make_unique<Amd>(hsa, pointer.owner);
+  return std::make_unique<Amd>(number, hsa, pointer.owner);
 }
 
 Survey survey_amd() {

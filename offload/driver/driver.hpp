@@ -2,61 +2,36 @@
 // library starts on any node.
 #pragma once
 
-#include <ferry/device.hpp>
-
 #include <dlfcn.h>
 
-#include <functional>
-#include <memory>
-#include <optional>
-#include <string>
-#include <vector>
+#include "offload/backend.hpp"
+#include "offload/target_runtime.hpp"
 
 namespace ferry {
 
-/// While it lasts, the calling thread can launch on `stream` and wait for it, even if another stream is being captured.
-struct SideStream {
-  virtual ~SideStream() = default;
-  std::optional<void*> stream;
-};
-
-/// A captured graph.
-struct Replay {
-  virtual ~Replay() = default;
-  virtual void launch(void* stream) = 0;
-};
-
-class Driver {
+/// A device that OpenMP owns, and whose memory libomptarget serves. A vendor's driver does the rest.
+class OpenMpDevice : public Backend {
  public:
-  virtual ~Driver() = default;
-  virtual DeviceInfo info() const = 0;
-  virtual Index free_memory() = 0;
-  virtual int runtime_number() const { return -1; }
-  virtual void spin_while_waiting() {}
-  /// Prepares for tuned kernels, or for the caller's stream. Throws Error if the vendor's runtime cannot serve them.
-  virtual void attach_runtime(std::optional<void*> /*stream*/) {}
-  /// Makes this the calling thread's GPU in the vendor's runtime, until `leave` restores the caller's.
-  virtual void enter() {}
-  virtual void leave() noexcept {}
-  virtual bool capturing(void* /*stream*/) { return false; }
-  virtual void wait(void* /*stream*/) {}
-  /// Lets queued kernels finish, where OpenMP would free their memory under them.
-  virtual void wait_before_free() {}
+  explicit OpenMpDevice(int number) : number_(number) {}
 
-  virtual bool has_graphs() const { return false; }
-  /// Of what `calls` queues on the stream that it is given.
-  virtual std::unique_ptr<Replay> capture(const std::function<void(void* stream)>& /*calls*/) { return nullptr; }
+  /// The free memory is asked about first, since libomptarget prints when it fails.
+  void* allocate(Index bytes) override { return bytes <= free_memory() ? runtime_.allocate(bytes, number_) : nullptr; }
+  void release(void* address) override { runtime_.release(address, number_); }
+  bool copy(void* to, const void* from, Index bytes, bool to_device) override {
+    const int host = runtime_.device_count();
+    return runtime_.copy(to, from, bytes, 0, 0, to_device ? number_ : host, to_device ? host : number_) == 0;
+  }
+  void* mapped(void* host) override { return runtime_.mapped(host, number_); }
+  bool runs_portable() const override { return true; }
 
-  /// Whether the tuned kernels have never run on such a GPU, so that each is checked on its first use.
-  virtual bool untried() const { return false; }
-  virtual std::unique_ptr<SideStream> open_side_stream() { return std::make_unique<SideStream>(); }
+ private:
+  const TargetRuntime runtime_;
+  int number_;
 };
 
-std::unique_ptr<Driver> host_driver();
-
-/// The GPU that holds the allocation at `address`, or null if it is not this vendor's.
-std::unique_ptr<Driver> nvidia_driver(const void* address);
-std::unique_ptr<Driver> amd_driver(const void* address);
+/// OpenMP's device `number`, which holds the allocation at `address`; or null if it is not this vendor's.
+std::unique_ptr<Backend> open_nvidia(int number, const void* address);
+std::unique_ptr<Backend> open_amd(int number, const void* address);
 
 /// The GPUs that a vendor's driver shows, whether or not OpenMP does.
 struct Survey {

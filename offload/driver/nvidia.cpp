@@ -47,9 +47,10 @@ class Cuda : public SharedLibrary {
   }
 };
 
-class Nvidia final : public Driver {
+class Nvidia final : public OpenMpDevice {
  public:
-  Nvidia(const Cuda& cuda, int ordinal) : cuda_(cuda), ordinal_(ordinal), device_(cuda.device(ordinal)) {
+  Nvidia(int number, const Cuda& cuda, int ordinal)
+      : OpenMpDevice(number), cuda_(cuda), ordinal_(ordinal), device_(cuda.device(ordinal)) {
     if (!push_ || !pop_) fail("GPU: the NVIDIA driver is too old");
     // libomptarget and the CUDA runtime both work in the primary context.
     cuda_.must("cuDevicePrimaryCtxRetain", &context_, device_);
@@ -64,6 +65,12 @@ class Nvidia final : public Driver {
     std::size_t free = 0, total = 0;
     cuda_.must("cuMemGetInfo_v2", &free, &total);
     return Index(free);
+  }
+
+  // libomptarget copies on a stream of its own, which waits for no other.
+  bool signal(std::uint32_t* word) override {
+    const NvidiaContextKeeper keeper;
+    return Backend::signal(word);
   }
 
   void spin_while_waiting() override {
@@ -108,12 +115,12 @@ class Nvidia final : public Driver {
 
 }  // namespace
 
-std::unique_ptr<Driver> nvidia_driver(const void* address) {
+std::unique_ptr<Backend> open_nvidia(int number, const void* address) {
   const Cuda cuda;
   int ordinal = -1;
   const int status =
       cuda.call("cuPointerGetAttribute", static_cast<void*>(&ordinal), kPointerDeviceOrdinal, std::uintptr_t(address));
-  return status == 0 && ordinal >= 0 ? std::make_unique<Nvidia>(cuda, ordinal) : nullptr;
+  return status == 0 && ordinal >= 0 ? std::make_unique<Nvidia>(number, cuda, ordinal) : nullptr;
 }
 
 Survey survey_nvidia() {

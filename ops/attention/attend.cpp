@@ -65,8 +65,9 @@ void select_keys(Context& ctx, const Indexer& x, Paging paging, const IndexerScr
     const View scores = scratch.scores.slice(0, 0, lesser(run, tokens - first));
     paging.first_token = std::int32_t(first);
     Call scoring{ctx, "index_scores"}, selecting{ctx, "top_k"};
-    run_scores(scoring, {part(scratch.q), part(x.weights), x.cache, paging, x.scale, scores, selection.extent(1)});
-    run_top_k(selecting, {scores, part(scratch.visible), part(selection), paging});
+    scoring.run(ScoresCall{part(scratch.q), part(x.weights), x.cache, paging, x.scale, scores, selection.extent(1)},
+                index_scores_omp);
+    selecting.run(TopKCall{scores, part(scratch.visible), part(selection), paging}, top_k_omp);
   }
 }
 
@@ -118,7 +119,7 @@ void attend(Context& ctx, const Attention& attention, const std::optional<Indexe
     if (selecting && selection.extent(0) >= kPrefillTokens)
       attended.lengths = static_cast<const std::int32_t*>(scratch.visible.data());
     Call attending{ctx, selection ? "mla_sparse" : "mla_dense"};
-    run_mla(attending, {attention.q, attention.cache, attended, attention.scale, out, lse});
+    attending.run(MlaCall{attention.q, attention.cache, attended, attention.scale, out, lse}, mla_omp);
   });
 }
 

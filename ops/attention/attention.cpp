@@ -23,23 +23,17 @@ void check_mla(Call& call, const ConstView& q, const ConstView& cache, float sca
   call.require(std::isfinite(scale), "scale is {}; expected a finite number", scale);
 }
 
-void run_mla(Call& call, const MlaCall& arguments) {
-  if (call.run_tuned(tuned::mla, arguments)) return;
-  call.run_portable(mla_omp_workspace(call.launch(), arguments),
-                    [&](const Launch& launch, std::byte* workspace) { mla_omp(launch, arguments, workspace); });
-}
-
 void mla_dense(Context& ctx, ConstView q, ConstView cache, const Batch& batch, float scale, View out, View lse) {
   Call call{ctx, "mla_dense"};
   check_mla(call, q, cache, scale, out, lse);
-  run_mla(call, {q, cache, check_batch(call, batch, q.extent(0), cache), scale, out, lse});
+  call.run(MlaCall{q, cache, check_batch(call, batch, q.extent(0), cache), scale, out, lse}, mla_omp);
 }
 
 void mla_sparse(Context& ctx, ConstView q, ConstView cache, ConstView slots, float scale, View out, View lse) {
   Call call{ctx, "mla_sparse"};
   check_mla(call, q, cache, scale, out, lse);
   call.rows("slots", slots, {Type::i32}, {q.extent(0), kAny});
-  run_mla(call, {q, cache, check_slots(call, slots, cache), scale, out, lse});
+  call.run(MlaCall{q, cache, check_slots(call, slots, cache), scale, out, lse}, mla_omp);
 }
 
 void merge_attention(Context& ctx, ConstView parts, ConstView part_lse, View out, View lse) {
@@ -50,9 +44,7 @@ void merge_attention(Context& ctx, ConstView parts, ConstView part_lse, View out
   call.dense("part_lse", part_lse, {Type::f32}, {parts.extent(0), tokens, heads});
   call.output_dense("out", out, {Type::f32, Type::bf16}, {tokens, heads, parts.extent(3)});
   if (lse) call.output_dense("lse", lse, {Type::f32}, {tokens, heads});
-  const MergeCall arguments{parts, part_lse, out, lse};
-  if (!call.run_tuned(tuned::merge_attention, arguments))
-    call.run_portable([&](const Launch& launch) { merge_attention_omp(launch, arguments); });
+  call.run(MergeCall{parts, part_lse, out, lse}, merge_attention_omp);
 }
 
 }  // namespace ferry

@@ -31,7 +31,7 @@ RowJob query_job(const ConstView& q, const View& out) {
 }
 
 void run_rows(Call& call, const RowsCall& arguments) {
-  if (!call.run_tuned(tuned::write_rows, arguments))
+  if (!call.run_tuned(arguments))
     call.run_portable(
         [&](const Launch& launch) { write_rows_omp(alone_if_short(launch, arguments.tokens.count << 17), arguments); });
 }

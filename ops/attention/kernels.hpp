@@ -1,8 +1,7 @@
 #pragma once
 
 #include "offload/launch.hpp"
-#include "offload/seam.hpp"
-#include "offload/workspace.hpp"
+#include "offload/pass.hpp"
 #include "ops/attention/row_job.hpp"
 
 namespace ferry {
@@ -31,22 +30,14 @@ RowJob query_job(const ConstView& q, const View& out);
 
 // The parts of operators that `attend` is made of.
 void check_mla(Call& call, const ConstView& q, const ConstView& cache, float scale, const View& out, const View& lse);
-void run_mla(Call& call, const MlaCall& arguments);
 void run_rows(Call& call, const RowsCall& arguments);
 
 void write_rows_omp(const Launch& launch, const RowsCall& call);
-Index mla_omp_workspace(const Launch& launch, const MlaCall& call);
-void mla_omp(const Launch& launch, const MlaCall& call, std::byte* workspace);
+void mla_omp(const Launch& launch, const MlaCall& call, Pass& pass);
 void merge_attention_omp(const Launch& launch, const MergeCall& call);
 
 FirstUse first_use(const RowsCall& call);
 FirstUse first_use(const MlaCall& call);
 FirstUse first_use(const MergeCall& call);
-
-namespace tuned {
-Offer<RowsCall> write_rows(const Queue& queue, const RowsCall& call);
-Offer<MlaCall> mla(const Queue& queue, const MlaCall& call);
-Offer<MergeCall> merge_attention(const Queue& queue, const MergeCall& call);
-}  // namespace tuned
 
 }  // namespace ferry

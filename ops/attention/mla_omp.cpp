@@ -129,16 +129,10 @@ void attend(const Launch& launch, const MlaCall& call, Index splits, Type out_ty
 
 }  // namespace
 
-Index mla_omp_workspace(const Launch& launch, const MlaCall& call) {
-  Carver counter;
-  const Partials unused{call, choose_splits(launch, call), counter};
-  return counter.bytes();
-}
-
-void mla_omp(const Launch& launch, const MlaCall& call, std::byte* workspace) {
+void mla_omp(const Launch& launch, const MlaCall& call, Pass& pass) {
   const Index splits = choose_splits(launch, call);
-  Carver carver{workspace};
-  const Partials parts{call, splits, carver};
+  const Partials parts{call, splits, pass.carver};
+  if (!pass.launches) return;
   const bool wide =
       call.q.extent(2) % 8 == 0 && call.out.extent(2) % 8 == 0 && rows_aligned(call.q, call.cache, call.out);
   with_key_format(call.q, call.cache, wide, [&]<class Format>(std::type_identity<Format>) {

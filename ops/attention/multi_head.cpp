@@ -8,14 +8,6 @@
 namespace ferry {
 namespace {
 
-void run_multi_head(Call& call, const MultiHeadCall& arguments) {
-  const Index work = lesser<Index>(arguments.q.size(), 1 << 30) * lesser<Index>(arguments.most_keys(), 1 << 30);
-  call.run_portable(multi_head_omp_workspace(call.launch(), arguments),
-                    [&](const Launch& launch, std::byte* workspace) {
-                      multi_head_omp(alone_if_short(launch, work), arguments, workspace);
-                    });
-}
-
 template <class Void>
 BasicView<Void> as_one_sequence(const BasicView<Void>& rows) {
   return {rows.data(),
@@ -36,7 +28,7 @@ void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, d
   call.output_rows("out", out, {q.type()}, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
   call.require(std::isfinite(q.type() == Type::f64 ? scale : float(scale)), "scale is {}; expected a finite number",
                scale);
-  run_multi_head(call, {q, k, v, scale, mask == Mask::causal, out});
+  call.run(MultiHeadCall{q, k, v, scale, mask == Mask::causal, out}, multi_head_omp);
 }
 
 void attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& batch, const View& out) {
@@ -64,10 +56,11 @@ void attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& batch, con
   run_rows(writing, {{cache_job(joined(a.turned, heads), a.keys)}, places});
 
   const Shape slots{1, a.keys.extent(0) * a.keys.extent(1), key_heads, width};
-  run_multi_head(attending,
-                 {as_one_sequence(a.turned.slice(1, 0, heads)), a.keys.reshape(slots), a.values.reshape(slots), a.scale,
-                  true, as_one_sequence(out), places.paging, a.window > 0 ? a.window : INT64_MAX,
-                  static_cast<const float*>(a.sinks.data()), a.out_scale});
+  attending.run(
+      MultiHeadCall{as_one_sequence(a.turned.slice(1, 0, heads)), a.keys.reshape(slots), a.values.reshape(slots),
+                    a.scale, true, as_one_sequence(out), places.paging, a.window > 0 ? a.window : INT64_MAX,
+                    static_cast<const float*>(a.sinks.data()), a.out_scale},
+      multi_head_omp);
 }
 
 }  // namespace ferry

@@ -4,6 +4,7 @@
 #include <ferry/rope.hpp>
 
 #include "offload/launch.hpp"
+#include "offload/pass.hpp"
 #include "ops/common/paging.hpp"
 
 namespace ferry {
@@ -22,8 +23,7 @@ struct MultiHeadCall {
   float out_scale = 1;
 };
 
-Index multi_head_omp_workspace(const Launch& launch, const MultiHeadCall& call);
-void multi_head_omp(const Launch& launch, const MultiHeadCall& call, std::byte* workspace);
+void multi_head_omp(const Launch& launch, const MultiHeadCall& call, Pass& pass);
 
 /// A layer's grouped-query attention, as its projection leaves it.
 struct GroupedHeads {

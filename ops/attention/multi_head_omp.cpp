@@ -151,16 +151,13 @@ void join_splits(const Launch& launch, const View& out_view, Index splits, const
 
 }  // namespace
 
-Index multi_head_omp_workspace(const Launch& launch, const MultiHeadCall& call) {
-  const Index splits = splits_of(launch, call);
-  return splits > 1 ? rows_of(call) * splits * kRecord * greater<Index>(size_of(call.q.type()), 4) : 0;
-}
-
-void multi_head_omp(const Launch& launch, const MultiHeadCall& call, std::byte* workspace) {
-  if (call.out.size() == 0) return;
+void multi_head_omp(const Launch& whole, const MultiHeadCall& call, Pass& pass) {
+  const Launch launch =
+      alone_if_short(whole, lesser<Index>(call.q.size(), 1 << 30) * lesser<Index>(call.most_keys(), 1 << 30));
   const Index splits = splits_of(launch, call);
   with_stored_type(call.q.type(), [&]<class T>(T) {
-    auto* records = reinterpret_cast<RealOf<T>*>(workspace);
+    auto* records = pass.carver.take<RealOf<T>>(splits > 1 ? rows_of(call) * splits * kRecord : 0, 1);
+    if (!pass.launches || call.out.size() == 0) return;
     attend_heads<T>(launch, call, splits, records);
     if (splits > 1) join_splits(alone_if_short(launch, 8 * splits * call.out.size()), call.out, splits, records);
   });

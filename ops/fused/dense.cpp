@@ -21,12 +21,10 @@ View take_rows(Carver& carver, Type type, Index rows, Index columns) {
 
 void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Matrix& up, const View& out) {
   Call call{ctx, "mlp"};
-  if (call.run_tuned(tuned::linear, {as_batch(x), {}, gate, as_batch(out), up})) return;
-  Carver counter;
-  take_rows(counter, Type::f32, 2 * x.extent(0), gate.rows);
-  call.run_portable(counter.bytes(), [&](const Launch& launch, std::byte* workspace) {
-    Carver carver{workspace};
-    const View both = take_rows(carver, Type::f32, 2 * x.extent(0), gate.rows);
+  if (call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up})) return;
+  call.run_portable([&](const Launch& launch, Pass& pass) {
+    const View both = take_rows(pass.carver, Type::f32, 2 * x.extent(0), gate.rows);
+    if (!pass.launches) return;
     const View gates = both.slice(0, 0, x.extent(0)), ups = both.slice(0, x.extent(0), x.extent(0));
     product_omp(launch, as_batch(x), gate, as_batch(gates));
     product_omp(launch, as_batch(x), up, as_batch(ups));

@@ -7,19 +7,6 @@
 
 namespace ferry {
 
-void run_scores(Call& call, const ScoresCall& arguments) {
-  if (!call.run_tuned(tuned::index_scores, arguments))
-    call.run_portable([&](const Launch& launch) { index_scores_omp(launch, arguments); });
-}
-
-void run_top_k(Call& call, const TopKCall& arguments) {
-  if (call.run_tuned(tuned::top_k, arguments)) return;
-  call.run_portable(top_k_omp_workspace(call.launch(), arguments), [&](const Launch& launch, std::byte* workspace) {
-    top_k_omp(launch, arguments, workspace);
-    if (arguments.paging) find_slots_omp(launch, arguments.positions, *arguments.paging, arguments.positions);
-  });
-}
-
 void index_scores(Context& ctx, ConstView q, ConstView weights, ConstView cache, const Batch& batch, float scale,
                   View scores) {
   Call call{ctx, "index_scores"};
@@ -32,7 +19,7 @@ void index_scores(Context& ctx, ConstView q, ConstView weights, ConstView cache,
                "with a packed cache, the rows of q must start on 16-byte boundaries");
   const Paging paging = check_batch(call, batch, q.extent(0), cache);
   call.output_rows("scores", scores, {Type::f32}, {q.extent(0), kAny});
-  run_scores(call, {q, weights, cache, paging, scale, scores});
+  call.run(ScoresCall{q, weights, cache, paging, scale, scores}, index_scores_omp);
 }
 
 void top_k(Context& ctx, ConstView scores, ConstView lengths, View positions) {
@@ -41,7 +28,7 @@ void top_k(Context& ctx, ConstView scores, ConstView lengths, View positions) {
   call.require(scores.extent(1) <= INT32_MAX, "scores has 2^31 or more columns");
   if (lengths) call.rows("lengths", lengths, {Type::i32}, {scores.extent(0)});
   call.output_dense("positions", positions, {Type::i32}, {scores.extent(0), kAny});
-  run_top_k(call, {scores, lengths, positions});
+  call.run(TopKCall{scores, lengths, positions}, top_k_omp);
 }
 
 }  // namespace ferry

@@ -3,8 +3,7 @@
 #include <optional>
 
 #include "offload/launch.hpp"
-#include "offload/seam.hpp"
-#include "offload/workspace.hpp"
+#include "offload/pass.hpp"
 #include "ops/common/paging.hpp"
 
 namespace ferry {
@@ -35,20 +34,10 @@ struct Sieve {
   float* listed;                  // [rows, room]
 };
 
-// The parts of operators that `attend` is made of.
-void run_scores(Call& call, const ScoresCall& arguments);
-void run_top_k(Call& call, const TopKCall& arguments);
-
 void index_scores_omp(const Launch& launch, const ScoresCall& call);
-Index top_k_omp_workspace(const Launch& launch, const TopKCall& call);
-void top_k_omp(const Launch& launch, const TopKCall& call, std::byte* workspace);
+void top_k_omp(const Launch& launch, const TopKCall& call, Pass& pass);
 
 FirstUse first_use(const ScoresCall& call);
 FirstUse first_use(const TopKCall& call);
-
-namespace tuned {
-Offer<ScoresCall> index_scores(const Queue& queue, const ScoresCall& call);
-Offer<TopKCall> top_k(const Queue& queue, const TopKCall& call);
-}  // namespace tuned
 
 }  // namespace ferry

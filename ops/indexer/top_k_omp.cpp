@@ -3,29 +3,17 @@
 
 namespace ferry {
 
-Index top_k_omp_workspace(const Launch& launch, const TopKCall& call) {
-  Carver counter;
-  if (Sieve::pays(launch, call)) {
-    const Sieve unused{launch, call, counter};
-  } else {
-    const Selection unused{launch, call.scores, counter};
-  }
-  return counter.bytes();
-}
+namespace {
 
 // The cut tells each wave how many winners and ties come before its share.
-void top_k_omp(const Launch& launch, const TopKCall& call, std::byte* workspace) {
+void select_winners(const Launch& launch, const TopKCall& call, const Selection& selection) {
   const ConstView &score_view = call.scores, &length_view = call.lengths;
   const View& position_view = call.positions;
-  if (position_view.size() == 0) return;
   const Index columns = score_view.extent(1), stride = score_view.stride(0), k = position_view.extent(1);
   const Type type = score_view.type();
   const void* scores = score_view.data();
   const auto* lengths = static_cast<const std::int32_t*>(length_view.data());
   auto* positions = static_cast<std::int32_t*>(position_view.data());
-  Carver carver{workspace};
-  if (Sieve::pays(launch, call)) return Sieve{launch, call, carver}.run(launch, call);
-  const Selection selection{launch, score_view, carver};
   cut_by_count(launch, score_view, lengths, k, selection);
 
   const Index segments = selection.segments;
@@ -43,6 +31,18 @@ void top_k_omp(const Launch& launch, const TopKCall& call, std::byte* workspace)
     if (item == share.row * segments)
       for (Index j = share.length + lane; j < k; j += wave::kWidth) out[j] = -1;
   }
+}
+
+}  // namespace
+
+void top_k_omp(const Launch& launch, const TopKCall& call, Pass& pass) {
+  const bool runs = pass.launches && call.positions.size() > 0;
+  if (Sieve::pays(launch, call)) {
+    if (const Sieve sieve{launch, call, pass.carver}; runs) sieve.run(launch, call);
+  } else if (const Selection selection{launch, call.scores, pass.carver}; runs) {
+    select_winners(launch, call, selection);
+  }
+  if (runs && call.paging) find_slots_omp(launch, call.positions, *call.paging, call.positions);
 }
 
 }  // namespace ferry

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "offload/launch.hpp"
-#include "offload/seam.hpp"
+#include "offload/pass.hpp"
 #include "ops/common/matrix.hpp"
 #include "ops/linear/schedule.hpp"
 
@@ -33,12 +33,6 @@ struct LinearCall {
 };
 
 FirstUse first_use(const LinearCall& call);
-
-namespace tuned {
-Offer<LinearCall> linear(const Queue& queue, const LinearCall& call);
-/// What `linear` offers for f32 weights.
-Offer<LinearCall> f32_rows(const LinearCall& call);
-}  // namespace tuned
 
 /// A matrix as a batch of one.
 template <class Void>

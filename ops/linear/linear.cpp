@@ -34,7 +34,7 @@ void linear(Context& ctx, ConstView x, const Weights& weights, View out) {
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
   const Matrix matrix = check_matrix(call, "weights", weights, {kAny, x.extent(1)});
   check_output(call, x, matrix.rows, out);
-  if (call.run_tuned(tuned::linear, {as_batch(x), {}, matrix, as_batch(out)})) return;
+  if (call.run_tuned(LinearCall{as_batch(x), {}, matrix, as_batch(out)})) return;
   call.run_portable([&](const Launch& launch) { product_omp(launch, as_batch(x), matrix, as_batch(out)); });
 }
 
@@ -44,7 +44,7 @@ void batched_linear(Context& ctx, ConstView x, const Weights& weights, View out)
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny, kAny});
   const Matrix matrix = check_matrix(call, "weights", weights, {x.extent(0), kAny, x.extent(2)});
   check_output(call, x, matrix.rows, out);
-  if (call.run_tuned(tuned::linear, {x, {}, matrix, out})) return;
+  if (call.run_tuned(LinearCall{x, {}, matrix, out})) return;
   call.run_portable([&](const Launch& launch) { product_omp(launch, x, matrix, out); });
 }
 
@@ -56,9 +56,10 @@ void grouped_linear(Context& ctx, ConstView x, ConstView groups, const Weights& 
   const Matrix matrix = check_matrix(call, "weights", weights, {kAny, kAny, x.extent(1)});
   call.require(tokens < INT32_MAX && matrix.count < INT32_MAX, "there must be fewer than 2^31 tokens and matrices");
   check_output(call, x, matrix.rows, out);
-  if (call.run_tuned(tuned::linear, {as_batch(x), groups, matrix, as_batch(out)})) return;
-  call.run_portable(tokens * Index{sizeof(Place)}, [&](const Launch& launch, std::byte* workspace) {
-    auto* places = reinterpret_cast<Place*>(workspace);
+  if (call.run_tuned(LinearCall{as_batch(x), groups, matrix, as_batch(out)})) return;
+  call.run_portable([&](const Launch& launch, Pass& pass) {
+    auto* places = pass.carver.take<Place>(tokens, 1);
+    if (!pass.launches) return;
     schedule_omp(launch, static_cast<const std::int32_t*>(groups.data()), tokens, matrix.count, places);
     product_omp(launch, as_batch(x), matrix, as_batch(out), places);
   });

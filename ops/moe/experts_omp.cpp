@@ -1,25 +1,10 @@
 #include "offload/omp/vector.hpp"
-#include "offload/workspace.hpp"
 #include "ops/elementwise/kernels.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/moe/kernels.hpp"
 
 namespace ferry {
 namespace {
-
-struct Scratch {
-  Scratch(const ExpertsCall& call, Carver& carver) {
-    const Shape shape{call.ids.size(), call.gate.rows};
-    const Index size = shape[0] * shape[1];
-    places = carver.take<Place>(shape[0]);
-    gate = {carver.take<float>(size), shape};
-    up = {carver.take<float>(size), shape};
-    hidden =
-        call.inner ? call.inner : View{carver.take<std::byte>(size * size_of(call.x.type())), call.x.type(), shape};
-  }
-  Place* places;
-  View gate, up, hidden;
-};
 
 // x[i, :] += biases[ids[i], :], where that is an expert. x is contiguous.
 void add_biases(const Launch& launch, const ConstView& id_view, const ConstView& bias_view, const View& x_view) {
@@ -40,27 +25,22 @@ void add_biases(const Launch& launch, const ConstView& id_view, const ConstView&
 
 }  // namespace
 
-Index experts_omp_workspace(const ExpertsCall& call) {
-  Carver counter;
-  const Scratch unused{call, counter};
-  return counter.bytes();
-}
-
 // Three grouped products on one schedule.
-void experts_omp(const Launch& launch, const ExpertsCall& call, std::byte* workspace) {
+void experts_omp(const Launch& launch, const ExpertsCall& call, Pass& pass) {
   const Index pairs = call.ids.size(), k = call.ids.extent(1);
-  if (pairs == 0) return;
-  Carver carver{workspace};
-  const Scratch scratch{call, carver};
-  schedule_omp(launch, static_cast<const std::int32_t*>(call.ids.data()), pairs, call.gate.count, scratch.places);
-  product_omp(launch, as_batch(call.x), call.gate, as_batch(scratch.gate), scratch.places, k);
-  product_omp(launch, as_batch(call.x), call.up, as_batch(scratch.up), scratch.places, k);
-  add_biases(launch, call.ids, call.epilogue.gate_bias, scratch.gate);
-  add_biases(launch, call.ids, call.epilogue.up_bias, scratch.up);
-  swiglu_omp(alone_if_short(launch, 8 * scratch.gate.size()), scratch.gate, scratch.up, scratch.hidden,
-             call.epilogue.glu);
-  product_omp(launch, as_batch(scratch.hidden), call.down, call.out.reshape({1, pairs, call.down.rows}),
-              scratch.places);
+  const auto take = [&](Type type) {
+    return View{pass.carver.take<std::byte>(pairs * call.gate.rows * size_of(type)), type, {pairs, call.gate.rows}};
+  };
+  auto* places = pass.carver.take<Place>(pairs);
+  const View gate = take(Type::f32), up = take(Type::f32), hidden = call.inner ? call.inner : take(call.x.type());
+  if (!pass.launches || pairs == 0) return;
+  schedule_omp(launch, static_cast<const std::int32_t*>(call.ids.data()), pairs, call.gate.count, places);
+  product_omp(launch, as_batch(call.x), call.gate, as_batch(gate), places, k);
+  product_omp(launch, as_batch(call.x), call.up, as_batch(up), places, k);
+  add_biases(launch, call.ids, call.epilogue.gate_bias, gate);
+  add_biases(launch, call.ids, call.epilogue.up_bias, up);
+  swiglu_omp(alone_if_short(launch, 8 * gate.size()), gate, up, hidden, call.epilogue.glu);
+  product_omp(launch, as_batch(hidden), call.down, call.out.reshape({1, pairs, call.down.rows}), places);
   add_biases(launch, call.ids, call.epilogue.down_bias, call.out);
 }
 

@@ -3,7 +3,7 @@
 #include <ferry/moe.hpp>
 
 #include "offload/launch.hpp"
-#include "offload/seam.hpp"
+#include "offload/pass.hpp"
 #include "ops/common/epilogue.hpp"
 #include "ops/common/matrix.hpp"
 
@@ -44,8 +44,7 @@ void check_weighted_sum(Call& call, const WeightedSumCall& arguments);
 
 void route_omp(const Launch& launch, const ConstView& logits, const Routing& routing, const View& ids,
                const View& weights);
-Index experts_omp_workspace(const ExpertsCall& call);
-void experts_omp(const Launch& launch, const ExpertsCall& call, std::byte* workspace);
+void experts_omp(const Launch& launch, const ExpertsCall& call, Pass& pass);
 void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call);
 
 /// out = ids - first, both contiguous: the ids within a stack that starts at that expert.
@@ -55,11 +54,5 @@ void shift_ids_omp(const Launch& launch, const ConstView& ids, Index first, cons
 FirstUse first_use(const RouteCall& call);
 FirstUse first_use(const ExpertsCall& call);
 FirstUse first_use(const WeightedSumCall& call);
-
-namespace tuned {
-Offer<RouteCall> route(const Queue& queue, const RouteCall& call);
-Offer<ExpertsCall> experts(const Queue& queue, const ExpertsCall& call);
-Offer<WeightedSumCall> weighted_sum(const Queue& queue, const WeightedSumCall& call);
-}  // namespace tuned
 
 }  // namespace ferry

@@ -21,7 +21,7 @@ void route(Context& ctx, ConstView logits, const Routing& routing, View ids, Vie
   const Index k = ids.extent(1) - routing.shared;
   call.require(k <= experts / groups * kept, "ids asks for {} experts, but the kept groups hold {}", k,
                experts / groups * kept);
-  if (call.run_tuned(tuned::route, {logits, routing, ids, weights})) return;
+  if (call.run_tuned(RouteCall{logits, routing, ids, weights})) return;
   call.run_portable([&](const Launch& launch) { route_omp(launch, logits, routing, ids, weights); });
 }
 
@@ -41,10 +41,7 @@ void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const B
   call.output_dense("out", out, {Type::f32, Type::bf16}, {tokens, ids.extent(1), hidden});
   call.require(ids.size() < INT32_MAX && gate.count < INT32_MAX, "there must be fewer than 2^31 ids and experts");
 
-  const ExpertsCall arguments{x, ids, gate, up, down, out, inner, weights};
-  if (call.run_tuned(tuned::experts, arguments)) return;
-  call.run_portable(experts_omp_workspace(arguments),
-                    [&](const Launch& launch, std::byte* workspace) { experts_omp(launch, arguments, workspace); });
+  call.run(ExpertsCall{x, ids, gate, up, down, out, inner, weights}, experts_omp);
 }
 
 void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out) {
@@ -64,8 +61,7 @@ void weighted_sum(Context& ctx, ConstView y, ConstView weights, ConstView addend
   Call call{ctx, "weighted_sum"};
   const WeightedSumCall arguments{y, weights, addend, out};
   check_weighted_sum(call, arguments);
-  if (call.run_tuned(tuned::weighted_sum, arguments)) return;
-  call.run_portable([&](const Launch& launch) { weighted_sum_omp(launch, arguments); });
+  call.run(arguments, weighted_sum_omp);
 }
 
 }  // namespace ferry

@@ -3,7 +3,7 @@
 #include <ferry/view.hpp>
 
 #include "offload/launch.hpp"
-#include "offload/seam.hpp"
+#include "offload/pass.hpp"
 
 namespace ferry {
 
@@ -38,9 +38,5 @@ void layer_norm_omp(const Launch& launch, const ConstView& x, const ConstView& g
                     const View& out);
 
 FirstUse first_use(const NormCall& call);
-
-namespace tuned {
-Offer<NormCall> norm(const Queue& queue, const NormCall& call);
-}
 
 }  // namespace ferry

@@ -39,10 +39,7 @@ void check_gain(Call& call, const ConstView& x, const ConstView& gain, float eps
   call.positive("eps", eps);
 }
 
-void run_norm(Call& call, const NormCall& arguments) {
-  if (!call.run_tuned(tuned::norm, arguments))
-    call.run_portable([&](const Launch& launch) { norm_omp(launch, arguments); });
-}
+void run_norm(Call& call, const NormCall& arguments) { call.run(arguments, norm_omp); }
 
 void rms_norm(Context& ctx, ConstView x, ConstView gain, double eps, View out) {
   Call call{ctx, "rms_norm"};

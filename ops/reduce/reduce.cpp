@@ -15,8 +15,9 @@ void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
   call.output_rows("out", out, {x.type() == Type::f64 ? Type::f64 : Type::f32}, {rows});
   const auto waves = Index(std::bit_floor(std::size_t(lesser<Index>(call.launch().waves_to_fill(), 1 << 17))));
   const Index parts = greater<Index>(lesser(waves / greater<Index>(rows, 1), x.extent(1) / 2048), 1);
-  const Index workspace = parts > 1 ? rows * parts * size_of(out.type()) : 0;
-  call.run_portable(workspace, [&](const Launch& launch, std::byte* scratch) {
+  call.run_portable([&](const Launch& launch, Pass& pass) {
+    auto* scratch = pass.carver.take<std::byte>(parts > 1 ? rows * parts * size_of(out.type()) : 0, 1);
+    if (!pass.launches) return;
     const View results = out.reshape({rows, 1}),
                partial = parts > 1 ? View{scratch, out.type(), {rows, parts}} : results;
     reduce_omp(alone_if_short(launch, x.size()), reduction, x, partial);

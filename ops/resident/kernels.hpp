@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "offload/seam.hpp"
+#include "offload/pass.hpp"
 #include "ops/attention/row_job.hpp"
 #include "ops/sampling/kernels.hpp"
 
@@ -109,9 +109,5 @@ struct ResidentCall {
 };
 
 FirstUse first_use(const ResidentCall& call);
-
-namespace tuned {
-Offer<ResidentCall> run_resident(const Queue& queue, const ResidentCall& call);
-}
 
 }  // namespace ferry

@@ -58,7 +58,7 @@ Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns) 
                          .control = static_cast<Control*>(control_.data()),
                          .flags = static_cast<std::uint32_t*>(control_.data()) + kControlWords,
                          .stamps = static_cast<Stamps*>(stamped.data())};
-  call.require(call.run_tuned(tuned::run_resident, arguments), "it needs tuned kernels");
+  call.require(call.run_tuned(arguments), "it needs tuned kernels");
 
   Control control{};
   ctx_.download(control_.slice(0, 0, 4), {&control, Type::i32, {4}});

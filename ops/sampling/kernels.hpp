@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "offload/launch.hpp"
-#include "offload/seam.hpp"
+#include "offload/pass.hpp"
 
 namespace ferry {
 
@@ -58,17 +58,11 @@ struct AdvanceCall {
 
 void advance(Context& ctx, const AdvanceCall& arguments);
 
-Index sample_omp_workspace(const Launch& launch, const ConstView& logits);
-void sample_omp(const Launch& launch, const SampleCall& call, std::byte* workspace);
+void sample_omp(const Launch& launch, const SampleCall& call, Pass& pass);
 void penalize_omp(const Launch& launch, const PenaltyCall& call);
 void advance_omp(const Launch& launch, const AdvanceCall& call);
 
 FirstUse first_use(const SampleCall& call);
 FirstUse first_use(const AdvanceCall& call);
-
-namespace tuned {
-Offer<SampleCall> sample(const Queue& queue, const SampleCall& call);
-Offer<AdvanceCall> advance(const Queue& queue, const AdvanceCall& call);
-}  // namespace tuned
 
 }  // namespace ferry

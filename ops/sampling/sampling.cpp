@@ -25,9 +25,7 @@ void sample(Context& ctx, const SampleCall& arguments) {
   call.output_rows("ids", arguments.ids, {Type::i32}, {logits.extent(0)});
   check_sampling(arguments.sampling);
   if (counters || arguments.temperature() > 0) call.rows("counters", counters, {Type::i64}, {logits.extent(0)});
-  if (call.run_tuned(tuned::sample, arguments)) return;
-  call.run_portable(sample_omp_workspace(call.launch(), logits),
-                    [&](const Launch& launch, std::byte* workspace) { sample_omp(launch, arguments, workspace); });
+  call.run(arguments, sample_omp);
 }
 
 void sample(Context& ctx, ConstView logits, const Sampling& sampling, ConstView counters, View ids) {
@@ -39,10 +37,6 @@ void penalize(Context& ctx, const PenaltyCall& arguments) {
       [&](const Launch& launch) { penalize_omp(alone_if_short(launch, arguments.logits.size()), arguments); });
 }
 
-void advance(Context& ctx, const AdvanceCall& arguments) {
-  Call call{ctx, "advance"};
-  if (!call.run_tuned(tuned::advance, arguments))
-    call.run_portable([&](const Launch& launch) { advance_omp(launch, arguments); });
-}
+void advance(Context& ctx, const AdvanceCall& arguments) { Call{ctx, "advance"}.run(arguments, advance_omp); }
 
 }  // namespace ferry

@@ -71,16 +71,10 @@ void pick(const Launch& launch, const std::uint64_t* candidates, Index segments,
 
 }  // namespace
 
-Index sample_omp_workspace(const Launch& launch, const ConstView& logits) {
-  Carver counter;
-  const Draws unused{launch, logits, counter};
-  return counter.bytes();
-}
-
-void sample_omp(const Launch& launch, const SampleCall& call, std::byte* workspace) {
+void sample_omp(const Launch& launch, const SampleCall& call, Pass& pass) {
   const ConstView& logits = call.logits;
-  Carver carver{workspace};
-  const Draws scratch{launch, logits, carver};
+  const Draws scratch{launch, logits, pass.carver};
+  if (!pass.launches) return;
   const Selection& selection = scratch.selection;
   find_best(launch, call, selection.segments, nullptr, nullptr, scratch.likeliest);
   if (call.temperature() == 0) return pick(launch, scratch.likeliest, selection.segments, call);

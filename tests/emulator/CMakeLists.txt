@@ -2,7 +2,7 @@
 # ones, and ferry-planted-FAULT for each fault that the tests must catch.
 
 add_library(ferry_emulator OBJECT EXCLUDE_FROM_ALL
-  core/allocations.cpp core/driver.cpp core/fiber.cpp core/memory.cpp core/openmp.cpp core/ordering.cpp core/report.cpp
+  core/allocations.cpp core/fiber.cpp core/memory.cpp core/openmp.cpp core/ordering.cpp core/report.cpp
   core/scheduler.cpp models/lanes.cpp models/matrix.cpp models/numbers.cpp)
 set_target_properties(ferry_emulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(ferry_emulator PRIVATE -O2 -g0 -fopenmp-simd)
@@ -60,8 +60,7 @@ endfunction()
 
 function(ferry_add_emulated_program target)
   # The core comes first, so that it never gets a kernel's checked copy of an inline function and checks itself.
-  add_executable(${target} $<TARGET_OBJECTS:ferry_emulator>
-                           $<FILTER:$<TARGET_OBJECTS:ferry_objects>,EXCLUDE,driver/host\\.cpp>)
+  add_executable(${target} $<TARGET_OBJECTS:ferry_emulator> $<TARGET_OBJECTS:ferry_objects>)
   target_link_libraries(${target} PRIVATE ${ARGN} ferry_emulator ferry_support ferry_test_cases)
   target_link_options(${target} PRIVATE LINKER:--wrap=posix_memalign,--wrap=free)
   ferry_link_offload(${target})
@@ -74,10 +73,13 @@ set(tile_kernels ${PROJECT_SOURCE_DIR}/tests/offload/tile_kernels.hip)
 set(gfx90a_macros __HIP__ __gfx90a__)
 set(gfx942_macros __HIP__ __gfx942__)
 set(gfx950_macros __HIP__ __gfx950__)
-set(sm_90_macros __CUDACC__)
+set(sm_90_macros __CUDACC__ FERRY_TARGET=sm_90)
 foreach(arch gfx942 gfx90a gfx950 sm_90)
   ferry_add_emulated_kernels(ferry_${arch} "${${arch}_macros}" ${tuned} ${tile_kernels} faulty_kernels.hip
                              core/target.cpp)
+  if(arch STREQUAL "sm_90")
+    ferry_substitute(ferry_${arch} offload/target.hpp ".warpgroups = true" ".warpgroups = false")
+  endif()
   ferry_add_emulated_program(ferry-emulated-${arch} ferry_${arch} ferry_kernels ferry_tile_cases ferry_emulator_cases)
   ferry_add_test(emulated_${arch} host ferry-emulated-${arch}
                  [emulator],[tile],[moe]~[large],[attention]~[large],[linear]~[large]~[portable]~[host])
@@ -94,7 +96,7 @@ set(wave32_macros __NVPTX__)
 set(wave64_macros __AMDGPU__ __GFX9__)
 foreach(wave wave32 wave64)
   ferry_add_emulated_kernels(ferry_${wave} "${${wave}_macros}" ${portable} core/target.cpp
-                             ${PROJECT_SOURCE_DIR}/offload/omp/probe_omp.cpp ${PROJECT_SOURCE_DIR}/ops/no_tuned.cpp)
+                             ${PROJECT_SOURCE_DIR}/offload/omp/probe_omp.cpp)
   ferry_substitute(ferry_${wave} offload/omp/wave.hpp
                    "<cstdint>" "<portable.hpp>"
                    "/*source*/) { return value" "source) { return emulator::exchange(value, source)"
@@ -122,15 +124,15 @@ function(ferry_plant fault file from to kernel selection symptom)
   set_tests_properties(planted_${fault}.host PROPERTIES PASS_REGULAR_EXPRESSION "FAILED:.*${symptom}")
 endfunction()
 
-ferry_plant(lane_layout offload/hip/cdna.hpp "return 4 * quarter() + r" "return 4 * r + quarter()"
-            ops/attention/tuned/tile_loop.hip [attention] "worst_ratio")
-ferry_plant(ocp_as_fnuz offload/hip/gfx942.hpp "kOcpFactor = 2" "kOcpFactor = 1"
+ferry_plant(lane_layout offload/arch/cdna.hpp "return 4 * quarter() + r" "return 4 * r + quarter()"
+            ops/attention/tuned/main_loop.hip [attention] "worst_ratio")
+ferry_plant(ocp_as_fnuz offload/arch/gfx942.hpp "kOcpFactor = 2" "kOcpFactor = 1"
             tests/offload/tile_kernels.hip [tile] "fp8_product")
-ferry_plant(missing_barrier ops/attention/tuned/tile_loop.hip "  barrier()" "  void()"
-            ops/attention/tuned/tile_loop.hip [attention] "(no barrier between|unwritten shared memory)")
-ferry_plant(wave_of_32 offload/hip/tile.hpp "step = kWaveWidth / 2" "step = 16"
+ferry_plant(missing_barrier ops/attention/tuned/main_loop.hip "  barrier()" "  void()"
+            ops/attention/tuned/main_loop.hip [attention] "(no barrier between|unwritten shared memory)")
+ferry_plant(wave_of_32 offload/arch/tile.hpp "step = kWaveWidth / 2" "step = 16"
             tests/offload/tile_kernels.hip [tile] "wave_sum")
-ferry_plant(dropped_release offload/hip/cdna.hpp "amdgcn::fence_release_agent()" "void()"
+ferry_plant(dropped_release offload/arch/cdna.hpp "amdgcn::fence_release_agent()" "void()"
             tests/offload/tile_kernels.hip [tile] "no[ \n]+release[ \n]+and[ \n]+acquire")
 
 add_library(ferry_first_use_cases OBJECT first_use_test.cpp)

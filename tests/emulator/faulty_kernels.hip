@@ -1,6 +1,6 @@
 #include "tests/emulator/faulty_kernels.hpp"
 
-#include "offload/hip/flags.hpp"
+#include "offload/arch/flags.hpp"
 
 namespace ferry::test {
 namespace {

@@ -1,7 +1,7 @@
 #include "tests/offload/tile_kernels.hpp"
 
-#include "offload/hip/flags.hpp"
-#include "offload/hip/fp4.hpp"
+#include "offload/arch/flags.hpp"
+#include "offload/arch/fp4.hpp"
 
 namespace ferry::test {
 namespace {
@@ -70,7 +70,7 @@ __global__ void two_products(TileArrays p) {
 
 template <bool kFp4>
 __global__ void narrow_product(TileArrays p) {
-  if constexpr (kArchitecture.has_fp8) {
+  if constexpr (kTarget.fp8_products) {
     const auto load_ocp = [](const void* rows, int row, int piece) {
       Quad bytes = as<Quad>(rows)[8 * row + piece];
       for (Word& word : bytes.word) word = from_ocp(word);
@@ -116,7 +116,7 @@ __global__ void convert(TileArrays p) {
       const float* x = as<float>(p.a) + 4 * i;
       if constexpr (kKernel == TileKernel::pack_bf16)
         static_cast<Dual*>(p.out)[i] = {{pack_bf16(x[0], x[1]), pack_bf16(x[2], x[3])}};
-      if constexpr (kKernel == TileKernel::pack_fp8 && kArchitecture.has_fp8)
+      if constexpr (kKernel == TileKernel::pack_fp8 && kTarget.fp8_products)
         static_cast<Word*>(p.out)[i] = pack_fp8(x[0], x[1], x[2], x[3]);
       if constexpr (kKernel == TileKernel::exp2)
         for (int e = 0; e < 4; ++e) static_cast<float*>(p.out)[4 * i + e] = quick_exp2(x[e]);

@@ -5,7 +5,9 @@
 #include <cstdlib>
 
 #include "offload/call.hpp"
+#include "offload/gpu.hpp"
 #include "offload/omp/probe.hpp"
+#include "offload/target_runtime.hpp"
 #include "tests/rocm/fake_rocm.hpp"
 #include "tests/support/catch.hpp"
 
@@ -20,7 +22,6 @@ TargetRuntime::TargetRuntime()
       copy([](void*, const void*, std::size_t, std::size_t, std::size_t, int, int) { return 0; }) {}
 
 int probe_wave_width(const TargetRuntime&, int) { return 64; }
-std::string_view tuned::architectures() { return "gfx942"; }
 
 namespace {
 
@@ -32,11 +33,11 @@ struct Job {
   bool wrong = false;
 };
 
-tuned::Offer<Job> offer_job(const tuned::Queue&, const Job&) {
-  return {nullptr, 100, [](const tuned::Queue& queue, const Job&, std::byte*) {
-            const std::string stream = queue.stream ? static_cast<fake::Stream*>(queue.stream)->name : "null";
-            node().log.push_back(fmt::format("tuned in {} on {}", stream, node().current));
-          }};
+Decline tuned_job(Pass& pass, const Job&) {
+  pass.carver.take<std::byte>(100);
+  const std::string stream = pass.stream ? static_cast<fake::Stream*>(pass.stream)->name : "null";
+  if (pass.launches) node().log.push_back(fmt::format("tuned in {} on {}", stream, node().current));
+  return nullptr;
 }
 
 void run_job(Context& ctx, const Job& job = {});
@@ -52,7 +53,7 @@ FirstUse first_use(const Job& job) {
 
 void run_job(Context& ctx, const Job& job) {
   Call call{ctx, "job"};
-  if (!call.run_tuned(offer_job, job)) call.run_portable([](const Launch&) { node().log.emplace_back("portable"); });
+  call.run(job, [](const Launch&, const Job&) { node().log.emplace_back("portable"); });
 }
 
 // Three GPUs, which HIP numbers in another order. The last two are partitions of one.
@@ -73,6 +74,10 @@ struct FakeNode {
 };
 
 }  // namespace
+
+std::unique_ptr<Backend> open_backend(Device device, std::optional<void*> stream) {
+  return open_openmp_device(device, stream, {{target_named("gfx942"), {Candidate::of<tuned_job>()}}});
+}
 
 TEST_CASE_METHOD(FakeNode, "a tuned kernel runs on the HIP device at the GPU's address, and has finished on return") {
   const auto [gpu, device, address] =

@@ -11,7 +11,7 @@ namespace {
 constexpr Index kWidthStep = 16;
 
 // Where the resident form measured faster than a graph.
-constexpr Index kMostResidentTokens = 4, kMostResidentKeys = 32768;
+constexpr Index kMostResidentKeys = 32768;
 
 Timeline timeline_of(const resident::Program& program, const std::vector<resident::Turn>& turns) {
   Timeline timeline;
@@ -109,7 +109,7 @@ StepForm Stepper::choose_form(const Burst& burst, const Generation& generation) 
   const StepForm asked =
       generation.form == StepForm::automatic && generation.on_timeline ? StepForm::resident : generation.form;
   const bool resident_pays =
-      ctx_.info().architecture == "sm_90" && chunk_.tokens <= kMostResidentTokens &&
+      chunk_.tokens <= Call::state_of(ctx_, "generate").backend->kernels.target.resident_tokens &&
       chunk_.batch.page_table.extent(1) * kPageSize <= (config_.selected_keys() > 0 ? kMostResidentKeys : 4096);
   for (const StepForm form : {StepForm::resident, StepForm::graph}) {
     if (form != asked && (asked != StepForm::automatic || (form == StepForm::resident && !resident_pays))) continue;

@@ -11,9 +11,9 @@ __global__ __launch_bounds__(kThreads * 3 / 2, 1) void mla_narrow(Attend p) {
 
 }  // namespace
 
-void launch_narrow_loop(const Queue& queue, const Attend& p, bool fp8) {
-  hip::launch("mla", fp8 ? mla_narrow<Fp8Rows> : mla_narrow<Bf16Rows>,
-              {Index{p.tokens} * p.workers * p.row_blocks, kThreads, sizeof(NarrowShared), true}, queue.stream, p);
+void launch_narrow_loop(Pass& pass, const Attend& p, bool fp8) {
+  pass.launch("mla", fp8 ? mla_narrow<Fp8Rows> : mla_narrow<Bf16Rows>,
+              {Index{p.tokens} * p.workers * p.row_blocks, kThreads, sizeof(NarrowShared)}, p);
 }
 
 }  // namespace ferry::tuned::attention

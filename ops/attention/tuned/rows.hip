@@ -1,5 +1,6 @@
 // All of a call's row jobs in one launch; but a prompt's queries that only turn have a kernel of their own.
-#include "offload/hip/eight.hpp"
+#include "offload/arch/eight.hpp"
+#include "offload/hip/pass.hpp"
 #include "ops/attention/kernels.hpp"
 #include "ops/attention/tuned/row_wave.hpp"
 
@@ -83,23 +84,18 @@ Index waves_of(const RowsCall& call, Rows& p) {
   return waves * call.tokens.count;
 }
 
-void launch(const Queue& queue, const RowsCall& call, std::byte*) {
+}  // namespace
+
+Decline write_rows(Pass& pass, const RowsCall& call) {
+  if (Rows p{}; waves_of(call, p) > INT32_MAX) return "the rows must have under 2^31 blocks of 128 entries";
   Rows p{call};
   for (RowJob& job : p.call.jobs) {
     if (RowJob::heads_a_wave(call.tokens.count) == 1 || !only_turns_quads(job)) continue;
-    hip::launch("write_rows", turn_queries, {call.tokens.count, kThreads, 0, true}, queue.stream,
-                Queries{job, call.tokens});
+    pass.launch("write_rows", turn_queries, {call.tokens.count, kThreads, 0}, Queries{job, call.tokens});
     job.heads = 0;
   }
   const Index blocks = ceil_div(waves_of(p.call, p), kWaves);
-  hip::launch("write_rows", write_row_blocks, {blocks, kThreads, 0, true}, queue.stream, p);
-}
-
-}  // namespace
-
-Offer<RowsCall> write_rows(const Queue&, const RowsCall& call) {
-  if (Rows p{}; waves_of(call, p) > INT32_MAX) return {"the rows must have under 2^31 blocks of 128 entries"};
-  return {nullptr, 0, launch};
+  return pass.launch("write_rows", write_row_blocks, {blocks, kThreads, 0}, p);
 }
 
 }  // namespace ferry::tuned

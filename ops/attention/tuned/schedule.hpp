@@ -5,7 +5,8 @@
 // a unit; they read the same keys at the same time. Where a cut falls within a unit, its pieces are merged afterwards.
 #pragma once
 
-#include "offload/hip/scan.hpp"
+#include "offload/arch/scan.hpp"
+#include "offload/hip/pass.hpp"
 #include "ops/attention/tuned/arguments.hpp"
 
 namespace ferry::tuned::attention {
@@ -177,13 +178,13 @@ class Share {
   int token_ = 0, left_ = 0;
 };
 
-/// Of the main loop that the library has: Hopper's own, or the one on tile.hpp.
-int keys_a_tile();
-void launch_main_loop(const Queue& queue, const Attend& p, bool fp8);
+/// Of the main loop that the target has.
+int keys_a_tile(const Pass&);
+void launch_main_loop(Pass& pass, const Attend& p, bool fp8);
 
-void launch_narrow_loop(const Queue& queue, const Attend& p, bool fp8);
+void launch_narrow_loop(Pass& pass, const Attend& p, bool fp8);
 
 /// A job is a worker if `p` has splits, and else a token.
-void launch_merge(const Queue& queue, Merge p, Index jobs);
+void launch_merge(Pass& pass, Merge p, Index jobs);
 
 }  // namespace ferry::tuned::attention

@@ -1,10 +1,13 @@
 // Top-k of a few long rows in one launch. A cluster of workgroups shares a row, and each reads the others' tallies.
 // Its twin is tuned/top_k.hip.
-#include "offload/hip/hopper.hpp"
+#include "offload/arch/hopper.hpp"
+#include "offload/hip/pass.hpp"
 #include "ops/indexer/tuned/selector.hpp"
 
-namespace ferry::tuned::selection {
+namespace ferry::tuned {
 namespace {
+
+using namespace selection;
 
 constexpr int kThreads = 1024, kWaves = kThreads / kWaveWidth, kLongest = kKeysAThread * kThreads;
 using Body = Selector<kThreads>;
@@ -86,21 +89,17 @@ __global__ __cluster_dims__(kSize, 1, 1) __launch_bounds__(kThreads) void select
 
 }  // namespace
 
-// Not every multiprocessor can be part of a cluster of 8.
-int cluster_size(const Queue& queue, const TopKCall& call) {
+Decline top_k_in_clusters(Pass& pass, const TopKCall& call) {
   const Index rows = call.scores.extent(0), columns = call.scores.extent(1);
-  const int size = 10 * rows <= queue.compute_units ? 8 : 4;
-  const bool serves = call.positions.size() > 0 && columns > kLongest / 2 && columns <= size * kLongest;
-  return serves && 9 * rows <= 2 * queue.compute_units ? size : 0;
-}
-
-void select_in_clusters(const Queue& queue, const TopKCall& call, std::byte*) {
-  const int size = cluster_size(queue, call);
-  Carver none;
-  for_each_level(call, size * kLongest, none, [&](const Select& p) {
-    hip::launch("top_k", size == 8 ? select_together<8> : select_together<4>,
-                {call.scores.extent(0) * size, kThreads, sizeof(Shared), true}, queue.stream, p);
+  const int size = 10 * rows <= pass.compute_units ? 8 : 4;  // not every multiprocessor can be part of a cluster of 8
+  if (call.positions.size() == 0 || call.positions.extent(1) > kMostWinners || columns <= kLongest / 2 ||
+      columns > size * kLongest || 9 * rows > 2 * pass.compute_units)
+    return "there must be a few long rows";
+  for_each_level(call, size * kLongest, pass.carver, [&](const Select& p) {
+    pass.launch("top_k", size == 8 ? select_together<8> : select_together<4>, {rows * size, kThreads, sizeof(Shared)},
+                p);
   });
+  return nullptr;
 }
 
-}  // namespace ferry::tuned::selection
+}  // namespace ferry::tuned

@@ -1,7 +1,7 @@
 // How a wave of the tuned indexer gets its keys, a step at a time.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 #include "ops/common/cache_layout.hpp"
 #include "ops/indexer/tuned/score.hpp"
 

@@ -1,61 +1,9 @@
-// The tuned indexer.
-#include "offload/alignment.hpp"
-#include "ops/indexer/tuned/scorer.hpp"
-#ifdef __NVCC__
-#include "ops/indexer/hopper/products.hpp"
-#endif
+#include "ops/indexer/tuned/score_kernel.hpp"
 
 namespace ferry::tuned {
-namespace {
 
-using namespace scoring;
-
-constexpr int kWaves = 4, kResident = 3;
-
-#ifdef __NVCC__
-template <class Key>
-using Body = Scorer<Key, std::conditional_t<Key::kKind == CacheKind::wide, WaveProducts, WarpgroupProducts>, kWaves>;
-#else
-template <class Key>
-using Body = Scorer<Key, WaveProducts, kWaves>;
-#endif
-
-template <class Key>
-__global__ __launch_bounds__(kWaves* kWaveWidth, kResident) void score_keys(Score p) {
-  Body<Key>::run(p, blockIdx.x, OwnKernel{});
-}
-
-// The heads that fit in shared memory: those of four of DeepSeek's queries, or of three.
-Index most_heads(const Queue& queue) { return architecture_of(queue.architecture).shared_bytes > 64 << 10 ? 256 : 192; }
-
-template <class Key>
-void launch(const Queue& queue, const ScoresCall& call, std::byte*) {
-  Score p = describe_scores(call);
-  if (p.tokens == 0 || p.columns == 0) return;
-  const Index longest = call.paging.starts ? p.tokens - call.paging.sequences + 1 : call.paging.tokens_each;
-  p.group = int(clamp_index(longest, 1, lesser<Index>(most_heads(queue) / p.padded_heads, p.tokens)));
-  // Several rounds of workgroups even out ragged lengths, but each should have a few steps to hide its start behind.
-  const Index resident = kResident * queue.compute_units, groups = ceil_div(p.tokens, p.group);
-  const Index blocks = ceil_div(p.columns, Body<Key>::kBlockKeys);
-  p.shares = int(clamp_index(greater(resident / groups, lesser(3 * resident / groups, blocks / 8)), 1, blocks));
-  hip::launch("index_scores", score_keys<Key>, {Index{p.tokens} * p.shares, kWaves * kWaveWidth, shared_bytes(p), true},
-              queue.stream, p);
-}
-
-}  // namespace
-
-Offer<ScoresCall> index_scores(const Queue&, const ScoresCall& call) {
-  if (call.q.type() != Type::bf16) return {"q must be bf16"};
-  if (call.q.extent(2) != packed::kBlock) return {"the width must be 128"};
-  if (call.q.extent(1) < 1 || call.q.extent(1) > 128) return {"there must be 1 to 128 heads"};
-  if (call.paging.pages == 0 || call.paging.page_size % 16 != 0 || call.paging.page_size > 1 << 20)
-    return {"the cache must have pages, of a multiple of 16 rows up to 2^20"};
-  const CacheKind kind = kind_of(call.cache);
-  if (!rows_aligned(call.q, call.cache.slice(1, 0, 1))) return {"q and the cache must start on 16-byte boundaries"};
-  return {nullptr, 0,
-          kind == CacheKind::wide       ? launch<Bf16Key>
-          : kind == CacheKind::keys_fp8 ? launch<Fp8Key>
-                                        : launch<Fp4Key>};
+Decline index_scores(Pass& pass, const ScoresCall& call) {
+  return scoring::score_with<scoring::WaveProducts, scoring::WaveProducts>(pass, call);
 }
 
 }  // namespace ferry::tuned

@@ -2,7 +2,7 @@
 // of three digits. Nothing is kept in a buffer that could overflow, and no pass goes back to memory.
 #pragma once
 
-#include "offload/hip/scan.hpp"
+#include "offload/arch/scan.hpp"
 #include "ops/indexer/tuned/levels.hpp"
 
 namespace ferry::tuned::selection {
@@ -228,9 +228,5 @@ struct Selector {
     write(out, shared, keys, {row, part * out.k, begin, lesser(count, out.k), out.k, count > out.k});
   }
 };
-
-/// Hopper's own kernel, for a few long rows: the workgroups that share each, or 0 if it does not serve.
-int cluster_size(const Queue& queue, const TopKCall& call);
-void select_in_clusters(const Queue& queue, const TopKCall& call, std::byte*);
 
 }  // namespace ferry::tuned::selection

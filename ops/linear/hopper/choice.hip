@@ -17,13 +17,13 @@ bool has_few_tokens(const Product& p, bool fp8) {
 
 }  // namespace
 
-bool warpgroups_take(const Matrix& matrix, const ConstView& out) {
+bool warpgroups_take(const Pass&, const Matrix& matrix, const ConstView& out) {
   return matrix.columns % (matrix.type == Type::bf16 ? 64 : 128) == 0 && matrix.rows % 8 == 0 &&
          matrix.row_stride > 0 && (matrix.count == 1 || matrix.matrix_stride > 0) && scales_aligned(matrix, 4) &&
          rows_aligned(out);
 }
 
-bool warpgroups_reorder(const Product& p, bool fp8) {
+bool warpgroups_reorder(const Pass&, const Product& p, bool fp8) {
   return p.first.type == Type::e2m1x2 && (fp8 || !has_few_tokens(p, fp8));
 }
 

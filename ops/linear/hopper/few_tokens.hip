@@ -264,11 +264,11 @@ __global__ __launch_bounds__(kThreads, 1) void multiply_few(const __grid_constan
 template <class Format>
 void launch(Pass& pass, const Product& product) {
   constexpr int kBytes = sizeof(typename Few<Format>::Shared);
-  Parameters parameters = Parts<Format>::parameters_for(pass.queue, product, kBytes);
+  Parameters parameters = Parts<Format>::parameters_for(pass, product, kBytes);
   Job& p = parameters.job;
   p.slots = lesser(p.slots - p.slots % 2, kSlots);
   p.tasks = p.stages < 4 ? kMostTasks : 3;  // as few as keep the ring full, since a claimed item cannot move
-  const Index blocks = lesser<Index>(Index{p.tiles.most} * p.row_blocks, pass.queue.compute_units);
+  const Index blocks = lesser<Index>(Index{p.tiles.most} * p.row_blocks, pass.compute_units);
   pass.launch("multiply_few", multiply_few<Format>, {blocks, kThreads, kBytes + p.slots * p.slot_bytes}, parameters);
 }
 

@@ -6,8 +6,8 @@
 // convert weights.
 #pragma once
 
-#include "offload/hip/fp4.hpp"
-#include "offload/hip/hopper.hpp"
+#include "offload/arch/fp4.hpp"
+#include "offload/arch/hopper.hpp"
 
 namespace ferry::tuned::warpgroups {
 

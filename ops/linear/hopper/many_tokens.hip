@@ -203,9 +203,9 @@ __global__ __launch_bounds__(kThreads, 1) void multiply_many(const __grid_consta
 template <class Format>
 void launch(Pass& pass, const Product& product) {
   constexpr int kBytes = sizeof(typename Many<Format>::Shared);
-  const Parameters parameters = Parts<Format>::parameters_for(pass.queue, product, kBytes);
+  const Parameters parameters = Parts<Format>::parameters_for(pass, product, kBytes);
   const Job& p = parameters.job;
-  const Index blocks = lesser<Index>(Index{p.tiles.most} * p.row_blocks, pass.queue.compute_units);
+  const Index blocks = lesser<Index>(Index{p.tiles.most} * p.row_blocks, pass.compute_units);
   pass.launch("multiply_many", multiply_many<Format>, {blocks, kThreads, kBytes + p.slots * p.slot_bytes}, parameters);
 }
 

@@ -218,7 +218,7 @@ struct Parts {
   }
 
   /// For a kernel whose own shared memory takes `bytes`.
-  static Parameters parameters_for(const Queue& queue, const Product& product, int bytes) {
+  static Parameters parameters_for(Pass& pass, const Product& product, int bytes) {
     Parameters parameters{.job = {product}};
     Job& p = parameters.job;
     p.row_blocks = int(ceil_div(p.first.rows, p.gated ? kBoxRows : kRows));
@@ -226,10 +226,10 @@ struct Parts {
     // The narrowest instruction that holds a tile reads this many rows of the last piece.
     const int last_rows = int(round_up(p.tiles.size, Format::kFew ? 16 : 32));
     p.slot_bytes = int(sizeof(Weights)) + p.tiles.size * (kXBytes - 128) + last_rows * 128;
-    p.slots = lesser((kSm90.shared_bytes - bytes) / p.slot_bytes, kMostSlots);
+    p.slots = lesser((kTarget.shared_bytes - bytes) / p.slot_bytes, kMostSlots);
     // Rows of 64 bytes are fetched four stages at a time, and must last that long.
     p.read_once = (p.tiles.sorted() || p.tiles.in_batch == 1) && Format::kRowBytes == 128;
-    p.tickets = queue.counters + p.gated;  // down may start while gate and up still draw theirs
+    p.tickets = pass.counters + p.gated;  // down may start while gate and up still draw theirs
     for (int box = 0; box < 2; ++box) {
       const Matrix& m = box == 0 ? p.first : p.second;
       parameters.maps[box] = hopper::tensor_map(m.values, {m.columns * Format::kWeightBits / 8, m.rows, m.count},

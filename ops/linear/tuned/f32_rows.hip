@@ -1,7 +1,8 @@
 // A short matrix in f32, such as a router, times bf16 tokens. No matrix instruction keeps all its bits, so each thread
 // multiplies its own columns of a tile.
 #include "offload/alignment.hpp"
-#include "offload/hip/eight.hpp"
+#include "offload/arch/eight.hpp"
+#include "offload/hip/pass.hpp"
 #include "ops/linear/kernels.hpp"
 
 namespace ferry::tuned {
@@ -54,27 +55,20 @@ __global__ __launch_bounds__(kThreads) void multiply_f32_rows(F32Rows p) {
   write_activation(p.out_type, p.out, token * p.out_stride + row, sum);
 }
 
-void launch_f32_rows(const Queue& queue, const LinearCall& call, std::byte*) {
-  const Matrix& w = call.weights;
-  const Index tokens = call.x.extent(1);
-  hip::launch(
-      "linear", multiply_f32_rows,
-      {ceil_div(tokens, kTokens) * ceil_div(w.rows, kRows), kThreads, sizeof(WaveSums), true}, queue.stream,
-      F32Rows{static_cast<const std::byte*>(call.x.data()), w.values, call.out.data(), call.out.type(),
-              2 * call.x.stride(1), w.row_stride, call.out.stride(1), int(tokens), int(w.rows), int(w.columns / 8)});
-}
-
 }  // namespace
 
-Offer<LinearCall> f32_rows(const LinearCall& call) {
+Decline f32_rows(Pass& pass, const LinearCall& call) {
   const Matrix& w = call.weights;
-  if (call.x.type() != Type::bf16) return {"x must be bf16"};
-  if (w.count != 1 || call.groups || call.up || w.rows > 512)
-    return {"f32 weights must be one matrix of up to 512 rows"};
+  if (call.x.type() != Type::bf16) return "x must be bf16";
+  if (w.count != 1 || call.groups || call.up || w.rows > 512) return "f32 weights must be one matrix of up to 512 rows";
   if (!rows_aligned(call.x) || !w.aligned || w.columns % 8 != 0)
-    return {"the rows of x and of the weights must start and end on 16-byte boundaries"};
-  if (call.x.extent(1) >= 1 << 24 || w.columns >= 1 << 23) return {"there must be under 2^24 tokens and 2^23 columns"};
-  return {nullptr, 0, launch_f32_rows};
+    return "the rows of x and of the weights must start and end on 16-byte boundaries";
+  if (call.x.extent(1) >= 1 << 24 || w.columns >= 1 << 23) return "there must be under 2^24 tokens and 2^23 columns";
+  const Index tokens = call.x.extent(1);
+  return pass.launch(
+      "linear", multiply_f32_rows, {ceil_div(tokens, kTokens) * ceil_div(w.rows, kRows), kThreads, sizeof(WaveSums)},
+      F32Rows{static_cast<const std::byte*>(call.x.data()), w.values, call.out.data(), call.out.type(),
+              2 * call.x.stride(1), w.row_stride, call.out.stride(1), int(tokens), int(w.rows), int(w.columns / 8)});
 }
 
 }  // namespace ferry::tuned

@@ -45,7 +45,7 @@ FERRY_DEVICE float value_of(const Word* words, int i) {
 // One workgroup a row. A thread makes 16 bytes at a time, from four runs of kRun columns.
 template <bool kFp8>
 __global__ __launch_bounds__(kThreads) void prepare_rows(Prepare p) {
-  if constexpr (!kFp8 || kArchitecture.has_fp8) {
+  if constexpr (!kFp8 || kTarget.fp8_products) {
     constexpr int kRun = kFp8 ? 4 : 2, kQuadsIn128 = 32 / kRun;
     begin_kernel();
     const std::byte* row = p.x + blockIdx.x * p.stride;

@@ -1,6 +1,5 @@
 // Which main loop a product takes, and the offers of the linear operators.
 #include "offload/alignment.hpp"
-#include "ops/linear/kernels.hpp"
 #include "ops/linear/tuned/product.hpp"
 
 namespace ferry::tuned {
@@ -12,22 +11,22 @@ constexpr Index kMostBytes = 31 << 20;
 // For tokens in order. The time follows the rows of weights and of x that the busiest multiprocessor reads. None if few
 // tokens make too few items for the GPU: streaming can split those. Nor for a short matrix, whose boxes are slow to
 // fill.
-std::optional<Method> warpgroup_method(const Queue& queue, const Matrix& matrix, Index tokens) {
+std::optional<Method> warpgroup_method(Pass& pass, const Matrix& matrix, Index tokens) {
   const auto rows = [&](int tile) { return tile > kMiddleTile && matrix.type == Type::bf16 ? 256 : 128; };
   const auto items = [&](int tile) {
     return matrix.count * ceil_div(tokens, tile) * ceil_div(matrix.rows, rows(tile));
   };
-  const auto cost = [&](int tile) { return ceil_div(items(tile), queue.compute_units) * (rows(tile) + tile); };
+  const auto cost = [&](int tile) { return ceil_div(items(tile), pass.compute_units) * (rows(tile) + tile); };
   int best = tokens <= kNarrowTile ? kNarrowTile : kMiddleTile;
   for (const int tile : {64, 96, 128, kWarpgroupTile})
     if (tokens > kMiddleTile && cost(tile) <= cost(best)) best = tile;
   if (tokens > kMiddleTile && matrix.rows < 64) return std::nullopt;
-  if (tokens <= kMiddleTile && items(best) < queue.compute_units * 3 / 5) return std::nullopt;
+  if (tokens <= kMiddleTile && items(best) < pass.compute_units * 3 / 5) return std::nullopt;
   return Method{best, true};
 }
 
-Method method_for(const Queue& queue, const LinearCall& call) {
-  return choose_method(queue, {call.weights, call.up.value_or(call.weights)}, call.out,
+Method method_for(Pass& pass, const LinearCall& call) {
+  return choose_method(pass, {call.weights, call.up.value_or(call.weights)}, call.out,
                        call.x.extent(0) * call.x.extent(1), bool{call.groups});
 }
 
@@ -49,7 +48,7 @@ Product product_of(const LinearCall& call, const ConstView& x, const View& out, 
 }
 
 void queue_linear(Pass& pass, const LinearCall& call) {
-  const Method method = method_for(pass.queue, call);
+  const Method method = method_for(pass, call);
   const Index batch = call.x.extent(0), tokens = call.x.extent(1);
   if (call.out.size() == 0) return;
   if (call.groups) {
@@ -77,7 +76,7 @@ void queue_linear(Pass& pass, const LinearCall& call) {
 
 }  // namespace
 
-const char* objection(const Queue& queue, const ConstView& x, const Matrix& matrix) {
+Decline objection(Pass& pass, const ConstView& x, const Matrix& matrix) {
   if (x.type() != Type::bf16) return "x must be bf16";
   if (!rows_aligned(x)) return "the rows of x must start on 16-byte boundaries";
   if (x.stride(x.rank() - 2) >= 1 << 30 || x.bytes() >= Index{1} << 35)
@@ -92,62 +91,61 @@ const char* objection(const Queue& queue, const ConstView& x, const Matrix& matr
   if (matrix.rows >= 1 << 30 || !within(matrix.columns) || !within(matrix.row_stride) ||
       !within(matrix.scale_row_stride))
     return "the weights must have under 2^30 rows, of under 2^23 columns and bytes";
-  if (queue.activations == Activations::fp8 && matrix.type != Type::bf16 &&
-      !tile::architecture_of(queue.architecture).has_fp8)
+  if (pass.activations == Activations::fp8 && matrix.type != Type::bf16 && !kTarget.fp8_products)
     return "this GPU has no FP8 matrix instruction";
   return nullptr;
 }
 
-Method choose_method(const Queue& queue, std::initializer_list<Matrix> matrices, const ConstView& out, Index tokens,
+Method choose_method(Pass& pass, std::initializer_list<Matrix> matrices, const ConstView& out, Index tokens,
                      bool sorted) {
   const Matrix& first = *matrices.begin();
   const Index each = ceil_div(tokens, first.count);
   const Index likely = sorted ? each + each / 3 + 1 : each;  // sorted tokens scatter about their mean
   const bool batched = !sorted && first.count > 1;           // whose x is never copied
-  bool quantized = false, warpgroups = true;
+  bool quantized = false, warpgroups = kTarget.warpgroups;
   for (const Matrix& matrix : matrices) {
     quantized |= matrix.type != Type::bf16;
-    warpgroups &= warpgroups_take(matrix, out) && !(batched && matrix.type == Type::e2m1x2);
+    if constexpr (kTarget.warpgroups)
+      warpgroups &= warpgroups_take(pass, matrix, out) && !(batched && matrix.type == Type::e2m1x2);
   }
 
   Method method{likely <= kNarrowTile ? kNarrowTile : likely <= kMiddleTile ? kMiddleTile : kWideTile};
   if (warpgroups && sorted) {
     method = {likely <= kMiddleTile ? method.tile : int(lesser<Index>(round_up(2 * each, 32), kWarpgroupTile)), true};
   } else if (warpgroups) {
-    method = warpgroup_method(queue, first, each).value_or(method);
+    method = warpgroup_method(pass, first, each).value_or(method);
   }
 
   // FP8 pays where the matrix units set the pace; and on Hopper, where converting MXFP4 to bf16 would.
   const bool faster =
       method.tile > kMiddleTile || (method.warpgroups && first.type == Type::e2m1x2 && each > (sorted ? 1 : 4));
-  const bool wanted = queue.activations == Activations::fp8 || (queue.activations == Activations::automatic && faster);
-  method.fp8 = wanted && quantized && !batched && tile::architecture_of(queue.architecture).has_fp8;
+  const bool wanted = pass.activations == Activations::fp8 || (pass.activations == Activations::automatic && faster);
+  pass.fp8_activations = method.fp8 = wanted && quantized && !batched && kTarget.fp8_products;
   return method;
 }
 
 void multiply(Pass& pass, Product p, const Method& method) {
   const bool fp8 = method.fp8 && p.first.type != Type::bf16;
-  const bool reorder = method.warpgroups && warpgroups_reorder(p, fp8);
-  if (fp8 || reorder) prepare(pass, p, fp8, reorder);
-  if (method.warpgroups) return warpgroup_product(pass, p);
+  if constexpr (kTarget.warpgroups) {
+    if (method.warpgroups) {
+      if (const bool reorder = warpgroups_reorder(pass, p, fp8); fp8 || reorder) prepare(pass, p, fp8, reorder);
+      return warpgroup_product(pass, p);
+    }
+  }
+  if (fp8) prepare(pass, p, true, false);
   stream_product(pass, p);
 }
 
-#ifndef __NVCC__
-bool warpgroups_take(const Matrix&, const ConstView&) { return false; }
-bool warpgroups_reorder(const Product&, bool) { return false; }
-void warpgroup_product(Pass&, const Product&) {}
-#endif
-
-Offer<LinearCall> linear(const Queue& queue, const LinearCall& call) {
-  if (call.weights.type == Type::f32) return f32_rows(call);
-  if (const char* reason = objection(queue, call.x, call.weights)) return {reason};
-  if (const char* reason = call.up ? objection(queue, call.x, *call.up) : nullptr) return {reason};
-  if (call.up && call.up->type != call.weights.type) return {"gate and up must have one format"};
-  if (call.groups && call.weights.count > kMostGroups) return {"there must be under 4096 matrices"};
+Decline linear(Pass& pass, const LinearCall& call) {
+  if (call.weights.type == Type::f32) return f32_rows(pass, call);
+  if (const char* reason = objection(pass, call.x, call.weights)) return reason;
+  if (const char* reason = call.up ? objection(pass, call.x, *call.up) : nullptr) return reason;
+  if (call.up && call.up->type != call.weights.type) return "gate and up must have one format";
+  if (call.groups && call.weights.count > kMostGroups) return "there must be under 4096 matrices";
   if (call.x.extent(0) * call.x.extent(1) * ceil_div(call.weights.rows, 64) >= 1 << 28)
-    return {"out must have under 2^34 elements"};
-  return offer<queue_linear>(queue, call, method_for(queue, call));
+    return "out must have under 2^34 elements";
+  queue_linear(pass, call);
+  return nullptr;
 }
 
 }  // namespace ferry::tuned

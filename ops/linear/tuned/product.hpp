@@ -3,9 +3,8 @@
 
 #include <initializer_list>
 
-#include "offload/seam.hpp"
-#include "offload/workspace.hpp"
-#include "ops/common/matrix.hpp"
+#include "offload/hip/pass.hpp"
+#include "ops/linear/kernels.hpp"
 #include "ops/linear/tuned/tiles.hpp"
 
 namespace ferry::tuned {
@@ -38,36 +37,14 @@ struct Method {
   bool fp8;         ///< Whether x is quantised for the matrices that are.
 };
 
-/// The launches of one operator. They are gone through twice: to size the workspace, and to queue them.
-struct Pass {
-  const Queue& queue;
-  Carver carver;
-  bool launches;
-
-  template <class Parameters>
-  void launch(const char* name, void (*kernel)(Parameters), hip::Shape shape, const Parameters& parameters) const {
-    shape.early = true;
-    if (launches) hip::launch(name, kernel, shape, queue.stream, parameters);
-  }
-};
-
-/// The offer to run `queue_all(pass, arguments)`.
-template <auto queue_all, class Arguments>
-Offer<Arguments> offer(const Queue& queue, const Arguments& arguments, const Method& method) {
-  Pass sizing{queue, Carver{}, false};
-  queue_all(sizing, arguments);
-  const auto launch = [](const Queue& queue, const Arguments& arguments, std::byte* workspace) {
-    Pass pass{queue, Carver{workspace}, true};
-    queue_all(pass, arguments);
-  };
-  return {nullptr, sizing.carver.bytes(), launch, method.fp8};
-}
+/// What `linear` does with f32 weights.
+Decline f32_rows(Pass& pass, const LinearCall& call);
 
 /// Why the tuned product declines these, or null.
-const char* objection(const Queue& queue, const ConstView& x, const Matrix& matrix);
+Decline objection(Pass& pass, const ConstView& x, const Matrix& matrix);
 
 /// For `tokens` tokens in all. `sorted` tokens are spread over the stack by their groups; others are in batches.
-Method choose_method(const Queue& queue, std::initializer_list<Matrix> matrices, const ConstView& out, Index tokens,
+Method choose_method(Pass& pass, std::initializer_list<Matrix> matrices, const ConstView& out, Index tokens,
                      bool sorted);
 
 /// The most matrices that `sort_into_tiles` takes.
@@ -82,9 +59,9 @@ void multiply(Pass& pass, Product p, const Method& method);
 /// Points `p` to a copy of x, in FP8 or in the order of columns that warpgroups read.
 void prepare(Pass& pass, Product& p, bool fp8, bool reorder);
 void stream_product(Pass& pass, const Product& p);
-bool warpgroups_take(const Matrix& matrix, const ConstView& out);
+bool warpgroups_take(const Pass& pass, const Matrix& matrix, const ConstView& out);
 /// Whether they need x reordered by `prepare`.
-bool warpgroups_reorder(const Product& p, bool fp8);
+bool warpgroups_reorder(const Pass& pass, const Product& p, bool fp8);
 void warpgroup_product(Pass& pass, const Product& p);
 
 FERRY_DEVICE float swiglu(float gate, float up) { return gate / (1 + expf(-gate)) * up; }

@@ -2,7 +2,7 @@
 //
 // Atomics decide the order within a group. No result depends on it, since each token has a column of the sums to
 // itself.
-#include "offload/hip/scan.hpp"
+#include "offload/arch/scan.hpp"
 #include "ops/linear/schedule.hpp"
 #include "ops/linear/tuned/product.hpp"
 

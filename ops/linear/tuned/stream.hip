@@ -5,7 +5,7 @@
 // tiles of light and heavy experts share the GPU. Weights go from global memory to registers and x to shared memory,
 // one stage ahead of their use, also from one item to the next. With too few items to fill the GPU, their columns are
 // split.
-#include "offload/hip/flags.hpp"
+#include "offload/arch/flags.hpp"
 #include "ops/linear/tuned/product.hpp"
 #include "ops/linear/tuned/stream_formats.hpp"
 
@@ -55,7 +55,7 @@ struct Kernel {
                        kBlockRows = 16 * kWaves;
   static constexpr int kLoads = 2, kStageBytes = 64 * kLoads;
   static constexpr int kQuads = 4 * kLoads * Format::kQuadsALoad, kTokenStrips = kTokens / kLines;
-  static constexpr int kResident = kTokens > kNarrowTile ? 1 : kWaveWidth == 64 ? 4 : 3;  // on a compute unit
+  static constexpr int kResident = kTokens > kNarrowTile ? 1 : kTarget.stream_workgroups;  // on a compute unit
   static constexpr int kPartialSums = 2 * kTokenStrips * kThreads;
   static_assert(kTokens <= kWaveWidth);
 
@@ -217,7 +217,7 @@ struct Kernel {
 template <class Format, int kTokens>
 __global__ __launch_bounds__((Kernel<Format, kTokens>::kThreads),
                              (Kernel<Format, kTokens>::kResident)) void stream_weights(Stream p) {
-  if constexpr (Format::kInputBits == 16 || kArchitecture.has_fp8) {
+  if constexpr (Format::kInputBits == 16 || kTarget.fp8_products) {
     begin_kernel();
     Kernel<Format, kTokens>::run(p);
   }
@@ -234,12 +234,12 @@ void launch(Pass& pass, const Product& product) {
   p.scale_shift[0] = lesser(__builtin_ctzll(p.first.block.columns) - 7, 31);
   p.scale_shift[1] = lesser(__builtin_ctzll(p.second.block.columns) - 7, 31);
 
-  const Index items = Index{p.tiles.most} * p.row_blocks, slots = Index{pass.queue.compute_units} * K::kResident;
+  const Index items = Index{p.tiles.most} * p.row_blocks, slots = Index{pass.compute_units} * K::kResident;
   const Index room = lesser(slots, kMostPartialBytes / Index(K::kPartialSums * sizeof(Sums)));
   static_assert(kMostPartialBytes / (K::kPartialSums * sizeof(Sums)) <= kCounters);
   p.splits = int(greater<Index>(lesser<Index>(room / items, lesser(p.row_bytes / 384, 16)), 1));
   p.partials = pass.carver.take<Sums>(p.splits > 1 ? items * p.splits * K::kPartialSums : 0);
-  p.counters = pass.queue.counters;
+  p.counters = pass.counters;
   pass.launch("stream_weights", stream_weights<Format, kTokens>,
               {lesser(items * p.splits, slots), K::kThreads, sizeof(typename K::Shared)}, p);
 }

@@ -4,7 +4,7 @@
 // order, so the lane needs the x of the same columns: `source(i, quarter)` is where its i-th Quad lies in x's row.
 #pragma once
 
-#include "offload/hip/fp4.hpp"
+#include "offload/arch/fp4.hpp"
 
 namespace ferry::tuned::format {
 

@@ -1,7 +1,7 @@
 // Tokens in tiles. A tile's tokens share one matrix of a stack, and one pass over it.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 
 namespace ferry::tuned {
 

@@ -5,14 +5,14 @@
 namespace ferry::tuned {
 namespace {
 
-Method method_for(const Queue& queue, const ExpertsCall& call) {
-  return choose_method(queue, {call.gate, call.up, call.down}, call.out, call.ids.size(), true);
+Method method_for(Pass& pass, const ExpertsCall& call) {
+  return choose_method(pass, {call.gate, call.up, call.down}, call.out, call.ids.size(), true);
 }
 
 void queue_experts(Pass& pass, const ExpertsCall& call) {
   const Index ids = call.ids.size(), inner = call.gate.rows;
   if (ids == 0) return;
-  const Method method = method_for(pass.queue, call);
+  const Method method = method_for(pass, call);
   const Tiles tiles = sort_into_tiles(pass, static_cast<const std::int32_t*>(call.ids.data()), ids, call.gate.count,
                                       method.tile, call.x.extent(0) == 1);
   auto* hidden = pass.carver.take<std::byte>(ids * inner * 2);
@@ -46,16 +46,17 @@ void queue_experts(Pass& pass, const ExpertsCall& call) {
 
 }  // namespace
 
-Offer<ExpertsCall> experts(const Queue& queue, const ExpertsCall& call) {
+Decline experts(Pass& pass, const ExpertsCall& call) {
   for (const Matrix* matrix : {&call.gate, &call.up, &call.down})
-    if (const char* reason = objection(queue, call.x, *matrix)) return {reason};
-  if (call.inner) return {"it does not show the inner activations"};
-  if (!call.epilogue.is_plain()) return {"the experts must have no biases or limits"};
-  if (call.gate.type != call.up.type) return {"gate and up must have one format"};
-  if (call.gate.count > kMostGroups) return {"there must be under 4096 experts"};
+    if (const char* reason = objection(pass, call.x, *matrix)) return reason;
+  if (call.inner) return "it does not show the inner activations";
+  if (!call.epilogue.is_plain()) return "the experts must have no biases or limits";
+  if (call.gate.type != call.up.type) return "gate and up must have one format";
+  if (call.gate.count > kMostGroups) return "there must be under 4096 experts";
   if (call.ids.size() * ceil_div(greater(call.gate.rows, call.down.rows), 64) >= 1 << 28)
-    return {"the ids times either width must be under 2^34"};
-  return offer<queue_experts>(queue, call, method_for(queue, call));
+    return "the ids times either width must be under 2^34";
+  queue_experts(pass, call);
+  return nullptr;
 }
 
 }  // namespace ferry::tuned

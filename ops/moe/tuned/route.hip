@@ -1,3 +1,4 @@
+#include "offload/hip/pass.hpp"
 #include "ops/moe/tuned/router.hpp"
 
 namespace ferry::tuned {
@@ -10,17 +11,12 @@ __global__ __launch_bounds__(kWaveWidth) void route_tokens(Route r) {
   route_token(r, blockIdx.x, dynamic_shared<Scores>());
 }
 
-void launch(const Queue& queue, const RouteCall& call, std::byte*) {
-  hip::launch("route", route_tokens, {call.logits.extent(0), kWaveWidth, sizeof(Scores), true}, queue.stream,
-              describe_route(call));
-}
-
 }  // namespace
 
-Offer<RouteCall> route(const Queue&, const RouteCall& call) {
-  if (call.logits.extent(1) < 1 || call.logits.extent(1) > kMostExperts) return {"there must be 1 to 512 experts"};
-  if (call.ids.extent(1) > kMostChosen) return {"a token must have at most 32 ids"};
-  return {nullptr, 0, launch};
+Decline route(Pass& pass, const RouteCall& call) {
+  if (call.logits.extent(1) < 1 || call.logits.extent(1) > kMostExperts) return "there must be 1 to 512 experts";
+  if (call.ids.extent(1) > kMostChosen) return "a token must have at most 32 ids";
+  return pass.launch("route", route_tokens, {call.logits.extent(0), kWaveWidth, sizeof(Scores)}, describe_route(call));
 }
 
 }  // namespace ferry::tuned

@@ -1,7 +1,7 @@
 // The body of tuned routing: one wave a token, with its scores in registers.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 #include "ops/moe/tuned/route.hpp"
 
 namespace ferry::tuned::routing {

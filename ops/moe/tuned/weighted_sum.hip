@@ -1,6 +1,7 @@
 // The experts' weighted sum as a kernel on the stream, so that a whole expert layer can be captured in a graph.
 #include "offload/alignment.hpp"
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
+#include "offload/hip/pass.hpp"
 #include "ops/moe/kernels.hpp"
 
 namespace ferry::tuned {
@@ -61,20 +62,18 @@ __global__ __launch_bounds__(kThreads) void sum_quads(Sum p) {
                                        pack_bf16(sums[4], sums[5]), pack_bf16(sums[6], sums[7])}};
 }
 
-void launch(const Queue& queue, const WeightedSumCall& call, std::byte*) {
+}  // namespace
+
+Decline weighted_sum(Pass& pass, const WeightedSumCall& call) {
   const Index hidden = call.y.extent(2);
   const bool quads = call.y.type() == Type::bf16 && call.out.type() == Type::bf16 && hidden % 8 == 0 &&
                      rows_aligned(call.y, call.addend, call.out);
   const Index blocks = ceil_div(hidden, quads ? 8 * kThreads : kThreads);
-  hip::launch("weighted_sum", quads ? sum_quads : sum_columns,
-              {.blocks = call.y.extent(0) * blocks, .threads = kThreads, .early = true}, queue.stream,
-              Sum{call.y.data(), call.addend.data(), static_cast<const float*>(call.weights.data()), call.out.data(),
-                  call.y.type(), call.out.type(), call.y.extent(1), hidden, call.addend.stride(0), call.out.stride(0),
-                  unsigned(blocks)});
+  return pass.launch("weighted_sum", quads ? sum_quads : sum_columns,
+                     {.blocks = call.y.extent(0) * blocks, .threads = kThreads},
+                     Sum{call.y.data(), call.addend.data(), static_cast<const float*>(call.weights.data()),
+                         call.out.data(), call.y.type(), call.out.type(), call.y.extent(1), hidden,
+                         call.addend.stride(0), call.out.stride(0), unsigned(blocks)});
 }
-
-}  // namespace
-
-Offer<WeightedSumCall> weighted_sum(const Queue&, const WeightedSumCall&) { return {nullptr, 0, launch}; }
 
 }  // namespace ferry::tuned

@@ -1,4 +1,5 @@
 #include "offload/alignment.hpp"
+#include "offload/hip/pass.hpp"
 #include "ops/norm/tuned/row.hpp"
 
 namespace ferry::tuned {
@@ -11,31 +12,27 @@ __global__ __launch_bounds__(kMostThreads) void norm_rows(NormRows p) {
   NormRow<kRuns, kPlain>::run(p, blockIdx.x, int(blockDim.x), tile::OwnKernel{});
 }
 
-void launch(const Queue& queue, const NormCall& call, std::byte*) {
+}  // namespace
+
+Decline norm(Pass& pass, const NormCall& call) {
+  const Index hidden = call.x.extent(call.x.rank() - 1);
+  if (call.x.type() != Type::bf16 || (call.ids && call.residual.type() != Type::bf16)) return "the rows must be bf16";
+  if (hidden % 8 != 0 || hidden > 8 * kManyRuns * kMostThreads) return "a row must be a multiple of 8, up to 24576";
+  if (!rows_aligned(call.x, call.addend, call.residual, call.gain, call.out, call.second_gain, call.second_out))
+    return "all rows must start on 16-byte boundaries";
+  if (call.weights && (call.weights.extent(1) < 1 || call.weights.extent(1) > INT32_MAX))
+    return "a token must have 1 to 2^31 - 1 experts";
   const NormRows p = describe_norm(call);
   const Index tokens = p.runs == 0 ? 0 : (call.out ? call.out : call.residual).extent(0);
   const bool plain = !p.weights && !p.ids && !p.second_gain && !(p.residual && p.wide_residual);
   // Many look-ups need more loads in flight than one a thread.
-  const bool is_long = p.runs > kMostThreads || (p.ids && tokens > queue.compute_units);
+  const bool is_long = p.runs > kMostThreads || (p.ids && tokens > pass.compute_units);
   const auto threads = int(round_up(is_long ? ceil_div(p.runs, kManyRuns) : p.runs, 64));
-  hip::launch("norm",
-              is_long ? norm_rows<kManyRuns, false>
-              : plain ? norm_rows<1, true>
-                      : norm_rows<1, false>,
-              {tokens, threads, sizeof(NormRow<1>::Shared), true}, queue.stream, p);
-}
-
-}  // namespace
-
-Offer<NormCall> norm(const Queue&, const NormCall& call) {
-  const Index hidden = call.x.extent(call.x.rank() - 1);
-  if (call.x.type() != Type::bf16 || (call.ids && call.residual.type() != Type::bf16)) return {"the rows must be bf16"};
-  if (hidden % 8 != 0 || hidden > 8 * kManyRuns * kMostThreads) return {"a row must be a multiple of 8, up to 24576"};
-  if (!rows_aligned(call.x, call.addend, call.residual, call.gain, call.out, call.second_gain, call.second_out))
-    return {"all rows must start on 16-byte boundaries"};
-  if (call.weights && (call.weights.extent(1) < 1 || call.weights.extent(1) > INT32_MAX))
-    return {"a token must have 1 to 2^31 - 1 experts"};
-  return {nullptr, 0, launch};
+  return pass.launch("norm",
+                     is_long ? norm_rows<kManyRuns, false>
+                     : plain ? norm_rows<1, true>
+                             : norm_rows<1, false>,
+                     {tokens, threads, sizeof(NormRow<1>::Shared)}, p);
 }
 
 }  // namespace ferry::tuned

@@ -1,7 +1,7 @@
 // The body of the tuned norms and of `embed`. A workgroup keeps a row in its registers, so each entry is read once.
 #pragma once
 
-#include "offload/hip/eight.hpp"
+#include "offload/arch/eight.hpp"
 #include "ops/norm/shrink.hpp"
 #include "ops/norm/tuned/norm_rows.hpp"
 

@@ -2,7 +2,7 @@
 // layers, so memory stays busy while those wait for flags. Its twin is tuned/direct_feed.hpp.
 #pragma once
 
-#include "offload/hip/hopper.hpp"
+#include "offload/arch/hopper.hpp"
 #include "ops/resident/tuned/items.hpp"
 
 namespace ferry::resident {
@@ -165,5 +165,7 @@ class RingFeed {
   Word slot_ = 0;
   int row_ = 0;
 };
+
+using Feed = RingFeed;
 
 }  // namespace ferry::resident

@@ -62,4 +62,6 @@ class DirectFeed {
   };
 };
 
+using Feed = DirectFeed;
+
 }  // namespace ferry::resident

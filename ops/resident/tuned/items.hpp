@@ -1,7 +1,7 @@
 // The order in which a resident product's weights are read: by item, chunk of x, fragment of rows, and slot.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 #include "ops/resident/kernels.hpp"
 
 namespace ferry::resident {

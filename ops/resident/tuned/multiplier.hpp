@@ -5,7 +5,7 @@
 // All of this runs nine times a layer between other bodies, so it is kept small enough for the instruction cache.
 #pragma once
 
-#include "offload/hip/eight.hpp"
+#include "offload/arch/eight.hpp"
 #include "ops/resident/tuned/items.hpp"
 
 namespace ferry::resident {
@@ -64,7 +64,7 @@ class Inputs {
   }
 
  private:
-  static constexpr int kBatch = kWaveWidth == 32 ? 3 : 2;  // for one token, a row of 6,144 at once
+  static constexpr int kBatch = ceil_div(768, kWaves* kWaveWidth);  // for one token, a row of 6,144 at once
 
   template <int kCount>
   FERRY_DEVICE void load(const Quad* from, Quad (&quads)[kCount]) const {

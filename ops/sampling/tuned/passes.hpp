@@ -10,7 +10,7 @@ namespace ferry::tuned::drawing {
 
 constexpr int kBins = 256, kDigits = 4;
 
-enum class Pass { peak, tally, race, pick };
+enum class Phase { peak, tally, race, pick };
 
 /// A search so far, among the keys from `floor` up: the cut's first bytes, and how much is needed of what shares them.
 struct alignas(16) Search {
@@ -19,7 +19,7 @@ struct alignas(16) Search {
 };
 
 struct Draw {
-  Pass pass;
+  Phase pass;
   int tallied, counting;  // the tallies before this pass, and how many of all are top-k's
   const void* logits;
   Type type;
@@ -43,7 +43,7 @@ void for_each_pass(const SampleCall& call, Index workgroups, Carver& carver, Vis
   const Index segments = clamp_index(lesser(workgroups / greater<Index>(rows, 1), columns / 1024), 1, 32);
   const bool greedy = call.temperature() == 0;
   const int counting = call.by_count() * kDigits, tallies = greedy ? 0 : counting + call.by_mass() * kDigits;
-  Draw p{.pass = Pass::peak,
+  Draw p{.pass = Phase::peak,
          .counting = counting,
          .logits = call.logits.data(),
          .type = call.logits.type(),
@@ -65,9 +65,9 @@ void for_each_pass(const SampleCall& call, Index workgroups, Carver& carver, Vis
          .searches = carver.take<Search>(2 * rows)};
   p.drawn = greedy ? p.likeliest : carver.take<std::uint64_t>(rows * segments);
   visit(p, rows * segments);
-  for (p.pass = Pass::tally; p.tallied < tallies; ++p.tallied) visit(p, rows * segments);
-  if (p.pass = Pass::race; !greedy) visit(p, rows * segments);
-  p.pass = Pass::pick;
+  for (p.pass = Phase::tally; p.tallied < tallies; ++p.tallied) visit(p, rows * segments);
+  if (p.pass = Phase::race; !greedy) visit(p, rows * segments);
+  p.pass = Phase::pick;
   visit(p, rows);
 }
 

@@ -1,7 +1,7 @@
 // The body of tuned sampling. Probabilities are tallied as integers, so their order of arrival changes no bit.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 #include "ops/common/race.hpp"
 #include "ops/sampling/tuned/passes.hpp"
 
@@ -22,17 +22,17 @@ class Sampler {
   template <class Place>
   static FERRY_DEVICE void run(const Draw& p, Word item, Place place) {
     place.ready();
-    if (p.pass == Pass::pick) {
+    if (p.pass == Phase::pick) {
       const Wide best = best_of(p, p.drawn, item);
       if (threadIdx.x == 0)
         p.ids[item] = p.strict && candidate_score(best) == kInfinity ? kNotFinite : candidate_index(best);
       return;
     }
     const Word row = item / Word(p.segments);
-    const Wide top = p.pass == Pass::peak ? 0 : best_of(p, p.likeliest, row);
+    const Wide top = p.pass == Phase::peak ? 0 : best_of(p, p.likeliest, row);
     const Search search = p.tallied > 0 ? resume(p, row) : Search{0, 0, Wide(p.top_k)};
-    p.pass == Pass::tally ? tally(place.again(p), item, candidate_score(top), search)
-                          : find_best(place.again(p), item, top, search.floor, place);
+    p.pass == Phase::tally ? tally(place.again(p), item, candidate_score(top), search)
+                           : find_best(place.again(p), item, top, search.floor, place);
   }
 
  private:
@@ -146,7 +146,7 @@ class Sampler {
   // By logit, or by the race among the tokens that pass the filters.
   template <class Place>
   static FERRY_DEVICE void find_best(const Draw& p, Word item, Wide likeliest, Word floor, Place place) {
-    const bool races = p.pass == Pass::race;
+    const bool races = p.pass == Phase::race;
     const std::int64_t counter = races ? p.counters[item / Word(p.segments)] : 0;
     // The likeliest token is always kept. Few others come near it, and only those need their logarithms.
     const float top = candidate_score(likeliest),

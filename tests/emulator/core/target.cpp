@@ -1,6 +1,12 @@
-// The one file of the emulator that is compiled for each test program.
-#include "offload/seam.hpp"
+// The one file of the emulator that is compiled for each test program. A context on the host is one on its GPU.
+#include "offload/gpu.hpp"
+#include "offload/host.hpp"
 #include "tests/emulator/core/emulator.hpp"
+#include "tests/emulator/core/surprises.hpp"
+
+#if !defined(__NVPTX__) && !defined(__AMDGPU__)
+#include "offload/arch/tile.hpp"
+#endif
 
 namespace ferry {
 
@@ -9,16 +15,30 @@ const emulator::Target emulator::kTarget{"wave32", 32, 0, 32};
 #elif defined(__AMDGPU__)
 const emulator::Target emulator::kTarget{"wave64", 64, 0, 64};
 #else
-#if defined(__gfx90a__)
-const emulator::Target emulator::kTarget{"gfx90a", 64, 64 << 10};
-#elif defined(__gfx942__)
-const emulator::Target emulator::kTarget{"gfx942", 64, 64 << 10};
-#elif defined(__gfx950__)
-const emulator::Target emulator::kTarget{"gfx950", 64, 160 << 10};
-#else
-const emulator::Target emulator::kTarget{"sm_90", 32, 227 << 10};
+const emulator::Target emulator::kTarget{FERRY_QUOTE(FERRY_TARGET), tile::kWaveWidth, ferry::kTarget.shared_bytes};
+KernelTable FERRY_JOIN(kernels_for_, FERRY_TARGET)();
 #endif
-std::string_view tuned::architectures() { return emulator::kTarget.architecture; }
+
+namespace {
+
+class Emulated final : public HostBackend {
+ public:
+  DeviceInfo info() const override {
+    return {"emulator", emulator::kTarget.architecture, "", emulator::compute_units(),
+            emulator::kTarget.portable_width};
+  }
+  bool untried() const override { return emulator::surprises.untried; }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_backend(Device device, std::optional<void*> stream) {
+  if (device.is_gpu() || stream) return open_openmp_device(device, stream, {});
+  auto backend = std::make_unique<Emulated>();
+#ifdef FERRY_TARGET
+  backend->kernels = FERRY_JOIN(kernels_for_, FERRY_TARGET)();
 #endif
+  return backend;
+}
 
 }  // namespace ferry

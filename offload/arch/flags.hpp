@@ -4,7 +4,7 @@
 // CDNA those write back or invalidate a whole cache. `verdict` is a word of shared memory that nothing else uses.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 
 namespace ferry::tile {
 

@@ -1,10 +1,10 @@
-// Hopper's main loop of MLA. Its twin is tuned/tile_loop.hip.
+// Hopper's main loop of MLA. Its twin is tuned/main_loop.hip.
 //
 // Four warpgroups pass two tiles of 64 keys round. The first gathers a tile, and widens it if it is FP8. The second
 // scores it, and leaves the softmax's terms where the tile's rotary entries were. The other two each sum half of the
 // values, which takes most of their registers. A tile passes in two parts, so that one stage starts on the first while
 // the stage before finishes the second.
-#include "offload/hip/hopper.hpp"
+#include "offload/arch/hopper.hpp"
 #include "ops/attention/tuned/key_walk.hpp"
 
 namespace ferry::tuned::attention {
@@ -392,11 +392,11 @@ __global__ __launch_bounds__(kThreads, 1) void mla_warpgroups(Attend p) {
 
 }  // namespace
 
-int keys_a_tile() { return kKeys; }
+int keys_a_tile(const Pass&) { return kKeys; }
 
-void launch_main_loop(const Queue& queue, const Attend& p, bool fp8) {
-  hip::launch("mla", fp8 ? mla_warpgroups<true> : mla_warpgroups<false>,
-              {Index{p.workers} * p.row_blocks, kThreads, sizeof(Shared), true}, queue.stream, p);
+void launch_main_loop(Pass& pass, const Attend& p, bool fp8) {
+  pass.launch("mla", fp8 ? mla_warpgroups<true> : mla_warpgroups<false>,
+              {Index{p.workers} * p.row_blocks, kThreads, sizeof(Shared)}, p);
 }
 
 }  // namespace ferry::tuned::attention

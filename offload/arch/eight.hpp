@@ -1,6 +1,6 @@
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 
 namespace ferry::tile {
 

@@ -1,4 +1,4 @@
-// The main loop of MLA on tile.hpp, which CDNA runs. Its twin is hopper/attend.hip.
+// The main loop of MLA on tile.hpp. Its twin is hopper/main_loop.hip.
 //
 // Keys are gathered into shared memory a tile at a time, and serve both products from there. Neither the queries nor
 // the sums of 16 rows would leave a wave enough registers, so two waves share those rows: each scores half of the
@@ -15,15 +15,12 @@ struct Exchange {
   Sums scores[kWaves][kKeyStrips][kWaveWidth];
 };
 
-// CDNA waits for all of its copies at once, so more than two tiles would gain it nothing.
-constexpr int stages_for(Architecture architecture, bool fp8) {
-  const auto room = int((architecture.shared_bytes - sizeof(Exchange)) / sizeof(KeyTile));
-  return fp8 ? 1 : lesser(room, kWaveWidth == 32 ? 4 : 2);
-}
+constexpr int kMostStages =
+    lesser(int((kTarget.shared_bytes - sizeof(Exchange)) / sizeof(KeyTile)), kTarget.copy_stages);
 
 template <bool kFp8>
 struct Shared {
-  static constexpr int kStages = stages_for(kArchitecture, kFp8);
+  static constexpr int kStages = kFp8 ? 1 : kMostStages;
   using Gather =
       std::conditional_t<(kStages > 1), CopiedKeys<kStages>, HeldKeys<std::conditional_t<kFp8, Fp8Rows, Bf16Rows>>>;
 
@@ -98,12 +95,11 @@ __global__ __launch_bounds__(kThreads, 1) void mla_attend(Attend p) {
 
 }  // namespace
 
-int keys_a_tile() { return kKeys; }
+int keys_a_tile(const Pass&) { return kKeys; }
 
-void launch_main_loop(const Queue& queue, const Attend& p, bool fp8) {
-  const auto bytes = int(sizeof(Exchange) + stages_for(architecture_of(queue.architecture), fp8) * sizeof(KeyTile));
-  hip::launch("mla", fp8 ? mla_attend<true> : mla_attend<false>,
-              {Index{p.workers} * p.row_blocks, kThreads, bytes, true}, queue.stream, p);
+void launch_main_loop(Pass& pass, const Attend& p, bool fp8) {
+  const auto bytes = int(fp8 ? sizeof(Shared<true>) : sizeof(Shared<false>));
+  pass.launch("mla", fp8 ? mla_attend<true> : mla_attend<false>, {Index{p.workers} * p.row_blocks, kThreads, bytes}, p);
 }
 
 }  // namespace ferry::tuned::attention

@@ -4,7 +4,7 @@
 
 #include <cuda.h>
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 
 namespace ferry::hopper {
 

@@ -7,7 +7,7 @@
 // for a block whose scale is within 2^14 of it; the weights of others move by at most 2^-16 of that scale.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 
 #ifndef FERRY_MULTIPLIES_FP4
 namespace ferry::tile {

@@ -1,10 +1,11 @@
 // The indexer's products by a warpgroup, which leave its waves free to widen keys. Their twin is WaveProducts.
-#pragma once
+#include "offload/arch/hopper.hpp"
+#include "ops/indexer/tuned/score_kernel.hpp"
 
-#include "offload/hip/hopper.hpp"
-#include "ops/indexer/tuned/scorer.hpp"
+namespace ferry::tuned {
+namespace {
 
-namespace ferry::tuned::scoring {
+using namespace scoring;
 
 struct WarpgroupProducts {
   static constexpr int kStrips = kHeadStep / kLines;
@@ -38,4 +39,10 @@ struct WarpgroupProducts {
   }
 };
 
-}  // namespace ferry::tuned::scoring
+}  // namespace
+
+Decline index_scores(Pass& pass, const ScoresCall& call) {
+  return score_with<WaveProducts, WarpgroupProducts>(pass, call);
+}
+
+}  // namespace ferry::tuned

@@ -10,8 +10,7 @@
 //
 // Products. All lanes must be active.
 //   multiply_add(sums, a, b)        sums[i] += a * b[i]^T, for a Fragment and one or more strips of bf16
-//   multiply_add_fp8(sums, a, b)    sums += a * b^T for two of each in FP8, 128 columns in all, where
-//   kArchitecture.has_fp8
+//   multiply_add_fp8(sums, a, b)    sums += a * b^T for two of each in FP8, 128 columns in all, if the target can
 //
 // Numbers. FP8 is the architecture's own, whose largest value is kFp8Max.
 //   pack_bf16(low, high)            two f32, rounded
@@ -52,13 +51,32 @@
 // Across the wave: shuffle, shuffle_xor, ballot, and `uniform`, which tells the compiler that all lanes agree.
 #pragma once
 
-#include "offload/hip/architecture.hpp"
 #include "offload/hip/runtime.hpp"
 #include "offload/numbers.hpp"
+#include "offload/target.hpp"
+
+// Programs' own kernels are compiled for all targets at once. The host's pass then only parses them.
+#ifndef FERRY_TARGET
+#if defined(__CUDACC__)
+#define FERRY_TARGET sm_90
+#elif defined(__gfx90a__)
+#define FERRY_TARGET gfx90a
+#elif defined(__gfx950__)
+#define FERRY_TARGET gfx950
+#else
+#define FERRY_TARGET gfx942
+#endif
+#endif
+#define FERRY_QUOTED(text) #text
+#define FERRY_QUOTE(text) FERRY_QUOTED(text)
+#define FERRY_JOINED(a, b) a##b
+#define FERRY_JOIN(a, b) FERRY_JOINED(a, b)
 
 #define FERRY_DEVICE __device__ __forceinline__
 
 namespace ferry {
+
+constexpr Target kTarget = target_named(FERRY_QUOTE(FERRY_TARGET));
 
 using Word = std::uint32_t;
 struct alignas(8) Dual {
@@ -86,15 +104,9 @@ struct Neighbours {
 }  // namespace tile
 }  // namespace ferry
 
-#if defined(__CUDACC__)
-#include "offload/hip/sm90.hpp"
-#elif defined(__gfx90a__)
-#include "offload/hip/gfx90a.hpp"
-#elif defined(__gfx950__)
-#include "offload/hip/gfx950.hpp"
-#else  // also in the host's pass, which only parses it
-#include "offload/hip/gfx942.hpp"
-#endif
+// clang-format off
+#include FERRY_QUOTE(offload/arch/FERRY_TARGET.hpp)
+// clang-format on
 
 namespace ferry::tile {
 
@@ -104,6 +116,14 @@ FERRY_DEVICE int agreed(int value) { return kWaveWidth == 32 ? shuffle(value, 0)
 constexpr int sum_strip(int r) { return r / (4 / kStrips); }
 
 FERRY_DEVICE void multiply_add(Sums& sums, const Fragment& a, const Quad& b) { multiply_add<1>(&sums, a, {b}); }
+
+// Named only in code that a target without FP8 products leaves out.
+#ifdef FERRY_LACKS_FP8
+__device__ void multiply_add_fp8(Sums& sums, const Fragment (&a)[2], const Quad (&b)[2]);
+__device__ Word pack_fp8(float a, float b, float c, float d);
+__device__ Word from_ocp(Word bytes);
+__device__ Dual fp4_to_fp8(Word codes, Dual table);
+#endif
 
 #ifndef __CUDACC__
 template <class Scale>
@@ -164,7 +184,7 @@ struct OwnKernel {
 /// The workgroup's shared memory, whose size the launch gives.
 template <class Layout>
 FERRY_DEVICE Layout& dynamic_shared() {
-  static_assert(sizeof(Layout) <= kArchitecture.shared_bytes, "the layout does not fit this GPU's shared memory");
+  static_assert(sizeof(Layout) <= kTarget.shared_bytes, "the layout does not fit this GPU's shared memory");
   extern __shared__ Quad shared_quads[];
   return *reinterpret_cast<Layout*>(shared_quads);
 }

@@ -1,13 +1,12 @@
 // The MI350 series' side of tile.hpp: OCP FP8, instructions for bf16 and FP4 numbers, and 64 banks of LDS.
 #pragma once
 
-#include "offload/hip/cdna.hpp"
-
 #define FERRY_MULTIPLIES_FP4
+
+#include "offload/arch/cdna.hpp"
 
 namespace ferry::tile {
 
-constexpr Architecture kArchitecture = kGfx950;
 constexpr float kFp8Max = 448, kOcpFactor = 1;
 constexpr int kE4m3 = 0, kE2m1 = 4;  // formats of the scaled instruction
 constexpr Word kScaleOfOne = 127;

@@ -2,7 +2,7 @@
 // each architecture's file exchanges the operands, which makes that a row of ours.
 #pragma once
 
-#include "offload/hip/amdgcn.hpp"
+#include "offload/arch/amdgcn.hpp"
 
 namespace ferry::tile {
 
@@ -43,7 +43,7 @@ FERRY_DEVICE Dual scaled_ocp_to_bf16(Word bytes, float scale) {
   return truncate_to_bf16(four);
 }
 
-#ifndef __gfx90a__
+#ifndef FERRY_LACKS_FP8
 FERRY_DEVICE Sums fp8_to_f32(Word bytes) {
   const Dual low = amdgcn::cvt_pk_f32_fp8<false>(bytes), high = amdgcn::cvt_pk_f32_fp8<true>(bytes);
   return {{float_of(low.word[0]), float_of(low.word[1]), float_of(high.word[0]), float_of(high.word[1])}};

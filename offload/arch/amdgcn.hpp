@@ -101,7 +101,7 @@ FERRY_DEVICE Sums mfma_16x16x16_bf16(Dual a, Dual b, Sums c) {
 }
 
 // FP8 is FNUZ on gfx942 and OCP on gfx950.
-#ifndef __gfx90a__
+#ifndef FERRY_LACKS_FP8
 FERRY_DEVICE Sums mfma_16x16x32_fp8(Dual a, Dual b, Sums c) {
   return __builtin_bit_cast(
       Sums, __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(__builtin_bit_cast(long, a), __builtin_bit_cast(long, b),
@@ -121,7 +121,7 @@ FERRY_DEVICE Word cvt_pk_fp8_f32(float first, float second, Word old) {
 }
 #endif
 
-#ifdef __gfx950__
+#ifdef FERRY_MULTIPLIES_FP4
 FERRY_DEVICE Sums mfma_16x16x32_bf16(Quad a, Quad b, Sums c) {
   using Operand = Vector<__bf16, 8>;
   return __builtin_bit_cast(

@@ -1,7 +1,7 @@
 // What gfx90a and gfx942 share: the 16x16x16 bf16 MFMA, 32 banks of LDS, and no instruction for bf16 or FP4 numbers.
 #pragma once
 
-#include "offload/hip/cdna.hpp"
+#include "offload/arch/cdna.hpp"
 
 namespace ferry::tile {
 

@@ -1,11 +1,10 @@
-// Hopper's side of tile.hpp and flags.hpp, on mma.sync.
+// What NVIDIA's GPUs share of tile.hpp and flags.hpp, on mma.sync.
 #pragma once
 
-#include "offload/hip/ptx.hpp"
+#include "offload/arch/ptx.hpp"
 
 namespace ferry::tile {
 
-constexpr Architecture kArchitecture = kSm90;
 constexpr int kWaveWidth = 32, kLines = 8, kStrips = 2, kQuarterStep = 1;
 using Fragment = Strips<kStrips>;
 
@@ -38,15 +37,6 @@ FERRY_DEVICE void multiply_add(Sums* sums, const Fragment& a, const Quad (&b)[kC
   }
 }
 
-FERRY_DEVICE void multiply_add_fp8(Sums& sums, const Fragment (&a)[2], const Quad (&b)[2]) {
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int w = i % 2 * 2;
-    const Word *upper = a[i / 2].strip[0].word, *lower = a[i / 2].strip[1].word, *right = b[i / 2].word;
-    ptx::mma_m16n8k32_e4m3(sums, upper[w], lower[w], upper[w + 1], lower[w + 1], right[w], right[w + 1]);
-  }
-}
-
 constexpr float kFp8Max = 448, kOcpFactor = 1;
 constexpr Word kQuickFp4Scales = 128;
 
@@ -54,17 +44,15 @@ FERRY_DEVICE float quick_exp2(float value) { return ptx::ex2_approx(value); }
 FERRY_DEVICE float quick_reciprocal(float value) { return ptx::rcp_approx(value); }
 FERRY_DEVICE float quick_rsqrt(float value) { return ptx::rsqrt_approx(value); }
 FERRY_DEVICE Word pack_bf16(float low, float high) { return ptx::cvt_bf16x2(high, low); }
-FERRY_DEVICE Word pack_fp8(float a, float b, float c, float d) {
-  return ptx::cvt_e4m3x2(b, a) | Word{ptx::cvt_e4m3x2(d, c)} << 16;
-}
-FERRY_DEVICE Word from_ocp(Word bytes) { return bytes; }
+
+FERRY_DEVICE Word multiply_pairs(Word a, Word b);
 
 // Narrow codes are moved to the bottom of a bf16's exponent, subnormals included, and one product mends the bias.
 constexpr Word power_pair(Word exponent) { return (exponent + 127) * 0x00800080; }
 
 FERRY_DEVICE Dual ocp_to_bf16(Word bytes, Word factors = power_pair(120)) {
   const auto pair = [&](Word sign_extending) {
-    return ptx::mul_bf16x2(ptx::prmt(bytes, 0, sign_extending) << 4 & 0x87F087F0, factors);
+    return multiply_pairs(ptx::prmt(bytes, 0, sign_extending) << 4 & 0x87F087F0, factors);
   };
   return {{pair(0x9180), pair(0xB3A2)}};
 }
@@ -72,7 +60,7 @@ FERRY_DEVICE Dual ocp_to_bf16(Word bytes, Word factors = power_pair(120)) {
 FERRY_DEVICE Dual scaled_ocp_to_bf16(Word bytes, float scale) {
   const Dual pairs = ocp_to_bf16(bytes);
   const Word factors = pack_bf16(scale, scale);
-  return {{ptx::mul_bf16x2(pairs.word[0], factors), ptx::mul_bf16x2(pairs.word[1], factors)}};
+  return {{multiply_pairs(pairs.word[0], factors), multiply_pairs(pairs.word[1], factors)}};
 }
 
 // A scale up to 2 fits in one factor with the bias of 2^126.
@@ -93,7 +81,7 @@ FERRY_DEVICE Quad fp4_to_bf16(Word codes, Fp4Scale<kQuick> scale) {
   for (int i = 0; i < 4; ++i) {
     // One integer product copies a code to where its magnitude belongs and to where its sign does.
     const Word pair = ptx::prmt(even, odd, 0x8480 + 0x0101 * i) * 0x1040 & 0x81C081C0;
-    values.word[i] = ptx::mul_bf16x2(kQuick ? pair : ptx::mul_bf16x2(pair, power_pair(126)), scale.pair);
+    values.word[i] = multiply_pairs(kQuick ? pair : multiply_pairs(pair, power_pair(126)), scale.pair);
   }
   return values;
 }
@@ -112,27 +100,19 @@ FERRY_DEVICE Quad fp4_to_small_bf16(Word codes) {
   return values;
 }
 constexpr int kRaised = 64;
-FERRY_DEVICE Word raised(Word pair) { return ptx::mul_bf16x2(pair, power_pair(kRaised)); }
+FERRY_DEVICE Word raised(Word pair) { return multiply_pairs(pair, power_pair(kRaised)); }
 
 template <bool kQuick>
 FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, Fp4Scale<kQuick> scale) {
   Quad values = fp4_to_small_bf16(codes);
 #pragma unroll
   for (Word& pair : values.word)
-    pair = ptx::mul_bf16x2(kQuick ? pair : ptx::mul_bf16x2(pair, power_pair(126)), scale.pair);
+    pair = multiply_pairs(kQuick ? pair : multiply_pairs(pair, power_pair(126)), scale.pair);
   return values;
 }
 FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) {
   return {{ptx::prmt(x.word[0], x.word[2], 0x5410), ptx::prmt(x.word[0], x.word[2], 0x7632),
            ptx::prmt(x.word[1], x.word[3], 0x5410), ptx::prmt(x.word[1], x.word[3], 0x7632)}};
-}
-
-FERRY_DEVICE Dual fp4_to_fp8(Word codes, Dual table) {
-  const Word magnitudes = codes & 0x77777777;
-  const auto four = [&](Word nibbles, Word signs) {
-    return ptx::prmt(table.word[0], table.word[1], nibbles) | (ptx::prmt(codes << 4, codes, signs) & 0x80808080);
-  };
-  return {{four(magnitudes, 0x5140), four(magnitudes >> 16, 0x7362)}};
 }
 
 // Shared memory serves 16-byte reads to two lines at a time.
@@ -182,11 +162,6 @@ FERRY_DEVICE void wait_copies() {
   ptx::cp_async_wait_group<kPending>();
 }
 
-FERRY_DEVICE void begin_kernel() {
-  ptx::griddepcontrol_wait();
-  ptx::griddepcontrol_launch_dependents();
-}
-
 template <class Parameters>
 FERRY_DEVICE const Parameters& reread(const Parameters& parameters) {
   return parameters;  // NOLINT(bugprone-return-const-ref-from-parameter): a kernel's argument outlives all
@@ -199,7 +174,6 @@ FERRY_DEVICE const T& unchanging(const T& object) {
 
 FERRY_DEVICE void finish_stores() {}
 FERRY_DEVICE void release() { ptx::fence_acq_rel_gpu(); }
-FERRY_DEVICE void acquire() { ptx::fence_acquire_gpu(); }
 FERRY_DEVICE Word flag_load(const Word* flag) { return ptx::ld_relaxed_gpu(flag); }
 FERRY_DEVICE void flag_store(Word* flag, Word value) { ptx::st_relaxed_gpu(flag, value); }
 FERRY_DEVICE Word flag_add(Word* flag, Word value) { return ptx::atom_add_relaxed_gpu(flag, value); }

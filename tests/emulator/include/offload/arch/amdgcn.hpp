@@ -1,4 +1,4 @@
-// Takes the place of offload/hip/amdgcn.hpp.
+// Takes the place of offload/arch/amdgcn.hpp.
 #pragma once
 
 #include "tests/emulator/include/shared_memory.hpp"

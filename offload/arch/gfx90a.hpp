@@ -1,11 +1,12 @@
 // The MI200 series' side of tile.hpp. It has no FP8 instruction.
 #pragma once
 
-#include "offload/hip/cdna2.hpp"
+#define FERRY_LACKS_FP8
+
+#include "offload/arch/cdna2.hpp"
 
 namespace ferry::tile {
 
-constexpr Architecture kArchitecture = kGfx90a;
 constexpr float kFp8Max = 448, kOcpFactor = 1;
 
 // Through f32, whose subnormals can be multiplied; the bf16 MFMA would flush them.
@@ -16,11 +17,5 @@ FERRY_DEVICE Sums ocp_to_f32(Word bytes) {
   return {{value(0), value(1), value(2), value(3)}};
 }
 FERRY_DEVICE Dual ocp_to_bf16(Word bytes) { return truncate_to_bf16(ocp_to_f32(bytes)); }
-
-// Named only in code that `kArchitecture.has_fp8` leaves out.
-__device__ void multiply_add_fp8(Sums& sums, const Fragment (&a)[2], const Quad (&b)[2]);
-__device__ Word pack_fp8(float a, float b, float c, float d);
-__device__ Word from_ocp(Word bytes);
-__device__ Dual fp4_to_fp8(Word codes, Dual table);
 
 }  // namespace ferry::tile

@@ -1,4 +1,4 @@
-// Takes the place of offload/hip/ptx.hpp.
+// Takes the place of offload/arch/ptx.hpp.
 #pragma once
 
 #include "tests/emulator/include/shared_memory.hpp"

@@ -1,7 +1,7 @@
 // A running sum over the threads of a workgroup.
 #pragma once
 
-#include "offload/hip/tile.hpp"
+#include "offload/arch/tile.hpp"
 
 namespace ferry::tile {
 

@@ -1,11 +1,10 @@
 // The MI300 series' side of tile.hpp. Its FP8 is FNUZ: an OCP byte is worth half there, and -0 is the NaN.
 #pragma once
 
-#include "offload/hip/cdna2.hpp"
+#include "offload/arch/cdna2.hpp"
 
 namespace ferry::tile {
 
-constexpr Architecture kArchitecture = kGfx942;
 constexpr float kFp8Max = 240, kOcpFactor = 2;
 
 FERRY_DEVICE void multiply_add_fp8(Sums& sums, const Fragment (&a)[2], const Quad (&b)[2]) {

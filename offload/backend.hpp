@@ -1,0 +1,85 @@
+// A backend owns a device: its memory, its queue and its kernels. Views hold the device's own 64-bit addresses.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "offload/pass.hpp"
+
+namespace ferry {
+
+/// While it lasts, the calling thread can launch on `stream` and wait for it, even if another stream is being captured.
+struct SideStream {
+  virtual ~SideStream() = default;
+  std::optional<void*> stream;
+};
+
+/// A captured graph.
+struct Replay {
+  virtual ~Replay() = default;
+  virtual void launch(void* stream) = 0;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual DeviceInfo info() const = 0;
+  virtual int runtime_number() const { return -1; }
+  /// Makes this the calling thread's device, until `leave` restores the caller's. Calls of the rest lie in between.
+  virtual void enter() {}
+  virtual void leave() noexcept {}
+
+  virtual Index free_memory() = 0;
+  /// Null if there is no room.
+  virtual void* allocate(Index bytes) = 0;
+  virtual void release(void* address) = 0;
+  /// From the host's memory or to it. False if that failed.
+  virtual bool copy(void* to, const void* from, Index bytes, bool to_device) = 0;
+  /// Sets a word to 1 while kernels run. Any thread may call it, without `enter`.
+  virtual bool signal(std::uint32_t* word) {
+    const std::uint32_t one = 1;
+    return copy(word, &one, sizeof one, true);
+  }
+  /// Where OpenMP has mapped an address of the host; or null.
+  virtual void* mapped(void* /*host*/) { return nullptr; }
+  /// Whether the portable kernels can reach its memory.
+  virtual bool runs_portable() const { return false; }
+
+  virtual void spin_while_waiting() {}
+  /// Prepares for its kernels, or for the caller's stream. Throws Error if the vendor's runtime cannot serve them.
+  virtual void attach_runtime(std::optional<void*> /*stream*/) {}
+  virtual bool capturing(void* /*stream*/) { return false; }
+  virtual void wait(void* /*stream*/) {}
+  /// Lets queued kernels finish, where `release` would free their memory under them.
+  virtual void wait_before_free() {}
+  virtual bool has_graphs() const { return false; }
+  /// Of what `calls` queues on the stream that it is given.
+  virtual std::unique_ptr<Replay> capture(const std::function<void(void* stream)>& /*calls*/) { return nullptr; }
+
+  /// Whether its kernels have never run on such a device, so that each is checked on its first use.
+  virtual bool untried() const { return false; }
+  virtual std::unique_ptr<SideStream> open_side_stream() { return std::make_unique<SideStream>(); }
+
+  KernelTable kernels;
+  std::string why_no_kernels;
+};
+
+/// The link-time seam: each library defines this once, and they differ in nothing else. Throws an Error that says why
+/// if the device cannot be used.
+std::unique_ptr<Backend> open_backend(Device device, std::optional<void*> stream);
+
+/// Keeps a device current for the length of a scope.
+class BackendScope {
+ public:
+  explicit BackendScope(Backend& backend) : backend_(backend) { backend_.enter(); }
+  BackendScope(const BackendScope&) = delete;
+  BackendScope& operator=(const BackendScope&) = delete;
+  ~BackendScope() { backend_.leave(); }
+
+ private:
+  Backend& backend_;
+};
+
+}  // namespace ferry
