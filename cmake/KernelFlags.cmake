@@ -19,6 +19,8 @@ set(ferry_tuned_nvidia_flags
 set(ferry_tuned_amd_flags -O3)
 
 # Each target's own flags, and the name of the folders in ops/ that are for it alone.
+# With its PTX, by which a later GPU can run it.
+set(ferry_target_flags_sm_80 -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
 # Hopper's own instructions need the "a" target.
 set(ferry_target_flags_sm_90 -gencode=arch=compute_90a,code=sm_90a)
 set(ferry_target_folder_sm_90 hopper)

@@ -79,11 +79,15 @@ std::unique_ptr<Backend> identify(const TargetRuntime& runtime, int number) {
 
 void choose_kernels(Backend& gpu, const std::vector<KernelTable>& tables) {
   const std::string architecture = gpu.info().architecture;
+  const char* variable = std::getenv("FERRY_TUNED_TARGET");
+  const std::string_view asked = variable && !tables.empty() ? variable : "";
   std::string built;
   for (const KernelTable& table : tables) {
-    if (table.target.name == architecture) gpu.kernels = table;
+    if (table.target.name == (asked.empty() ? architecture : asked)) gpu.kernels = table;
     built.append(built.empty() ? "" : ",").append(table.target.name);
   }
+  if (!asked.empty() && gpu.kernels.candidates.empty())
+    fail("GPU: FERRY_TUNED_TARGET is \"{}\", but the tuned kernels were built for {}", asked, built);
   gpu.why_no_kernels = tables.empty() ? "ferry::omp has none: link ferry::hip"
                                       : fmt::format("they were built for {} and the GPU is {}", built, architecture);
 }

@@ -21,6 +21,7 @@ struct Target {
 
 // CDNA waits for all of its copies at once, so more than two stages would gain it nothing.
 constexpr Target kTargets[] = {
+    {.name = "sm_80", .shared_bytes = 163 << 10, .copy_stages = 4, .stream_workgroups = 3, .merge_workgroups = 3},
     {.name = "sm_90",
      .shared_bytes = 227 << 10,
      .fp8_products = true,

@@ -43,6 +43,11 @@ FERRY_DEVICE Word mul_bf16x2(Word a, Word b) {
   return a;
 }
 
+FERRY_DEVICE Word fma_bf16x2(Word a, Word b, Word c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 FERRY_DEVICE float ex2_approx(float value) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;

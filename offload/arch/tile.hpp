@@ -57,7 +57,9 @@
 
 // Programs' own kernels are compiled for all targets at once. The host's pass then only parses them.
 #ifndef FERRY_TARGET
-#if defined(__CUDACC__)
+#if __CUDA_ARCH__ == 800
+#define FERRY_TARGET sm_80
+#elif defined(__CUDACC__)
 #define FERRY_TARGET sm_90
 #elif defined(__gfx90a__)
 #define FERRY_TARGET gfx90a

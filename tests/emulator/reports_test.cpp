@@ -50,7 +50,7 @@ TEST_CASE("a copy races with earlier reads, and a report gives the line", "[emul
 }
 
 TEST_CASE("what is a fault on one vendor's GPUs alone is reported there", "[emulator]") {
-  const bool nvidia = context().info().architecture == "sm_90";
+  const bool nvidia = context().info().architecture.starts_with("sm_");
   CHECK_THROWS_WITH(words_after(nvidia ? Fault::copy_of_the_latest_group : Fault::uniform_that_differs),
                     Says(nvidia ? "has not waited for its copy" : "lanes disagree"));
   CHECK_NOTHROW(words_after(nvidia ? Fault::uniform_that_differs : Fault::copy_of_the_latest_group));

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+
 #include <cstring>
 #include <numeric>
 #include <random>
+#include "offload/target.hpp"
 
 namespace ferry::test {
 
@@ -19,7 +21,12 @@ std::vector<Kernels> kernel_choices(const Context& ctx) {
   return {Kernels::portable};
 }
 
-bool has_fp8(const Context& ctx) { return ctx.has_tuned_kernels() && !ctx.info().architecture.starts_with("gfx90a"); }
+bool has_fp8(const Context& ctx) {
+  const char* asked = std::getenv("FERRY_TUNED_TARGET");
+  return ctx.has_tuned_kernels() && std::ranges::any_of(kTargets, [&](const Target& target) {
+           return target.fp8_products && target.name == (asked ? asked : ctx.info().architecture);
+         });
+}
 
 void require_tuned(const Context& ctx, Activations activations) {
   if (!ctx.has_tuned_kernels()) SKIP("this device has no tuned kernels");

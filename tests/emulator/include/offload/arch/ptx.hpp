@@ -36,6 +36,13 @@ FERRY_DEVICE std::uint16_t cvt_e4m3x2(float high, float low) {
   return emulator::encode_fp8(Element::e4m3, high, true) << 8 | emulator::encode_fp8(Element::e4m3, low, true);
 }
 FERRY_DEVICE Word mul_bf16x2(Word a, Word b) { return emulator::multiply_bf16_pairs(a, b); }
+FERRY_DEVICE Word fma_bf16x2(Word a, Word b, Word c) {
+  const auto half = [](Word pair, int shift) { return float_of(pair >> shift << 16); };
+  const auto one = [&](int shift) {
+    return emulator::encode_bf16(fmaf(half(a, shift), half(b, shift), half(c, shift)));
+  };
+  return one(16) << 16 | one(0);
+}
 FERRY_DEVICE float rcp_approx(float value) { return 1 / value; }
 FERRY_DEVICE float rsqrt_approx(float value) { return 1 / sqrtf(value); }
 FERRY_DEVICE float ex2_approx(float value) { return emulator::flushed_exp2(value); }
