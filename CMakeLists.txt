@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(ferry VERSION 0.1.0 DESCRIPTION "Inference operators for HPC codes" LANGUAGES CXX)
+project(ferry VERSION 0.2.0 DESCRIPTION "Inference operators for HPC codes" LANGUAGES CXX)
 
 set(FERRY_GPU_ARCHS "" CACHE STRING "GPU architectures, such as sm_90;gfx90a;gfx942. Empty gives a host-only library")
 set(FERRY_CUDA_PATH "" CACHE PATH "CUDA toolkit for OpenMP device code, if clang does not find a suitable one")

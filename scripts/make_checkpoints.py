@@ -134,7 +134,7 @@ def store_in_blocks(folder: Path, model: Any) -> None:
 def store_as_kimi_k25(folder: Path, model: Any) -> None:
     """Nests the model as Kimi-K2.5 does, with random INT4 experts that compressed-tensors packs."""
     tensors = load_file(folder / "model.safetensors")
-    packed = {}
+    packed: dict[str, torch.Tensor] = {}
     for name in [name for name in tensors if ".experts." in name]:
         rows, columns = tensors[name].shape
         codes = torch.randint(-8, 8, (rows, columns), dtype=torch.int8)

@@ -38,17 +38,24 @@ Weights Arguments::weights(const char* name, const ferry_weights* weights) const
 
 Experts Arguments::experts(const char* name, const ferry_mlp_weights* stack) const {
   const ferry_mlp_weights& w = given(name, stack);
+  zeros(w.reserved);
   return {weights("gate", &w.gate), weights("up", &w.up), weights("down", &w.down)};
 }
 
-Rope Arguments::rotation(const ferry_rotation* rotation) const {
-  const ferry_rotation& r = given("rotation", rotation);
+Mlp Arguments::mlp(const char* name, const ferry_mlp_weights* weights) const {
+  const auto [gate, up, down] = experts(name, weights);
+  return {gate, up, down};
+}
+
+Rope Arguments::rope(const char* name, const ferry_rotation* rotation) const {
+  const ferry_rotation& r = given(name, rotation);
   return {view("frequencies", &r.frequencies), choice("pairing", r.pairing, Pairing::half_split),
           unless_zero(r.magnitude, 1)};
 }
 
-Routing Arguments::routing(const ferry_routing* r) const {
+Routing Arguments::routing(const char*, const ferry_routing* r) const {
   if (!r) return {};
+  zeros(r->reserved);
   return {choice("scoring", r->scoring, Scoring::softmax),
           view("bias", &r->bias),
           unless_zero(r->groups, 1),
@@ -58,12 +65,45 @@ Routing Arguments::routing(const ferry_routing* r) const {
           r->shared};
 }
 
-Batch Arguments::batch(const ferry_batch* batch) const {
-  const ferry_batch& b = given("batch", batch);
+Batch Arguments::batch(const char* name, const ferry_batch* batch) const {
+  const ferry_batch& b = given(name, batch);
   return {view("page_table", &b.page_table), view("lengths", &b.lengths), view("starts", &b.starts)};
 }
 
-Sampling sampling_of(const ferry_sampling* s) {
+std::optional<Embedding> Arguments::embedding(const char*, const ferry_embedding* e) const {
+  if (!e) return std::nullopt;
+  return Embedding{view("table", &e->table), view("out", &e->out), view("gain", &e->gain),
+                   unless_zero(e->eps).value_or(Embedding{}.eps), view("normed", &e->normed)};
+}
+
+Attention Arguments::attention(const char* name, const ferry_attention* attention) const {
+  const ferry_attention& x = given(name, attention);
+  zeros(x.reserved);
+  return {view("q", &x.q),
+          view("q_rotary", &x.q_rotary),
+          view("keys", &x.keys),
+          view("gain", &x.gain),
+          unless_zero(x.eps).value_or(Attention{}.eps),
+          rope("rotation", &x.rotation),
+          float(unless_zero(x.scale, 1)),
+          view("cache", &x.cache)};
+}
+
+std::optional<Indexer> Arguments::indexer(const char*, const ferry_indexer* x) const {
+  if (!x) return std::nullopt;
+  return Indexer{view("q", &x->q),
+                 view("weights", &x->weights),
+                 view("keys", &x->keys),
+                 view("gain", &x->gain),
+                 view("bias", &x->bias),
+                 unless_zero(x->eps).value_or(Indexer{}.eps),
+                 choice("pairing", x->pairing, Pairing::half_split),
+                 x->hadamard != 0,
+                 float(unless_zero(x->scale, 1)),
+                 view("cache", &x->cache)};
+}
+
+Sampling Arguments::sampling(const char*, const ferry_sampling* s) {
   if (!s) return {};
   return {unless_zero(s->temperature), s->top_k, float(unless_zero(s->top_p, 1)), float(s->min_p), s->seed};
 }

@@ -51,19 +51,26 @@ class Arguments {
 
   void zeros(const auto& reserved) const {
     if (std::ranges::count(reserved, 0) != std::ssize(reserved))
-      fail("{}: the reserved members of the options are not zero", function_);
+      fail("{}: the reserved members of a struct are not zero", function_);
   }
 
   /// 0 is none.
   std::optional<Type> type(const char* name, Index value) const;
   Activations activations(Index value) const;
   Context& context(const ferry_context* ctx) const;
+
+  // The generated functions read an argument by the one that is named for its C++ type.
   View view(const char* name, const ferry_view* view) const;
   Weights weights(const char* name, const ferry_weights* weights) const;
-  Experts experts(const char* name, const ferry_mlp_weights* weights) const;
-  Rope rotation(const ferry_rotation* rotation) const;
-  Routing routing(const ferry_routing* routing) const;
-  Batch batch(const ferry_batch* batch) const;
+  Experts experts(const char* name, const ferry_mlp_weights* stack) const;
+  Mlp mlp(const char* name, const ferry_mlp_weights* weights) const;
+  Rope rope(const char* name, const ferry_rotation* rotation) const;
+  Routing routing(const char* name, const ferry_routing* routing) const;
+  Batch batch(const char* name, const ferry_batch* batch) const;
+  Attention attention(const char* name, const ferry_attention* attention) const;
+  std::optional<Indexer> indexer(const char* name, const ferry_indexer* indexer) const;
+  std::optional<Embedding> embedding(const char* name, const ferry_embedding* embedding) const;
+  static Sampling sampling(const char* name, const ferry_sampling* sampling);
 
  private:
   const char* function_;
@@ -77,9 +84,6 @@ T unless_zero(T value, std::type_identity_t<T> otherwise) {
 inline std::optional<float> unless_zero(double value) {
   return value == 0 ? std::nullopt : std::optional{float(value)};
 }
-
-/// Null is greedy.
-Sampling sampling_of(const ferry_sampling* sampling);
 
 /// Runs `body(arguments)` under the guard.
 template <class Body>

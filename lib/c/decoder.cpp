@@ -178,7 +178,7 @@ ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, const int64_t
       };
       generate(decoder->decoder, prompts,
                {.max_new = g.max_new,
-                .sampling = sampling_of(&g.sampling),
+                .sampling = Arguments::sampling("sampling", &g.sampling),
                 .ignore_end_ids = g.ignore_end_ids != 0,
                 .on_token = on_token,
                 .form = a.choice("form", g.form, StepForm::resident),

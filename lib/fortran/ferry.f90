@@ -1,3 +1,4 @@
+! Written by scripts/generate_bindings.py: do not edit.
 ! Ferry's Fortran 2018 module, over the C interface of <ferry/ferry.h>. Compile it with your own compiler.
 !
 ! Arrays     ferry_array(a) describes an array or a section as it lies, and copies nothing. The contracts list extents
@@ -14,12 +15,11 @@ module ferry
       FERRY_NO_DEVICE = 3, FERRY_WORKSPACE_TOO_SMALL = 4
   integer(c_int32_t), parameter, public :: FERRY_BF16 = 1, FERRY_F16 = 2, FERRY_E4M3 = 3, FERRY_E4M3_FNUZ = 4, &
       FERRY_E2M1X2 = 5, FERRY_E8M0 = 6, FERRY_I32 = 7, FERRY_I64 = 8, FERRY_F64 = 9, FERRY_F32 = 10
-  integer(c_int32_t), parameter, public :: FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, &
-      FERRY_KERNELS_TUNED = 2
+  integer(c_int32_t), parameter, public :: FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, FERRY_KERNELS_TUNED = 2
   integer(c_int32_t), parameter, public :: FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, &
       FERRY_ACTIVATIONS_AUTO = 3
-  integer(c_int32_t), parameter, public :: FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, &
-      FERRY_NO_TRANSPOSE = 111, FERRY_TRANSPOSE = 112
+  integer(c_int32_t), parameter, public :: FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, FERRY_NO_TRANSPOSE = 111, &
+      FERRY_TRANSPOSE = 112
   integer(c_int32_t), parameter, public :: FERRY_SCALE_USUAL = 0, FERRY_SCALE_ROUND_UP = 1, FERRY_SCALE_FLOOR = 2, &
       FERRY_SCALE_EVEN = 3, FERRY_SCALE_LEAST_ERROR = 4
   integer(c_int32_t), parameter, public :: FERRY_SUM = 0, FERRY_SUM_OF_SQUARES = 1, FERRY_MAX = 2, FERRY_MIN = 3, &
@@ -38,66 +38,88 @@ module ferry
 
   type, bind(c), public :: ferry_view
     type(c_ptr) :: data = c_null_ptr
-    integer(c_int32_t) :: type = 0, rank = 0
+    integer(c_int32_t) :: type = 0
+    integer(c_int32_t) :: rank = 0
     integer(c_int64_t) :: extents(4) = 0
     integer(c_int64_t) :: strides(4) = 0
     integer(c_int64_t) :: strided = 0
   end type
 
-  type(ferry_view), parameter :: absent = ferry_view()
-
   type, bind(c), public :: ferry_context_options
-    integer(c_int32_t) :: kernels = 0, activations = 0
-    integer(c_int32_t) :: threads = 0, spin_wait = 0, vendor_blas = 0
-    integer(c_int32_t) :: by_local_rank = 0, local_rank = 0
+    integer(c_int32_t) :: kernels = 0
+    integer(c_int32_t) :: activations = 0
+    integer(c_int32_t) :: threads = 0
+    integer(c_int32_t) :: spin_wait = 0
+    integer(c_int32_t) :: vendor_blas = 0
+    integer(c_int32_t) :: by_local_rank = 0
+    integer(c_int32_t) :: local_rank = 0
     integer(c_int32_t) :: reserved(9) = 0
   end type
 
   type, bind(c), public :: ferry_device_info
-    type(c_ptr) :: name = c_null_ptr, architecture = c_null_ptr, pci_address = c_null_ptr
-    integer(c_int32_t) :: is_gpu = 0, number = 0, compute_units = 0, wave_width = 0, has_tuned_kernels = 0
+    type(c_ptr) :: name = c_null_ptr
+    type(c_ptr) :: architecture = c_null_ptr
+    type(c_ptr) :: pci_address = c_null_ptr
+    integer(c_int32_t) :: is_gpu = 0
+    integer(c_int32_t) :: number = 0
+    integer(c_int32_t) :: compute_units = 0
+    integer(c_int32_t) :: wave_width = 0
+    integer(c_int32_t) :: has_tuned_kernels = 0
     integer(c_int32_t) :: reserved(7) = 0
   end type
 
   type, bind(c), public :: ferry_kernel_use
     type(c_ptr) :: op = c_null_ptr
     integer(c_int64_t) :: calls = 0
-    integer(c_int32_t) :: tuned = 0, fp8_activations = 0, vendor = 0
+    integer(c_int32_t) :: tuned = 0
+    integer(c_int32_t) :: fp8_activations = 0
+    integer(c_int32_t) :: vendor = 0
     integer(c_int32_t) :: reserved(5) = 0
   end type
 
   type, bind(c), public :: ferry_weights
-    type(ferry_view) :: values = absent, scales = absent
-    integer(c_int64_t) :: block_rows = 0, block_columns = 0
+    type(ferry_view) :: values = ferry_view()
+    type(ferry_view) :: scales = ferry_view()
+    integer(c_int64_t) :: block_rows = 0
+    integer(c_int64_t) :: block_columns = 0
   end type
 
   type, bind(c), public :: ferry_yarn
     real(c_double) :: factor = 0
     integer(c_int64_t) :: original_length = 0
-    real(c_double) :: beta_fast = 0, beta_slow = 0
+    real(c_double) :: beta_fast = 0
+    real(c_double) :: beta_slow = 0
     integer(c_int64_t) :: no_truncation = 0
   end type
 
   type, bind(c), public :: ferry_rotation
-    type(ferry_view) :: frequencies = absent
+    type(ferry_view) :: frequencies = ferry_view()
     integer(c_int32_t) :: pairing = 0
     real(c_float) :: magnitude = 0
   end type
 
   type, bind(c), public :: ferry_routing
-    type(ferry_view) :: bias = absent
-    integer(c_int64_t) :: groups = 0, kept_groups = 0
+    type(ferry_view) :: bias = ferry_view()
+    integer(c_int64_t) :: groups = 0
+    integer(c_int64_t) :: kept_groups = 0
     integer(c_int64_t) :: shared = 0
-    integer(c_int32_t) :: scoring = 0, unnormalized = 0
+    integer(c_int32_t) :: scoring = 0
+    integer(c_int32_t) :: unnormalized = 0
     real(c_double) :: scale = 0
+    integer(c_int64_t) :: reserved(16) = 0
   end type
 
   type, bind(c), public :: ferry_mlp_weights
-    type(ferry_weights) :: gate = ferry_weights(), up = ferry_weights(), down = ferry_weights()
+    type(ferry_weights) :: gate = ferry_weights()
+    type(ferry_weights) :: up = ferry_weights()
+    type(ferry_weights) :: down = ferry_weights()
+    integer(c_int64_t) :: reserved(40) = 0
   end type
 
   type, bind(c), public :: ferry_batch
-    type(ferry_view) :: page_table = absent, lengths = absent, starts = absent
+    type(ferry_view) :: page_table = ferry_view()
+    type(ferry_view) :: lengths = ferry_view()
+    type(ferry_view) :: starts = ferry_view()
   end type
 
   type, bind(c), public :: ferry_sampling
@@ -109,26 +131,45 @@ module ferry
   end type
 
   type, bind(c), public :: ferry_embedding
-    type(ferry_view) :: table = absent, out = absent, gain = absent, normed = absent
+    type(ferry_view) :: table = ferry_view()
+    type(ferry_view) :: out = ferry_view()
+    type(ferry_view) :: gain = ferry_view()
+    type(ferry_view) :: normed = ferry_view()
     real(c_double) :: eps = 0
   end type
 
   type, bind(c), public :: ferry_attention
-    type(ferry_view) :: q = absent, q_rotary = absent, keys = absent, gain = absent, cache = absent
+    type(ferry_view) :: q = ferry_view()
+    type(ferry_view) :: q_rotary = ferry_view()
+    type(ferry_view) :: keys = ferry_view()
+    type(ferry_view) :: gain = ferry_view()
+    type(ferry_view) :: cache = ferry_view()
     type(ferry_rotation) :: rotation = ferry_rotation()
-    real(c_double) :: eps = 0, scale = 0
+    real(c_double) :: eps = 0
+    real(c_double) :: scale = 0
+    integer(c_int64_t) :: reserved(24) = 0
   end type
 
   type, bind(c), public :: ferry_indexer
-    type(ferry_view) :: q = absent, weights = absent, keys = absent, gain = absent, bias = absent, cache = absent
-    integer(c_int32_t) :: pairing = 0, hadamard = 0
-    real(c_double) :: eps = 0, scale = 0
+    type(ferry_view) :: q = ferry_view()
+    type(ferry_view) :: weights = ferry_view()
+    type(ferry_view) :: keys = ferry_view()
+    type(ferry_view) :: gain = ferry_view()
+    type(ferry_view) :: bias = ferry_view()
+    type(ferry_view) :: cache = ferry_view()
+    integer(c_int32_t) :: pairing = 0
+    integer(c_int32_t) :: hadamard = 0
+    real(c_double) :: eps = 0
+    real(c_double) :: scale = 0
   end type
 
   type, bind(c), public :: ferry_decoder_options
     integer(c_int32_t) :: type = 0
-    integer(c_int32_t) :: latent_cache = 0, key_cache = 0, hadamard = 0
-    integer(c_int64_t) :: sequences = 0, cache_tokens = 0
+    integer(c_int32_t) :: latent_cache = 0
+    integer(c_int32_t) :: key_cache = 0
+    integer(c_int32_t) :: hadamard = 0
+    integer(c_int64_t) :: sequences = 0
+    integer(c_int64_t) :: cache_tokens = 0
     integer(c_int64_t) :: drafts = 0
     real(c_double) :: latent_norm_eps = 0
     integer(c_int64_t) :: more_context_count = 0
@@ -142,26 +183,35 @@ module ferry
 
   type, bind(c), public :: ferry_synthetic_model
     type(c_ptr) :: widths = c_null_ptr
-    integer(c_int64_t) :: layers = 0, dense_layers = 0, vocabulary = 0
+    integer(c_int64_t) :: layers = 0
+    integer(c_int64_t) :: dense_layers = 0
+    integer(c_int64_t) :: vocabulary = 0
     integer(c_int64_t) :: seed = 0
     integer(c_int64_t) :: weights = 0
   end type
 
   type, bind(c), public :: ferry_model_info
     type(c_ptr) :: model_type = c_null_ptr
-    integer(c_int64_t) :: layers = 0, vocabulary = 0, context_limit = 0, end_id_count = 0
+    integer(c_int64_t) :: layers = 0
+    integer(c_int64_t) :: vocabulary = 0
+    integer(c_int64_t) :: context_limit = 0
+    integer(c_int64_t) :: end_id_count = 0
     type(c_ptr) :: end_ids = c_null_ptr
     integer(c_int64_t) :: reserved(4) = 0
   end type
 
   type, bind(c), public :: ferry_holding
-    integer(c_int64_t) :: layers = 0, experts = 0, expert_bytes = 0, bytes = 0
+    integer(c_int64_t) :: layers = 0
+    integer(c_int64_t) :: experts = 0
+    integer(c_int64_t) :: expert_bytes = 0
+    integer(c_int64_t) :: bytes = 0
   end type
 
   type, bind(c), public :: ferry_generation
     integer(c_int64_t) :: max_new = 0
     type(ferry_sampling) :: sampling = ferry_sampling()
-    integer(c_int32_t) :: ignore_end_ids = 0, form = 0
+    integer(c_int32_t) :: ignore_end_ids = 0
+    integer(c_int32_t) :: form = 0
     type(c_funptr) :: on_token = c_null_funptr
     type(c_ptr) :: user = c_null_ptr
     integer(c_int64_t) :: start = 0
@@ -169,25 +219,28 @@ module ferry
   end type
 
   type, bind(c), public :: ferry_generation_report
-    integer(c_int64_t) :: form = 0, steps = 0, drafts = 0, accepted = 0
+    integer(c_int64_t) :: form = 0
+    integer(c_int64_t) :: steps = 0
+    integer(c_int64_t) :: drafts = 0
+    integer(c_int64_t) :: accepted = 0
   end type
 
-  public :: ferry_array, ferry_array_at, ferry_text, ferry_version, ferry_last_error, ferry_context_create, &
-      ferry_context_destroy, ferry_context_info, ferry_runtime_number, ferry_free_memory, ferry_set_kernels, &
-      ferry_set_activations, ferry_last_kernel, ferry_kernels_run, ferry_set_stream, ferry_unset_stream, &
-      ferry_synchronize, ferry_allocate, ferry_free, ferry_upload, ferry_download, ferry_mapped, &
-      ferry_begin_workspace_query, ferry_end_workspace_query, ferry_workspace_size, ferry_reserve_workspace, &
-      ferry_use_workspace, ferry_gemm, ferry_sgemm, ferry_dgemm, ferry_gemm_strided_batched, ferry_convert, &
-      ferry_quantize, ferry_dequantize, ferry_linear, ferry_batched_linear, ferry_grouped_linear, ferry_rms_norm, &
-      ferry_add_rms_norm, ferry_layer_norm, ferry_reduce, ferry_softmax, ferry_bias_activate, ferry_swiglu, &
-      ferry_embed, ferry_rope_frequencies, ferry_rope, ferry_route, ferry_experts, ferry_weighted_sum, &
-      ferry_write_cache, ferry_find_slots, ferry_multi_head_attention, ferry_mla_dense, ferry_mla_sparse, &
-      ferry_merge_attention, ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, &
+  public :: ferry_version, ferry_last_error, ferry_context_create, ferry_context_destroy, ferry_context_info, &
+      ferry_runtime_number, ferry_free_memory, ferry_set_kernels, ferry_set_activations, ferry_last_kernel, &
+      ferry_kernels_run, ferry_set_stream, ferry_unset_stream, ferry_synchronize, ferry_allocate, ferry_free, &
+      ferry_upload, ferry_download, ferry_mapped, ferry_begin_workspace_query, ferry_end_workspace_query, &
+      ferry_workspace_size, ferry_reserve_workspace, ferry_use_workspace, ferry_gemm, ferry_sgemm, ferry_dgemm, &
+      ferry_gemm_strided_batched, ferry_convert, ferry_quantize, ferry_dequantize, ferry_linear, ferry_batched_linear, &
+      ferry_grouped_linear, ferry_rms_norm, ferry_add_rms_norm, ferry_layer_norm, ferry_reduce, ferry_softmax, &
+      ferry_bias_activate, ferry_swiglu, ferry_embed, ferry_rope_frequencies, ferry_rope, ferry_route, ferry_experts, &
+      ferry_weighted_sum, ferry_write_cache, ferry_find_slots, ferry_multi_head_attention, ferry_mla_dense, &
+      ferry_mla_sparse, ferry_merge_attention, ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, &
       ferry_add_rms_norm_twice, ferry_moe, ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, &
-      ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, &
-      ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, ferry_decoder_report, &
-      ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, ferry_group_local_rank, &
-      ferry_group_agree, ferry_read_model_info
+      ferry_read_model_info, ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, &
+      ferry_decoder_info, ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, &
+      ferry_decoder_report, ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, &
+      ferry_group_local_rank, ferry_group_agree
+  public :: ferry_array, ferry_array_at, ferry_text
 
   ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
   ! one element.
@@ -195,8 +248,16 @@ module ferry
     module procedure array_f64, array_f32, array_bf16, array_i32, array_i64, array_bytes
   end interface
 
-  ! Contexts, decoders and groups are type(c_ptr).
+  ! Contexts, decoders and groups are type(c_ptr). The groups need ferry::mpi; with mpi_f08, pass comm%mpi_val.
   interface
+    type(c_ptr) function c_version() bind(c, name="ferry_version")
+      import
+    end function
+
+    type(c_ptr) function c_last_error() bind(c, name="ferry_last_error")
+      import
+    end function
+
     integer(c_int32_t) function c_context_create(device, options, ctx) bind(c, name="ferry_context_create")
       import
       character(kind=c_char), intent(in) :: device(*)
@@ -204,48 +265,48 @@ module ferry
       type(c_ptr), intent(out) :: ctx
     end function
 
-    subroutine ferry_context_destroy(ctx) bind(c)
+    subroutine ferry_context_destroy(ctx) bind(c, name="ferry_context_destroy")
       import
       type(c_ptr), value :: ctx
     end subroutine
 
-    integer(c_int32_t) function ferry_context_info(ctx, info) bind(c)
+    integer(c_int32_t) function ferry_context_info(ctx, info) bind(c, name="ferry_context_info")
       import
       type(c_ptr), value :: ctx
       type(ferry_device_info), intent(out) :: info
     end function
 
-    integer(c_int32_t) function ferry_runtime_number(ctx, number) bind(c)
+    integer(c_int32_t) function ferry_runtime_number(ctx, number) bind(c, name="ferry_runtime_number")
       import
       type(c_ptr), value :: ctx
       integer(c_int32_t), intent(out) :: number
     end function
 
-    integer(c_int32_t) function ferry_free_memory(ctx, bytes) bind(c)
+    integer(c_int32_t) function ferry_free_memory(ctx, bytes) bind(c, name="ferry_free_memory")
       import
       type(c_ptr), value :: ctx
       integer(c_int64_t), intent(out) :: bytes
     end function
 
-    integer(c_int32_t) function ferry_set_kernels(ctx, kernels) bind(c)
+    integer(c_int32_t) function ferry_set_kernels(ctx, kernels) bind(c, name="ferry_set_kernels")
       import
       type(c_ptr), value :: ctx
       integer(c_int32_t), value :: kernels
     end function
 
-    integer(c_int32_t) function ferry_set_activations(ctx, activations) bind(c)
+    integer(c_int32_t) function ferry_set_activations(ctx, activations) bind(c, name="ferry_set_activations")
       import
       type(c_ptr), value :: ctx
       integer(c_int32_t), value :: activations
     end function
 
-    integer(c_int32_t) function ferry_last_kernel(ctx, use) bind(c)
+    integer(c_int32_t) function ferry_last_kernel(ctx, use) bind(c, name="ferry_last_kernel")
       import
       type(c_ptr), value :: ctx
       type(ferry_kernel_use), intent(out) :: use
     end function
 
-    integer(c_int32_t) function ferry_kernels_run(ctx, room, uses, count) bind(c)
+    integer(c_int32_t) function ferry_kernels_run(ctx, room, uses, count) bind(c, name="ferry_kernels_run")
       import
       type(c_ptr), value :: ctx
       integer(c_int64_t), value :: room
@@ -253,128 +314,170 @@ module ferry
       integer(c_int64_t), intent(out) :: count
     end function
 
-    integer(c_int32_t) function ferry_set_stream(ctx, stream) bind(c)
+    integer(c_int32_t) function ferry_set_stream(ctx, stream) bind(c, name="ferry_set_stream")
       import
-      type(c_ptr), value :: ctx, stream
+      type(c_ptr), value :: ctx
+      type(c_ptr), value :: stream
     end function
 
-    integer(c_int32_t) function ferry_unset_stream(ctx) bind(c)
+    integer(c_int32_t) function ferry_unset_stream(ctx) bind(c, name="ferry_unset_stream")
       import
       type(c_ptr), value :: ctx
     end function
 
-    integer(c_int32_t) function ferry_synchronize(ctx) bind(c)
+    integer(c_int32_t) function ferry_synchronize(ctx) bind(c, name="ferry_synchronize")
       import
       type(c_ptr), value :: ctx
     end function
 
-    integer(c_int32_t) function ferry_allocate(ctx, bytes, address) bind(c)
+    integer(c_int32_t) function ferry_allocate(ctx, bytes, address) bind(c, name="ferry_allocate")
       import
       type(c_ptr), value :: ctx
       integer(c_int64_t), value :: bytes
       type(c_ptr), intent(out) :: address
     end function
 
-    integer(c_int32_t) function ferry_free(ctx, address) bind(c)
-      import
-      type(c_ptr), value :: ctx, address
-    end function
-
-    integer(c_int32_t) function ferry_upload(ctx, host, device) bind(c)
+    integer(c_int32_t) function ferry_free(ctx, address) bind(c, name="ferry_free")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: host, device
+      type(c_ptr), value :: address
     end function
 
-    integer(c_int32_t) function ferry_download(ctx, device, host) bind(c)
+    integer(c_int32_t) function ferry_upload(ctx, host, device) bind(c, name="ferry_upload")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: device, host
+      type(ferry_view), intent(in) :: host
+      type(ferry_view), intent(in) :: device
     end function
 
-    integer(c_int32_t) function ferry_mapped(ctx, host, device) bind(c)
+    integer(c_int32_t) function ferry_download(ctx, device, host) bind(c, name="ferry_download")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: device
+      type(ferry_view), intent(in) :: host
+    end function
+
+    integer(c_int32_t) function ferry_mapped(ctx, host, device) bind(c, name="ferry_mapped")
       import
       type(c_ptr), value :: ctx
       type(ferry_view), intent(in) :: host
       type(ferry_view), intent(out) :: device
     end function
 
-    integer(c_int32_t) function ferry_begin_workspace_query(ctx) bind(c)
+    integer(c_int32_t) function ferry_begin_workspace_query(ctx) bind(c, name="ferry_begin_workspace_query")
       import
       type(c_ptr), value :: ctx
     end function
 
-    integer(c_int32_t) function ferry_end_workspace_query(ctx, bytes) bind(c)
-      import
-      type(c_ptr), value :: ctx
-      integer(c_int64_t), intent(out) :: bytes
-    end function
-
-    integer(c_int32_t) function ferry_workspace_size(ctx, bytes) bind(c)
+    integer(c_int32_t) function ferry_end_workspace_query(ctx, bytes) bind(c, name="ferry_end_workspace_query")
       import
       type(c_ptr), value :: ctx
       integer(c_int64_t), intent(out) :: bytes
     end function
 
-    integer(c_int32_t) function ferry_reserve_workspace(ctx, bytes) bind(c)
+    integer(c_int32_t) function ferry_workspace_size(ctx, bytes) bind(c, name="ferry_workspace_size")
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int64_t), intent(out) :: bytes
+    end function
+
+    integer(c_int32_t) function ferry_reserve_workspace(ctx, bytes) bind(c, name="ferry_reserve_workspace")
       import
       type(c_ptr), value :: ctx
       integer(c_int64_t), value :: bytes
     end function
 
-    integer(c_int32_t) function ferry_use_workspace(ctx, address, bytes) bind(c)
+    integer(c_int32_t) function ferry_use_workspace(ctx, address, bytes) bind(c, name="ferry_use_workspace")
       import
-      type(c_ptr), value :: ctx, address
+      type(c_ptr), value :: ctx
+      type(c_ptr), value :: address
       integer(c_int64_t), value :: bytes
     end function
 
     integer(c_int32_t) function c_gemm(ctx, alpha, a, b, beta, c) bind(c, name="ferry_gemm")
       import
       type(c_ptr), value :: ctx
-      real(c_double), value :: alpha, beta
-      type(ferry_view), intent(in) :: a, b, c
+      real(c_double), value :: alpha
+      type(ferry_view), intent(in) :: a
+      type(ferry_view), intent(in) :: b
+      real(c_double), value :: beta
+      type(ferry_view), intent(in) :: c
     end function
 
     integer(c_int32_t) function ferry_sgemm(ctx, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, &
-        beta, c, ldc) bind(c)
+        beta, c, ldc) bind(c, name="ferry_sgemm")
       import
       type(c_ptr), value :: ctx
-      integer(c_int32_t), value :: layout, transpose_a, transpose_b
-      integer(c_int64_t), value :: m, n, k, lda, ldb, ldc
-      real(c_float), value :: alpha, beta
-      real(c_float), intent(in) :: a(*), b(*)
+      integer(c_int32_t), value :: layout
+      integer(c_int32_t), value :: transpose_a
+      integer(c_int32_t), value :: transpose_b
+      integer(c_int64_t), value :: m
+      integer(c_int64_t), value :: n
+      integer(c_int64_t), value :: k
+      real(c_float), value :: alpha
+      real(c_float), intent(in) :: a(*)
+      integer(c_int64_t), value :: lda
+      real(c_float), intent(in) :: b(*)
+      integer(c_int64_t), value :: ldb
+      real(c_float), value :: beta
       real(c_float), intent(inout) :: c(*)
+      integer(c_int64_t), value :: ldc
     end function
 
     integer(c_int32_t) function ferry_dgemm(ctx, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, &
-        beta, c, ldc) bind(c)
+        beta, c, ldc) bind(c, name="ferry_dgemm")
       import
       type(c_ptr), value :: ctx
-      integer(c_int32_t), value :: layout, transpose_a, transpose_b
-      integer(c_int64_t), value :: m, n, k, lda, ldb, ldc
-      real(c_double), value :: alpha, beta
-      real(c_double), intent(in) :: a(*), b(*)
+      integer(c_int32_t), value :: layout
+      integer(c_int32_t), value :: transpose_a
+      integer(c_int32_t), value :: transpose_b
+      integer(c_int64_t), value :: m
+      integer(c_int64_t), value :: n
+      integer(c_int64_t), value :: k
+      real(c_double), value :: alpha
+      real(c_double), intent(in) :: a(*)
+      integer(c_int64_t), value :: lda
+      real(c_double), intent(in) :: b(*)
+      integer(c_int64_t), value :: ldb
+      real(c_double), value :: beta
       real(c_double), intent(inout) :: c(*)
+      integer(c_int64_t), value :: ldc
     end function
 
     integer(c_int32_t) function ferry_gemm_strided_batched(ctx, type, layout, transpose_a, transpose_b, m, n, k, &
-        alpha, a, lda, stride_a, b, ldb, stride_b, beta, c, ldc, stride_c, batch) bind(c)
+        alpha, a, lda, stride_a, b, ldb, stride_b, beta, c, ldc, stride_c, batch) bind(c, &
+        name="ferry_gemm_strided_batched")
       import
       type(c_ptr), value :: ctx
-      integer(c_int32_t), value :: type, layout, transpose_a, transpose_b
-      integer(c_int64_t), value :: m, n, k, lda, stride_a, ldb, stride_b, ldc, stride_c, batch
-      real(c_double), value :: alpha, beta
-      type(*), intent(in) :: a(*), b(*)
+      integer(c_int32_t), value :: type
+      integer(c_int32_t), value :: layout
+      integer(c_int32_t), value :: transpose_a
+      integer(c_int32_t), value :: transpose_b
+      integer(c_int64_t), value :: m
+      integer(c_int64_t), value :: n
+      integer(c_int64_t), value :: k
+      real(c_double), value :: alpha
+      type(*), intent(in) :: a(*)
+      integer(c_int64_t), value :: lda
+      integer(c_int64_t), value :: stride_a
+      type(*), intent(in) :: b(*)
+      integer(c_int64_t), value :: ldb
+      integer(c_int64_t), value :: stride_b
+      real(c_double), value :: beta
       type(*), intent(inout) :: c(*)
+      integer(c_int64_t), value :: ldc
+      integer(c_int64_t), value :: stride_c
+      integer(c_int64_t), value :: batch
     end function
 
-    integer(c_int32_t) function ferry_convert(ctx, x, out) bind(c)
+    integer(c_int32_t) function ferry_convert(ctx, x, out) bind(c, name="ferry_convert")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_quantize(ctx, x, out, rule, importance) bind(c)
+    integer(c_int32_t) function ferry_quantize(ctx, x, out, rule, importance) bind(c, name="ferry_quantize")
       import
       type(c_ptr), value :: ctx
       type(ferry_view), intent(in) :: x
@@ -383,250 +486,326 @@ module ferry
       type(ferry_view), intent(in), optional :: importance
     end function
 
-    integer(c_int32_t) function ferry_dequantize(ctx, matrix, out) bind(c)
+    integer(c_int32_t) function ferry_dequantize(ctx, matrix, out) bind(c, name="ferry_dequantize")
       import
       type(c_ptr), value :: ctx
       type(ferry_weights), intent(in) :: matrix
       type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_linear(ctx, x, weights, out) bind(c)
+    integer(c_int32_t) function ferry_linear(ctx, x, weights, out) bind(c, name="ferry_linear")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in) :: x
       type(ferry_weights), intent(in) :: weights
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_batched_linear(ctx, x, weights, out) bind(c)
+    integer(c_int32_t) function ferry_batched_linear(ctx, x, weights, out) bind(c, name="ferry_batched_linear")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in) :: x
       type(ferry_weights), intent(in) :: weights
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_grouped_linear(ctx, x, groups, weights, out) bind(c)
+    integer(c_int32_t) function ferry_grouped_linear(ctx, x, groups, weights, out) bind(c, &
+        name="ferry_grouped_linear")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, groups, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: groups
       type(ferry_weights), intent(in) :: weights
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_rms_norm(ctx, x, gain, eps, out) bind(c)
+    integer(c_int32_t) function ferry_rms_norm(ctx, x, gain, eps, out) bind(c, name="ferry_rms_norm")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, gain, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: gain
       real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_add_rms_norm(ctx, x, residual, gain, eps, out) bind(c)
+    integer(c_int32_t) function ferry_add_rms_norm(ctx, x, residual, gain, eps, out) bind(c, &
+        name="ferry_add_rms_norm")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, residual, gain, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: residual
+      type(ferry_view), intent(in) :: gain
       real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_layer_norm(ctx, x, gain, bias, eps, out) bind(c)
+    integer(c_int32_t) function ferry_layer_norm(ctx, x, gain, bias, eps, out) bind(c, name="ferry_layer_norm")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, gain, bias, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: gain
+      type(ferry_view), intent(in) :: bias
       real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_reduce(ctx, reduction, x, out) bind(c)
+    integer(c_int32_t) function ferry_reduce(ctx, reduction, x, out) bind(c, name="ferry_reduce")
       import
       type(c_ptr), value :: ctx
       integer(c_int32_t), value :: reduction
-      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_softmax(ctx, x, out) bind(c)
+    integer(c_int32_t) function ferry_softmax(ctx, x, out) bind(c, name="ferry_softmax")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_bias_activate(ctx, x, bias, activation, out) bind(c)
+    integer(c_int32_t) function ferry_bias_activate(ctx, x, bias, activation, out) bind(c, name="ferry_bias_activate")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in) :: x
       type(ferry_view), intent(in), optional :: bias
       integer(c_int32_t), value :: activation
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_swiglu(ctx, gate, up, out) bind(c)
+    integer(c_int32_t) function ferry_swiglu(ctx, gate, up, out) bind(c, name="ferry_swiglu")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: gate, up, out
+      type(ferry_view), intent(in) :: gate
+      type(ferry_view), intent(in) :: up
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_embed(ctx, table, ids, out) bind(c)
+    integer(c_int32_t) function ferry_embed(ctx, table, ids, out) bind(c, name="ferry_embed")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: table, ids, out
+      type(ferry_view), intent(in) :: table
+      type(ferry_view), intent(in) :: ids
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_rope_frequencies(width, theta, yarn, frequencies) bind(c)
+    integer(c_int32_t) function ferry_rope_frequencies(width, theta, yarn, frequencies) bind(c, &
+        name="ferry_rope_frequencies")
       import
       integer(c_int64_t), value :: width
       real(c_double), value :: theta
       type(ferry_yarn), intent(in), optional :: yarn
-      real(c_float), intent(out) :: frequencies(*)
+      real(c_float), intent(inout) :: frequencies(*)
     end function
 
-    integer(c_int32_t) function ferry_rope(ctx, x, positions, rotation, out) bind(c)
+    integer(c_int32_t) function ferry_rope(ctx, x, positions, rotation, out) bind(c, name="ferry_rope")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, positions, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: positions
       type(ferry_rotation), intent(in) :: rotation
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_route(ctx, logits, routing, ids, weights) bind(c)
+    integer(c_int32_t) function ferry_route(ctx, logits, routing, ids, weights) bind(c, name="ferry_route")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: logits, ids, weights
+      type(ferry_view), intent(in) :: logits
       type(ferry_routing), intent(in), optional :: routing
+      type(ferry_view), intent(in) :: ids
+      type(ferry_view), intent(in) :: weights
     end function
 
-    integer(c_int32_t) function ferry_experts(ctx, x, ids, stack, out) bind(c)
+    integer(c_int32_t) function ferry_experts(ctx, x, ids, stack, out) bind(c, name="ferry_experts")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, ids, out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: ids
       type(ferry_mlp_weights), intent(in) :: stack
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_weighted_sum(ctx, y, weights, addend, out) bind(c)
+    integer(c_int32_t) function ferry_weighted_sum(ctx, y, weights, addend, out) bind(c, name="ferry_weighted_sum")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: y, weights, out
+      type(ferry_view), intent(in) :: y
+      type(ferry_view), intent(in) :: weights
       type(ferry_view), intent(in), optional :: addend
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_write_cache(ctx, rows, slots, cache) bind(c)
+    integer(c_int32_t) function ferry_write_cache(ctx, rows, slots, cache) bind(c, name="ferry_write_cache")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: rows, slots, cache
+      type(ferry_view), intent(in) :: rows
+      type(ferry_view), intent(in) :: slots
+      type(ferry_view), intent(in) :: cache
     end function
 
-    integer(c_int32_t) function ferry_find_slots(ctx, positions, batch, cache, slots) bind(c)
+    integer(c_int32_t) function ferry_find_slots(ctx, positions, batch, cache, slots) bind(c, name="ferry_find_slots")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: positions, cache, slots
+      type(ferry_view), intent(in) :: positions
       type(ferry_batch), intent(in) :: batch
+      type(ferry_view), intent(in) :: cache
+      type(ferry_view), intent(in) :: slots
     end function
 
-    integer(c_int32_t) function ferry_multi_head_attention(ctx, q, k, v, scale, mask, out) bind(c)
+    integer(c_int32_t) function ferry_multi_head_attention(ctx, q, k, v, scale, mask, out) bind(c, &
+        name="ferry_multi_head_attention")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: q, k, v, out
+      type(ferry_view), intent(in) :: q
+      type(ferry_view), intent(in) :: k
+      type(ferry_view), intent(in) :: v
       real(c_double), value :: scale
       integer(c_int32_t), value :: mask
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_mla_dense(ctx, q, cache, batch, scale, out, lse) bind(c)
+    integer(c_int32_t) function ferry_mla_dense(ctx, q, cache, batch, scale, out, lse) bind(c, name="ferry_mla_dense")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: q, cache, out
+      type(ferry_view), intent(in) :: q
+      type(ferry_view), intent(in) :: cache
       type(ferry_batch), intent(in) :: batch
       real(c_double), value :: scale
+      type(ferry_view), intent(in) :: out
       type(ferry_view), intent(in), optional :: lse
     end function
 
-    integer(c_int32_t) function ferry_mla_sparse(ctx, q, cache, slots, scale, out, lse) bind(c)
+    integer(c_int32_t) function ferry_mla_sparse(ctx, q, cache, slots, scale, out, lse) bind(c, &
+        name="ferry_mla_sparse")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: q, cache, slots, out
+      type(ferry_view), intent(in) :: q
+      type(ferry_view), intent(in) :: cache
+      type(ferry_view), intent(in) :: slots
       real(c_double), value :: scale
+      type(ferry_view), intent(in) :: out
       type(ferry_view), intent(in), optional :: lse
     end function
 
-    integer(c_int32_t) function ferry_merge_attention(ctx, parts, part_lse, out, lse) bind(c)
+    integer(c_int32_t) function ferry_merge_attention(ctx, parts, part_lse, out, lse) bind(c, &
+        name="ferry_merge_attention")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: parts, part_lse, out
+      type(ferry_view), intent(in) :: parts
+      type(ferry_view), intent(in) :: part_lse
+      type(ferry_view), intent(in) :: out
       type(ferry_view), intent(in), optional :: lse
     end function
 
-    integer(c_int32_t) function ferry_index_scores(ctx, q, weights, cache, batch, scale, scores) bind(c)
+    integer(c_int32_t) function ferry_index_scores(ctx, q, weights, cache, batch, scale, scores) bind(c, &
+        name="ferry_index_scores")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: q, weights, cache, scores
+      type(ferry_view), intent(in) :: q
+      type(ferry_view), intent(in) :: weights
+      type(ferry_view), intent(in) :: cache
       type(ferry_batch), intent(in) :: batch
       real(c_double), value :: scale
+      type(ferry_view), intent(in) :: scores
     end function
 
-    integer(c_int32_t) function ferry_top_k(ctx, scores, lengths, positions) bind(c)
+    integer(c_int32_t) function ferry_top_k(ctx, scores, lengths, positions) bind(c, name="ferry_top_k")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: scores, positions
+      type(ferry_view), intent(in) :: scores
       type(ferry_view), intent(in), optional :: lengths
+      type(ferry_view), intent(in) :: positions
     end function
 
-    integer(c_int32_t) function ferry_sample(ctx, logits, sampling, counters, ids) bind(c)
+    integer(c_int32_t) function ferry_sample(ctx, logits, sampling, counters, ids) bind(c, name="ferry_sample")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: logits, ids
+      type(ferry_view), intent(in) :: logits
       type(ferry_sampling), intent(in), optional :: sampling
       type(ferry_view), intent(in), optional :: counters
+      type(ferry_view), intent(in) :: ids
     end function
 
-    integer(c_int32_t) function ferry_sum_rms_norm(ctx, y, weights, addend, residual, gain, eps, out) bind(c)
+    integer(c_int32_t) function ferry_sum_rms_norm(ctx, y, weights, addend, residual, gain, eps, out) bind(c, &
+        name="ferry_sum_rms_norm")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: y, weights, residual, gain, out
+      type(ferry_view), intent(in) :: y
+      type(ferry_view), intent(in) :: weights
       type(ferry_view), intent(in), optional :: addend
+      type(ferry_view), intent(in) :: residual
+      type(ferry_view), intent(in) :: gain
       real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_add_rms_norm_twice(ctx, x, residual, gain, second_gain, eps, out, second_out) &
-        bind(c)
+    integer(c_int32_t) function ferry_add_rms_norm_twice(ctx, x, residual, gain, second_gain, eps, out, &
+        second_out) bind(c, name="ferry_add_rms_norm_twice")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, residual, gain, second_gain, out, second_out
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: residual
+      type(ferry_view), intent(in) :: gain
+      type(ferry_view), intent(in) :: second_gain
       real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
+      type(ferry_view), intent(in) :: second_out
     end function
 
-    integer(c_int32_t) function ferry_moe(ctx, x, router, routing, stack, ids, weights, out) bind(c)
+    integer(c_int32_t) function ferry_moe(ctx, x, router, routing, stack, ids, weights, out) bind(c, name="ferry_moe")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, ids, weights, out
+      type(ferry_view), intent(in) :: x
       type(ferry_weights), intent(in) :: router
       type(ferry_routing), intent(in), optional :: routing
       type(ferry_mlp_weights), intent(in) :: stack
+      type(ferry_view), intent(in) :: ids
+      type(ferry_view), intent(in) :: weights
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_mlp(ctx, x, weights, out) bind(c)
+    integer(c_int32_t) function ferry_mlp(ctx, x, weights, out) bind(c, name="ferry_mlp")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, out
+      type(ferry_view), intent(in) :: x
       type(ferry_mlp_weights), intent(in) :: weights
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_eh_proj(ctx, joined, projection, gain, eps, residual, out) bind(c)
+    integer(c_int32_t) function ferry_eh_proj(ctx, joined, projection, gain, eps, residual, out) bind(c, &
+        name="ferry_eh_proj")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: joined, gain, residual, out
+      type(ferry_view), intent(in) :: joined
       type(ferry_weights), intent(in) :: projection
+      type(ferry_view), intent(in) :: gain
       real(c_double), value :: eps
+      type(ferry_view), intent(in) :: residual
+      type(ferry_view), intent(in) :: out
     end function
 
-    integer(c_int32_t) function ferry_head_sample(ctx, x, head, sampling, counters, logits, ids, next) bind(c)
+    integer(c_int32_t) function ferry_head_sample(ctx, x, head, sampling, counters, logits, ids, next) bind(c, &
+        name="ferry_head_sample")
       import
       type(c_ptr), value :: ctx
-      type(ferry_view), intent(in) :: x, logits, ids
+      type(ferry_view), intent(in) :: x
       type(ferry_weights), intent(in) :: head
       type(ferry_sampling), intent(in), optional :: sampling
       type(ferry_view), intent(in), optional :: counters
+      type(ferry_view), intent(in) :: logits
+      type(ferry_view), intent(in) :: ids
       type(ferry_embedding), intent(in), optional :: next
     end function
 
-    integer(c_int32_t) function ferry_attend(ctx, attention, indexer, batch, selection, out, lse) bind(c)
+    integer(c_int32_t) function ferry_attend(ctx, attention, indexer, batch, selection, out, lse) bind(c, &
+        name="ferry_attend")
       import
       type(c_ptr), value :: ctx
       type(ferry_attention), intent(in) :: attention
       type(ferry_indexer), intent(in), optional :: indexer
       type(ferry_batch), intent(in) :: batch
-      type(ferry_view), intent(in), optional :: selection, lse
+      type(ferry_view), intent(in), optional :: selection
       type(ferry_view), intent(in) :: out
+      type(ferry_view), intent(in), optional :: lse
     end function
 
     integer(c_int32_t) function c_read_model_info(folder, info) bind(c, name="ferry_read_model_info")
@@ -643,7 +822,8 @@ module ferry
       type(c_ptr), intent(out) :: decoder
     end function
 
-    integer(c_int32_t) function ferry_decoder_open_synthetic(ctx, model, options, decoder) bind(c)
+    integer(c_int32_t) function ferry_decoder_open_synthetic(ctx, model, options, decoder) bind(c, &
+        name="ferry_decoder_open_synthetic")
       import
       type(c_ptr), value :: ctx
       type(ferry_synthetic_model), intent(in) :: model
@@ -651,100 +831,96 @@ module ferry
       type(c_ptr), intent(out) :: decoder
     end function
 
-    subroutine ferry_decoder_close(decoder) bind(c)
+    subroutine ferry_decoder_close(decoder) bind(c, name="ferry_decoder_close")
       import
       type(c_ptr), value :: decoder
     end subroutine
 
-    integer(c_int32_t) function ferry_decoder_info(decoder, info) bind(c)
+    integer(c_int32_t) function ferry_decoder_info(decoder, info) bind(c, name="ferry_decoder_info")
       import
       type(c_ptr), value :: decoder
       type(ferry_model_info), intent(out) :: info
     end function
 
-    integer(c_int32_t) function ferry_decoder_holding(decoder, device, holding) bind(c)
+    integer(c_int32_t) function ferry_decoder_holding(decoder, device, holding) bind(c, name="ferry_decoder_holding")
       import
       type(c_ptr), value :: decoder
       integer(c_int64_t), value :: device
       type(ferry_holding), intent(out) :: holding
     end function
 
-    integer(c_int32_t) function ferry_decoder_length(decoder, sequence, length) bind(c)
+    integer(c_int32_t) function ferry_decoder_length(decoder, sequence, length) bind(c, name="ferry_decoder_length")
       import
       type(c_ptr), value :: decoder
       integer(c_int64_t), value :: sequence
       integer(c_int64_t), intent(out) :: length
     end function
 
-    integer(c_int32_t) function ferry_decoder_truncate(decoder, sequence, length) bind(c)
+    integer(c_int32_t) function ferry_decoder_truncate(decoder, sequence, length) bind(c, &
+        name="ferry_decoder_truncate")
       import
       type(c_ptr), value :: decoder
-      integer(c_int64_t), value :: sequence, length
+      integer(c_int64_t), value :: sequence
+      integer(c_int64_t), value :: length
     end function
 
-    integer(c_int32_t) function ferry_decoder_stop(decoder) bind(c)
+    integer(c_int32_t) function ferry_decoder_stop(decoder) bind(c, name="ferry_decoder_stop")
       import
       type(c_ptr), value :: decoder
     end function
 
-    integer(c_int32_t) function ferry_decoder_report(decoder, report) bind(c)
+    integer(c_int32_t) function ferry_decoder_report(decoder, report) bind(c, name="ferry_decoder_report")
       import
       type(c_ptr), value :: decoder
       type(ferry_generation_report), intent(out) :: report
     end function
 
-    integer(c_int32_t) function ferry_decoder_forward(decoder, count, sequences, lengths, tokens, logits) bind(c)
+    integer(c_int32_t) function ferry_decoder_forward(decoder, count, sequences, lengths, tokens, logits) bind(c, &
+        name="ferry_decoder_forward")
       import
       type(c_ptr), value :: decoder
       integer(c_int64_t), value :: count
-      integer(c_int64_t), intent(in) :: sequences(*), lengths(*)
+      integer(c_int64_t), intent(in) :: sequences(*)
+      integer(c_int64_t), intent(in) :: lengths(*)
       integer(c_int32_t), intent(in) :: tokens(*)
       type(ferry_view), intent(in), optional :: logits
     end function
 
-    integer(c_int32_t) function ferry_generate(decoder, count, lengths, tokens, generation, new_lengths, new_ids) &
-        bind(c)
+    integer(c_int32_t) function ferry_generate(decoder, count, lengths, tokens, generation, new_lengths, &
+        new_ids) bind(c, name="ferry_generate")
       import
       type(c_ptr), value :: decoder
       integer(c_int64_t), value :: count
       integer(c_int64_t), intent(in) :: lengths(*)
       integer(c_int32_t), intent(in) :: tokens(*)
       type(ferry_generation), intent(in) :: generation
-      integer(c_int64_t), intent(out) :: new_lengths(*)
-      integer(c_int32_t), intent(out) :: new_ids(*)
+      integer(c_int64_t), intent(inout) :: new_lengths(*)
+      integer(c_int32_t), intent(inout) :: new_ids(*)
     end function
 
-    ! The groups need ferry::mpi. With mpi_f08, pass comm%mpi_val.
-    integer(c_int32_t) function ferry_group_create(communicator, transport, group) &
-        bind(c, name="ferry_group_create_fortran")
+    integer(c_int32_t) function ferry_group_create(communicator, transport, group) bind(c, &
+        name="ferry_group_create_fortran")
       import
-      integer(c_int32_t), value :: communicator, transport
+      integer(c_int32_t), value :: communicator
+      integer(c_int32_t), value :: transport
       type(c_ptr), intent(out) :: group
     end function
 
-    subroutine ferry_group_destroy(group) bind(c)
+    subroutine ferry_group_destroy(group) bind(c, name="ferry_group_destroy")
       import
       type(c_ptr), value :: group
     end subroutine
 
-    integer(c_int32_t) function ferry_group_local_rank(group, local_rank) bind(c)
+    integer(c_int32_t) function ferry_group_local_rank(group, local_rank) bind(c, name="ferry_group_local_rank")
       import
       type(c_ptr), value :: group
       integer(c_int32_t), intent(out) :: local_rank
     end function
 
-    integer(c_int32_t) function ferry_group_agree(group, status) bind(c)
+    integer(c_int32_t) function ferry_group_agree(group, status) bind(c, name="ferry_group_agree")
       import
       type(c_ptr), value :: group
       integer(c_int32_t), value :: status
-    end function
-
-    type(c_ptr) function c_version() bind(c, name="ferry_version")
-      import
-    end function
-
-    type(c_ptr) function c_last_error() bind(c, name="ferry_last_error")
-      import
     end function
 
     integer(c_size_t) function strlen(text) bind(c)
@@ -878,6 +1054,7 @@ contains
     view = section(FERRY_F64, 8, shape(a, c_int64_t), places)
   end function
 
+  ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_f32(a) result(view) bind(c, name="")
     real(c_float), target :: a(..)
     type(c_ptr) :: places(0:4)
@@ -896,6 +1073,7 @@ contains
     view = section(FERRY_F32, 4, shape(a, c_int64_t), places)
   end function
 
+  ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_bf16(a) result(view) bind(c, name="")
     integer(c_int16_t), target :: a(..)
     type(c_ptr) :: places(0:4)
@@ -914,6 +1092,7 @@ contains
     view = section(FERRY_BF16, 2, shape(a, c_int64_t), places)
   end function
 
+  ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_i32(a) result(view) bind(c, name="")
     integer(c_int32_t), target :: a(..)
     type(c_ptr) :: places(0:4)
@@ -932,6 +1111,7 @@ contains
     view = section(FERRY_I32, 4, shape(a, c_int64_t), places)
   end function
 
+  ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_i64(a) result(view) bind(c, name="")
     integer(c_int64_t), target :: a(..)
     type(c_ptr) :: places(0:4)
@@ -950,6 +1130,7 @@ contains
     view = section(FERRY_I64, 8, shape(a, c_int64_t), places)
   end function
 
+  ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_bytes(a) result(view) bind(c, name="")
     integer(c_int8_t), target :: a(..)
     type(c_ptr) :: places(0:4)

@@ -55,6 +55,13 @@ TEST_CASE("C gets a status and a text for each kind of failure", "[context][c]")
   fails(ferry_context_create("gpu:63", nullptr, &other), FERRY_NO_DEVICE, "GPU 63 is not available");
   CHECK(other == nullptr);
   fails(ferry_context_create("tpu", nullptr, &other), FERRY_FAILED, "none of auto, host and gpu:N");
+  const ferry_routing later_routing{.reserved = {0, 1}};
+  const ferry_mlp_weights later_weights{.reserved = {1}};
+  const ferry_attention later_attention{.reserved = {1}};
+  const ferry_batch no_batch{};
+  fails(ferry_route(c.ctx, nullptr, &later_routing, nullptr, nullptr), FERRY_FAILED, "reserved");
+  fails(ferry_mlp(c.ctx, nullptr, &later_weights, nullptr), FERRY_FAILED, "reserved");
+  fails(ferry_attend(c.ctx, &later_attention, nullptr, &no_batch, nullptr, nullptr, nullptr), FERRY_FAILED, "reserved");
   const ferry_context_options later{.reserved = {1}};
   fails(ferry_context_create("host", &later, &other), FERRY_FAILED, "reserved");
 

@@ -36,7 +36,7 @@ class Installed(ProjectTest):
             content = path.read_bytes()
             text = must("readelf", "--dynamic", path) if content.startswith(b"\x7fELF") else content.decode()
             self.assertNotIn(str(ROOT), text, path)
-        self.assertIn("soname: [libferry_omp.so.0]", must("readelf", "--dynamic", self.libraries / "libferry_omp.so"))
+        self.assertIn("soname: [libferry_omp.so.1]", must("readelf", "--dynamic", self.libraries / "libferry_omp.so"))
 
     def test_the_programs_run_and_only_the_plug_in_needs_mpi(self):
         ferry_run = self.prefix / "bin/ferry-run"

@@ -3,13 +3,14 @@
 import ctypes
 import re
 import subprocess
+import sys
 import unittest
 from pathlib import Path
 
 from programs import ProgramTest
 
 import ferry
-from ferry import _abi
+from ferry import _abi, _structs
 
 ROOT = Path(__file__).resolve().parents[2]
 HEADER, MODULE = ROOT / "lib/include/ferry/ferry.h", ROOT / "lib/fortran/ferry.f90"
@@ -49,6 +50,12 @@ class Bindings(ProgramTest):
         rows = map(str.split, subprocess.check_output(self.folder / "a", text=True).splitlines())
         return {name: list(map(int, numbers)) for name, *numbers in rows}
 
+    def test_the_generated_files_are_current(self):
+        result = subprocess.run(
+            [sys.executable, ROOT / "scripts/generate_bindings.py", "--check"], capture_output=True, text=True
+        )
+        self.assertEqual((result.returncode, result.stderr), (0, ""))
+
     def test_every_operator_is_in_c_and_python(self):
         headers = "".join(path.read_text() for path in (ROOT / "ops/include/ferry").iterdir())
         operators = set(re.findall(r"FERRY_API \S+ (\w+)\(", headers))
@@ -65,7 +72,7 @@ class Bindings(ProgramTest):
 
     def test_pythons_structs(self):
         layouts = self.layouts(HEADER.read_text())
-        structs = [kind for kind in vars(_abi).values() if hasattr(kind, "_fields_")]
+        structs = [kind for kind in vars(_structs).values() if hasattr(kind, "_fields_")]
         self.assertGreater(len(structs), 15)
         for kind in structs:
             name = "ferry" + re.sub("([A-Z])", r"_\1", kind.__name__).lower()

@@ -1,8 +1,8 @@
 /* Ferry's C interface, for C99 and later. The C++ header that each part names has its contracts.
  *
  * A function returns FERRY_OK or the kind of failure, whose text `ferry_last_error` then gives. None prints, exits or
- * lets an exception through. Indices and ids count from 0. A null pointer stands for an optional argument that is
- * absent. In a struct of options, zero is the default of each member, so designated initialisers suffice. */
+ * lets an exception through. Indices and ids count from 0. In a struct, zero is the default of each member, so
+ * designated initialisers suffice. */
 #ifndef FERRY_FERRY_H
 #define FERRY_FERRY_H
 
@@ -12,6 +12,9 @@
 extern "C" {
 #endif
 #pragma GCC visibility push(default)
+
+#define FERRY_OPTIONAL /* the argument may be null */
+#define FERRY_ARRAY    /* it points to several elements */
 
 /* Later releases may add codes for new kinds of failure. */
 typedef int32_t ferry_status;
@@ -89,9 +92,10 @@ typedef struct ferry_kernel_use {
   int32_t reserved[5];
 } ferry_kernel_use;
 
-/* `device` is "host", "gpu", "gpu:N" or "auto". Only "auto" may give the host in place of a GPU. `options` is optional.
+/* `device` is "host", "gpu", "gpu:N" or "auto". Only "auto" may give the host in place of a GPU.
  * On failure *ctx is null. */
-ferry_status ferry_context_create(const char* device, const ferry_context_options* options, ferry_context** ctx);
+ferry_status ferry_context_create(const char* device, FERRY_OPTIONAL const ferry_context_options* options,
+                                  ferry_context** ctx);
 /* Frees its allocations too, once no decoder uses it. Null is allowed. */
 void ferry_context_destroy(ferry_context* ctx);
 
@@ -102,7 +106,8 @@ ferry_status ferry_set_kernels(ferry_context* ctx, int32_t kernels);
 ferry_status ferry_set_activations(ferry_context* ctx, int32_t activations);
 ferry_status ferry_last_kernel(const ferry_context* ctx, ferry_kernel_use* use);
 /* Fills up to `room` entries, and gives in *count how many there are. */
-ferry_status ferry_kernels_run(const ferry_context* ctx, int64_t room, ferry_kernel_use* uses, int64_t* count);
+ferry_status ferry_kernels_run(const ferry_context* ctx, int64_t room, FERRY_ARRAY ferry_kernel_use* uses,
+                               int64_t* count);
 
 /* A hipStream_t or cudaStream_t, of which null is the default one. */
 ferry_status ferry_set_stream(ferry_context* ctx, void* stream);
@@ -132,16 +137,16 @@ enum { FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, FERRY_NO_TRANSPOSE = 111
 ferry_status ferry_gemm(ferry_context* ctx, double alpha, const ferry_view* a, const ferry_view* b, double beta,
                         const ferry_view* c);
 ferry_status ferry_sgemm(ferry_context* ctx, int32_t layout, int32_t transpose_a, int32_t transpose_b, int64_t m,
-                         int64_t n, int64_t k, float alpha, const float* a, int64_t lda, const float* b, int64_t ldb,
-                         float beta, float* c, int64_t ldc);
+                         int64_t n, int64_t k, float alpha, FERRY_ARRAY const float* a, int64_t lda,
+                         FERRY_ARRAY const float* b, int64_t ldb, float beta, FERRY_ARRAY float* c, int64_t ldc);
 ferry_status ferry_dgemm(ferry_context* ctx, int32_t layout, int32_t transpose_a, int32_t transpose_b, int64_t m,
-                         int64_t n, int64_t k, double alpha, const double* a, int64_t lda, const double* b, int64_t ldb,
-                         double beta, double* c, int64_t ldc);
+                         int64_t n, int64_t k, double alpha, FERRY_ARRAY const double* a, int64_t lda,
+                         FERRY_ARRAY const double* b, int64_t ldb, double beta, FERRY_ARRAY double* c, int64_t ldc);
 ferry_status ferry_gemm_strided_batched(ferry_context* ctx, int32_t type, int32_t layout, int32_t transpose_a,
                                         int32_t transpose_b, int64_t m, int64_t n, int64_t k, double alpha,
-                                        const void* a, int64_t lda, int64_t stride_a, const void* b, int64_t ldb,
-                                        int64_t stride_b, double beta, void* c, int64_t ldc, int64_t stride_c,
-                                        int64_t batch);
+                                        FERRY_ARRAY const void* a, int64_t lda, int64_t stride_a,
+                                        FERRY_ARRAY const void* b, int64_t ldb, int64_t stride_b, double beta,
+                                        FERRY_ARRAY void* c, int64_t ldc, int64_t stride_c, int64_t batch);
 
 /* ---- <ferry/formats.hpp> */
 
@@ -160,7 +165,7 @@ enum {
 
 ferry_status ferry_convert(ferry_context* ctx, const ferry_view* x, const ferry_view* out);
 ferry_status ferry_quantize(ferry_context* ctx, const ferry_view* x, const ferry_weights* out, int32_t rule,
-                            const ferry_view* importance);
+                            FERRY_OPTIONAL const ferry_view* importance);
 ferry_status ferry_dequantize(ferry_context* ctx, const ferry_weights* matrix, const ferry_view* out);
 
 /* ---- <ferry/linear.hpp> */
@@ -191,8 +196,8 @@ ferry_status ferry_softmax(ferry_context* ctx, const ferry_view* x, const ferry_
 
 enum { FERRY_IDENTITY = 0, FERRY_RELU = 1, FERRY_GELU = 2, FERRY_GELU_TANH = 3, FERRY_TANH = 4 };
 
-ferry_status ferry_bias_activate(ferry_context* ctx, const ferry_view* x, const ferry_view* bias, int32_t activation,
-                                 const ferry_view* out);
+ferry_status ferry_bias_activate(ferry_context* ctx, const ferry_view* x, FERRY_OPTIONAL const ferry_view* bias,
+                                 int32_t activation, const ferry_view* out);
 ferry_status ferry_swiglu(ferry_context* ctx, const ferry_view* gate, const ferry_view* up, const ferry_view* out);
 ferry_status ferry_embed(ferry_context* ctx, const ferry_view* table, const ferry_view* ids, const ferry_view* out);
 
@@ -214,7 +219,8 @@ typedef struct ferry_rotation {
 } ferry_rotation;
 
 /* Writes width / 2 numbers to host memory. */
-ferry_status ferry_rope_frequencies(int64_t width, double theta, const ferry_yarn* yarn, float* frequencies);
+ferry_status ferry_rope_frequencies(int64_t width, double theta, FERRY_OPTIONAL const ferry_yarn* yarn,
+                                    FERRY_ARRAY float* frequencies);
 ferry_status ferry_rope(ferry_context* ctx, const ferry_view* x, const ferry_view* positions,
                         const ferry_rotation* rotation, const ferry_view* out);
 
@@ -227,20 +233,22 @@ typedef struct ferry_routing {
   int64_t groups, kept_groups; /* 0 stands for 1 */
   int64_t shared;
   int32_t scoring, unnormalized;
-  double scale; /* 0 stands for 1 */
+  double scale;         /* 0 stands for 1 */
+  int64_t reserved[16]; /* zeros */
 } ferry_routing;
 
 /* The matrices of one MLP, or the stacks of a layer's experts. */
 typedef struct ferry_mlp_weights {
   ferry_weights gate, up, down;
+  int64_t reserved[40]; /* zeros */
 } ferry_mlp_weights;
 
-ferry_status ferry_route(ferry_context* ctx, const ferry_view* logits, const ferry_routing* routing,
+ferry_status ferry_route(ferry_context* ctx, const ferry_view* logits, FERRY_OPTIONAL const ferry_routing* routing,
                          const ferry_view* ids, const ferry_view* weights);
 ferry_status ferry_experts(ferry_context* ctx, const ferry_view* x, const ferry_view* ids,
                            const ferry_mlp_weights* stack, const ferry_view* out);
 ferry_status ferry_weighted_sum(ferry_context* ctx, const ferry_view* y, const ferry_view* weights,
-                                const ferry_view* addend, const ferry_view* out);
+                                FERRY_OPTIONAL const ferry_view* addend, const ferry_view* out);
 
 /* ---- <ferry/cache.hpp> */
 
@@ -260,18 +268,18 @@ enum { FERRY_NO_MASK = 0, FERRY_CAUSAL = 1 };
 ferry_status ferry_multi_head_attention(ferry_context* ctx, const ferry_view* q, const ferry_view* k,
                                         const ferry_view* v, double scale, int32_t mask, const ferry_view* out);
 ferry_status ferry_mla_dense(ferry_context* ctx, const ferry_view* q, const ferry_view* cache, const ferry_batch* batch,
-                             double scale, const ferry_view* out, const ferry_view* lse);
+                             double scale, const ferry_view* out, FERRY_OPTIONAL const ferry_view* lse);
 ferry_status ferry_mla_sparse(ferry_context* ctx, const ferry_view* q, const ferry_view* cache, const ferry_view* slots,
-                              double scale, const ferry_view* out, const ferry_view* lse);
+                              double scale, const ferry_view* out, FERRY_OPTIONAL const ferry_view* lse);
 ferry_status ferry_merge_attention(ferry_context* ctx, const ferry_view* parts, const ferry_view* part_lse,
-                                   const ferry_view* out, const ferry_view* lse);
+                                   const ferry_view* out, FERRY_OPTIONAL const ferry_view* lse);
 
 /* ---- <ferry/indexer.hpp> */
 
 ferry_status ferry_index_scores(ferry_context* ctx, const ferry_view* q, const ferry_view* weights,
                                 const ferry_view* cache, const ferry_batch* batch, double scale,
                                 const ferry_view* scores);
-ferry_status ferry_top_k(ferry_context* ctx, const ferry_view* scores, const ferry_view* lengths,
+ferry_status ferry_top_k(ferry_context* ctx, const ferry_view* scores, FERRY_OPTIONAL const ferry_view* lengths,
                          const ferry_view* positions);
 
 /* ---- <ferry/sampling.hpp> */
@@ -284,8 +292,8 @@ typedef struct ferry_sampling {
   uint64_t seed;
 } ferry_sampling;
 
-ferry_status ferry_sample(ferry_context* ctx, const ferry_view* logits, const ferry_sampling* sampling,
-                          const ferry_view* counters, const ferry_view* ids);
+ferry_status ferry_sample(ferry_context* ctx, const ferry_view* logits, FERRY_OPTIONAL const ferry_sampling* sampling,
+                          FERRY_OPTIONAL const ferry_view* counters, const ferry_view* ids);
 
 /* ---- <ferry/fused.hpp>. In these structs an eps of 0 stands for 1e-6, and a scale of 0 for 1. */
 
@@ -298,6 +306,7 @@ typedef struct ferry_attention {
   ferry_view q, q_rotary, keys, gain, cache;
   ferry_rotation rotation;
   double eps, scale;
+  int64_t reserved[24]; /* zeros */
 } ferry_attention;
 
 typedef struct ferry_indexer {
@@ -307,24 +316,26 @@ typedef struct ferry_indexer {
 } ferry_indexer;
 
 ferry_status ferry_sum_rms_norm(ferry_context* ctx, const ferry_view* y, const ferry_view* weights,
-                                const ferry_view* addend, const ferry_view* residual, const ferry_view* gain,
-                                double eps, const ferry_view* out);
+                                FERRY_OPTIONAL const ferry_view* addend, const ferry_view* residual,
+                                const ferry_view* gain, double eps, const ferry_view* out);
 ferry_status ferry_add_rms_norm_twice(ferry_context* ctx, const ferry_view* x, const ferry_view* residual,
                                       const ferry_view* gain, const ferry_view* second_gain, double eps,
                                       const ferry_view* out, const ferry_view* second_out);
 ferry_status ferry_moe(ferry_context* ctx, const ferry_view* x, const ferry_weights* router,
-                       const ferry_routing* routing, const ferry_mlp_weights* stack, const ferry_view* ids,
-                       const ferry_view* weights, const ferry_view* out);
+                       FERRY_OPTIONAL const ferry_routing* routing, const ferry_mlp_weights* stack,
+                       const ferry_view* ids, const ferry_view* weights, const ferry_view* out);
 ferry_status ferry_mlp(ferry_context* ctx, const ferry_view* x, const ferry_mlp_weights* weights,
                        const ferry_view* out);
 ferry_status ferry_eh_proj(ferry_context* ctx, const ferry_view* joined, const ferry_weights* projection,
                            const ferry_view* gain, double eps, const ferry_view* residual, const ferry_view* out);
 ferry_status ferry_head_sample(ferry_context* ctx, const ferry_view* x, const ferry_weights* head,
-                               const ferry_sampling* sampling, const ferry_view* counters, const ferry_view* logits,
-                               const ferry_view* ids, const ferry_embedding* next);
-ferry_status ferry_attend(ferry_context* ctx, const ferry_attention* attention, const ferry_indexer* indexer,
-                          const ferry_batch* batch, const ferry_view* selection, const ferry_view* out,
-                          const ferry_view* lse);
+                               FERRY_OPTIONAL const ferry_sampling* sampling, FERRY_OPTIONAL const ferry_view* counters,
+                               const ferry_view* logits, const ferry_view* ids,
+                               FERRY_OPTIONAL const ferry_embedding* next);
+ferry_status ferry_attend(ferry_context* ctx, const ferry_attention* attention,
+                          FERRY_OPTIONAL const ferry_indexer* indexer, const ferry_batch* batch,
+                          FERRY_OPTIONAL const ferry_view* selection, const ferry_view* out,
+                          FERRY_OPTIONAL const ferry_view* lse);
 
 /* ---- <ferry/decoder.hpp> */
 
@@ -385,11 +396,11 @@ typedef struct ferry_generation_report {
 
 ferry_status ferry_read_model_info(const char* folder, ferry_model_info* info);
 
-/* `options` is optional. On failure *decoder is null. Contexts may be destroyed before their decoders. */
-ferry_status ferry_decoder_open(ferry_context* ctx, const char* folder, const ferry_decoder_options* options,
-                                ferry_decoder** decoder);
+/* On failure *decoder is null. Contexts may be destroyed before their decoders. */
+ferry_status ferry_decoder_open(ferry_context* ctx, const char* folder,
+                                FERRY_OPTIONAL const ferry_decoder_options* options, ferry_decoder** decoder);
 ferry_status ferry_decoder_open_synthetic(ferry_context* ctx, const ferry_synthetic_model* model,
-                                          const ferry_decoder_options* options, ferry_decoder** decoder);
+                                          FERRY_OPTIONAL const ferry_decoder_options* options, ferry_decoder** decoder);
 /* Null is allowed. */
 void ferry_decoder_close(ferry_decoder* decoder);
 
@@ -402,12 +413,14 @@ ferry_status ferry_decoder_stop(ferry_decoder* decoder);
 ferry_status ferry_decoder_report(const ferry_decoder* decoder, ferry_generation_report* report);
 
 /* Appends lengths[i] tokens to sequences[i], for each i below `count`. `tokens` has them one input after another. */
-ferry_status ferry_decoder_forward(ferry_decoder* decoder, int64_t count, const int64_t* sequences,
-                                   const int64_t* lengths, const int32_t* tokens, const ferry_view* logits);
+ferry_status ferry_decoder_forward(ferry_decoder* decoder, int64_t count, FERRY_ARRAY const int64_t* sequences,
+                                   FERRY_ARRAY const int64_t* lengths, FERRY_ARRAY const int32_t* tokens,
+                                   FERRY_OPTIONAL const ferry_view* logits);
 /* Prompts are given likewise, for the sequences from 0 on. Sequence s gets new_lengths[s] ids, from
  * new_ids[s * max_new] on; after a failure, those that it had got by then. */
-ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, const int64_t* lengths, const int32_t* tokens,
-                            const ferry_generation* generation, int64_t* new_lengths, int32_t* new_ids);
+ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, FERRY_ARRAY const int64_t* lengths,
+                            FERRY_ARRAY const int32_t* tokens, const ferry_generation* generation,
+                            FERRY_ARRAY int64_t* new_lengths, FERRY_ARRAY int32_t* new_ids);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

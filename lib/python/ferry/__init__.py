@@ -3,49 +3,14 @@
 The text front end is `ferry.chat`.
 """
 
+from . import _operators
 from ._abi import Error, NoDevice, OutOfMemory, version
 from ._arrays import Array, Typed
 from ._context import Context, DeviceInfo, KernelUse, context_of
 from ._decoder import Decoder, Holding, ModelInfo, read_model_info
-from ._operators import (
-    add_rms_norm,
-    add_rms_norm_twice,
-    attend,
-    batched_linear,
-    bias_activate,
-    convert,
-    dequantize,
-    eh_proj,
-    embed,
-    experts,
-    find_slots,
-    gemm,
-    grouped_linear,
-    head_sample,
-    index_scores,
-    layer_norm,
-    linear,
-    merge_attention,
-    mla_dense,
-    mla_sparse,
-    mlp,
-    moe,
-    multi_head_attention,
-    quantize,
-    reduce,
-    rms_norm,
-    rope,
-    rope_frequencies,
-    route,
-    sample,
-    softmax,
-    sum_rms_norm,
-    swiglu,
-    top_k,
-    weighted_sum,
-    write_cache,
-)
+from ._operators import *  # noqa: F403
 from ._records import Attention, Batch, Embedding, Indexer, Mlp, Rope, Routing, Sampling, Weights, Yarn
+from ._wrappers import gemm, quantize, rope_frequencies
 
 
 def __getattr__(name: str) -> str:
@@ -76,42 +41,10 @@ __all__ = [
     "Typed",
     "Weights",
     "Yarn",
-    "add_rms_norm",
-    "add_rms_norm_twice",
-    "attend",
-    "batched_linear",
-    "bias_activate",
     "context_of",
-    "convert",
-    "dequantize",
-    "eh_proj",
-    "embed",
-    "experts",
-    "find_slots",
     "gemm",
-    "grouped_linear",
-    "head_sample",
-    "index_scores",
-    "layer_norm",
-    "linear",
-    "merge_attention",
-    "mla_dense",
-    "mla_sparse",
-    "mlp",
-    "moe",
-    "multi_head_attention",
     "quantize",
     "read_model_info",
-    "reduce",
-    "rms_norm",
-    "rope",
     "rope_frequencies",
-    "route",
-    "sample",
-    "softmax",
-    "sum_rms_norm",
-    "swiglu",
-    "top_k",
-    "weighted_sum",
-    "write_cache",
 ]
+__all__ += _operators.__all__

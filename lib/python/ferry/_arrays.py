@@ -7,7 +7,7 @@ from ctypes import c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_ui
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 
-from . import _abi
+from . import _abi, _structs
 from ._abi import Error
 
 TypeName = Literal["bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2", "e8m0", "i32", "i64", "f64", "f32"]
@@ -93,7 +93,7 @@ class Borrowed:
             return source.__dlpack__(stream=stream)
 
 
-def _view_of(name: str, tensor: _Tensor, as_type: str | None) -> _abi.View:
+def _view_of(name: str, tensor: _Tensor, as_type: str | None) -> _structs.View:
     bits = tensor.bits * tensor.lanes
     type_name = as_type or _KNOWN.get((tensor.code, bits))
     if type_name is None:
@@ -103,7 +103,7 @@ def _view_of(name: str, tensor: _Tensor, as_type: str | None) -> _abi.View:
         raise Error(f"{name} has elements of {bits} bits, but {type_name} has {_BITS[type_name]}")
     if tensor.rank > 4:
         raise Error(f"{name} has {tensor.rank} dimensions; expected at most 4")
-    view = _abi.View((tensor.data or 0) + tensor.offset, number, max(tensor.rank, 1), (1, 1, 1, 1))
+    view = _structs.View((tensor.data or 0) + tensor.offset, number, max(tensor.rank, 1), (1, 1, 1, 1))
     view.strided = bool(tensor.strides) and tensor.rank > 0 and all(tensor.shape[: tensor.rank])
     for d in range(tensor.rank):
         view.extents[d] = tensor.shape[d]

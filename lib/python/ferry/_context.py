@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
-from . import _abi
+from . import _abi, _structs
 from ._abi import Error
 from ._arrays import CPU, CUDA, ROCM, Array, Borrowed
 
@@ -38,7 +38,7 @@ class KernelUse:
     vendor: bool
 
 
-def _use_of(use: _abi.KernelUse) -> KernelUse:
+def _use_of(use: _structs.KernelUse) -> KernelUse:
     return KernelUse(use.op.decode(), use.calls, bool(use.tuned), bool(use.fp8_activations), bool(use.vendor))
 
 
@@ -66,7 +66,7 @@ class Context:
         vendor_blas: bool = False,
         local_rank: int | None = None,
     ) -> None:
-        options = _abi.ContextOptions(
+        options = _structs.ContextOptions(
             kernels=_abi.choose("kernels", kernels, get_args(Kernels)),
             activations=0 if activations is None else _abi.choose("activations", activations, get_args(Activations), 1),
             threads=_abi.fitting("threads", threads, 32),
@@ -74,7 +74,7 @@ class Context:
             by_local_rank=local_rank is not None,
             local_rank=_abi.fitting("local_rank", local_rank or 0, 32),
         )
-        self._handle, self._lock, raw = c_void_p(), threading.RLock(), _abi.DeviceInfo()
+        self._handle, self._lock, raw = c_void_p(), threading.RLock(), _structs.DeviceInfo()
         _abi.call("context_create", device.encode(), byref(options), byref(self._handle))
         self._destroy = weakref.finalize(self, _destroy, self._handle, self._lock)
         self._call("context_info", byref(raw))
@@ -100,14 +100,14 @@ class Context:
         self._call("reserve_workspace", c_int64(_abi.fitting("size", size)))
 
     def last_kernel(self) -> KernelUse:
-        use = _abi.KernelUse()
+        use = _structs.KernelUse()
         self._call("last_kernel", byref(use))
         return _use_of(use)
 
     def kernels_run(self) -> list[KernelUse]:
         count = c_int64()
         self._call("kernels_run", c_int64(0), None, byref(count))
-        uses = (_abi.KernelUse * count.value)()
+        uses = (_structs.KernelUse * count.value)()
         self._call("kernels_run", count, uses, byref(c_int64()))
         return [_use_of(use) for use in uses]
 
@@ -167,9 +167,9 @@ class Call:
         self._op = op
         self._arrays: list[tuple[str, Borrowed]] = []
 
-    def view(self, name: str, array: Array | None, written: bool = False) -> _abi.View:
+    def view(self, name: str, array: Array | None, written: bool = False) -> _structs.View:
         if array is None:
-            return _abi.View()
+            return _structs.View()
         borrowed = Borrowed(f"{self._op}: {name}", array)
         if written and borrowed.read_only:
             raise Error(f"{self._op}: {name} is read-only")

@@ -8,7 +8,7 @@ from ctypes import byref, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
 
-from . import _abi
+from . import _abi, _structs
 from ._arrays import TYPES, Array
 from ._context import Call, Context
 from ._job import Job, call_interruptibly, should_stop
@@ -46,14 +46,14 @@ def _token_lists(lists: Sequence[Sequence[int]]) -> tuple[Any, Any]:
     return _integers("a length", c_int64, map(len, lists)), _integers("an id", c_int32, ids)
 
 
-def _info_of(raw: _abi.ModelInfo) -> ModelInfo:
+def _info_of(raw: _structs.ModelInfo) -> ModelInfo:
     end_ids = tuple(raw.end_ids[: raw.end_id_count])
     return ModelInfo(raw.model_type.decode(), raw.layers, raw.vocabulary, raw.context_limit, end_ids)
 
 
 def read_model_info(folder: str | os.PathLike[str]) -> ModelInfo:
     """Reads a checkpoint's configuration alone, and raises Error if it is not supported."""
-    raw = _abi.ModelInfo()
+    raw = _structs.ModelInfo()
     _abi.call("read_model_info", os.fsencode(folder), byref(raw))
     return _info_of(raw)
 
@@ -109,7 +109,7 @@ class Decoder:
         if not self.contexts or len(memory_limits) > len(self.contexts):
             raise _abi.Error("Decoder: expected a device or more, and at most a limit a device")
         first, *more = self.contexts
-        options = _abi.DecoderOptions(
+        options = _structs.DecoderOptions(
             type=0 if dtype is None else _abi.choose("dtype", dtype, TYPES, 1),
             latent_cache=_abi.choose("cache", cache, get_args(CacheFormat)),
             key_cache=_abi.choose("indexer_keys", indexer_keys, get_args(CacheFormat)),
@@ -123,7 +123,7 @@ class Decoder:
             memory_limits=_integers("a limit", c_int64, [*memory_limits, *[0] * len(self.contexts)]),
             should_stop=should_stop,
         )
-        self._handle, raw = c_void_p(), _abi.ModelInfo()
+        self._handle, raw = c_void_p(), _structs.ModelInfo()
         self._jobs: set[Job] = set()
         self._close = weakref.finalize(self, _close, self._handle, self.contexts, self._jobs)
         with _holding(self.contexts):
@@ -143,7 +143,7 @@ class Decoder:
 
     def holdings(self) -> list[Holding]:
         """For each of its devices."""
-        found = [_abi.Holding() for _ in self.contexts]
+        found = [_structs.Holding() for _ in self.contexts]
         for device, raw in enumerate(found):
             self._call("decoder_holding", c_int64(device), byref(raw))
         return [Holding(raw.layers, raw.experts, raw.expert_bytes, raw.bytes) for raw in found]
@@ -199,13 +199,13 @@ class Decoder:
     ) -> Job:
         """It runs to its end whether or not its ids are read, so an open stream holds no one up for ever."""
         most = min(_abi.fitting("max_new", max_new), self.info.context_limit)
-        generation = _abi.Generation(most, sampling._in_c(), ignore_end_ids)
+        generation = _structs.Generation(most, sampling._in_c(), ignore_end_ids)
         generation.start = _abi.choose("start", start, get_args(Start))
         outputs = (c_int64 * len(prompts))(), (c_int32 * (len(prompts) * max(most, 0)))()
         arguments = (c_int64(len(prompts)), *_token_lists(prompts), byref(generation), *outputs)
 
         def work(job: Job) -> None:
-            generation.on_token = _abi.OnToken(lambda _, sequence, token: job.put((sequence, token)))
+            generation.on_token = _structs.OnToken(lambda _, sequence, token: job.put((sequence, token)))
             with _holding(self.contexts, job):
                 _abi.call("generate", self._handle, *arguments)
 

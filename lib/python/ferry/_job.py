@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any
 
-from . import _abi
+from . import _abi, _structs
 
 _END = object()
 
@@ -63,7 +63,7 @@ def _is_cancelled(_: object) -> bool:
     return isinstance(thread, Job) and thread.cancelled
 
 
-should_stop = _abi.ShouldStop(_is_cancelled)
+should_stop = _structs.ShouldStop(_is_cancelled)
 
 
 def call_interruptibly(function: str, *arguments: Any) -> None:

@@ -1,482 +1,675 @@
-"""The operators. Each has the arguments and the contract of the C++ function of its name, and writes into given arrays.
+# Written by scripts/generate_bindings.py: do not edit.
+# ruff: noqa: I001
+# fmt: off
+"""The operators. Each is the C++ function of its name, and writes into given arrays.
 
 On PyTorch's GPU tensors a call is queued on the current stream; otherwise it is complete on return. Gradients do not
 pass through. Without `ctx`, it uses this thread's context for the arrays' device.
 """
 
-from ctypes import byref, c_double, c_float, c_int64
+import ctypes
 from typing import Literal, get_args
 
 from . import _abi
 from ._arrays import Array
 from ._context import Call, Context
-from ._records import (
-    Attention,
-    Batch,
-    Embedding,
-    Indexer,
-    Matrix,
-    Mlp,
-    Rope,
-    Routing,
-    Sampling,
-    Weights,
-    Yarn,
-    matrix_in_c,
-)
+from ._records import (Attention, Batch, Embedding, Indexer, Matrix, Mlp, Rope, Routing, Sampling, matrix_in_c)
 
-ScaleRule = Literal["usual", "round_up", "floor", "even", "least_error"]
-Reduction = Literal["sum", "sum_of_squares", "max", "min", "max_abs"]
-Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh"]
+__all__ = ["multi_head_attention", "mla_dense", "mla_sparse", "merge_attention", "write_cache", "find_slots", "swiglu",
+    "bias_activate", "embed", "convert", "dequantize", "sum_rms_norm", "add_rms_norm_twice", "moe", "mlp", "eh_proj",
+    "head_sample", "attend", "index_scores", "top_k", "linear", "batched_linear", "grouped_linear", "route", "experts",
+    "weighted_sum", "rms_norm", "add_rms_norm", "layer_norm", "reduce", "softmax", "rope", "sample"]
+
 Mask = Literal["none", "causal"]
-
-
-def rope_frequencies(width: int, theta: float, yarn: Yarn | None = None) -> list[float]:
-    """The width / 2 frequencies of `Rope`."""
-    values = (c_float * (max(_abi.fitting("width", width, 32), 0) // 2))()
-    _abi.call("rope_frequencies", c_int64(width), c_double(theta), byref(yarn._in_c()) if yarn else None, values)
-    return list(values)
-
-
-def gemm(a: Array, b: Array, c: Array, alpha: float = 1, beta: float = 0, *, ctx: Context | None = None) -> None:
-    """c = alpha * a @ b + beta * c, for matrices or batches with any strides."""
-    call = Call("gemm")
-    call.run(ctx, c_double(alpha), call.view("a", a), call.view("b", b), c_double(beta), call.view("c", c, True))
-
-
-def convert(x: Array, out: Array, *, ctx: Context | None = None) -> None:
-    """out = x, rounded to out's type."""
-    call = Call("convert")
-    call.run(ctx, call.view("x", x), call.view("out", out, True))
-
-
-def quantize(
-    x: Array, out: Weights, rule: ScaleRule = "usual", importance: Array | None = None, *, ctx: Context | None = None
-) -> None:
-    """Quantises x to FP8 or MXFP4, by the type of `out.values`."""
-    call = Call("quantize")
-    call.run(
-        ctx,
-        call.view("x", x),
-        matrix_in_c(call, "out", out, True),
-        _abi.choose("rule", rule, get_args(ScaleRule)),
-        call.view("importance", importance),
-    )
-
-
-def dequantize(matrix: Weights, out: Array, *, ctx: Context | None = None) -> None:
-    """out = the elements of an FP8 or MXFP4 matrix."""
-    call = Call("dequantize")
-    call.run(ctx, matrix_in_c(call, "matrix", matrix), call.view("out", out, True))
-
-
-def linear(x: Array, weights: Matrix, out: Array, *, ctx: Context | None = None) -> None:
-    """out = x @ weights.T"""
-    call = Call("linear")
-    call.run(ctx, call.view("x", x), matrix_in_c(call, "weights", weights), call.view("out", out, True))
-
-
-def batched_linear(x: Array, weights: Matrix, out: Array, *, ctx: Context | None = None) -> None:
-    """out[b] = x[b] @ weights[b].T"""
-    call = Call("batched_linear")
-    call.run(ctx, call.view("x", x), matrix_in_c(call, "weights", weights), call.view("out", out, True))
-
-
-def grouped_linear(x: Array, groups: Array, weights: Matrix, out: Array, *, ctx: Context | None = None) -> None:
-    """out[t] = weights[groups[t]] @ x[t]"""
-    call = Call("grouped_linear")
-    call.run(
-        ctx,
-        call.view("x", x),
-        call.view("groups", groups),
-        matrix_in_c(call, "weights", weights),
-        call.view("out", out, True),
-    )
-
-
-def rms_norm(x: Array, gain: Array, eps: float, out: Array, *, ctx: Context | None = None) -> None:
-    """out = gain * x / sqrt(mean(x^2) + eps), for each row."""
-    call = Call("rms_norm")
-    call.run(ctx, call.view("x", x), call.view("gain", gain), c_double(eps), call.view("out", out, True))
-
-
-def add_rms_norm(x: Array, residual: Array, gain: Array, eps: float, out: Array, *, ctx: Context | None = None) -> None:
-    """residual += x, and out = its `rms_norm`."""
-    call = Call("add_rms_norm")
-    call.run(
-        ctx,
-        call.view("x", x),
-        call.view("residual", residual, True),
-        call.view("gain", gain),
-        c_double(eps),
-        call.view("out", out, True),
-    )
-
-
-def layer_norm(x: Array, gain: Array, bias: Array, eps: float, out: Array, *, ctx: Context | None = None) -> None:
-    """out = gain * (x - mean) / sqrt(variance + eps) + bias, for each row."""
-    call = Call("layer_norm")
-    call.run(
-        ctx,
-        call.view("x", x),
-        call.view("gain", gain),
-        call.view("bias", bias),
-        c_double(eps),
-        call.view("out", out, True),
-    )
-
-
-def reduce(reduction: Reduction, x: Array, out: Array, *, ctx: Context | None = None) -> None:
-    """out[i] = the reduction of x[i, :]."""
-    call = Call("reduce")
-    call.run(
-        ctx, _abi.choose("reduction", reduction, get_args(Reduction)), call.view("x", x), call.view("out", out, True)
-    )
-
-
-def softmax(x: Array, out: Array, *, ctx: Context | None = None) -> None:
-    """Of each row."""
-    call = Call("softmax")
-    call.run(ctx, call.view("x", x), call.view("out", out, True))
-
-
-def bias_activate(
-    x: Array, bias: Array | None, activation: Activation, out: Array, *, ctx: Context | None = None
-) -> None:
-    """out = activation(x + bias)"""
-    call = Call("bias_activate")
-    call.run(
-        ctx,
-        call.view("x", x),
-        call.view("bias", bias),
-        _abi.choose("activation", activation, get_args(Activation)),
-        call.view("out", out, True),
-    )
-
-
-def swiglu(gate: Array, up: Array, out: Array, *, ctx: Context | None = None) -> None:
-    """out = silu(gate) * up"""
-    call = Call("swiglu")
-    call.run(ctx, call.view("gate", gate), call.view("up", up), call.view("out", out, True))
-
-
-def embed(table: Array, ids: Array, out: Array, *, ctx: Context | None = None) -> None:
-    """out[t] = table[ids[t]]"""
-    call = Call("embed")
-    call.run(ctx, call.view("table", table), call.view("ids", ids), call.view("out", out, True))
-
-
-def rope(x: Array, positions: Array, rotation: Rope, out: Array, *, ctx: Context | None = None) -> None:
-    """Turns the pairs of x [tokens, heads, width]."""
-    call = Call("rope")
-    call.run(
-        ctx, call.view("x", x), call.view("positions", positions), rotation._in_c(call), call.view("out", out, True)
-    )
-
-
-def route(logits: Array, routing: Routing, ids: Array, weights: Array, *, ctx: Context | None = None) -> None:
-    """Chooses and weighs each token's experts."""
-    call = Call("route")
-    call.run(
-        ctx,
-        call.view("logits", logits),
-        routing._in_c(call),
-        call.view("ids", ids, True),
-        call.view("weights", weights, True),
-    )
-
-
-def experts(x: Array, ids: Array, stack: Mlp, out: Array, *, ctx: Context | None = None) -> None:
-    """out[t, j] = expert ids[t, j] applied to x[t]."""
-    call = Call("experts")
-    call.run(ctx, call.view("x", x), call.view("ids", ids), stack._in_c(call), call.view("out", out, True))
-
-
-def weighted_sum(y: Array, weights: Array, addend: Array | None, out: Array, *, ctx: Context | None = None) -> None:
-    """out[t] = addend[t] + weights[t] @ y[t]"""
-    call = Call("weighted_sum")
-    call.run(
-        ctx, call.view("y", y), call.view("weights", weights), call.view("addend", addend), call.view("out", out, True)
-    )
-
-
-def write_cache(rows: Array, slots: Array, cache: Array, *, ctx: Context | None = None) -> None:
-    """Copies rows[t] into slot slots[t] of a paged cache."""
-    call = Call("write_cache")
-    call.run(ctx, call.view("rows", rows), call.view("slots", slots), call.view("cache", cache, True))
-
-
-def find_slots(positions: Array, batch: Batch, cache: Array, slots: Array, *, ctx: Context | None = None) -> None:
-    """The slots of positions in each token's sequence."""
-    call = Call("find_slots")
-    call.run(
-        ctx,
-        call.view("positions", positions),
-        batch._in_c(call),
-        call.view("cache", cache),
-        call.view("slots", slots, True),
-    )
+Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh"]
+Reduction = Literal["sum", "sum_of_squares", "max", "min", "max_abs"]
 
 
 def multi_head_attention(
     q: Array, k: Array, v: Array, scale: float, mask: Mask, out: Array, *, ctx: Context | None = None
 ) -> None:
-    """Ordinary or grouped-query attention, on [batch, tokens, heads, width]."""
+    """
+    Ordinary attention. With fewer heads in k and v than in q it is grouped: head h uses g = h / (heads / key heads).
+
+        out[b, t, h, :] = sum over s of softmax(scale * dot(q[b, t, h, :], k[b, s, g, :])) * v[b, s, g, :]
+
+    q    [batch, queries, heads, width]; f64, f32 or bf16.
+    k    [batch, keys, key heads, width], of q's type. The key heads divide the heads.
+    v    [batch, keys, key heads, value width], of q's type.
+    out  [batch, queries, heads, value width], of q's type. It must not overlap an input.
+
+    The first three strides of each are free, so [batch, heads, tokens, width] arrays serve by `transpose(1, 2)`. A
+    query that sees no key gets zeros. Arithmetic is fp64 for f64 (u = 2^-53), and otherwise fp32 (u = 2^-24). With
+    d = (width + 8) * 2u * the largest |scale| * dot(|q|, |k|), the error is at most 4d + (keys + 32) * 2u times the
+    same weighted mean of |v|, before any rounding to bf16. Needs at most 9 MiB of workspace.
+    """
     call = Call("multi_head_attention")
-    call.run(
-        ctx,
-        call.view("q", q),
-        call.view("k", k),
-        call.view("v", v),
-        c_double(scale),
-        _abi.choose("mask", mask, get_args(Mask)),
-        call.view("out", out, True),
-    )
+    call.run(ctx, call.view("q", q), call.view("k", k), call.view("v", v), ctypes.c_double(scale), _abi.choose("mask",
+        mask, get_args(Mask)), call.view("out", out, True))
 
 
 def mla_dense(
-    q: Array,
-    cache: Array,
-    batch: Batch,
-    scale: float,
-    out: Array,
-    lse: Array | None = None,
-    *,
-    ctx: Context | None = None,
+    q: Array, cache: Array, batch: Batch, scale: float, out: Array, lse: Array | None = None, *,
+    ctx: Context | None = None
 ) -> None:
-    """Absorbed latent attention over all earlier keys."""
+    """
+    Multi-head latent attention in its absorbed form, causal, for prefill and decode alike. All heads share one key
+    for each position, and its first `rank` entries are also the value. Over the keys s that token t sees:
+
+        a[s]         = scale * dot(q[t, h, :], key[s, :])
+        lse[t, h]    = ln(sum over s of exp(a[s]))
+        out[t, h, :] = sum over s of exp(a[s] - lse[t, h]) * key[s, 0:rank]
+
+    q      [tokens, heads, width], contiguous; f32 or bf16. In GLM and DeepSeek, width is 576 and rank 512.
+    cache  [pages, page size, width] of q's type, or packed; already holding this call's keys. See <ferry/cache.hpp>.
+           With a packed one, rank is 512, and q and out start on 16-byte boundaries.
+    scale  finite. It is the model's, that of the unabsorbed heads, and not width^-1/2.
+    out    [tokens, heads, rank], contiguous, of q's type; 1 <= rank <= width. It must not overlap an input.
+    lse    [tokens, heads] f32, contiguous; optional.
+
+    A token that sees no key gets zeros, and -infinity as lse.
+
+    Arithmetic is fp32; with bf16, the softmax's terms and the results over parts of the keys may be rounded to bf16.
+    With d = (width + 8) * 2^-23 * the largest |scale| * dot(|q|, |key|) and e = 4d + (keys + 32) * 2^-23, the error of
+    lse is at most e. That of out is at most e (in bf16, e + 2^-7) times the same weighted mean of |key[s, 0:rank]|,
+    before any rounding to bf16. Needs up to 32 MiB of workspace for a rank of 512.
+
+    The tuned kernel takes bf16 q with width 576 and rank 512, and q, cache and out on 16-byte boundaries. It widens
+    packed keys to bf16: exactly under a scale that is a power of two, and otherwise to within 2^-7 of each entry.
+    """
     call = Call("mla_dense")
-    call.run(
-        ctx,
-        call.view("q", q),
-        call.view("cache", cache),
-        batch._in_c(call),
-        c_double(scale),
-        call.view("out", out, True),
-        call.view("lse", lse, True),
-    )
+    call.run(ctx, call.view("q", q), call.view("cache", cache), batch._in_c(call), ctypes.c_double(scale),
+        call.view("out", out, True), call.view("lse", lse, True))
 
 
 def mla_sparse(
-    q: Array,
-    cache: Array,
-    slots: Array,
-    scale: float,
-    out: Array,
-    lse: Array | None = None,
-    *,
-    ctx: Context | None = None,
+    q: Array, cache: Array, slots: Array, scale: float, out: Array, lse: Array | None = None, *,
+    ctx: Context | None = None
 ) -> None:
-    """Absorbed latent attention over listed slots."""
+    """
+    As `mla_dense`, but token t sees the keys in the slots slots[t, :] and no others.
+
+    slots  [tokens, k] i32 with any row stride, in any order; k < 2^31. A slot outside the cache, such as -1, stands
+           for no key. `find_slots` makes them from the positions that `top_k` selects.
+    """
     call = Call("mla_sparse")
-    call.run(
-        ctx,
-        call.view("q", q),
-        call.view("cache", cache),
-        call.view("slots", slots),
-        c_double(scale),
-        call.view("out", out, True),
-        call.view("lse", lse, True),
-    )
+    call.run(ctx, call.view("q", q), call.view("cache", cache), call.view("slots", slots), ctypes.c_double(scale),
+        call.view("out", out, True), call.view("lse", lse, True))
 
 
 def merge_attention(
     parts: Array, part_lse: Array, out: Array, lse: Array | None = None, *, ctx: Context | None = None
 ) -> None:
-    """Joins results over disjoint sets of keys."""
+    """
+    Merges results of attention over disjoint sets of keys, such as those of several devices:
+
+        lse[t, h]    = ln(sum over i of exp(part_lse[i, t, h]))
+        out[t, h, :] = sum over i of exp(part_lse[i, t, h] - lse[t, h]) * parts[i, t, h, :]
+
+    parts     [count, tokens, heads, rank], contiguous; f32 or bf16.
+    part_lse  [count, tokens, heads] f32, contiguous. An infinity of either sign stands for no keys, whatever the part
+              holds. With no keys in any part, out is zeros and lse is -infinity.
+    out       [tokens, heads, rank], contiguous; f32 or bf16. It must not overlap an input.
+    lse       [tokens, heads] f32, contiguous; optional.
+
+    With e = (count + 32 + 2 * the largest finite |part_lse|) * 2^-22, the error of lse is at most e, and that of out e
+    times the same weighted mean of |parts|, before any rounding to bf16. Needs no workspace. The tuned kernel takes
+    bf16 on 16-byte boundaries, with a rank in 8s.
+    """
     call = Call("merge_attention")
-    call.run(
-        ctx,
-        call.view("parts", parts),
-        call.view("part_lse", part_lse),
-        call.view("out", out, True),
-        call.view("lse", lse, True),
-    )
+    call.run(ctx, call.view("parts", parts), call.view("part_lse", part_lse), call.view("out", out, True),
+        call.view("lse", lse, True))
 
 
-def index_scores(
-    q: Array, weights: Array, cache: Array, batch: Batch, scale: float, scores: Array, *, ctx: Context | None = None
+def write_cache(
+    rows: Array, slots: Array, cache: Array, *, ctx: Context | None = None
 ) -> None:
-    """The lightning indexer's score of each position."""
-    call = Call("index_scores")
-    call.run(
-        ctx,
-        call.view("q", q),
-        call.view("weights", weights),
-        call.view("cache", cache),
-        batch._in_c(call),
-        c_double(scale),
-        call.view("scores", scores, True),
-    )
+    """
+    Copies rows[t, :] into slot slots[t] of the cache, rounded as by `convert`. A slot outside the cache, such as -1,
+    is skipped. No two tokens may name the same slot.
+
+    In a packed cache a scale is the least power of two that clips nothing, and at least 2^-13 for FP8. A NaN or an
+    infinity makes it NaN.
+
+    rows   [tokens, width] with any row stride; f32 or bf16.
+    slots  [tokens] i32.
+
+    Needs no workspace. The tuned kernel takes all arguments.
+    """
+    call = Call("write_cache")
+    call.run(ctx, call.view("rows", rows), call.view("slots", slots), call.view("cache", cache, True))
 
 
-def top_k(scores: Array, lengths: Array | None, positions: Array, *, ctx: Context | None = None) -> None:
-    """The positions of each row's largest scores, in rising order."""
-    call = Call("top_k")
-    call.run(ctx, call.view("scores", scores), call.view("lengths", lengths), call.view("positions", positions, True))
-
-
-def sample(
-    logits: Array, sampling: Sampling, counters: Array | None, ids: Array, *, ctx: Context | None = None
+def find_slots(
+    positions: Array, batch: Batch, cache: Array, slots: Array, *, ctx: Context | None = None
 ) -> None:
-    """Draws an id from each row."""
-    call = Call("sample")
-    call.run(
-        ctx,
-        call.view("logits", logits),
-        sampling._in_c(call),
-        call.view("counters", counters),
-        call.view("ids", ids, True),
-    )
+    """
+    slots[t, j] = the slot of position positions[t, j] in token t's sequence, or -1 if the token does not see that
+    position. Only the shape of `cache` is used.
+
+    positions, slots  [tokens, k] i32, contiguous. `slots` may be `positions`.
+
+    Needs no workspace.
+    """
+    call = Call("find_slots")
+    call.run(ctx, call.view("positions", positions), batch._in_c(call), call.view("cache", cache), call.view("slots",
+        slots, True))
+
+
+def swiglu(
+    gate: Array, up: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = gate / (1 + exp(-gate)) * up, element by element.
+
+    gate, up  [tokens, width] with any row stride, both f32 or both bf16. They may be two slices of one array.
+    out       [tokens, width] with any row stride, f32 or bf16. It may be `gate` or `up`.
+
+    Arithmetic is fp32. Barring overflow and underflow, the relative error is at most 10 * 2^-24, before any rounding
+    to bf16. Needs no workspace.
+    """
+    call = Call("swiglu")
+    call.run(ctx, call.view("gate", gate), call.view("up", up), call.view("out", out, True))
+
+
+def bias_activate(
+    x: Array, bias: Array | None, activation: Activation, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[t, :] = activation(v), where v = x[t, :] + bias. NaN stays NaN.
+
+    x, out  [tokens, width] with any row stride, both f64, f32 or bf16. `out` may be `x`.
+    bias    [width], of the same type; optional.
+
+    Arithmetic is fp64 for f64 (u = 2^-53), and otherwise fp32 (u = 2^-24). Barring overflow and underflow, the error is
+    at most 8u * |v|, before any rounding to bf16. Needs no workspace.
+    """
+    call = Call("bias_activate")
+    call.run(ctx, call.view("x", x), call.view("bias", bias), _abi.choose("activation", activation,
+        get_args(Activation)), call.view("out", out, True))
+
+
+def embed(
+    table: Array, ids: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[t, :] = table[ids[t], :], rounded as by `convert`. An id outside the table gives a row of zeros.
+
+    table  [vocabulary, hidden] with any row stride; f32, bf16 or f16.
+    ids    [tokens] i32.
+    out    [tokens, hidden] with any row stride; f32 or bf16.
+
+    Needs no workspace. The tuned kernel takes the rows that that of `rms_norm` does.
+    """
+    call = Call("embed")
+    call.run(ctx, call.view("table", table), call.view("ids", ids), call.view("out", out, True))
+
+
+def convert(
+    x: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = in, rounded to the nearest value of out's type, ties to the even code.
+
+    in, out  [rows, columns] with any row stride; each f32, bf16, f16, e4m3 or e4m3_fnuz. They must not overlap.
+
+    NaN stays NaN. Overflow gives infinity in bf16 and f16, and the largest value in FP8. In e4m3_fnuz, -0 becomes 0.
+    Needs no workspace.
+    """
+    call = Call("convert")
+    call.run(ctx, call.view("x", x), call.view("out", out, True))
+
+
+def dequantize(
+    matrix: Matrix, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = the elements of one FP8 or MXFP4 matrix, formed in f32 and rounded to out's type.
+
+    out  [rows, columns] with any row stride; f32, bf16 or f16.
+
+    Needs no workspace.
+    """
+    call = Call("dequantize")
+    call.run(ctx, matrix_in_c(call, "matrix", matrix), call.view("out", out, True))
 
 
 def sum_rms_norm(
-    y: Array,
-    weights: Array,
-    addend: Array | None,
-    residual: Array,
-    gain: Array,
-    eps: float,
-    out: Array,
-    *,
-    ctx: Context | None = None,
+    y: Array, weights: Array, addend: Array | None, residual: Array, gain: Array, eps: float, out: Array, *,
+    ctx: Context | None = None
 ) -> None:
-    """`weighted_sum`, and `add_rms_norm` of that."""
+    """
+    `weighted_sum`, and then `add_rms_norm` of that sum:
+
+        residual[t, :] += addend[t, :] + sum over j of weights[t, j] * y[t, j, :]
+        out[t, :]       = gain * residual[t, :] / sqrt(mean(residual[t, :]^2) + eps)
+
+    y, weights  as for `weighted_sum`.
+    addend      [tokens, hidden] with any row stride, of y's type; optional. `out` may be `addend`.
+    The others are as for `add_rms_norm`, with y's type as that of x.
+
+    The sum keeps the bound of `weighted_sum`, and may be rounded to y's type before it is added. Needs no workspace.
+    """
     call = Call("sum_rms_norm")
-    call.run(
-        ctx,
-        call.view("y", y),
-        call.view("weights", weights),
-        call.view("addend", addend),
-        call.view("residual", residual, True),
-        call.view("gain", gain),
-        c_double(eps),
-        call.view("out", out, True),
-    )
+    call.run(ctx, call.view("y", y), call.view("weights", weights), call.view("addend", addend), call.view("residual",
+        residual, True), call.view("gain", gain), ctypes.c_double(eps), call.view("out", out, True))
 
 
 def add_rms_norm_twice(
-    x: Array,
-    residual: Array,
-    gain: Array,
-    second_gain: Array,
-    eps: float,
-    out: Array,
-    second_out: Array,
-    *,
-    ctx: Context | None = None,
+    x: Array, residual: Array, gain: Array, second_gain: Array, eps: float, out: Array, second_out: Array, *,
+    ctx: Context | None = None
 ) -> None:
-    """`add_rms_norm`, and `rms_norm` of its result."""
+    """
+    `add_rms_norm`, and then `rms_norm` of `out` as stored, with `second_gain` and the same eps, into `second_out`.
+    That is a model's last norm, and the one that its multi-token-prediction (MTP) layer applies to the result.
+
+    `second_out` has any row stride, and overlaps nothing else. Needs no workspace.
+    """
     call = Call("add_rms_norm_twice")
-    call.run(
-        ctx,
-        call.view("x", x),
-        call.view("residual", residual, True),
-        call.view("gain", gain),
-        call.view("second_gain", second_gain),
-        c_double(eps),
-        call.view("out", out, True),
-        call.view("second_out", second_out, True),
-    )
+    call.run(ctx, call.view("x", x), call.view("residual", residual, True), call.view("gain", gain),
+        call.view("second_gain", second_gain), ctypes.c_double(eps), call.view("out", out, True),
+        call.view("second_out", second_out, True))
 
 
 def moe(
-    x: Array,
-    router: Matrix,
-    routing: Routing,
-    stack: Mlp,
-    ids: Array,
-    weights: Array,
-    out: Array,
-    *,
-    ctx: Context | None = None,
+    x: Array, router: Matrix, routing: Routing | None, stack: Mlp, ids: Array, weights: Array, out: Array, *,
+    ctx: Context | None = None
 ) -> None:
-    """The router's `linear`, `route` and `experts`."""
+    """
+    A layer of experts, up to their sum: `linear` with the router into f32, `route`, and `experts`.
+
+    router        [routed experts, hidden].
+    stack         the routed experts, and then `routing.shared` more.
+    ids, weights  are written as by `route`, and `out` as by `experts`.
+
+    Needs the largest workspace of those, and 4 * (routed experts + 8) bytes a token.
+    """
     call = Call("moe")
-    call.run(
-        ctx,
-        call.view("x", x),
-        matrix_in_c(call, "router", router),
-        routing._in_c(call),
-        stack._in_c(call),
-        call.view("ids", ids, True),
-        call.view("weights", weights, True),
-        call.view("out", out, True),
-    )
+    call.run(ctx, call.view("x", x), matrix_in_c(call, "router", router), routing._in_c(call) if routing else None,
+        stack._in_c(call), call.view("ids", ids, True), call.view("weights", weights, True), call.view("out", out,
+        True))
 
 
-def mlp(x: Array, weights: Mlp, out: Array, *, ctx: Context | None = None) -> None:
-    """out = down @ swiglu(gate @ x, up @ x), for each row."""
+def mlp(
+    x: Array, weights: Mlp, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[t, :] = down * swiglu(gate * x[t, :], up * x[t, :]).
+
+    x    [tokens, hidden] with any row stride; f32 or bf16.
+    out  [tokens, rows] with any row stride; f32 or bf16. It may be `x`.
+
+    The errors, and what the tuned kernel takes, are those of `experts`. Needs at most 12 * (inner + 8) bytes of
+    workspace a token, beyond that of `linear`.
+    """
     call = Call("mlp")
     call.run(ctx, call.view("x", x), weights._in_c(call), call.view("out", out, True))
 
 
 def eh_proj(
-    joined: Array,
-    projection: Matrix,
-    gain: Array,
-    eps: float,
-    residual: Array,
-    out: Array,
-    *,
-    ctx: Context | None = None,
+    joined: Array, projection: Matrix, gain: Array, eps: float, residual: Array, out: Array, *,
+    ctx: Context | None = None
 ) -> None:
-    """residual = `linear` of joined, and out = its `rms_norm`."""
+    """
+    Starts the MTP layer's residual stream: residual = `linear` of `joined`, and out = its `rms_norm`.
+
+    joined      [tokens, 2 * hidden]: in each row the normed embedding, and then the normed hidden state.
+    projection  [hidden, 2 * hidden].
+
+    All arrays but the projection have one type, f32 or bf16. Needs the workspace of `linear`.
+    """
     call = Call("eh_proj")
-    call.run(
-        ctx,
-        call.view("joined", joined),
-        matrix_in_c(call, "projection", projection),
-        call.view("gain", gain),
-        c_double(eps),
-        call.view("residual", residual, True),
-        call.view("out", out, True),
-    )
+    call.run(ctx, call.view("joined", joined), matrix_in_c(call, "projection", projection), call.view("gain", gain),
+        ctypes.c_double(eps), call.view("residual", residual, True), call.view("out", out, True))
 
 
 def head_sample(
-    x: Array,
-    head: Matrix,
-    sampling: Sampling,
-    counters: Array | None,
-    logits: Array,
-    ids: Array,
-    next: Embedding | None = None,
-    *,
-    ctx: Context | None = None,
+    x: Array, head: Matrix, sampling: Sampling | None, counters: Array | None, logits: Array, ids: Array,
+    next: Embedding | None = None, *, ctx: Context | None = None
 ) -> None:
-    """The head's `linear`, `sample`, and the drawn ids' embeddings."""
+    """
+    From the last hidden states to the next step's input, with no host between: `linear` with the head into `logits`,
+    `sample` into `ids`, and their embeddings if `next` is given.
+
+    logits  [tokens, vocabulary] f32 with any row stride.
+
+    Needs the larger workspace of `linear` and `sample`.
+    """
     call = Call("head_sample")
-    call.run(
-        ctx,
-        call.view("x", x),
-        matrix_in_c(call, "head", head),
-        sampling._in_c(call),
-        call.view("counters", counters),
-        call.view("logits", logits, True),
-        call.view("ids", ids, True),
-        next._in_c(call) if next else None,
-    )
+    call.run(ctx, call.view("x", x), matrix_in_c(call, "head", head), sampling._in_c(call) if sampling else None,
+        call.view("counters", counters), call.view("logits", logits, True), call.view("ids", ids, True),
+        next._in_c(call) if next else None)
 
 
 def attend(
-    attention: Attention,
-    indexer: Indexer | None,
-    batch: Batch,
-    selection: Array | None,
-    out: Array,
-    lse: Array | None = None,
-    *,
-    ctx: Context | None = None,
+    attention: Attention, indexer: Indexer | None, batch: Batch, selection: Array | None, out: Array,
+    lse: Array | None = None, *, ctx: Context | None = None
 ) -> None:
-    """Stores a layer's keys, selects among them, and attends."""
+    """
+    Adds the tokens' keys to the caches, chooses the keys that each token attends to, and attends:
+
+        indexer  selection
+        absent   absent     `mla_dense`
+        given    absent     the same; the indexer's keys are only stored, and its q and weights may be absent
+        given    given      `index_scores`, `top_k` and `find_slots` write `selection`, and `mla_sparse` reads it
+        absent   given      `mla_sparse` reads what an earlier layer wrote
+
+    batch      already counts these tokens. A token that sees n keys has the position n - 1, and its key goes there.
+    selection  [tokens, k] i32, contiguous: slots, and then -1.
+    out, lse   as for `mla_dense`.
+
+    Keys and queries are rounded once, after their norm and rotations, and otherwise keep the bounds of `rms_norm`,
+    `layer_norm` and `rope`. That step is listed as "write_rows", and the later ones
+    keep their own bounds. Beyond the largest workspace of a step, it needs room for the indexer's q and for its
+    scores. Tokens take turns so that those stay within 128 MiB, or one token's if that is more.
+    """
     call = Call("attend")
-    call.run(
-        ctx,
-        attention._in_c(call),
-        indexer._in_c(call) if indexer else None,
-        batch._in_c(call),
-        call.view("selection", selection, True),
-        call.view("out", out, True),
-        call.view("lse", lse, True),
-    )
+    call.run(ctx, attention._in_c(call), indexer._in_c(call) if indexer else None, batch._in_c(call),
+        call.view("selection", selection, True), call.view("out", out, True), call.view("lse", lse, True))
+
+
+def index_scores(
+    q: Array, weights: Array, cache: Array, batch: Batch, scale: float, scores: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    The lightning indexer's score of each position s that token t sees:
+
+        scores[t, s] = scale * sum over h of weights[t, h] * max(0, dot(q[t, h, :], key[s, :]))
+
+    q        [tokens, heads, width] with any token stride; f32 or bf16.
+    weights  [tokens, heads] f32, contiguous.
+    cache    [pages, page size, width] of q's type, or packed; already holding this call's keys. See <ferry/cache.hpp>.
+             With a packed one, the rows of q start on 16-byte boundaries. q is never rounded.
+    scores   [tokens, columns] f32 with any row stride. Positions from `columns` on are not scored, and entries past
+             those that a token sees are left as they are. A position whose page is outside the cache gets -infinity.
+
+    Arithmetic is fp32. The error is at most
+    (width + heads + 8) * 2^-23 * |scale| * sum over h of |weights[t, h]| * dot(|q[t, h, :]|, |key[s, :]|).
+    Needs no workspace.
+
+    The tuned kernel takes up to 128 heads of width 128 in bf16, q and the cache on 16-byte boundaries, and pages of a
+    multiple of 16 rows. Up to 256 heads of a sequence's tokens share a pass over its keys; 192 on gfx90a and gfx942.
+    """
+    call = Call("index_scores")
+    call.run(ctx, call.view("q", q), call.view("weights", weights), call.view("cache", cache), batch._in_c(call),
+        ctypes.c_double(scale), call.view("scores", scores, True))
+
+
+def top_k(
+    scores: Array, lengths: Array | None, positions: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Writes the positions of each row's k largest scores, in rising order of position. A row with fewer than k scores
+    gives them all, and then -1.
+
+    scores     [rows, columns] with any row stride; f32 or bf16; columns < 2^31.
+    lengths    [rows] i32, optional: only that many scores of each row count. It is held within 0 and `columns`.
+    positions  [rows, k] i32, contiguous.
+
+    The selection is exact. Ties go to the lower position, -0 equals +0, and NaN counts as -infinity.
+    Needs at most 2 bytes of workspace for each score, 32 a row, and 4 MiB. The tuned kernel takes k up to 2048.
+    """
+    call = Call("top_k")
+    call.run(ctx, call.view("scores", scores), call.view("lengths", lengths), call.view("positions", positions, True))
+
+
+def linear(
+    x: Array, weights: Matrix, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[t, n] = sum over c of weights[n, c] * x[t, c].
+
+    x        [tokens, columns] with any row stride; f32 or bf16.
+    weights  [rows, columns]: wide, FP8 or MXFP4. An FP8 NaN code is read as some finite value or as NaN.
+    out      [tokens, rows] with any row stride; f32 or bf16. It must not overlap an input.
+
+    Sums are fp32. Barring overflow and underflow, the error is at most
+    (columns + 8) * 2^-23 * sum over c of |weights[n, c] * x[t, c]|, before any rounding to bf16.
+    Rows that start on 16-byte boundaries are much faster. Needs at most the 32 MiB of workspace that a context starts
+    with.
+
+    All three may instead be f64, with the arithmetic and the bound of `gemm`.
+
+    The tuned kernel takes bf16 x on such boundaries, and weights whose rows start and end on them: bf16, MXFP4, or e4m3
+    in blocks of 128 columns or more; or up to 512 rows of f32, such as a router. With MXFP4 and e4m3, `Activations` can
+    ask it to round x to FP8, under one scale for each token. On random data a row of out then has a relative error, in
+    the 2-norm, under 2^-4. A NaN or infinity in x makes its token's row NaN, and an MXFP4 block whose scale is over
+    2^14 below its neighbours' loses bits.
+    """
+    call = Call("linear")
+    call.run(ctx, call.view("x", x), matrix_in_c(call, "weights", weights), call.view("out", out, True))
+
+
+def batched_linear(
+    x: Array, weights: Matrix, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    `linear` for each b: out[b] = x[b] * weights[b]^T.
+
+    x        [batch, tokens, columns], with any strides in the first two dimensions.
+    weights  [batch, rows, columns].
+    out      [batch, tokens, rows], likewise. So [tokens, heads, width] arrays serve as they are, by `transpose(0, 1)`.
+
+    Types, the error bound and the workspace are those of `linear`. In a batch of two or more, x is never rounded.
+    """
+    call = Call("batched_linear")
+    call.run(ctx, call.view("x", x), matrix_in_c(call, "weights", weights), call.view("out", out, True))
+
+
+def grouped_linear(
+    x: Array, groups: Array, weights: Matrix, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    `linear` with a matrix chosen for each token: out[t] = weights[groups[t]] * x[t].
+
+    x        [tokens, columns] with any row stride, in any order of groups; fewer than 2^31 tokens.
+    groups   [tokens] i32. A group outside the stack gives a row of zeros.
+    weights  [matrices, rows, columns].
+    out      [tokens, rows] with any row stride.
+
+    Types, but for f64, and the error bound are those of `linear`. Needs 12 bytes of workspace a token. The tuned kernel
+    takes under 4096 matrices, and needs at most 2 * (columns + 6) bytes a token, 1 KiB a matrix, and 9 MiB.
+    """
+    call = Call("grouped_linear")
+    call.run(ctx, call.view("x", x), call.view("groups", groups), matrix_in_c(call, "weights", weights),
+        call.view("out", out, True))
+
+
+def route(
+    logits: Array, routing: Routing | None, ids: Array, weights: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Chooses for each token the k experts with the largest key p + bias, best first, and weighs them:
+
+        weights[t, j] = scale * p[ids[t, j]] / (normalize ? sum over j of p[ids[t, j]] + 1e-20 : 1)
+
+    logits   [tokens, experts] with any row stride; f32 or bf16. Trained routers need f32.
+    ids      [tokens, k + shared] i32, contiguous. k is at most the number of experts in the kept groups.
+    weights  [tokens, k + shared] f32, contiguous. The shared experts come last, in order, with the weight 1.
+
+    Ties go to the lower expert or group, and NaN counts as -infinity, so a token's ids are always distinct and valid.
+    Arithmetic is fp32. Barring underflow, the relative error of p is at most e = 8 * 2^-24 under sigmoid and
+    (experts + 2 * the spread of the token's logits + 16) * 2^-24 under softmax; that of a weight is at most
+    2e + (k + 2) * 2^-24. Needs no workspace. The tuned kernel takes up to 512 experts, and 32 ids a token.
+    """
+    call = Call("route")
+    call.run(ctx, call.view("logits", logits), routing._in_c(call) if routing else None, call.view("ids", ids, True),
+        call.view("weights", weights, True))
+
+
+def experts(
+    x: Array, ids: Array, stack: Mlp, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Applies to each token each of its experts. With e = ids[t, j]:
+
+        out[t, j, :] = down[e] * swiglu(gate[e] * x[t, :], up[e] * x[t, :])
+
+    x    [tokens, hidden] with any row stride; f32 or bf16.
+    ids  [tokens, k] i32, contiguous, fewer than 2^31 in all. An id outside the stack gives a row of zeros.
+    out  [tokens, k, hidden], contiguous; f32 or bf16. It must not overlap an input.
+
+    Each product keeps the bound of `linear`. The gate and up sums stay in fp32, and the result of `swiglu` is rounded
+    to x's type. On random data that gives a row a relative error, in the 2-norm, under 2^-18 in f32 and 2^-7 in bf16.
+    Needs at most 12 * (inner + 1) bytes of workspace for each id, and 1 KiB.
+
+    The tuned kernel takes what that of `linear` does, with gate and up in one format, and under 4096 experts. It may
+    round the input of both products to FP8, which brings that error to under 2^-3. It needs at most 4 * (inner + 3)
+    bytes of workspace for each id, 2 * (hidden + 2) for each token, 1 KiB for each expert, and 17 MiB.
+    """
+    call = Call("experts")
+    call.run(ctx, call.view("x", x), call.view("ids", ids), stack._in_c(call), call.view("out", out, True))
+
+
+def weighted_sum(
+    y: Array, weights: Array, addend: Array | None, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[t, :] = addend[t, :] + sum over j of weights[t, j] * y[t, j, :], summed in the order of j.
+
+    y        [tokens, k, hidden], contiguous; f32 or bf16.
+    weights  [tokens, k] f32, contiguous.
+    addend   [tokens, hidden] with any row stride, of out's type; optional. Usually the shared expert's output.
+    out      [tokens, hidden] with any row stride; f32 or bf16. It may be `addend`.
+
+    Arithmetic is fp32. The error is at most (k + 2) * 2^-24 times the sum of the terms' magnitudes, before any
+    rounding to bf16. Needs no workspace. The tuned kernel takes all arguments.
+    """
+    call = Call("weighted_sum")
+    call.run(ctx, call.view("y", y), call.view("weights", weights), call.view("addend", addend), call.view("out", out,
+        True))
+
+
+def rms_norm(
+    x: Array, gain: Array, eps: float, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    For each row i:
+
+        out[i, :] = gain * x[i, :] / sqrt(mean(x[i, :]^2) + eps)
+
+    x, out  [tokens, hidden] with any row stride, both f32 or both bf16. `out` may be `x`; nothing else may overlap.
+    gain    [hidden], of the same type.
+    eps     positive and finite in f32.
+
+    Arithmetic is fp32, and x may have any finite size, even if its squares overflow. Barring underflow, the relative
+    error of `out` is at most (hidden / 2 + 8) * 2^-24, before any rounding to bf16. Needs no workspace.
+
+    The tuned kernel takes bf16 rows on 16-byte boundaries, with hidden a multiple of 8 up to 24,576.
+    """
+    call = Call("rms_norm")
+    call.run(ctx, call.view("x", x), call.view("gain", gain), ctypes.c_double(eps), call.view("out", out, True))
+
+
+def add_rms_norm(
+    x: Array, residual: Array, gain: Array, eps: float, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Adds `x` to the residual stream in place and writes the stream's RMS norm. For each row i:
+
+        residual[i, :] += x[i, :]
+        out[i, :]       = gain * residual[i, :] / sqrt(mean(residual[i, :]^2) + eps)
+
+    x, gain, out  as in `rms_norm`.
+    residual      [tokens, hidden] with any row stride; of x's type, or f32 to keep a wide stream under bf16 layers.
+
+    The sum is formed in fp32 and rounded to the residual's type. The norm reads the residual as stored, and keeps
+    the bound of `rms_norm`. Needs no workspace.
+    """
+    call = Call("add_rms_norm")
+    call.run(ctx, call.view("x", x), call.view("residual", residual, True), call.view("gain", gain),
+        ctypes.c_double(eps), call.view("out", out, True))
+
+
+def layer_norm(
+    x: Array, gain: Array, bias: Array, eps: float, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    For each row i, with d = x[i, :] - mean(x[i, :]):
+
+        out[i, :] = gain * d / sqrt(mean(d^2) + eps) + bias
+
+    x, gain, eps, out  as in `rms_norm`.
+    bias               [hidden], of the same type.
+
+    Arithmetic is fp32. With s = sqrt(mean(d^2) + eps) and a = mean(|x[i, :]|), the error is at most
+    (hidden + 16) * 2^-24 * (|gain| * (|d| + a) / s + |bias|) to first order, before any rounding to bf16.
+    Needs no workspace.
+    """
+    call = Call("layer_norm")
+    call.run(ctx, call.view("x", x), call.view("gain", gain), call.view("bias", bias), ctypes.c_double(eps),
+        call.view("out", out, True))
+
+
+def reduce(
+    reduction: Reduction, x: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[i] = the reduction of x[i, :]. For a whole array, pass it as one row.
+
+    x    [rows, columns] with any row stride; f64, f32 or bf16.
+    out  [rows]; f64 for f64, and otherwise f32. It must not overlap x.
+
+    A NaN makes its row's result NaN. With no columns, max is -infinity, min is infinity and the others are 0. Barring
+    overflow and underflow, a sum's error is at most (columns + 2) * u times the sum of its terms' magnitudes, and the
+    rest are exact. Needs at most 1 MiB of workspace.
+    """
+    call = Call("reduce")
+    call.run(ctx, _abi.choose("reduction", reduction, get_args(Reduction)), call.view("x", x), call.view("out", out,
+        True))
+
+
+def softmax(
+    x: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[i, :] = exp(x[i, :]) / the sum of those.
+
+    x, out  [rows, columns] with any row stride, both f64, f32 or bf16. `out` may be `x`.
+
+    An entry of -infinity gets 0, even if its whole row is so. A NaN or +infinity makes its row NaN. Barring underflow,
+    the relative error is at most (columns + 2 * the spread of the row's finite entries + 16) * u, before any rounding
+    to bf16. Needs no workspace.
+    """
+    call = Call("softmax")
+    call.run(ctx, call.view("x", x), call.view("out", out, True))
+
+
+def rope(
+    x: Array, positions: Array, rotation: Rope, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Turns each pair (a, b) of x[t, h, :] by the angle p = positions[t] * frequencies[i], which is formed in f32:
+
+        (a, b) -> magnitude * (a cos p - b sin p,  a sin p + b cos p)
+
+    x, out     [tokens, heads, width] with any token and head strides, both f32 or both bf16. `out` may be `x`.
+               To turn part of each head, pass a slice.
+    positions  [tokens] i32.
+
+    Given p, the error is at most 8 * 2^-24 * |magnitude| * (|a| + |b|), before any rounding to bf16.
+    Needs no workspace.
+    """
+    call = Call("rope")
+    call.run(ctx, call.view("x", x), call.view("positions", positions), rotation._in_c(call), call.view("out", out,
+        True))
+
+
+def sample(
+    logits: Array, sampling: Sampling | None, counters: Array | None, ids: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Draws ids[t] from the softmax of what `sampling` keeps of logits[t, :].
+
+    logits    [tokens, vocabulary] with any row stride; f32 or bf16; 1 <= vocabulary <= 2^24.
+    counters  [tokens] i64; may be absent if greedy. The random numbers of a row are a function (Philox 4x32-10) of
+              the seed, its counter and the id alone. So give each draw a counter of its own.
+    ids       [tokens] i32.
+
+    NaN counts as -infinity, and a row with nothing to draw gives id 0. Greedy choice and top-k are exact. top-p's
+    threshold is met to within 2^-18 + vocabulary * 2^-39, and min-p's to a relative 2^-18.
+    Needs at most 5 KiB of workspace a row, and 8 MiB. The tuned kernel takes under 2^26 rows.
+    """
+    call = Call("sample")
+    call.run(ctx, call.view("logits", logits), sampling._in_c(call) if sampling else None, call.view("counters",
+        counters), call.view("ids", ids, True))

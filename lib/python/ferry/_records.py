@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from . import _abi
+from . import _abi, _structs
 from ._arrays import Array
 from ._context import Call
 
@@ -23,10 +23,12 @@ class Weights:
 Matrix = Weights | Array
 
 
-def matrix_in_c(call: Call, name: str, matrix: Matrix, written: bool = False) -> _abi.Weights:
+def matrix_in_c(call: Call, name: str, matrix: Matrix, written: bool = False) -> _structs.Weights:
     w = matrix if isinstance(matrix, Weights) else Weights(matrix)
     block = [_abi.fitting("block", side) for side in w.block or (0, 0)]
-    return _abi.Weights(call.view(name, w.values, written), call.view(f"{name}'s scales", w.scales, written), *block)
+    return _structs.Weights(
+        call.view(name, w.values, written), call.view(f"{name}'s scales", w.scales, written), *block
+    )
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,8 @@ class Mlp:
     up: Matrix
     down: Matrix
 
-    def _in_c(self, call: Call) -> _abi.MlpWeights:
-        return _abi.MlpWeights(*(matrix_in_c(call, name, getattr(self, name)) for name in ("gate", "up", "down")))
+    def _in_c(self, call: Call) -> _structs.MlpWeights:
+        return _structs.MlpWeights(*(matrix_in_c(call, name, getattr(self, name)) for name in ("gate", "up", "down")))
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,11 @@ class Yarn:
     beta_slow: float | None = None
     truncate: bool = True
 
-    def _in_c(self) -> _abi.Yarn:
+    def _in_c(self) -> _structs.Yarn:
         betas = _abi.given("beta_fast", self.beta_fast), _abi.given("beta_slow", self.beta_slow)
-        return _abi.Yarn(self.factor, _abi.fitting("original_length", self.original_length), *betas, not self.truncate)
+        return _structs.Yarn(
+            self.factor, _abi.fitting("original_length", self.original_length), *betas, not self.truncate
+        )
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,9 @@ class Rope:
     pairing: Pairing = "interleaved"
     magnitude: float = 1
 
-    def _in_c(self, call: Call) -> _abi.Rotation:
+    def _in_c(self, call: Call) -> _structs.Rotation:
         pairing = _abi.choose("pairing", self.pairing, get_args(Pairing))
-        return _abi.Rotation(
+        return _structs.Rotation(
             call.view("frequencies", self.frequencies), pairing, _abi.given("magnitude", self.magnitude)
         )
 
@@ -77,12 +81,12 @@ class Routing:
     scale: float = 1
     shared: int = 0
 
-    def _in_c(self, call: Call) -> _abi.Routing:
+    def _in_c(self, call: Call) -> _structs.Routing:
         _abi.given("groups", self.groups), _abi.given("kept_groups", self.kept_groups)
         counts = (_abi.fitting(name, getattr(self, name)) for name in ("groups", "kept_groups", "shared"))
         scoring = _abi.choose("scoring", self.scoring, get_args(Scoring))
         scale = _abi.given("scale", self.scale)
-        return _abi.Routing(call.view("bias", self.bias), *counts, scoring, not self.normalize, scale)
+        return _structs.Routing(call.view("bias", self.bias), *counts, scoring, not self.normalize, scale)
 
 
 @dataclass(frozen=True)
@@ -91,8 +95,8 @@ class Batch:
     lengths: Array
     starts: Array | None = None
 
-    def _in_c(self, call: Call) -> _abi.Batch:
-        return _abi.Batch(*_views(call, self, "page_table lengths starts"))
+    def _in_c(self, call: Call) -> _structs.Batch:
+        return _structs.Batch(*_views(call, self, "page_table lengths starts"))
 
 
 @dataclass(frozen=True)
@@ -105,14 +109,14 @@ class Sampling:
     min_p: float = 0
     seed: int = 0
 
-    def _in_c(self, call: Call | None = None) -> _abi.Sampling:
+    def _in_c(self, call: Call | None = None) -> _structs.Sampling:
         top_k, top_p = _abi.fitting("top_k", self.top_k), _abi.given("top_p", self.top_p)
         if not -(1 << 63) <= self.seed < 1 << 64:
             raise _abi.Error(f"seed is {self.seed}, which does not fit in 64 bits")
         # C has no way to ask for 0 beside a filter. Every filter keeps the likeliest token, so none need be passed.
         if self.temperature == 0 and top_k >= 0 and 0 < top_p <= 1 and 0 <= self.min_p <= 1:
-            return _abi.Sampling()
-        return _abi.Sampling(self.temperature or 0, top_k, top_p, self.min_p, self.seed)
+            return _structs.Sampling()
+        return _structs.Sampling(self.temperature or 0, top_k, top_p, self.min_p, self.seed)
 
 
 @dataclass(frozen=True)
@@ -123,8 +127,10 @@ class Embedding:
     eps: float | None = None
     normed: Array | None = None
 
-    def _in_c(self, call: Call) -> _abi.Embedding:
-        return _abi.Embedding(*_views(call, self, "table out gain normed", "out normed"), _abi.given("eps", self.eps))
+    def _in_c(self, call: Call) -> _structs.Embedding:
+        return _structs.Embedding(
+            *_views(call, self, "table out gain normed", "out normed"), _abi.given("eps", self.eps)
+        )
 
 
 @dataclass(frozen=True)
@@ -138,10 +144,10 @@ class Attention:
     cache: Array
     eps: float | None = None
 
-    def _in_c(self, call: Call) -> _abi.Attention:
+    def _in_c(self, call: Call) -> _structs.Attention:
         views = _views(call, self, "q q_rotary keys gain cache", "q cache")
         numbers = _abi.given("eps", self.eps), _abi.given("scale", self.scale)
-        return _abi.Attention(*views, self.rotation._in_c(call), *numbers)
+        return _structs.Attention(*views, self.rotation._in_c(call), *numbers)
 
 
 @dataclass(frozen=True)
@@ -157,11 +163,13 @@ class Indexer:
     pairing: Pairing = "interleaved"
     hadamard: bool = False
 
-    def _in_c(self, call: Call) -> _abi.Indexer:
+    def _in_c(self, call: Call) -> _structs.Indexer:
         views = _views(call, self, "q weights keys gain bias cache", "cache")
         numbers = _abi.given("eps", self.eps), _abi.given("scale", self.scale)
-        return _abi.Indexer(*views, _abi.choose("pairing", self.pairing, get_args(Pairing)), self.hadamard, *numbers)
+        return _structs.Indexer(
+            *views, _abi.choose("pairing", self.pairing, get_args(Pairing)), self.hadamard, *numbers
+        )
 
 
-def _views(call: Call, record: object, names: str, written: str = "") -> list[_abi.View]:
+def _views(call: Call, record: object, names: str, written: str = "") -> list[_structs.View]:
     return [call.view(name, getattr(record, name), name in written.split()) for name in names.split()]

@@ -1,0 +1,1 @@
+"""What scripts/generate_bindings.py is made of."""
