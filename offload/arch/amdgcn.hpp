@@ -93,13 +93,6 @@ FERRY_DEVICE Word add_relaxed_agent(Word* address, Word value) {
   return __hip_atomic_fetch_add(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
-FERRY_DEVICE Sums mfma_16x16x16_bf16(Dual a, Dual b, Sums c) {
-  using Operand = Vector<short, 4>;
-  return __builtin_bit_cast(
-      Sums, __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(__builtin_bit_cast(Operand, a), __builtin_bit_cast(Operand, b),
-                                                      __builtin_bit_cast(Vector<float, 4>, c), 0, 0, 0));
-}
-
 // FP8 is FNUZ on gfx942 and OCP on gfx950.
 #ifndef FERRY_LACKS_FP8
 FERRY_DEVICE Sums mfma_16x16x32_fp8(Dual a, Dual b, Sums c) {

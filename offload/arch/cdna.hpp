@@ -1,19 +1,19 @@
-// What all CDNA GPUs share of tile.hpp and flags.hpp. Their matrix instructions leave a lane one column of the result;
-// each architecture's file exchanges the operands, which makes that a row of ours.
+// What all CDNA GPUs share of tile.hpp and flags.hpp.
 #pragma once
 
 #include "offload/arch/amdgcn.hpp"
 
 namespace ferry::tile {
 
-constexpr int kWaveWidth = 64, kLines = 16, kStrips = 1, kQuarterStep = 16;
+using Mma = mma::Cdna<bf16>;
+constexpr int kWaveWidth = Mma::kLanes, kLines = Mma::kColumns, kStrips = Mma::kRuns, kQuarterStep = Mma::kRowStep;
 using Fragment = Strips<kStrips>;
 
 FERRY_DEVICE int lane() { return int(threadIdx.x % kWaveWidth); }
-FERRY_DEVICE int line() { return int(threadIdx.x % 16); }
+FERRY_DEVICE int line() { return Mma::b_row(threadIdx.x); }
 FERRY_DEVICE int quarter() { return int(threadIdx.x % kWaveWidth / 16); }
 FERRY_DEVICE int strip_column(int word) { return 8 * quarter() + 2 * word; }
-FERRY_DEVICE int sum_column(int r) { return 4 * quarter() + r; }
+FERRY_DEVICE int sum_column(int r) { return Mma::sum_column(threadIdx.x % kWaveWidth, r); }
 
 template <class T>
 FERRY_DEVICE T shuffle(T value, int from) {

@@ -9,8 +9,9 @@ template <int kCount>
 FERRY_DEVICE void multiply_add(Sums* sums, const Fragment& a, const Quad (&b)[kCount]) {
 #pragma unroll
   for (int j = 0; j < 2 * kCount; ++j) {
-    const int i = j % kCount, half = j / kCount;
-    sums[i] = amdgcn::mfma_16x16x16_bf16(half_of(b[i], half), half_of(a.strip[0], half), sums[i]);
+    const int i = j % kCount, w = j / kCount * 2;
+    matrix::mfma_16x16x16(bf16{}, sums[i], {{b[i].word[w], b[i].word[w + 1]}},
+                          {{a.strip[0].word[w], a.strip[0].word[w + 1]}});
   }
 }
 

@@ -5,14 +5,15 @@
 
 namespace ferry::tile {
 
-constexpr int kWaveWidth = 32, kLines = 8, kStrips = 2, kQuarterStep = 1;
+using Mma = mma::Nvidia<bf16>;
+constexpr int kWaveWidth = Mma::kLanes, kLines = Mma::kColumns, kStrips = Mma::kRuns, kQuarterStep = Mma::kRowStep;
 using Fragment = Strips<kStrips>;
 
 FERRY_DEVICE int lane() { return int(threadIdx.x % kWaveWidth); }
-FERRY_DEVICE int line() { return int(threadIdx.x % kWaveWidth / 4); }
+FERRY_DEVICE int line() { return Mma::b_row(threadIdx.x % kWaveWidth); }
 FERRY_DEVICE int quarter() { return int(threadIdx.x % 4); }
 FERRY_DEVICE int strip_column(int word) { return 2 * quarter() + 8 * word; }
-FERRY_DEVICE int sum_column(int r) { return 2 * quarter() + r % 2; }
+FERRY_DEVICE int sum_column(int r) { return Mma::sum_column(threadIdx.x, r); }
 
 template <class T>
 FERRY_DEVICE T shuffle(T value, int from) {
@@ -33,7 +34,8 @@ FERRY_DEVICE void multiply_add(Sums* sums, const Fragment& a, const Quad (&b)[kC
 #pragma unroll
   for (int j = 0; j < 2 * kCount; ++j) {
     const int i = j % kCount, w = j / kCount * 2;
-    ptx::mma_m16n8k16_bf16(sums[i], upper[w], lower[w], upper[w + 1], lower[w + 1], b[i].word[w], b[i].word[w + 1]);
+    matrix::mma_m16n8k16(bf16{}, sums[i], {{upper[w], lower[w], upper[w + 1], lower[w + 1]}},
+                         {{b[i].word[w], b[i].word[w + 1]}});
   }
 }
 

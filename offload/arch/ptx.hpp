@@ -62,13 +62,6 @@ FERRY_DEVICE float rsqrt_approx(float value) {
   return value;
 }
 
-FERRY_DEVICE void mma_m16n8k16_bf16(Sums& d, Word a0, Word a1, Word a2, Word a3, Word b0, Word b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(d.value[0]), "+f"(d.value[1]), "+f"(d.value[2]), "+f"(d.value[3])
-      : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-}
-
 FERRY_DEVICE void mma_m16n8k32_e4m3(Sums& d, Word a0, Word a1, Word a2, Word a3, Word b0, Word b1) {
   asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"

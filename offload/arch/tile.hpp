@@ -1,6 +1,6 @@
 // Tile primitives: what tuned kernels are written against. Each architecture's file supplies the same names.
 //
-// For a matrix instruction a wave is kLines lines of 4 lanes, called its quarters: 8 lines on NVIDIA, 16 on CDNA.
+// For the target's `Mma` a wave is kLines lines of 4 lanes, called its quarters: 8 lines on NVIDIA, 16 on CDNA.
 //
 //   strip     kLines rows of 64 bytes. A lane holds a Quad of row `line()`. A product is unchanged by an order of
 //             columns that both operands share, so a kernel may fill that Quad from anywhere in the row.
@@ -51,6 +51,7 @@
 // Across the wave: shuffle, shuffle_xor, ballot, and `uniform`, which tells the compiler that all lanes agree.
 #pragma once
 
+#include "offload/arch/mma.hpp"
 #include "offload/hip/runtime.hpp"
 #include "offload/numbers.hpp"
 #include "offload/target.hpp"
@@ -87,9 +88,7 @@ struct alignas(8) Dual {
 struct alignas(16) Quad {
   Word word[4];
 };
-struct alignas(16) Sums {
-  float value[4];
-};
+using Sums = matrix::Values<float, 4>;
 
 namespace tile {
 
@@ -111,6 +110,9 @@ struct Neighbours {
 // clang-format on
 
 namespace ferry::tile {
+
+static_assert(mma::Mma<Mma> && Mma::kRows == 16 && Mma::kRowLanes == 4 && Mma::kSums == 4,
+              "the layout is not of quarters");
 
 FERRY_DEVICE int wave_index() { return uniform(int(threadIdx.x / kWaveWidth)); }
 /// As `uniform`, at the price of a shuffle, by which NVIDIA's compiler too can keep what follows in uniform registers.
@@ -151,13 +153,13 @@ FERRY_DEVICE Quad ocp_to_bf16(const Quad& bytes, int half) {
 
 /// Over the 4 lanes of a line.
 FERRY_DEVICE float line_sum(float value) {
-  value += shuffle_xor(value, kQuarterStep);
-  return value + shuffle_xor(value, 2 * kQuarterStep);
+  return mma::reduce_row<Mma>(
+      value, [](float a, float b) { return a + b; }, [](float a, int mask) { return shuffle_xor(a, mask); });
 }
 template <class T>
 FERRY_DEVICE T line_max(T value) {
-  value = greater(value, shuffle_xor(value, kQuarterStep));
-  return greater(value, shuffle_xor(value, 2 * kQuarterStep));
+  return mma::reduce_row<Mma>(
+      value, [](T a, T b) { return greater(a, b); }, [](T a, int mask) { return shuffle_xor(a, mask); });
 }
 
 template <class T>

@@ -89,6 +89,7 @@ foreach(arch gfx942 gfx90a gfx950 sm_80 sm_90)
                  [step]~[long],[fused_step],[norm]~[long],[elementwise],[sampling])
 endforeach()
 ferry_add_test(emulated_decoder host ferry-emulated-sm_90 [decoder][tuned])
+ferry_add_test(wmma_model host ferry-emulated-sm_80 [wmma])
 ferry_add_test(mfma_models host ferry-emulated-gfx942 [mfma])
 
 # Portable kernels.
@@ -125,7 +126,7 @@ function(ferry_plant fault file from to kernel selection symptom)
   set_tests_properties(planted_${fault}.host PROPERTIES PASS_REGULAR_EXPRESSION "FAILED:.*${symptom}")
 endfunction()
 
-ferry_plant(lane_layout offload/arch/cdna.hpp "return 4 * quarter() + r" "return 4 * r + quarter()"
+ferry_plant(lane_layout offload/arch/mma.hpp "return 4 * int(lane / 16) + i" "return 4 * i + int(lane / 16)"
             ops/attention/tuned/main_loop.hip [attention] "worst_ratio")
 ferry_plant(ocp_as_fnuz offload/arch/gfx942.hpp "kOcpFactor = 2" "kOcpFactor = 1"
             tests/offload/tile_kernels.hip [tile] "fp8_product")

@@ -23,7 +23,7 @@ struct LaneRegisters {
 };
 using WaveRegisters = std::array<LaneRegisters, 64>;
 
-template <class Model>
+template <class Model, int kLanes = 64>
 void execute(WaveRegisters& wave) {
   const emulator::Entry entry = [](const void*, const void* registers) {
     LaneRegisters& lane = (*static_cast<WaveRegisters*>(const_cast<void*>(registers)))[emulator::thread_index()];
@@ -33,10 +33,11 @@ void execute(WaveRegisters& wave) {
     std::copy_n(lane.a, a.size(), a.begin());
     std::copy_n(lane.b, b.size(), b.begin());
     std::copy_n(lane.d, d.size(), d.begin());
-    d = Model::run(a, b, d, lane.scale_a, lane.scale_b);
+    if constexpr (kLanes == 64) d = Model::run(a, b, d, lane.scale_a, lane.scale_b);
+    if constexpr (kLanes == 32) d = Model::run(a, b, d);
     std::copy(d.begin(), d.end(), lane.d);
   };
-  REQUIRE(emulator::run({1, 64}, entry, nullptr, &wave) == nullptr);
+  REQUIRE(emulator::run({1, kLanes}, entry, nullptr, &wave) == nullptr);
 }
 
 // A row of a table: where one element of a matrix is held.
@@ -97,11 +98,12 @@ using Factor = std::map<std::array<int, 3>, double>;
 Factor fill(WaveRegisters& wave, const fs::path& table, bool is_a, Type type, std::mt19937& random) {
   Factor factor;
   for (const Place& p : read_places(table, is_a ? "A" : "B")) {
-    const double value =
+    const double drawn =
         type == Type::i32 ? int(random() % 256) - 128 : reference::round_to(type, int(random() % 13) - 6);
+    const double value =
+        factor.try_emplace({p.block, is_a ? p.row : p.column, is_a ? p.column : p.row}, drawn).first->second;
     const auto code = type == Type::i32 ? std::uint8_t(int(value)) : std::uint32_t(reference::encode(type, value));
     (is_a ? wave[p.lane].a : wave[p.lane].b)[p.word] |= code << p.low_bit;
-    factor[{p.block, is_a ? p.row : p.column, is_a ? p.column : p.row}] = value;
   }
   for (const Place& p : read_places(table, is_a ? "SA" : "SB")) {
     const int line = is_a ? p.row : p.column, block = is_a ? p.column : p.row;
@@ -148,6 +150,14 @@ TEST_CASE("the MFMA models agree with every table of CDNA layouts", "[mfma]") {
     if (name.find("_mfma_") != name.npos)
       CHECK(std::any_of(cases.begin(), cases.end(), [&](const Case& c) { return c.a_table == name; }));
   }
+}
+
+TEST_CASE("the WMMA model agrees with RDNA 3's table, in a wave of 32", "[wmma]") {
+  const char* data = std::getenv("FERRY_TEST_DATA");
+  const fs::path folder = fs::path{data ? data : ""} / "mfma-layouts";
+  if (!data || !is_directory(folder)) SKIP("FERRY_TEST_DATA has no mfma-layouts folder");
+  const std::string table = "gfx1100_v_wmma_f32_16x16x16_bf16";
+  check_against_tables(folder, {table, table, Type::bf16, Type::bf16, execute<emulator::Wmma<Element::bf16>, 32>});
 }
 
 TEST_CASE("only gfx90a's MFMA flushes subnormal bf16", "[mfma]") {

@@ -49,6 +49,7 @@ else
   [[ -e $FERRY_LIBRARY ]] || FERRY_LIBRARY=$PWD/${libraries[1]}
   run python3 torch_test.py
   run python3 checkpoints_test.py
+  run python3 families_test.py
   run python3 decoder_test.py
   run_if 'python3 -c "import jinja2, tokenizers"' python3 chat_test.py
 fi

@@ -99,6 +99,33 @@ __global__ void narrow_product(TileArrays p) {
   }
 }
 
+// It knows of the layout only what the concept promises.
+template <mma::Mma M>
+__global__ void any_layout(TileArrays p) {
+  auto* out = static_cast<float*>(p.out);
+  for (int row = 0; row < 16; row += M::kRows) {
+    float largest[M::kRuns];
+    for (float& value : largest) value = -kInfinity;
+    for (int column = 0; column < 16; column += M::kColumns) {
+      typename M::Sums sums{};
+      for (int k = 0; k < 64; k += M::kDepth) {
+        typename M::Run a[M::kRuns];
+        for (int r = 0; r < M::kRuns; ++r)
+          a[r] = mma::load_run<M>(as<bf16>(p.a) + (row + M::a_row(lane(), r)) * 64 + k, lane());
+        M::multiply_add(sums, a, mma::load_run<M>(as<bf16>(p.b) + (column + M::b_row(lane())) * 64 + k, lane()));
+      }
+      for (int i = 0; i < M::kSums; ++i) {
+        out[(row + M::sum_row(lane(), i)) * 17 + column + M::sum_column(lane(), i)] = sums.value[i];
+        largest[i * M::kRuns / M::kSums] = greater(largest[i * M::kRuns / M::kSums], sums.value[i]);
+      }
+    }
+    for (int r = 0; r < M::kRuns; ++r)
+      out[(row + M::a_row(lane(), r)) * 17 + 16] = mma::reduce_row<M>(
+          largest[r], [](float a, float b) { return greater(a, b); },
+          [](float a, int mask) { return shuffle_xor(a, mask); });
+  }
+}
+
 template <TileKernel kKernel>
 __global__ void convert(TileArrays p) {
   for (int i = int(threadIdx.x); i < p.count / 4; i += kThreads) {
@@ -241,6 +268,13 @@ void run(TileKernel kernel, const TileArrays& arrays, int workgroups) {
                                            two_products,
                                            narrow_product<false>,
                                            narrow_product<true>,
+                                           any_layout<Mma>,
+                                           any_layout<mma::Plain<bf16, kWaveWidth>>,
+#ifdef FERRY_EMULATES_MATRIX_UNITS
+                                           any_layout<mma::Rdna3<bf16>>,
+#else
+                                           nullptr,
+#endif
                                            convert<TileKernel::pack_bf16>,
                                            convert<TileKernel::pack_fp8>,
                                            convert<TileKernel::ocp_to_bf16>,
@@ -253,7 +287,7 @@ void run(TileKernel kernel, const TileArrays& arrays, int workgroups) {
                                            retile,
                                            wait,
                                            sum_in_last};
-  const bool one_wave = kernel <= TileKernel::fp4_product || kernel == TileKernel::banks;
+  const bool one_wave = kernel <= TileKernel::rdna_mma || kernel == TileKernel::banks;
 #ifdef __CUDACC__
   cudaPointerAttributes memory{};
 #else

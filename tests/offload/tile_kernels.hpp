@@ -11,6 +11,9 @@ enum class TileKernel {
   two_products,  ///< out[16, 4 lines] = (a[16, 32] * b[32, 32]^T) * c[32, 4 lines]
   fp8_product,   ///< out[16, lines] = a[16, 128] * b[lines, 128]^T, both OCP
   fp4_product,   ///< Likewise with e2m1 in a, and its scales in c[16, 4]
+  own_mma,       ///< out[16, 17] = a[16, 64] * b[16, 64]^T in bf16, and each row's largest, by the target's Mma
+  plain_mma,     ///< Likewise by multiply-adds
+  rdna_mma,      ///< Likewise by RDNA 3's, in the emulator with waves of 32
   pack_bf16,     ///< `count` f32 in a as bf16
   pack_fp8,      ///< `count` f32 in a as the architecture's FP8
   ocp_to_bf16,   ///< `count` bytes in a as f32

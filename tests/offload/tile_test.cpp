@@ -71,6 +71,18 @@ TEST_CASE("multiply_add takes strips as load_strip and strip_column lay them out
   CHECK(gpu.run(TileKernel::product, Type::f32, {16, gpu.lines}, {a, b}).values == times_transposed(a, b).values);
 }
 
+TEST_CASE("one kernel multiplies and reduces rows in every layout of Mma", "[tile]") {
+  Gpu gpu;
+  const TileKernel kernel = GENERATE(TileKernel::own_mma, TileKernel::plain_mma, TileKernel::rdna_mma);
+  if (kernel == TileKernel::rdna_mma && !(is_emulated() && gpu.width == 32)) SKIP("it needs emulated waves of 32");
+  const Array a = small(Type::bf16, {16, 64}, Seed{1}, 100), b = small(Type::bf16, {16, 64}, Seed{2}, 100);
+  const Array product = times_transposed(a, b);
+  std::vector<double> expected;
+  for (auto row = product.values.begin(); row != product.values.end(); row += 16)
+    expected.insert(expected.end(), row, row + 16), expected.push_back(*std::max_element(row, row + 16));
+  CHECK(gpu.run(kernel, Type::f32, {16, 17}, {a, b}).values == expected);
+}
+
 TEST_CASE("one product's sums feed the next, against a transposed tile", "[tile]") {
   Gpu gpu;
   const Array a = small(Type::bf16, {16, 32}, Seed{1}, 2), b = small(Type::bf16, {32, 32}, Seed{2}, 3);

@@ -99,6 +99,32 @@ auto Mfma<kSide, kDepth, kA, kB>::run(A a, B b, D c, std::uint32_t scale_a, std:
 }
 
 template <Element kElement>
+auto Wmma<kElement>::run(A a, B b, D c) -> D {
+  using Operands = MatrixOperands<A, B, D>;
+  static constexpr Instruction kInstruction{"a WMMA", true, [](void* const* lanes) {
+                                              const auto lane = [&](int number) -> Operands& {
+                                                return *static_cast<Operands*>(lanes[number]);
+                                              };
+                                              Factors<16, 16, 16> factors;
+                                              for (int x = 0; x < 16; ++x) {
+                                                if (lane(x).a != lane(x + 16).a || lane(x).b != lane(x + 16).b)
+                                                  fault("the halves of a WMMA's wave differ");
+                                                for (int k = 0; k < 16; ++k)
+                                                  factors.a[x][k] = element_of<kElement>(lane(x).a.data(), k),
+                                                  factors.b[k][x] = element_of<kElement>(lane(x).b.data(), k);
+                                              }
+                                              for (int i = 0; i < 16; ++i) {
+                                                const auto row = factors.row(i);
+                                                for (int j = 0; j < 16; ++j)
+                                                  add_to<kElement>(lane(i % 2 * 16 + j).d[i / 2], row[j]);
+                                              }
+                                            }};
+  Operands operands{a, b, c};
+  converge(kInstruction, &operands);
+  return operands.d;
+}
+
+template <Element kElement>
 Registers<4> mma_sync(Registers<4> a, Registers<2> b, Registers<4> c) {
   using Operands = MatrixOperands<Registers<4>, Registers<2>, Registers<4>>;
   static constexpr Instruction kInstruction{
@@ -141,6 +167,7 @@ template struct Mfma<16, 128, Element::e4m3>;
 template struct Mfma<16, 128, Element::e4m3, Element::e2m1>;
 template struct Mfma<16, 128, Element::e2m1, Element::e4m3>;
 template struct Mfma<16, 128, Element::e2m1>;
+template struct Wmma<Element::bf16>;
 template Registers<4> mma_sync<Element::bf16>(Registers<4>, Registers<2>, Registers<4>);
 template Registers<4> mma_sync<Element::e4m3>(Registers<4>, Registers<2>, Registers<4>);
 

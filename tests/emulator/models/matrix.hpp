@@ -21,6 +21,16 @@ struct Mfma {
   static D run(A a, B b, D c, std::uint32_t scale_a = 127, std::uint32_t scale_b = 127);
 };
 
+/// RDNA 3's WMMA of 16 x 16 x 16, in a wave of 32. Lanes 16 apart must have the same operands.
+template <Element kElement>
+struct Wmma {
+  using A = Registers<8>;
+  using B = A;
+  using D = A;
+
+  static D run(A a, B b, D c);
+};
+
 /// mma.sync.aligned.m16n8k*.row.col.f32, with a depth of 16 for bf16 and 32 for e4m3.
 template <Element kElement>
 Registers<4> mma_sync(Registers<4> a, Registers<2> b, Registers<4> c);

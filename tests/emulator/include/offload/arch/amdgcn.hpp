@@ -81,8 +81,6 @@ FERRY_DEVICE Sums mfma(A a, B b, Sums c, Word scale_a = 127, Word scale_b = 127)
                        __builtin_bit_cast(typename Model::D, c), scale_a, scale_b));
 }
 
-FERRY_DEVICE Sums mfma_16x16x16_bf16(Dual a, Dual b, Sums c) { return mfma<emulator::Mfma<16, 16, kBf16>>(a, b, c); }
-
 #ifndef __gfx90a__
 FERRY_DEVICE Sums mfma_16x16x32_fp8(Dual a, Dual b, Sums c) { return mfma<emulator::Mfma<16, 32, kFp8>>(a, b, c); }
 

@@ -47,10 +47,6 @@ FERRY_DEVICE float rcp_approx(float value) { return 1 / value; }
 FERRY_DEVICE float rsqrt_approx(float value) { return 1 / sqrtf(value); }
 FERRY_DEVICE float ex2_approx(float value) { return emulator::flushed_exp2(value); }
 
-FERRY_DEVICE void mma_m16n8k16_bf16(Sums& d, Word a0, Word a1, Word a2, Word a3, Word b0, Word b1) {
-  d = __builtin_bit_cast(Sums, emulator::mma_sync<Element::bf16>({a0, a1, a2, a3}, {b0, b1},
-                                                                 __builtin_bit_cast(emulator::Registers<4>, d)));
-}
 FERRY_DEVICE void mma_m16n8k32_e4m3(Sums& d, Word a0, Word a1, Word a2, Word a3, Word b0, Word b1) {
   d = __builtin_bit_cast(Sums, emulator::mma_sync<Element::e4m3>({a0, a1, a2, a3}, {b0, b1},
                                                                  __builtin_bit_cast(emulator::Registers<4>, d)));
