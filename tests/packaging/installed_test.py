@@ -48,6 +48,32 @@ class Installed(ProjectTest):
         for name in ("ferry-bench", "ferry-doctor", "ferry-quantize"):
             self.assertEqual(must(self.prefix / "bin" / name, "--version"), f"{name} {version}\n")
 
+    def shell(self, command):
+        env = {"PKG_CONFIG_PATH": str(self.libraries / "pkgconfig"), "PATH": f"{self.prefix}/bin:{os.environ['PATH']}"}
+        return must("bash", "-c", command, cwd=self.folder, env=env)
+
+    def test_the_tutorials_commands_print_what_it_says(self):
+        text = (ROOT / "docs/tutorial.md").read_text()
+        (self.folder / "tests").symlink_to(ROOT / "tests")
+        for name, source in re.findall(r"Save it as `(\S+)`:\s+```\w+\n(.*?)```", text, flags=re.S):
+            (self.folder / name).write_text(source)
+        sessions = re.findall(r"```console\n\$ (.*?)\n(.*?)```", text, flags=re.S)
+        self.assertEqual(len(sessions), 3)
+        for command, output in sessions:
+            self.assertEqual(self.shell(command), output)
+
+    def test_the_readmes_calls_give_the_product(self):
+        snippets = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), flags=re.S))
+        use, statements = snippets["fortran"].split("\n", 1)
+        start = f"use iso_c_binding\n{use}\ntype(c_ptr) :: ctx\ninteger :: status\n"
+        (self.folder / "a.f90").write_text(f"{start}{statements}print '(i0)', int(minval(y))\nend\n")
+        include, statements = snippets["cpp"].split("\n", 1)
+        (self.folder / "a.cpp").write_text(
+            f'{include}\nint main() {{{statements}__builtin_printf("%g\\n", y.back());}}'
+        )
+        for build in ("gfortran $(pkg-config --variable=fortran_source ferry) a.f90", "g++ -std=c++20 a.cpp"):
+            self.assertEqual(self.shell(build + " $(pkg-config --cflags --libs ferry) && ./a.out"), "512\n")
+
     def test_a_c_only_project_finds_both_libraries_and_gets_no_flag(self):
         text = "find_package(ferry 0.1 REQUIRED COMPONENTS hip)\nfind_package(Threads REQUIRED)\n"
         for name in ("omp", "hip"):

@@ -65,7 +65,7 @@ class FromSource(ProjectTest):
             for name in ("text", "chat"):
                 must(venv / "bin/python", ROOT / f"tests/python/{name}_test.py", cwd=self.folder)
 
-        must(venv / "bin/pip", "install", "numpy")  # for the tests alone
+        must(venv / "bin/pip", "install", "numpy", "tiktoken")  # for the tests alone
         run_the_tests()
         fetch = [
             venv / "bin/python",
