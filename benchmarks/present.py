@@ -37,8 +37,8 @@ def table(report: dict[str, Any]) -> str:
     lines = [
         "<!-- Written by benchmarks/present.py: do not edit. -->",
         f"# Every case on an {report['gpu']}\n",
-        f"In microseconds, by [this method](performance.md#method). The ceilings were {report['ceiling_GB/s']:,.0f} GB/s "
-        f"and {report['ceiling_TFLOP/s']:,.0f} TFLOP/s.\n",
+        f"In microseconds, by [this method](performance.md#method). "
+        f"The ceilings were {report['ceiling_GB/s']:,.0f} GB/s and {report['ceiling_TFLOP/s']:,.0f} TFLOP/s.\n",
         "| Case | Ferry | Roofline | PyTorch | Ferry over PyTorch |\n|---|--:|--:|--:|--:|",
     ]
     in_order = sorted(report["cases"], key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))

@@ -4,14 +4,22 @@
 namespace ferry {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define FERRY_KERNELS(X)                                                                                         \
-  X(linear, LinearCall)                                                                                          \
-  X(route, RouteCall)                                                                                            \
-  X(experts, ExpertsCall)                                                                                        \
-  X(weighted_sum, WeightedSumCall)                                                                               \
-  X(write_rows, RowsCall)                                                                                        \
-  X(mla, MlaCall) X(merge_attention, MergeCall) X(index_scores, ScoresCall) X(top_k, TopKCall) X(norm, NormCall) \
-      X(sample, SampleCall) X(advance, AdvanceCall) X(resident_steps, ResidentCall)
+// clang-format off
+#define FERRY_KERNELS(X) \
+  X(linear, LinearCall) \
+  X(route, RouteCall) \
+  X(experts, ExpertsCall) \
+  X(weighted_sum, WeightedSumCall) \
+  X(write_rows, RowsCall) \
+  X(mla, MlaCall) \
+  X(merge_attention, MergeCall) \
+  X(index_scores, ScoresCall) \
+  X(top_k, TopKCall) \
+  X(norm, NormCall) \
+  X(sample, SampleCall) \
+  X(advance, AdvanceCall) \
+  X(resident_steps, ResidentCall)
+// clang-format on
 
 #define FERRY_DECLARE(kernel, Arguments)             \
   struct Arguments;                                  \

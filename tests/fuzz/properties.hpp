@@ -8,8 +8,8 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "lib/model/config.hpp"
 #include "lib/checkpoint/safetensors.hpp"
+#include "lib/model/config.hpp"
 
 namespace ferry::test {
 

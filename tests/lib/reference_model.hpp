@@ -5,8 +5,8 @@
 #include <cmath>
 #include <map>
 
-#include "lib/model/config.hpp"
 #include "lib/checkpoint/stored.hpp"
+#include "lib/model/config.hpp"
 #include "tests/reference/operators.hpp"
 
 namespace ferry::test {
@@ -16,7 +16,10 @@ class ReferenceModel {
   using Vector = std::vector<double>;
 
   explicit ReferenceModel(const std::filesystem::path& folder)
-      : c_(read_config(folder)), a_(*c_.find<LatentAttentionConfig>()), e_(*c_.find<RoutedExpertsConfig>()), caches_(c_.layers.size() + 1) {
+      : c_(read_config(folder)),
+        a_(*c_.find<LatentAttentionConfig>()),
+        e_(*c_.find<RoutedExpertsConfig>()),
+        caches_(c_.layers.size() + 1) {
     const TensorIndex index{folder};
     for (const auto& [name, tensor] : index.all()) {
       const StoredRows rows = find_rows(index, c_.fp8_block, name, tensor.shape);
@@ -29,7 +32,8 @@ class ReferenceModel {
   /// Appends a token, and gives its hidden state after the last norm.
   Vector next(std::int32_t token) {
     Vector stream = embedding(token);
-    for (std::size_t l = 0; l < c_.layers.size(); ++l) layer(l, c_.layers[l].find<RoutedExpertsConfig>() != nullptr, false, stream);
+    for (std::size_t l = 0; l < c_.layers.size(); ++l)
+      layer(l, c_.layers[l].find<RoutedExpertsConfig>() != nullptr, false, stream);
     return rms(stream, "model.norm", c_.norm_eps);
   }
 
@@ -133,9 +137,8 @@ class ReferenceModel {
     const Vector x = rms(stream, p + "post_attention_layernorm", c_.norm_eps);
     add(stream, mlp(p + (has_experts ? "mlp.shared_experts." : "mlp."), x));
     if (!has_experts) return;
-    const auto chosen =
-        reference::route(exact(times(p + "mlp.gate", x)), tensors_.at(p + "mlp.gate.e_score_correction_bias"),
-                         e_.routing, e_.a_token);
+    const auto chosen = reference::route(exact(times(p + "mlp.gate", x)),
+                                         tensors_.at(p + "mlp.gate.e_score_correction_bias"), e_.routing, e_.a_token);
     for (std::size_t j = 0; j < chosen.ids.size(); ++j)
       add(stream, mlp(p + "mlp.experts." + std::to_string(int(chosen.ids[j])) + ".", x), chosen.weights.values[j]);
   }

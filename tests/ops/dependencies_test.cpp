@@ -15,7 +15,8 @@ using Cells = std::bitset<std::size_t{kSide} * kSide>;
 Cells rectangles(std::mt19937& bits, const ConstView& matrix, std::vector<ConstView>& views) {
   Cells cells;
   for (auto count = bits() % 3; count > 0; --count) {
-    const Index row = Index(bits() % 9), rows = Index(bits() % 4), column = Index(bits() % 9), columns = Index(bits() % 4);
+    const Index row = Index(bits() % 9), rows = Index(bits() % 4), column = Index(bits() % 9),
+                columns = Index(bits() % 4);
     views.push_back(matrix.slice(0, row, rows).slice(1, column, columns));
     for (Index i = 0; i < rows * columns; ++i) cells.set((row + i / columns) * kSide + column + i % columns);
   }
