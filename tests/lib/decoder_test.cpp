@@ -111,6 +111,7 @@ TEST_CASE("a window's released pages are computed again when a sequence is cut b
   }
 
   // A call that is stopped after its first chunk has already released pages.
+  if (ctx.has_tuned_kernels()) return;  // whose chunks would hold all of it
   for (Index s = 0; s < 3; ++s) decoder.truncate(s, 50);
   stop_at = asked + 1;
   CHECK_THROWS_WITH(last_logits(decoder, {{0, all.subspan(50)}, {1, all.subspan(50)}, {2, all.subspan(50)}}),

@@ -34,7 +34,7 @@ struct Job {
 };
 
 Decline tuned_job(Pass& pass, const Job&) {
-  pass.carver.take<std::byte>(100);
+  pass.carver.take<std::byte>(100, 1);
   const std::string stream = pass.stream ? static_cast<fake::Stream*>(pass.stream)->name : "null";
   if (pass.launches) node().log.push_back(fmt::format("tuned in {} on {}", stream, node().current));
   return nullptr;

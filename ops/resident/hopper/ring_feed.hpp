@@ -136,6 +136,7 @@ class RingFeed {
         full.arrive_expecting(rows * bytes);
 #pragma unroll 4
         for (int r = 0; r < rows; ++r, from += stride)
+          // NOLINTNEXTLINE(performance-no-int-to-ptr): the lanes agreed on it as two words
           hopper::copy_run(shared_.rows[wrapped(row_ + r)].slices, reinterpret_cast<const void*>(from), bytes, full);
       }
       if (const int slice = lane_ % kWaves; p.width_shift > 0 && slice * kSliceBytes < bytes) {

@@ -4,7 +4,7 @@
 #include "tests/emulator/core/emulator.hpp"
 #include "tests/emulator/core/surprises.hpp"
 
-#if !defined(__NVPTX__) && !defined(__AMDGPU__)
+#if defined(__HIP__) || defined(__CUDACC__)
 #include "offload/arch/tile.hpp"
 #endif
 
@@ -14,7 +14,7 @@ namespace ferry {
 const emulator::Target emulator::kTarget{"wave32", 32, 0, 32};
 #elif defined(__AMDGPU__)
 const emulator::Target emulator::kTarget{"wave64", 64, 0, 64};
-#else
+#elif defined(FERRY_TARGET)
 const emulator::Target emulator::kTarget{FERRY_QUOTE(FERRY_TARGET), tile::kWaveWidth, ferry::kTarget.shared_bytes};
 KernelTable FERRY_JOIN(kernels_for_, FERRY_TARGET)();
 #endif
