@@ -8,6 +8,9 @@ set(ferry_portable_flags
     -fopenmp-cuda-mode
     # These strip the device runtime's state from each kernel.
     -fopenmp-assume-no-thread-state -fopenmp-assume-no-nested-parallelism)
+# For compiling alone. Run before inlining, LLVM 19's OpenMP pass can lose a store that a lambda makes through a reference.
+# The link still runs that pass.
+set(ferry_portable_compile_flags -mllvm=-openmp-opt-disable)
 # Two teams then fit an NVIDIA multiprocessor, and one can run while the other waits for memory.
 set(ferry_portable_nvidia_link_flags -Xcuda-ptxas -maxrregcount=128)
 

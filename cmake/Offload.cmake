@@ -115,6 +115,9 @@ endfunction()
 
 function(ferry_enable_offload target)
   target_compile_options(${target} PRIVATE ${ferry_openmp_flags} ${ferry_offload_flags})
+  if(FERRY_OFFLOAD)
+    target_compile_options(${target} PRIVATE ${ferry_portable_compile_flags})
+  endif()
   ferry_link_offload(${target})
 endfunction()
 

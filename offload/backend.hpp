@@ -46,6 +46,8 @@ class Backend {
   virtual void* mapped(void* /*host*/) { return nullptr; }
   /// Whether the portable kernels can reach its memory.
   virtual bool runs_portable() const { return false; }
+  /// Whether NVIDIA's f64 matrix instruction is as fast here as f32 multiply-adds.
+  virtual bool fast_f64() const { return false; }
 
   virtual void spin_while_waiting() {}
   /// Prepares for its kernels, or for the caller's stream. Throws Error if the vendor's runtime cannot serve them.

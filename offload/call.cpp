@@ -118,7 +118,15 @@ bool Call::claim(Index workspace) const {
 
 void Call::compose(const std::function<void(Carver&)>& steps) const {
   Carver counter;
-  const Index inner = round_up(ctx_.workspace_for([&] { steps(counter); }), 256);
+  const auto of_steps = [&] { return round_up(ctx_.workspace_for([&] { steps(counter = Carver{}); }), 256); };
+  Index inner = of_steps();
+  // Steps that can do with less must leave room for the arrays between them.
+  const struct Limit {
+    ~Limit() { now = before; }
+    Index &now, before;
+  } limit{state_.room_limit, state_.room_limit};
+  if (const Index left = state_.room() - counter.bytes(); inner > left)
+    limit.now = left - left % 256, inner = of_steps();
   if (!claim(inner + counter.bytes())) return;
   const Range range{state_.ranges, op_};
   Carver carver{state_.workspace + inner};
@@ -142,7 +150,8 @@ Pass Call::pass(bool launches) const {
           state_.options.activations,
           state_.counters,
           Carver{launches ? state_.workspace : nullptr},
-          launches};
+          launches,
+          state_.room()};
 }
 
 void Call::run_passes(const std::function<void(Pass&)>& kernel) {

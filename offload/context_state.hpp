@@ -49,6 +49,9 @@ struct Context::State {
   Index workspace_bytes = 0;
   bool owns_workspace = true;
   Index* workspace_query = nullptr;  // set while operators only report their needs
+  Index room_limit = INT64_MAX;
+  /// `Pass::room`.
+  Index room() const { return workspace_query ? room_limit : lesser(room_limit, workspace_bytes); }
 
   std::vector<KernelUse> kernels;
   std::size_t last_kernel = 0;

@@ -9,6 +9,7 @@
 #include "offload/build_config.hpp"
 #include "offload/driver/driver.hpp"
 #include "offload/host.hpp"
+#include "offload/launch.hpp"
 #include "offload/omp/probe.hpp"
 #include "offload/text.hpp"
 
@@ -126,7 +127,13 @@ std::unique_ptr<Backend> open_openmp_device(Device device, std::optional<void*> 
   choose_kernels(*driver, tables);
   if (stream || !driver->kernels.candidates.empty()) driver->attach_runtime(stream);
   const BackendScope scope{*driver};
-  if (const int width = probe_wave_width(runtime, number); width != driver->info().wave_width)
+  const int width = probe_wave_width(runtime, number);
+  if (width < 0)
+    fail(
+        "GPU {} is not available: its teams are held to {} threads, and Ferry's have {}; raise OMP_TEAMS_THREAD_LIMIT "
+        "or unset it",
+        number, -width, kTeamThreads);
+  if (width != driver->info().wave_width)
     fail("GPU {} is not available: a test kernel {}", number,
          width == 0 ? "ran on the host instead" : "was built for another wave width");
   return driver;

@@ -20,6 +20,10 @@ struct Grid {
 struct Launch {
   bool offload;
   int device, wave_width, compute_units;
+  bool fast_f64 = false;  ///< `Backend::fast_f64`.
+
+  /// Whether the kernels of omp/team.hpp can run.
+  bool has_teams() const { return wave_width > 1; }
 
   /// How many waves it takes to keep the device busy. A constant on the host, so that the way work is split, and
   /// with it every bit of a result, does not follow the thread count.

@@ -4,6 +4,7 @@
 #include <ferry/types.hpp>
 
 #include <cstdint>
+#include <type_traits>
 
 #include "offload/integers.hpp"
 
@@ -19,6 +20,15 @@
 #endif
 
 namespace ferry {
+
+/// The bits of an IEEE half.
+struct f16 {
+  std::uint16_t bits;
+};
+
+/// What sums of a stored type are kept in.
+template <class T>
+using RealOf = std::conditional_t<sizeof(T) == 8, double, float>;
 
 constexpr std::uint32_t bits_of(float value) { return __builtin_bit_cast(std::uint32_t, value); }
 constexpr float float_of(std::uint32_t bits) { return __builtin_bit_cast(float, bits); }

@@ -24,6 +24,7 @@ struct Pass {
   std::uint32_t* counters;  ///< kCounters zeros on the device, which each kernel leaves as zeros.
   Carver carver;
   bool launches;
+  Index room = INT64_MAX;  ///< The workspace that there is, for a kernel that can do with less than it would like.
   bool fp8_activations = false;  ///< Set by a kernel that rounds its input to FP8.
 };
 

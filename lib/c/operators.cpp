@@ -163,6 +163,14 @@ ferry_status ferry_gemm(ferry_context* ctx, double alpha, const ferry_view* a, c
   });
 }
 
+ferry_status ferry_dense(ferry_context* ctx, const ferry_view* x, const ferry_view* weights, const ferry_view* bias,
+    int32_t activation, const ferry_view* addend, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    dense(in.context(ctx), in.view("x", x), in.view("weights", weights), in.view("bias", bias), in.choice("activation",
+        activation, Activation::tanh), in.view("addend", addend), in.view("out", out));
+  });
+}
+
 ferry_status ferry_index_scores(ferry_context* ctx, const ferry_view* q, const ferry_view* weights,
     const ferry_view* cache, const ferry_batch* batch, double scale, const ferry_view* scores) {
   return enter(__func__, [&](const Arguments& in) {

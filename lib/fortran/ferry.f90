@@ -229,14 +229,14 @@ module ferry
       ferry_runtime_number, ferry_free_memory, ferry_set_kernels, ferry_set_activations, ferry_last_kernel, &
       ferry_kernels_run, ferry_set_stream, ferry_unset_stream, ferry_synchronize, ferry_allocate, ferry_free, &
       ferry_upload, ferry_download, ferry_mapped, ferry_begin_workspace_query, ferry_end_workspace_query, &
-      ferry_workspace_size, ferry_reserve_workspace, ferry_use_workspace, ferry_gemm, ferry_sgemm, ferry_dgemm, &
-      ferry_gemm_strided_batched, ferry_convert, ferry_quantize, ferry_dequantize, ferry_linear, ferry_batched_linear, &
-      ferry_grouped_linear, ferry_rms_norm, ferry_add_rms_norm, ferry_layer_norm, ferry_reduce, ferry_softmax, &
-      ferry_bias_activate, ferry_swiglu, ferry_embed, ferry_rope_frequencies, ferry_rope, ferry_route, ferry_experts, &
-      ferry_weighted_sum, ferry_write_cache, ferry_find_slots, ferry_multi_head_attention, ferry_mla_dense, &
-      ferry_mla_sparse, ferry_merge_attention, ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, &
-      ferry_add_rms_norm_twice, ferry_moe, ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, &
-      ferry_read_model_info, ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, &
+      ferry_workspace_size, ferry_reserve_workspace, ferry_use_workspace, ferry_gemm, ferry_dense, ferry_sgemm, &
+      ferry_dgemm, ferry_gemm_strided_batched, ferry_convert, ferry_quantize, ferry_dequantize, ferry_linear, &
+      ferry_batched_linear, ferry_grouped_linear, ferry_rms_norm, ferry_add_rms_norm, ferry_layer_norm, ferry_reduce, &
+      ferry_softmax, ferry_bias_activate, ferry_swiglu, ferry_embed, ferry_rope_frequencies, ferry_rope, ferry_route, &
+      ferry_experts, ferry_weighted_sum, ferry_write_cache, ferry_find_slots, ferry_multi_head_attention, &
+      ferry_mla_dense, ferry_mla_sparse, ferry_merge_attention, ferry_index_scores, ferry_top_k, ferry_sample, &
+      ferry_sum_rms_norm, ferry_add_rms_norm_twice, ferry_moe, ferry_mlp, ferry_eh_proj, ferry_head_sample, &
+      ferry_attend, ferry_read_model_info, ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, &
       ferry_decoder_info, ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, &
       ferry_decoder_report, ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, &
       ferry_group_local_rank, ferry_group_agree
@@ -402,6 +402,18 @@ module ferry
       type(ferry_view), intent(in) :: b
       real(c_double), value :: beta
       type(ferry_view), intent(in) :: c
+    end function
+
+    integer(c_int32_t) function ferry_dense(ctx, x, weights, bias, activation, addend, out) bind(c, &
+        name="ferry_dense")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: weights
+      type(ferry_view), intent(in) :: bias
+      integer(c_int32_t), value :: activation
+      type(ferry_view), intent(in) :: addend
+      type(ferry_view), intent(in) :: out
     end function
 
     integer(c_int32_t) function ferry_sgemm(ctx, layout, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, &

@@ -25,14 +25,20 @@ concept Mma = requires(typename M::Sums& sums, const typename M::Run (&a)[M::kRu
   requires M::kRowLanes* M::kSums == M::kColumns* M::kRuns&& M::kRowLanes* M::kRowStep <= M::kLanes;
 };
 
-/// NVIDIA's mma.sync.
+/// The values of a run, for a type of 4 or 8 bytes.
+template <class T>
+FERRY_IN_KERNEL Values<T, 16 / sizeof(T)> values_of(const Values<Register, 4>& run) {
+  return __builtin_bit_cast(Values<T, 16 / sizeof(T)>, run);
+}
+
+/// NVIDIA's mma.sync, which has no f32.
 template <class T>
 struct Nvidia {
   static constexpr int kLanes = 32, kRows = 16, kColumns = 8, kDepth = 64 / sizeof(T), kRuns = 2;
   static constexpr int kSums = 4, kRowLanes = 4, kRowStep = 1;
   using Operand = T;
   using Run = Values<Register, 4>;
-  using Sums = Values<float, kSums>;
+  using Sums = Values<RealOf<T>, kSums>;
 
   static constexpr int a_row(unsigned lane, int run) { return int(lane / 4) + 8 * run; }
   static constexpr int b_row(unsigned lane) { return int(lane / 4); }
@@ -41,9 +47,30 @@ struct Nvidia {
   static constexpr int sum_column(unsigned lane, int i) { return 2 * int(lane % 4) + i % 2; }
 
   static FERRY_IN_KERNEL void multiply_add(Sums& sums, const Run (&a)[2], const Run& b) {
-    FERRY_UNROLL_4 for (int w = 0; w < 4; w += 2) {
-      matrix::mma_m16n8k16(T{}, sums, {{a[0].value[w], a[1].value[w], a[0].value[w + 1], a[1].value[w + 1]}},
-                           {{b.value[w], b.value[w + 1]}});
+    if constexpr (sizeof(T) == 8) {
+      const auto upper = values_of<T>(a[0]), lower = values_of<T>(a[1]);
+      matrix::mma_m16n8k8(sums, {{upper.value[0], lower.value[0], upper.value[1], lower.value[1]}}, values_of<T>(b));
+    } else {
+      FERRY_UNROLL_4 for (int w = 0; w < 4; w += 2) {
+        matrix::mma_m16n8k16(T{}, sums, {{a[0].value[w], a[1].value[w], a[0].value[w + 1], a[1].value[w + 1]}},
+                             {{b.value[w], b.value[w + 1]}});
+      }
+    }
+  }
+};
+
+/// f32 by NVIDIA's f64 instruction, whose rate on some GPUs is that of f32 multiply-adds, and is easier to reach.
+struct Widened : Nvidia<double> {
+  static constexpr int kDepth = 16;
+  using Operand = float;
+
+  static constexpr int run_start(unsigned lane) { return int(lane % 4) * 4; }
+
+  static FERRY_IN_KERNEL void multiply_add(Sums& sums, const Run (&a)[2], const Run& b) {
+    const auto upper = values_of<float>(a[0]), lower = values_of<float>(a[1]), right = values_of<float>(b);
+    FERRY_UNROLL_4 for (int i = 0; i < 4; i += 2) {
+      matrix::mma_m16n8k8(sums, {{upper.value[i], lower.value[i], upper.value[i + 1], lower.value[i + 1]}},
+                          {{right.value[i], right.value[i + 1]}});
     }
   }
 };
@@ -55,29 +82,37 @@ struct Cdna {
   static constexpr int kSums = 4, kRowLanes = 4, kRowStep = 16;
   using Operand = T;
   using Run = Values<Register, 4>;
-  using Sums = Values<float, kSums>;
+  using Sums = Values<RealOf<T>, kSums>;
 
   static constexpr int a_row(unsigned lane, int) { return int(lane % 16); }
   static constexpr int b_row(unsigned lane) { return int(lane % 16); }
   static constexpr int run_start(unsigned lane) { return int(lane / 16) * (kDepth / 4); }
   static constexpr int sum_row(unsigned lane, int) { return int(lane % 16); }
-  static constexpr int sum_column(unsigned lane, int i) { return 4 * int(lane / 16) + i; }
+  static constexpr int sum_column(unsigned lane, int i) {
+    if (sizeof(T) == 8) return int(lane / 16) + 4 * i;
+    return 4 * int(lane / 16) + i;
+  }
 
   static FERRY_IN_KERNEL void multiply_add(Sums& sums, const Run (&a)[1], const Run& b) {
-    FERRY_UNROLL_4 for (int w = 0; w < 4; w += 2) {
-      matrix::mfma_16x16x16(T{}, sums, {{b.value[w], b.value[w + 1]}}, {{a[0].value[w], a[0].value[w + 1]}});
+    if constexpr (sizeof(T) > 2) {
+      const auto left = values_of<T>(a[0]), right = values_of<T>(b);
+      FERRY_UNROLL_4 for (int i = 0; i < kDepth / 4; ++i) matrix::mfma_16x16x4(sums, right.value[i], left.value[i]);
+    } else {
+      FERRY_UNROLL_4 for (int w = 0; w < 4; w += 2) {
+        matrix::mfma_16x16x16(T{}, sums, {{b.value[w], b.value[w + 1]}}, {{a[0].value[w], a[0].value[w + 1]}});
+      }
     }
   }
 };
 
-/// RDNA 3's WMMA, likewise exchanged. Both halves of the wave hold all of each operand.
+/// RDNA 3's WMMA of 16-bit types, likewise exchanged. Both halves of the wave hold all of each operand.
 template <class T>
 struct Rdna3 {
   static constexpr int kLanes = 32, kRows = 16, kColumns = 16, kDepth = 16, kRuns = 1;
   static constexpr int kSums = 8, kRowLanes = 2, kRowStep = 16;
   using Operand = T;
   using Run = Values<Register, 8>;
-  using Sums = Values<float, kSums>;
+  using Sums = Values<RealOf<T>, kSums>;
 
   static constexpr int a_row(unsigned lane, int) { return int(lane % 16); }
   static constexpr int b_row(unsigned lane) { return int(lane % 16); }
@@ -90,6 +125,16 @@ struct Rdna3 {
   }
 };
 
+/// One of the two values in a register.
+FERRY_IN_KERNEL float widen(bf16, Register pair, int half) { return float_of(half ? pair & 0xFFFF0000 : pair << 16); }
+FERRY_IN_KERNEL float widen(f16, Register pair, int half) {
+#if defined(__clang__) && (defined(__AMDGPU__) || defined(__NVPTX__))
+  return __builtin_bit_cast(_Float16, std::uint16_t(pair >> 16 * half));
+#else
+  return from_f16(std::uint16_t(pair >> 16 * half));
+#endif
+}
+
 /// Multiply-adds, for a wave of any width with no such instruction. On the host that is one lane.
 template <class T, int kWidth>
 struct Plain {
@@ -97,7 +142,7 @@ struct Plain {
   static constexpr int kDepth = 16 / sizeof(T), kRuns = 1, kSums = 1, kRowLanes = kColumns, kRowStep = 1;
   using Operand = T;
   using Run = Values<Register, 4>;
-  using Sums = Values<float, kSums>;
+  using Sums = Values<RealOf<T>, kSums>;
 
   static constexpr int a_row(unsigned lane, int) { return int(lane / kColumns); }
   static constexpr int b_row(unsigned lane) { return int(lane % kColumns); }
@@ -106,9 +151,14 @@ struct Plain {
   static constexpr int sum_column(unsigned lane, int) { return b_row(lane); }
 
   static FERRY_IN_KERNEL void multiply_add(Sums& sums, const Run (&a)[1], const Run& b) {
-    FERRY_UNROLL_4 for (int w = 0; w < 4; ++w) {
-      sums.value[0] += float_of(a[0].value[w] << 16) * float_of(b.value[w] << 16);
-      sums.value[0] += float_of(a[0].value[w] & 0xFFFF0000) * float_of(b.value[w] & 0xFFFF0000);
+    if constexpr (sizeof(T) > 2) {
+      const auto left = values_of<T>(a[0]), right = values_of<T>(b);
+      FERRY_UNROLL_4 for (int i = 0; i < kDepth; ++i) sums.value[0] += left.value[i] * right.value[i];
+    } else {
+      FERRY_UNROLL_4 for (int w = 0; w < 4; ++w) {
+        sums.value[0] += widen(T{}, a[0].value[w], 0) * widen(T{}, b.value[w], 0);
+        sums.value[0] += widen(T{}, a[0].value[w], 1) * widen(T{}, b.value[w], 1);
+      }
     }
   }
 };

@@ -59,6 +59,14 @@ class Nvidia final : public OpenMpDevice {
 
   DeviceInfo info() const override { return cuda_.info(device_); }
 
+  // By name, since the H20 and H800 have the same architecture with most of their f64 taken away.
+  bool fast_f64() const override {
+    const DeviceInfo gpu = info();
+    const auto named = [&](const char* name) { return gpu.name.find(name) != std::string::npos; };
+    return (gpu.architecture == "sm_80" && named("A100")) ||
+           (gpu.architecture == "sm_90" && (named("H100") || named("H200")));
+  }
+
   int runtime_number() const override { return ordinal_; }
 
   Index free_memory() override {

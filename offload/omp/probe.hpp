@@ -4,7 +4,8 @@
 
 namespace ferry {
 
-/// Runs a kernel on an OpenMP device. Gives the wave width that it was built for, or 0 if it ran on the host.
+/// Runs a kernel on an OpenMP device. Gives the wave width that it was built for, or 0 if it ran on the host; or minus
+/// the size of a team, if a GPU's is held under kTeamThreads.
 int probe_wave_width(const TargetRuntime& runtime, int device);
 
 }  // namespace ferry

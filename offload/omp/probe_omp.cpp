@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include "offload/launch.hpp"
 #include "offload/omp/wave.hpp"
 
 namespace ferry {
@@ -12,8 +13,10 @@ int probe_wave_width(const TargetRuntime& runtime, int device) {
   int width = 0;
   auto* word = static_cast<int*>(runtime.allocate(sizeof width, device));
   if (word && runtime.copy(word, &width, sizeof width, 0, 0, device, host) == 0) {
-#pragma omp target device(device) is_device_ptr(word)
-    if (!omp_is_initial_device()) *word = wave::kWidth;
+#pragma omp target teams device(device) is_device_ptr(word) num_teams(1) thread_limit(kTeamThreads)
+#pragma omp parallel
+    if (!omp_is_initial_device() && omp_get_thread_num() == 0)
+      *word = wave::kWidth > 1 && omp_get_num_threads() < kTeamThreads ? -omp_get_num_threads() : wave::kWidth;
     runtime.copy(&width, word, sizeof width, 0, 0, host, device);
   }
   runtime.release(word, device);

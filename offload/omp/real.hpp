@@ -19,11 +19,11 @@ FERRY_INLINE void write_real(Type type, void* array, Index i, float value) { wri
 
 /// For loops that are compiled for each stored type.
 template <class T>
-using RealOf = std::conditional_t<sizeof(T) == 8, double, float>;
-template <class T>
 FERRY_INLINE RealOf<T> real_at(const T* array, Index i) {
   return read_real<RealOf<T>>(type_of<T>(), array, i);
 }
+
+FERRY_INLINE float real_at(const f16* array, Index i) { return widen_f16(Quad{array[i].bits})[0]; }
 
 /// Calls `function` with a value of the C++ type of f64, f32 or bf16.
 template <class Function>

@@ -11,7 +11,9 @@
 #include "offload/omp/wave.hpp"
 
 #define FERRY_INLINE inline __attribute__((always_inline))
+#define FERRY_INLINED __attribute__((always_inline))  // of a lambda
 #define FERRY_UNROLL _Pragma("GCC unroll 16")
+#define FERRY_UNROLL_ALL _Pragma("GCC unroll 64")
 
 namespace ferry {
 
@@ -48,11 +50,29 @@ FERRY_INLINE std::uint32_t narrow_bf16(float low, float high) {
   return to_bf16(low) | std::uint32_t{to_bf16(high)} << 16;
 }
 
+FERRY_INLINE std::uint32_t narrow_f16(float low, float high) { return to_f16(low) | std::uint32_t{to_f16(high)} << 16; }
+
 /// Bytes 0 and 2 as the high bytes of two 16-bit numbers.
 FERRY_INLINE std::uint32_t raise_even_bytes(std::uint32_t word) { return word << 8 & 0xFF00FF00; }
 
+/// 2^x to within two units in the last place. Results that would be subnormal may be 0.
+FERRY_INLINE float quick_exp2(float x) { return __builtin_exp2f(x); }
+
+/// The low halves of two words as one, or the high ones.
+FERRY_INLINE std::uint32_t join_halves(std::uint32_t first, std::uint32_t second, unsigned high) {
+  return (first >> 16 * high & 0xFFFF) | (second >> 16 * high) << 16;
+}
+
 #ifdef __clang__
+#pragma omp begin declare variant match(device = {arch(amdgcn)})
+FERRY_INLINE float quick_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+#pragma omp end declare variant
+
 #pragma omp begin declare variant match(device = {arch(nvptx64)})
+FERRY_INLINE float quick_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+FERRY_INLINE std::uint32_t join_halves(std::uint32_t first, std::uint32_t second, unsigned high) {
+  return __nvvm_prmt(first, second, high ? 0x7632 : 0x5410);
+}
 FERRY_INLINE std::uint32_t raise_even_bytes(std::uint32_t word) { return __nvvm_prmt(word, 0, 0x2404); }
 #pragma omp end declare variant
 
@@ -61,10 +81,14 @@ FERRY_INLINE Floats widen_f16(Quad pairs) {
   using Halves = _Float16 __attribute__((vector_size(16)));
   return __builtin_convertvector(Halves(pairs), Floats);
 }
+FERRY_INLINE std::uint32_t narrow_f16(float low, float high) {
+  using Halves = _Float16 __attribute__((vector_size(4)));
+  return __builtin_bit_cast(std::uint32_t, Halves{_Float16(low), _Float16(high)});
+}
 #pragma omp end declare variant
 #endif
 
-#if defined(__NVPTX__) && __CUDA_ARCH__ >= 800
+#if defined(__clang__) && defined(__NVPTX__) && __CUDA_ARCH__ >= 800
 #pragma omp begin declare variant match(device = {arch(nvptx64)})
 FERRY_INLINE std::uint32_t narrow_bf16(float low, float high) {
   return __builtin_bit_cast(std::uint32_t, __nvvm_ff2bf16x2_rn(high, low));

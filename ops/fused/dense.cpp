@@ -24,10 +24,12 @@ void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Mat
   if (call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up})) return;
   call.run_portable([&](const Launch& launch, Pass& pass) {
     const View both = take_rows(pass.carver, Type::f32, 2 * x.extent(0), gate.rows);
-    if (!pass.launches) return;
     const View gates = both.slice(0, 0, x.extent(0)), ups = both.slice(0, x.extent(0), x.extent(0));
-    product_omp(launch, as_batch(x), gate, as_batch(gates));
-    product_omp(launch, as_batch(x), up, as_batch(ups));
+    Pass second = pass;  // in the same scratch
+    product_omp(launch, {as_batch(x), gate, as_batch(gates)}, pass);
+    product_omp(launch, {as_batch(x), up, as_batch(ups)}, second);
+    if (second.carver.bytes() > pass.carver.bytes()) pass = second;
+    if (!pass.launches) return;
     swiglu_omp(alone_if_short(launch, 16 * out.size()), gates, ups, out);
   });
 }

@@ -7,9 +7,15 @@
 namespace ferry {
 namespace {
 
+constexpr auto kTypes = {Type::f64, Type::f32, Type::f16, Type::bf16};
+
+Type result_type(const ConstView& in, const ConstView& out) {
+  return size_of(in.type()) == 2 && out.type() == Type::f32 ? Type::f32 : in.type();
+}
+
 template <class Void>
 BasicView<Void> with_batch(const BasicView<Void>& matrix) {
-  if (matrix.rank() == 3) return matrix;
+  if (!matrix || matrix.rank() == 3) return matrix;
   return {
       matrix.data(), matrix.type(), {1, matrix.extent(0), matrix.extent(1)}, {0, matrix.stride(0), matrix.stride(1)}};
 }
@@ -27,6 +33,7 @@ std::optional<BlasGemm::Operand> as_operand(const ConstView& matrices) {
 }
 
 bool hand_over(Call& call, const GemmCall& g) {
+  if (g.bias || g.addend || g.activation != Activation::identity) return false;
   const auto a = as_operand(g.a), b = as_operand(g.b), c = as_operand(g.c);
   if (g.a.size() == 0 || g.c.size() == 0 || g.c.extent(0) > INT32_MAX || !a || !b || !c || c->transposed) return false;
   return call.run_vendor({g.a.type(), g.c.type(), int(g.c.extent(2)), int(g.c.extent(1)), int(g.a.extent(2)),
@@ -37,12 +44,10 @@ bool hand_over(Call& call, const GemmCall& g) {
 
 // Every kernel prefers a c whose rows are runs, which a column-major one's transpose has.
 void run_gemm(Call& call, GemmCall g) {
-  if (g.c.stride(1) < g.c.stride(2))
-    g = {g.alpha, g.b.transpose(1, 2), g.a.transpose(1, 2), g.beta, g.c.transpose(1, 2)};
+  if (g.c.stride(1) < g.c.stride(2)) g = transposed(g);
   if (g.alpha == 0) g.a = g.a.slice(2, 0, 0), g.b = g.b.slice(1, 0, 0);
   if (g.a.extent(2) == 0) g.alpha = 0;
-  if (!hand_over(call, g))
-    call.run_portable([&](const Launch& launch) { (launch.offload ? gemm_omp : gemm_on_host)(launch, g); });
+  if (!hand_over(call, g)) call.run_portable([&](const Launch& launch, Pass& pass) { gemm_omp(launch, g, pass); });
 }
 
 void gemm(Context& ctx, double alpha, ConstView a, ConstView b, double beta, View c) {
@@ -51,12 +56,26 @@ void gemm(Context& ctx, double alpha, ConstView a, ConstView b, double beta, Vie
   const auto shape = [&](Index rows, Index columns) {
     return batched ? Shape{a.extent(0), rows, columns} : Shape{rows, columns};
   };
-  call.strided("a", a, {Type::f64, Type::f32, Type::bf16}, shape(kAny, kAny));
+  call.strided("a", a, kTypes, shape(kAny, kAny));
   call.strided("b", b, {a.type()}, shape(a.extent(batched + 1), kAny));
-  call.strided("c", c, {a.type() == Type::bf16 && c.type() == Type::f32 ? Type::f32 : a.type()},
-               shape(a.extent(batched), b.extent(batched + 1)));
+  call.strided("c", c, {result_type(a, c)}, shape(a.extent(batched), b.extent(batched + 1)));
   call.writes("c");
   run_gemm(call, {alpha, with_batch(a), with_batch(b), beta, with_batch(c)});
+}
+
+void dense(Context& ctx, ConstView x, ConstView weights, ConstView bias, Activation activation, ConstView addend,
+           View out) {
+  Call call{ctx, "dense"};
+  call.strided("x", x, kTypes, {kAny, kAny});
+  call.strided("weights", weights, {x.type()}, {kAny, x.extent(1)});
+  const Index tokens = x.extent(0), rows = weights.extent(0);
+  call.strided("out", out, {result_type(x, out)}, {tokens, rows});
+  if (bias) call.strided("bias", bias, {out.type()}, {rows});
+  if (addend) call.strided("addend", addend, {out.type()}, out.extents());
+  call.writes("out", {"addend"});
+  if (bias) bias = {bias.data(), bias.type(), {1, tokens, rows}, {0, 0, bias.stride(0)}};
+  run_gemm(call, {1, with_batch(x), with_batch(weights.transpose(0, 1)), 0, with_batch(out), bias, with_batch(addend),
+                  activation});
 }
 
 void gemm_strided_batched(Context& ctx, Type type, Layout layout, Transpose transpose_a, Transpose transpose_b, Index m,

@@ -1,61 +1,89 @@
-// A wave takes a tile of c, eight lanes to a row. Each lane sums its own entries, so no sum is split.
-#include "offload/omp/real.hpp"
-#include "ops/gemm/kernels.hpp"
+// `gemm` on a device. Tiles are for the matrix units. Here is the kernel for matrices too small to fill one, in which a
+// run of lanes takes one entry of c. It also adds up the splits of k, always in the same order.
+#include "offload/omp/team.hpp"
+#include "ops/gemm/output.hpp"
+#include "ops/gemm/tiles.hpp"
 
-namespace ferry {
+namespace ferry::gemms {
 namespace {
 
+// With no b, the entries of `a` are summed along k. A split takes every `splits`-th run of `span` terms.
+template <class Real>
+struct EntryArguments {
+  Matrices a, b;
+  Index a_column, batches, m, n, k, splits, lanes;
+  Output<Real> out;
+  int span_bits;
+};
+
 template <class T>
-void gemm_tiles(const Launch& launch, const GemmCall& call) {
+struct EntryKernel {
   using Real = RealOf<T>;
-  constexpr int kOwnRows = 32 / sizeof(Real), kOwnColumns = 4;
-  const Index m = call.c.extent(1), n = call.c.extent(2), k = call.a.extent(2);
-  const Index a_batch = call.a.stride(0), a_row = call.a.stride(1), a_step = call.a.stride(2);
-  const Index b_batch = call.b.stride(0), b_step = call.b.stride(1), b_column = call.b.stride(2);
-  const Index c_batch = call.c.stride(0), c_row = call.c.stride(1), c_column = call.c.stride(2);
-  const auto *a = static_cast<const T*>(call.a.data()), *b = static_cast<const T*>(call.b.data());
-  void* c = call.c.data();
-  const Type type = call.c.type();
-  const auto alpha = Real(call.alpha), beta = Real(call.beta);
-  const int across = lesser(launch.wave_width, 8), down = launch.wave_width / across;
-  const Index bands = ceil_div(m, down * kOwnRows), strips = ceil_div(n, across * kOwnColumns);
-  const Grid grid = launch.grid(call.c.extent(0) * bands * strips);
-  const Index lanes = grid.lanes;
-#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
-    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(a, b, c) FERRY_MANY_REGISTERS
-  for (Index id = 0; id < lanes; ++id) {
-    const Index rest = wave::item(id) / strips, batch = rest / bands;
-    const Index row = (rest - batch * bands) * down * kOwnRows + wave::lane(id) / across;
-    const Index column = (wave::item(id) - rest * strips) * across * kOwnColumns + wave::lane(id) % across;
-    // Past an edge, lanes repeat the last row or column and store nothing.
-    Index lefts[kOwnRows], rights[kOwnColumns];
-    FERRY_UNROLL for (int i = 0; i < kOwnRows; ++i) lefts[i] = batch * a_batch + lesser(row + i * down, m - 1) * a_row;
-    FERRY_UNROLL for (int j = 0; j < kOwnColumns; ++j) rights[j] =
-        batch * b_batch + lesser(column + j * across, n - 1) * b_column;
-    Real sums[kOwnRows][kOwnColumns] = {};
-#pragma GCC unroll 2
-    for (Index p = 0; p < k; ++p) {
-      Real right[kOwnColumns];
-      FERRY_UNROLL for (int j = 0; j < kOwnColumns; ++j) right[j] = real_at(b + p * b_step, rights[j]);
-      FERRY_UNROLL for (int i = 0; i < kOwnRows; ++i) {
-        const Real left = real_at(a + p * a_step, lefts[i]);
-        FERRY_UNROLL for (int j = 0; j < kOwnColumns; ++j) sums[i][j] += left * right[j];
-      }
+  using Arguments = EntryArguments<Real>;
+
+  static FERRY_INLINE void run(const Arguments& g, Index id) {
+    const int span = 1 << g.span_bits, part = int(id) & (span - 1);
+    const Index entry = lesser(id, g.lanes - 1) >> g.span_bits, line = entry / g.n, column = entry - line * g.n;
+    const Index matrix = line / g.m, row = line - matrix * g.m;
+    const Index split = g.splits > 1 ? matrix / g.batches : 0, batch = matrix - split * g.batches;
+    const Index first = split * span + part, step = g.splits * span;
+    const T* a = static_cast<const T*>(g.a.data) + g.a.at(batch, row, first) + column * g.a_column;
+    const T* b = static_cast<const T*>(g.b.data) + g.b.at(batch, first, column);
+    const Index a_step = step * g.a.column, b_step = step * g.b.row;
+    Real sum[1] = {};
+    if (g.b.data) {
+#pragma GCC unroll 4
+      for (Index p = first; p < g.k; p += step, a += a_step, b += b_step) sum[0] += real_at(a, 0) * real_at(b, 0);
+    } else if constexpr (sizeof(T) > 2) {
+#pragma GCC unroll 4
+      for (Index p = first; p < g.k; p += step, a += a_step) sum[0] += *a;
     }
-    FERRY_UNROLL for (int i = 0; i < kOwnRows; ++i) {
-      FERRY_UNROLL for (int j = 0; j < kOwnColumns; ++j) {
-        if (row + i * down >= m || column + j * across >= n) continue;
-        const Index at = batch * c_batch + (row + i * down) * c_row + (column + j * across) * c_column;
-        write_real(type, c, at, alpha * sums[i][j] + (beta == 0 ? 0 : beta * read_real<Real>(type, c, at)));
-      }
-    }
+    wave::sum_each(sum, wave::lane(id), span);
+    if (part == 0 && id < g.lanes)
+      g.out.write(g.out.c.at(matrix, row, column), g.out.finished(sum[0], matrix, row, column));
   }
+};
+
+template <class T>
+void launch_entries(const Launch& launch, EntryArguments<RealOf<T>> g) {
+  g.lanes = g.splits * g.batches * g.m * g.n << g.span_bits;
+  team::launch_waves<EntryKernel<T>>(launch, ceil_div(g.lanes, launch.wave_width), g);
 }
 
 }  // namespace
 
-void gemm_omp(const Launch& launch, const GemmCall& call) {
-  with_stored_type(call.a.type(), [&]<class T>(T) { gemm_tiles<T>(launch, call); });
+void run_plan(const Launch& launch, const GemmCall& g, const Plan& plan, void* partial) {
+  const Index batches = g.c.extent(0), m = g.c.extent(1), n = g.c.extent(2);
+  with_operand_type(g.a.type(), [&]<class T>(T) {
+    using Real = RealOf<T>;
+    const auto out = Output<Real>::of(g);
+    if (plan.tile == Plan::kEntries) {
+      launch_entries<T>(launch, {Matrices::of(g.a), Matrices::of(g.b), 0, batches, m, n, g.a.extent(2), plan.splits, 0,
+                                 partial ? Output<Real>::partial(static_cast<Real*>(partial), m, n) : out,
+                                 span_bits(launch, plan.splits * g.c.size(), g.a.extent(2) / plan.splits)});
+    } else {
+      (tiles_of(sizeof(T))[plan.tile].threads > 0 ? multiply_tiles : multiply_fragments)(launch, g, plan, partial);
+    }
+  });
+  if (partial) add_splits(launch, g, partial, plan.splits);
 }
 
-}  // namespace ferry
+void add_splits(const Launch& launch, const GemmCall& g, void* partial, Index splits) {
+  const Index m = g.c.extent(1), n = g.c.extent(2);
+  const auto add = [&]<class Real>(Real) {
+    launch_entries<Real>(launch, {{partial, m * n, n, g.c.size()},
+                                  {},
+                                  1,
+                                  g.c.extent(0),
+                                  m,
+                                  n,
+                                  splits,
+                                  1,
+                                  0,
+                                  Output<Real>::of(g),
+                                  span_bits(launch, g.c.size(), splits)});
+  };
+  g.c.type() == Type::f64 ? add(double{}) : add(float{});
+}
+
+}  // namespace ferry::gemms

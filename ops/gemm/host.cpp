@@ -1,8 +1,7 @@
 // `gemm` on the host. A thread takes a block of c, and copies panels of a and b to its stack, whatever their strides.
 #include <cstring>
 
-#include "offload/omp/real.hpp"
-#include "ops/gemm/kernels.hpp"
+#include "ops/gemm/output.hpp"
 
 namespace ferry {
 namespace {
@@ -67,7 +66,7 @@ void gemm_blocks(const Launch& launch, const GemmCall& g) {
   using P = Panels<Real>;
   const Index m = g.c.extent(1), n = g.c.extent(2), k = g.a.extent(2);
   const Index bands = ceil_div(m, P::kRows), strips = ceil_div(n, P::kColumns), items = g.c.extent(0) * bands * strips;
-  const auto alpha = Real(g.alpha), beta = Real(g.beta);
+  const auto out = gemms::Output<Real>::of(g);
 #pragma omp parallel num_threads(launch.grid(items).threads)
   {
     P panels;
@@ -77,7 +76,6 @@ void gemm_blocks(const Launch& launch, const GemmCall& g) {
                   column = item % strips * P::kColumns;
       const Index rows = lesser<Index>(P::kRows, m - row), columns = lesser<Index>(P::kColumns, n - column);
       const ConstView a = g.a[batch].slice(0, row, rows).transpose(0, 1), b = g.b[batch].slice(1, column, columns);
-      const View c = g.c[batch].slice(0, row, rows).slice(1, column, columns);
       std::memset(panels.sums, 0, round_up(rows, P::kTileRows) * sizeof panels.sums[0]);
       for (Index first = 0; first < k; first += P::kDepth) {
         const Index depth = lesser<Index>(P::kDepth, k - first);
@@ -85,11 +83,9 @@ void gemm_blocks(const Launch& launch, const GemmCall& g) {
         copy_panel<T>(b.slice(0, first, depth), panels.right);
         panels.add_products(rows, columns, depth);
       }
-      for (Index i = 0; i < rows; ++i) {
-        for (Index j = 0, at = i * c.stride(0); j < columns; ++j, at += c.stride(1))
-          write_real(c.type(), c.data(), at,
-                     alpha * panels.sums[i][j] + (beta == 0 ? 0 : beta * read_real<Real>(c.type(), c.data(), at)));
-      }
+      for (Index i = row; i < row + rows; ++i)
+        for (Index j = column; j < column + columns; ++j)
+          out.write(out.c.at(batch, i, j), out.finished(panels.sums[i - row][j - column], batch, i, j));
     }
   }
 }
@@ -97,7 +93,7 @@ void gemm_blocks(const Launch& launch, const GemmCall& g) {
 }  // namespace
 
 void gemm_on_host(const Launch& launch, const GemmCall& call) {
-  with_stored_type(call.a.type(), [&]<class T>(T) { gemm_blocks<T>(launch, call); });
+  gemms::with_operand_type(call.a.type(), [&]<class T>(T) { gemm_blocks<T>(launch, call); });
 }
 
 }  // namespace ferry

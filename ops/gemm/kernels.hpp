@@ -1,26 +1,62 @@
 #pragma once
 
+#include <ferry/elementwise.hpp>
 #include <ferry/view.hpp>
 
 #include "offload/launch.hpp"
+#include "offload/pass.hpp"
 
 namespace ferry {
 
 class Call;
 
-/// All three have a batch dimension.
+/// c = activation(alpha * a * b + beta * c + bias) + addend. All have a batch dimension. The last two are optional,
+/// and have c's shape and type.
 struct GemmCall {
   double alpha;
   ConstView a, b;
   double beta;
   View c;
+  ConstView bias = {}, addend = {};
+  Activation activation = Activation::identity;
 };
+
+/// The same product, as c^T = b^T * a^T.
+GemmCall transposed(const GemmCall& call);
 
 /// For checked arguments.
 void run_gemm(Call& call, GemmCall arguments);
 
-void gemm_omp(const Launch& launch, const GemmCall& call);
+/// Takes up to 20 MiB of workspace, if that is there.
+void gemm_omp(const Launch& launch, const GemmCall& call, Pass& pass);
 /// What the host runs in its place.
 void gemm_on_host(const Launch& launch, const GemmCall& call);
 
+namespace gemms {
+
+/// How a product is shared out.
+struct Plan {
+  static constexpr int kEntries = -1;
+
+  int tile;             ///< A row of tiles.hpp, or kEntries.
+  Index splits, share;  ///< Of k: how many, and for tiles how long.
+};
+
+/// The lanes that share each of so many sums of `terms`, as a power of two: enough to keep the device busy.
+inline int span_bits(const Launch& launch, Index sums, Index terms) {
+  int bits = 0;
+  while (1 << bits < launch.wave_width && terms >> bits >= 8 &&
+         sums << bits < 4 * launch.waves_to_fill() * launch.wave_width)
+    ++bits;
+  return bits;
+}
+
+/// With more than one split, `partial` has room for the sums of each.
+void run_plan(const Launch& launch, const GemmCall& call, const Plan& plan, void* partial);
+/// Finishes c from contiguous sums [splits, batch, m, n]. It needs no a or b.
+void add_splits(const Launch& launch, const GemmCall& call, void* partial, Index splits);
+void multiply_fragments(const Launch& launch, const GemmCall& call, const Plan& plan, void* partial);
+void multiply_tiles(const Launch& launch, const GemmCall& call, const Plan& plan, void* partial);
+
+}  // namespace gemms
 }  // namespace ferry

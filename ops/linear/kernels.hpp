@@ -7,19 +7,34 @@
 
 namespace ferry {
 
-/// The tokens that share one pass over the weights in the portable product.
+/// The tokens that share one pass over the weights in the product for a few.
 constexpr int kTileTokens = 4;
-
-/// That, or more where the host's vector kernels run.
-int tile_tokens(const Launch& launch);
-
-/// Sorts `tokens` by their entry in `ids` into tiles of at most `tile_tokens`.
-void schedule_omp(const Launch& launch, const std::int32_t* ids, Index tokens, Index groups, Place* places);
 
 /// x and out are [batch, tokens, width]. With `places` the batch is 1, each token takes the matrix of its group, and
 /// `fan_out` consecutive rows of out read one row of x.
-void product_omp(const Launch& launch, const ConstView& x, const Matrix& weights, const View& out,
-                 const Place* places = nullptr, Index fan_out = 1);
+struct Product {
+  ConstView x;
+  Matrix weights;
+  View out;
+  const Place* places = nullptr;
+  int tile = 0;  ///< Of the places.
+  Index fan_out = 1;
+};
+
+/// The most tokens in a tile of a grouped product.
+int tile_tokens(const Launch& launch, const ConstView& x, const Matrix& weights, Index tokens);
+
+/// Sorts `tokens` by their entry in `ids` into tiles.
+void schedule_omp(const Launch& launch, const std::int32_t* ids, Index tokens, Index groups, int tile, Place* places);
+
+/// With `places` it takes no workspace.
+void product_omp(const Launch& launch, const Product& product, Pass& pass);
+
+namespace panels {
+/// Of the product on the matrix units; or 0 if that does not serve.
+int tile_tokens(const Launch& launch, const ConstView& x, const Matrix& weights, Index tokens, bool grouped);
+void multiply(const Launch& launch, const Product& product, int tile, Pass& pass);
+}  // namespace panels
 
 /// What `product_omp` runs for one token.
 void matvec_omp(const Launch& launch, const ConstView& x, const Matrix& weights, const View& out);

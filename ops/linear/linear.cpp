@@ -35,7 +35,8 @@ void linear(Context& ctx, ConstView x, const Weights& weights, View out) {
   const Matrix matrix = check_matrix(call, "weights", weights, {kAny, x.extent(1)});
   check_output(call, x, matrix.rows, out);
   if (call.run_tuned(LinearCall{as_batch(x), {}, matrix, as_batch(out)})) return;
-  call.run_portable([&](const Launch& launch) { product_omp(launch, as_batch(x), matrix, as_batch(out)); });
+  call.run_portable(
+      [&](const Launch& launch, Pass& pass) { product_omp(launch, {as_batch(x), matrix, as_batch(out)}, pass); });
 }
 
 void batched_linear(Context& ctx, ConstView x, const Weights& weights, View out) {
@@ -45,7 +46,7 @@ void batched_linear(Context& ctx, ConstView x, const Weights& weights, View out)
   const Matrix matrix = check_matrix(call, "weights", weights, {x.extent(0), kAny, x.extent(2)});
   check_output(call, x, matrix.rows, out);
   if (call.run_tuned(LinearCall{x, {}, matrix, out})) return;
-  call.run_portable([&](const Launch& launch) { product_omp(launch, x, matrix, out); });
+  call.run_portable([&](const Launch& launch, Pass& pass) { product_omp(launch, {x, matrix, out}, pass); });
 }
 
 void grouped_linear(Context& ctx, ConstView x, ConstView groups, const Weights& weights, View out) {
@@ -60,8 +61,9 @@ void grouped_linear(Context& ctx, ConstView x, ConstView groups, const Weights& 
   call.run_portable([&](const Launch& launch, Pass& pass) {
     auto* places = pass.carver.take<Place>(tokens, 1);
     if (!pass.launches) return;
-    schedule_omp(launch, static_cast<const std::int32_t*>(groups.data()), tokens, matrix.count, places);
-    product_omp(launch, as_batch(x), matrix, as_batch(out), places);
+    const int tile = tile_tokens(launch, x, matrix, tokens);
+    schedule_omp(launch, static_cast<const std::int32_t*>(groups.data()), tokens, matrix.count, tile, places);
+    product_omp(launch, {as_batch(x), matrix, as_batch(out), places, tile}, pass);
   });
 }
 

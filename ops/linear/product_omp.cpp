@@ -1,4 +1,5 @@
-// The portable matrix product for several tokens, behind linear, batched_linear, grouped_linear and experts.
+// The portable matrix product behind linear, batched_linear, grouped_linear and experts: the choice of a
+// kernel, and the one for a few tokens or for operands that the matrix units do not take.
 //
 // A run of `span` lanes walks along kRows rows of weights and applies them to a tile of up to kTileTokens tokens, so
 // each decoded weight serves every token of the tile. A short span gives a wave more rows, which share its loads of
@@ -6,6 +7,7 @@
 // instead.
 #include <atomic>
 
+#include "ops/gemm/kernels.hpp"
 #include "ops/linear/host/product.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/linear/operands.hpp"
@@ -122,19 +124,35 @@ void share_among_threads(const Launch& launch, const host::Product& work) {
   }
 }
 
-bool uses_host_vectors(const Launch& launch) { return !launch.offload && !host::instruction_sets().empty(); }
+bool uses_host_vectors(const Launch& launch) {
+  return !launch.offload && !launch.has_teams() && !host::instruction_sets().empty();
+}
 
 }  // namespace
 
-int tile_tokens(const Launch& launch) { return uses_host_vectors(launch) ? host::kTileTokens : kTileTokens; }
+int tile_tokens(const Launch& launch, const ConstView& x, const Matrix& weights, Index tokens) {
+  if (uses_host_vectors(launch)) return host::kTileTokens;
+  return greater(panels::tile_tokens(launch, x, weights, tokens, true), kTileTokens);
+}
 
-void product_omp(const Launch& launch, const ConstView& x, const Matrix& weights, const View& out, const Place* places,
-                 Index fan_out) {
+void product_omp(const Launch& launch, const Product& p, Pass& pass) {
+  const Matrix& w = p.weights;
+  const Index tokens = p.out.extent(1), size = size_of(w.type);
+  if (!p.places && launch.has_teams() && tokens > kTileTokens && w.type == p.x.type() &&
+      size_of(p.out.type()) >= size) {
+    const ConstView columns{
+        w.values, w.type, {p.x.extent(0), w.columns, w.rows}, {w.matrix_stride / size, 1, w.row_stride / size}};
+    return gemm_omp(launch, {1, p.x, columns, 0, p.out}, pass);
+  }
+  if (const int tile = p.places ? p.tile : panels::tile_tokens(launch, p.x, w, tokens, false);
+      launch.has_teams() && tile > kTileTokens)
+    return panels::multiply(launch, p, tile, pass);
+  if (!pass.launches) return;
   if (uses_host_vectors(launch))
-    return share_among_threads(launch, {*host::instruction_sets().front(), x, weights, out, places, fan_out});
-  if (!places && out.extent(1) == 1) return matvec_omp(launch, x, weights, out);
-  with_operand_types(weights.type, x.type(), [&]<class Format, class T>(Format, T) {
-    product<Format, T>(launch, x, weights, out, places, fan_out);
+    return share_among_threads(launch, {*host::instruction_sets().front(), p.x, w, p.out, p.places, p.fan_out});
+  if (!p.places && tokens == 1) return matvec_omp(launch, p.x, w, p.out);
+  with_operand_types(w.type, p.x.type(), [&]<class Format, class T>(Format, T) {
+    product<Format, T>(launch, p.x, w, p.out, p.places, p.fan_out);
   });
 }
 

@@ -4,10 +4,9 @@
 namespace ferry {
 
 // A counting sort with a wave for each group. Every wave reads all ids, so none waits for another.
-void schedule_omp(const Launch& launch, const std::int32_t* ids, Index tokens, Index groups, Place* places) {
+void schedule_omp(const Launch& launch, const std::int32_t* ids, Index tokens, Index groups, int tile, Place* places) {
   const Grid grid = alone_if_short(launch, (groups + 1) * tokens).grid(groups + 1);
   const Index lanes = grid.lanes;
-  const int tile = tile_tokens(launch);
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
     thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(ids, places)
   for (Index id = 0; id < lanes; ++id) {

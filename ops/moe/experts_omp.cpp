@@ -34,13 +34,19 @@ void experts_omp(const Launch& launch, const ExpertsCall& call, Pass& pass) {
   auto* places = pass.carver.take<Place>(pairs);
   const View gate = take(Type::f32), up = take(Type::f32), hidden = call.inner ? call.inner : take(call.x.type());
   if (!pass.launches || pairs == 0) return;
-  schedule_omp(launch, static_cast<const std::int32_t*>(call.ids.data()), pairs, call.gate.count, places);
-  product_omp(launch, as_batch(call.x), call.gate, as_batch(gate), places, k);
-  product_omp(launch, as_batch(call.x), call.up, as_batch(up), places, k);
+  const int tile =
+      lesser(lesser(tile_tokens(launch, call.x, call.gate, pairs), tile_tokens(launch, call.x, call.up, pairs)),
+             tile_tokens(launch, hidden, call.down, pairs));
+  const auto multiply = [&](const ConstView& x, const Matrix& weights, const View& out, Index fan_out) {
+    product_omp(launch, {as_batch(x), weights, as_batch(out), places, tile, fan_out}, pass);
+  };
+  schedule_omp(launch, static_cast<const std::int32_t*>(call.ids.data()), pairs, call.gate.count, tile, places);
+  multiply(call.x, call.gate, gate, k);
+  multiply(call.x, call.up, up, k);
   add_biases(launch, call.ids, call.epilogue.gate_bias, gate);
   add_biases(launch, call.ids, call.epilogue.up_bias, up);
   swiglu_omp(alone_if_short(launch, 8 * gate.size()), gate, up, hidden, call.epilogue.glu);
-  product_omp(launch, as_batch(hidden), call.down, call.out.reshape({1, pairs, call.down.rows}), places);
+  multiply(hidden, call.down, call.out.reshape({pairs, call.down.rows}), 1);
   add_biases(launch, call.ids, call.epilogue.down_bias, call.out);
 }
 

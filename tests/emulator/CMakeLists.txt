@@ -94,19 +94,44 @@ ferry_add_test(mfma_models host ferry-emulated-gfx942 [mfma])
 
 # Portable kernels.
 file(GLOB_RECURSE portable CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ops/*_omp.cpp)
-set(wave32_macros __NVPTX__)
-set(wave64_macros __AMDGPU__ __GFX9__)
-foreach(wave wave32 wave64)
-  ferry_add_emulated_kernels(ferry_${wave} "${${wave}_macros}" ${portable} core/target.cpp
-                             ${PROJECT_SOURCE_DIR}/offload/omp/probe_omp.cpp)
-  ferry_substitute(ferry_${wave} offload/omp/wave.hpp
+function(ferry_add_portable_kernels target macros)
+  ferry_add_emulated_kernels(${target} "${macros}" ${ARGN})
+  ferry_substitute(${target} offload/omp/wave.hpp
                    "<cstdint>" "<portable.hpp>"
                    "/*source*/) { return value" "source) { return emulator::exchange(value, source)"
                    "{ return condition" "{ return emulator::ballot(condition)")
-  ferry_substitute(ferry_${wave} offload/omp/vector.hpp "GCC unroll 16" "GCC unroll 1")  # for compile time
-  ferry_add_emulated_program(ferry-emulated-${wave} ferry_${wave})
+  ferry_substitute(${target} offload/omp/vector.hpp "GCC unroll 16" "GCC unroll 1"  # for compile time
+                   "GCC unroll 64" "GCC unroll 1")
+  ferry_substitute(${target} offload/omp/team.hpp
+                   "__builtin_trap()" "return *static_cast<Memory*>(emulator::shared_memory())"
+                   "Kernel::kThreads}" "(emulator::ask_team_memory(sizeof(typename Kernel::Memory)), Kernel::kThreads)}")
+endfunction()
+
+add_library(ferry_team_cases OBJECT tiles_test.cpp)
+target_compile_options(ferry_team_cases PRIVATE -O0)
+target_link_libraries(ferry_team_cases PRIVATE ferry_test_support)
+
+# The two widths have NVIDIA's and CDNA's matrix instructions.
+set(wave32_macros __NVPTX__ __CUDA_ARCH__=900)
+set(wave64_macros __AMDGPU__ __GFX9__)
+foreach(wave wave32 wave64)
+  ferry_add_portable_kernels(ferry_${wave} "${${wave}_macros}" ${portable} core/target.cpp
+                             ${PROJECT_SOURCE_DIR}/offload/omp/probe_omp.cpp)
+  ferry_add_emulated_program(ferry-emulated-${wave} ferry_${wave} ferry_team_cases)
   ferry_add_test(emulated_${wave} host ferry-emulated-${wave}
                  ~[host]~[tuned]~[long]~[decoder]~[context]~[config]~[files]~[stream])
+endforeach()
+
+# The kernels of teams again, with RDNA 3's instructions and with none.
+set(team_kernels "(tiles|fragments|flash|panels)")
+list(FILTER portable INCLUDE REGEX "/${team_kernels}_omp.cpp$")
+set(rdna3_macros __AMDGPU__ __GFX11__)
+set(rdna2_macros __AMDGPU__)
+foreach(layout rdna3 rdna2)
+  ferry_add_portable_kernels(ferry_${layout} "${${layout}_macros}" ${portable} core/target.cpp)
+  ferry_add_emulated_program(ferry-emulated-${layout} ferry_${layout} ferry_team_cases)
+  target_sources(ferry-emulated-${layout} PRIVATE "$<FILTER:$<TARGET_OBJECTS:ferry_wave32>,EXCLUDE,/(${team_kernels}_omp|target).cpp>")
+  ferry_add_test(emulated_${layout} host ferry-emulated-${layout} [teams])
 endforeach()
 
 # A fault, planted by replacing the first `from` in `file`. With `kernel` compiled so for gfx942, the cases of

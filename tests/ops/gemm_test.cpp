@@ -2,18 +2,13 @@
 #include <ferry/linear.hpp>
 
 #include <cmath>
+#include <random>
 
+#include "offload/integers.hpp"
 #include "support/device.hpp"
 
 namespace ferry::test {
 namespace {
-
-Array transposed(const Array& a) {
-  Array turned{a.type, {a.shape[1], a.shape[0]}};
-  for (Index i = 0; i < a.shape[0]; ++i)
-    for (Index j = 0; j < a.shape[1]; ++j) turned.at(j, i) = a.at(i, j);
-  return turned;
-}
 
 // The portable kernel, and on a real GPU the vendor's BLAS too.
 bool by_vendor() { return is_real_gpu() && GENERATE(false, true); }
@@ -30,7 +25,7 @@ Context gemm_context(bool vendor = by_vendor()) {
 }  // namespace
 
 TEST_CASE("gemm keeps its bound in both layouts, transposed or not, within larger matrices", "[gemm]") {
-  const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
+  const Type type = GENERATE(Type::f64, Type::f32, Type::f16, Type::bf16);
   // Past a host's block and a wave's tile; and each size 0 or 1.
   const Shape sizes[] = {
       sized<Shape>({75, 67, 99}, {35, 33, 5}), {1, 9, 3}, {7, 1, 1}, {0, 3, 2}, {3, 0, 2}, {3, 2, 0}};
@@ -62,6 +57,72 @@ TEST_CASE("gemm takes a batch that shares one matrix, and bf16 into f32", "[gemm
   gemm(ctx, 1, OnDevice{ctx, a, 2}, {right.data(), Type::bf16, {3, 17, 11}, {0, 11, 1}}, 0, out);
   const Array result = out.download();
   for (Index i = 0; i < 3; ++i) CHECK(worst_ratio(result[i], reference::gemm(1, a[i], b, 0, result[i])) <= 1);
+}
+
+TEST_CASE("gemm keeps its bound in every regime, and repeats bit for bit", "[gemm]") {
+  skip_if_emulated();
+  const Type type = GENERATE(Type::f64, Type::f32, Type::f16, Type::bf16);
+  // The most of batch, m, n and k: large, skinny both ways, long k, and many small ones.
+  const Shape regimes[] = {{1, 3000, 3000, 300}, {1, 60000, 16, 80}, {2, 16, 30000, 80}, {1, 4, 4, 400000},
+                           {1, 90, 90, 30000},   {900, 64, 64, 64},  {3000, 30, 30, 30}, {9000, 6, 6, 6}};
+  std::mt19937 random{1};
+  Context ctx = context();
+  for (const Shape& most : regimes) {
+    const Index multiple = random() % 2 ? 8 : 1;
+    const auto draw = [&](Index limit) {
+      limit = to_fill_a_gpu(limit, lesser<Index>(limit, 100));
+      return round_up(limit - Index(random() % (limit / 2 + 1)), limit > 8 ? multiple : 1);
+    };
+    const Index batch = draw(most[0]), m = draw(most[1]), n = draw(most[2]), k = draw(most[3]);
+    const bool turn_a = random() % 2, turn_b = random() % 2;
+    CAPTURE(type, batch, m, n, k, turn_a, turn_b);
+    const Array a = normal(type, {batch, turn_a ? k : m, turn_a ? m : k}, Seed{1}, 0.25);
+    const Array b = normal(type, {batch, turn_b ? n : k, turn_b ? k : n}, Seed{2}, 0.25);
+    const OnDevice left{ctx, a}, right{ctx, b}, out{ctx, nans(type, {batch, m, n})};
+    const auto run = [&] {
+      gemm(ctx, 1, left.transpose(1, 1 + turn_a), right.transpose(1, 1 + turn_b), 0, out);
+      return out.bytes();
+    };
+    CHECK((run() == run()));
+    const Array result = out.download();
+    CHECK(std::ranges::none_of(result.values, [](double v) { return std::isnan(v); }));
+    const Index last = batch - 1;
+    const Array rows = turn_a ? transposed(a[last]) : a[last], columns = turn_b ? transposed(b[last]) : b[last];
+    for (const Index row : {Index{0}, m / 2, m - 1}) {
+      Array own = rows[row], made = result[last][row];
+      own.shape = {1, k}, made.shape = {1, n};
+      CHECK(worst_ratio(made, reference::gemm(1, own, columns, 0, made)) <= 1);
+    }
+  }
+}
+
+TEST_CASE("gemm splits a long k only as far as the workspace allows", "[gemm]") {
+  const Index k = sized(200000, 4000);
+  const Array a = normal(Type::f32, {3, k}, Seed{1}), b = normal(Type::f32, {k, 2}, Seed{2}),
+              c = nans(Type::f32, {3, 2});
+  Context ctx = context();
+  const OnDevice left{ctx, a}, right{ctx, b}, out{ctx, c};
+  CHECK(ctx.workspace_for([&] { gemm(ctx, 1, left, right, 0, out); }) <= 20 << 20);
+  const Buffer little{ctx, Type::f32, {16}};
+  ctx.use_workspace(little);
+  gemm(ctx, 1, left, right, 0, out);
+  CHECK(worst_ratio(out.download(), reference::gemm(1, a, b, 0, c)) <= 1);
+}
+
+TEST_CASE("dense adds a bias, an activation and an addend in either layout", "[gemm][teams]") {
+  const Type type = GENERATE(Type::f64, Type::f32, Type::f16, Type::bf16);
+  const Activation activation = GENERATE(Activation::identity, Activation::relu, Activation::gelu, Activation::tanh);
+  const bool by_columns = GENERATE(false, true);
+  const Index tokens = sized(300, 70), rows = 37, columns = 45;
+  CAPTURE(type, activation, by_columns);
+  const Array x = normal(type, {tokens, columns}, Seed{1}), w = normal(type, {rows, columns}, Seed{2}, 0.2);
+  const Array bias = normal(type, {rows}, Seed{3}), addend = normal(type, {tokens, rows}, Seed{4});
+  Context ctx = context();
+  const OnDevice in{ctx, by_columns ? transposed(x) : x}, out{ctx, by_columns ? transposed(addend) : addend, 1};
+  const View result = out.transpose(0, by_columns);
+  dense(ctx, in.transpose(0, by_columns), OnDevice{ctx, w}, OnDevice{ctx, bias}, activation, result, result);
+  CHECK(worst_ratio(by_columns ? transposed(out.download()) : out.download(),
+                    reference::dense(x, w, bias, activation, addend)) <= 1);
 }
 
 TEST_CASE("gemm reads no c if beta is 0, and no a or b if alpha is", "[gemm][edge]") {
@@ -116,6 +177,8 @@ TEST_CASE("gemm names a bad argument", "[gemm]") {
   CHECK_THROWS_WITH(gemm(ctx, 1, a, a.slice(0, 0, 3), 0, c), Says("b has shape [3, 4]; expected [4, *]"));
   CHECK_THROWS_WITH(gemm(ctx, 1, a, a, 0, a), Says("c overlaps a"));
   CHECK_THROWS_WITH(gemm(ctx, 1, a, a, 0, {c.data(), Type::f32, {4, 4}, {1, 2}}), Says("c overlaps itself"));
+  CHECK_THROWS_WITH(dense(ctx, a, a, a, Activation::relu, {}, c), Says("bias has shape [4, 4]; expected [4]"));
+  CHECK_THROWS_WITH(dense(ctx, a, a, {}, Activation::relu, c.transpose(0, 1), c), Says("out overlaps addend"));
   CHECK_THROWS_WITH(Context(Device::host(), {.vendor_blas = true}), Says("vendor_blas needs a GPU"));
 }
 

@@ -43,11 +43,38 @@ TEST_CASE("linear keeps its error bound", "[linear][portable]") {
   }
 }
 
+TEST_CASE("products on the matrix units keep the bound, alone and in groups", "[linear][portable][teams]") {
+  const Type type = GENERATE(Type::bf16, Type::e4m3, Type::e4m3_fnuz, Type::e2m1x2);
+  // Both tiles of tokens; ragged panels and stages; columns that are split.
+  const auto [tokens, rows, columns] = GENERATE(std::array<Index, 3>{18, 70, 160}, std::array<Index, 3>{9, 20, 1120},
+                                                std::array<Index, 3>{sized(700, 130), 260, 96});
+  CAPTURE(type, tokens, rows, columns);
+  Context ctx = portable_context();
+  const Array x = normal(Type::bf16, {tokens, columns}, Seed{1}), groups = integers({tokens}, Seed{3}, -1, 2);
+  const Quantized w = weights(type, {2, rows, columns}, Seed{2}, {16, 128});
+  const Array values = reference::dequantize(w);
+  const OnDevice in{ctx, x, 8}, out{ctx, nans(Type::f32, {tokens, rows}), 1};
+  const WeightsOnDevice stack{ctx, w};
+  Weights first = stack;
+  first.values = stack.values[0], first.scales = stack.scales ? stack.scales[0] : ConstView{};
+  linear(ctx, in, first, out);
+  const reference::Bounded each[] = {reference::linear(x, values[0]), reference::linear(x, values[1])};
+  CHECK(worst_ratio(out.download(), each[0]) <= 1);
+
+  reference::Bounded mixed = each[0];
+  for (Index i = 0; i < tokens * rows; ++i) {
+    const int group = int(groups.values[i / rows]);
+    mixed.values[i] = group < 0 ? 0 : each[group].values[i], mixed.bounds[i] = group < 0 ? 0 : each[group].bounds[i];
+  }
+  grouped_linear(ctx, in, OnDevice{ctx, groups}, stack, out);
+  CHECK(worst_ratio(out.download(), mixed) <= 1);
+}
+
 TEST_CASE("linear is right where a wave takes many rows", "[linear][portable]") {
   const Index tokens = GENERATE(170, 340, 700);  // on a large GPU: 16, 8 and 8 lanes a row
   Context ctx = portable_context();
   const Array x = normal(Type::bf16, {tokens, 136}, Seed{1});
-  const Quantized w = weights(Type::bf16, {ctx.info().wave_width > 1 ? 1603 : 19, 136}, Seed{2});
+  const Quantized w = weights(Type::f16, {ctx.info().wave_width > 1 ? 1603 : 19, 136}, Seed{2});
   const OnDevice out{ctx, nans(Type::f32, {tokens, w.values.rows()})};
   linear(ctx, OnDevice{ctx, x}, WeightsOnDevice{ctx, w}, out);
   CHECK(worst_ratio(out.download(), reference::linear(x, w.values)) <= 1);

@@ -6,21 +6,26 @@
 
 namespace ferry::test {
 
-TEST_CASE("multi_head_attention keeps its bound, grouped or not, causal or not", "[multi_head]") {
+TEST_CASE("multi_head_attention keeps its bound, grouped or not, causal or not", "[multi_head][teams]") {
   struct Sizes {
-    Index queries, keys, heads, key_heads, width, values;
+    Index queries, keys, heads, key_heads, width, values, value_padding = 3;
   };
   const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
   // Keys that are split, with values past a wave's columns; more queries than keys, in aligned rows; no keys.
-  const Sizes s = GENERATE(Sizes{2, sized(530, 140), 4, 2, 19, 131}, Sizes{5, 3, 3, 3, 16, 5}, Sizes{2, 0, 2, 1, 4, 4});
+  const Sizes s =
+      GENERATE(Sizes{2, sized(530, 140), 4, 2, 19, 131}, Sizes{5, 3, 3, 3, 16, 5}, Sizes{2, 0, 2, 1, 4, 4},
+               // For flash attention: each width, ragged tiles, splits, and a group past a tile's rows.
+               Sizes{sized(150, 45), sized(170, 70), 3, 1, 40, 56, 8}, Sizes{sized(90, 35), 80, 2, 1, 128, 136, 8},
+               Sizes{1, 600, 4, 1, 72, 64, 8}, Sizes{2, 40, 35, 1, 192, 8, 8});
   const Mask mask = GENERATE(Mask::none, Mask::causal);
-  CAPTURE(type, s.keys, mask);
+  CAPTURE(type, s.keys, s.width, mask);
+  if (type == Type::f64 && s.value_padding == 8 && is_emulated()) return;
   const Array q = normal(type, {2, s.queries, s.heads, s.width}, Seed{1});
   const Array k = normal(type, {2, s.keys, s.key_heads, s.width}, Seed{2});
   const Array v = normal(type, {2, s.keys, s.key_heads, s.values}, Seed{3});
   Context ctx = context();
   const OnDevice heads_first{ctx, nans(type, {2, s.heads, s.queries, s.values}), 1};
-  multi_head_attention(ctx, OnDevice{ctx, q, 8}, OnDevice{ctx, k, 16}, OnDevice{ctx, v, 3}, 0.5, mask,
+  multi_head_attention(ctx, OnDevice{ctx, q, 8}, OnDevice{ctx, k, 16}, OnDevice{ctx, v, s.value_padding}, 0.5, mask,
                        heads_first.transpose(1, 2));
   const Array out = heads_first.download();
   for (Index b = 0; b < 2; ++b)
@@ -32,7 +37,8 @@ TEST_CASE("multi_head_attention keeps its bound, grouped or not, causal or not",
     }
 }
 
-TEST_CASE("causal attention never reads a later key, and takes scores that would overflow exp", "[multi_head][edge]") {
+TEST_CASE("causal attention never reads a later key, and takes scores that would overflow exp",
+          "[multi_head][edge][teams]") {
   Context ctx = context();
   const OnDevice q{ctx, Array{Type::f32, {1, 3, 1, 1}, 100.0}}, k{ctx, Array{Type::f32, {1, 3, 1, 1}, {5, 9, NAN}}};
   const OnDevice out{ctx, Array{Type::f32, {1, 3, 1, 1}}};

@@ -142,7 +142,9 @@ double worst_ratio(const Array& actual, const Bounded& expected) {
   for (Index i = 0; i < actual.size(); ++i) {
     const double exact = expected.values[i], bound = expected.bounds[i];
     if (actual.values[i] == exact) continue;
-    const double rounding = actual.type == Type::bf16 ? 0x1p-8 * (std::abs(exact) + bound) : 0;
+    const double rounding = actual.type == Type::bf16  ? 0x1p-8 * (std::abs(exact) + bound)
+                            : actual.type == Type::f16 ? 0x1p-11 * (std::abs(exact) + bound) + 0x1p-25
+                                                       : 0;
     const double ratio = std::abs(actual.values[i] - exact) / (bound + rounding);
     worst = std::max(worst, std::isnan(ratio) ? HUGE_VAL : ratio);
   }

@@ -37,6 +37,7 @@ Bounded weighted_sum(const Array& y, const Array& weights, const Array& addend);
 
 // These are formed in long double, and so can judge f64.
 Bounded gemm(double alpha, const Array& a, const Array& b, double beta, const Array& c);
+Bounded dense(const Array& x, const Array& weights, const Array& bias, Activation activation, const Array& addend);
 Bounded reduce(Reduction reduction, const Array& x);
 Bounded softmax(const Array& x);
 /// `bias` may be empty.

@@ -17,6 +17,13 @@ void put(Bounded& result, Long value, Long bound) {
   result.bounds.push_back(double(bound));
 }
 
+Long activated(Activation activation, Long v) {
+  const Long cubic = std::sqrt(2 / std::numbers::pi_v<Long>) * (v + 0.044715L * v * v * v);
+  const Long all[] = {v, std::max<Long>(v, 0), v * std::erfc(-v / std::numbers::sqrt2_v<Long>) / 2,
+                      v / (1 + std::exp(-2 * cubic)), std::tanh(v)};
+  return all[int(activation)];
+}
+
 }  // namespace
 
 Bounded gemm(double alpha, const Array& a, const Array& b, double beta, const Array& c) {
@@ -70,11 +77,21 @@ Bounded bias_activate(const Array& x, const Array& bias, Activation activation) 
   Bounded result;
   for (Index i = 0; i < x.size(); ++i) {
     const Long v = Long{x.values[i]} + (bias.values.empty() ? 0 : bias.values[i % x.columns()]);
-    const Long cubic = std::sqrt(2 / std::numbers::pi_v<Long>) * (v + 0.044715L * v * v * v);
-    const Long all[] = {v, std::max<Long>(v, 0), v * std::erfc(-v / std::numbers::sqrt2_v<Long>) / 2,
-                        v / (1 + std::exp(-2 * cubic)), std::tanh(v)};
-    put(result, all[int(activation)], 8 * unit_of(x) * std::abs(v));
+    put(result, activated(activation, v), 8 * unit_of(x) * std::abs(v));
   }
+  return result;
+}
+
+Bounded dense(const Array& x, const Array& weights, const Array& bias, Activation activation, const Array& addend) {
+  Bounded result;
+  for (Index t = 0; t < x.rows(); ++t)
+    for (Index n = 0; n < weights.rows(); ++n) {
+      Long sum = bias.values[n], size = std::abs(sum);
+      for (Index c = 0; c < x.columns(); ++c)
+        sum += Long{x.at(t, c)} * weights.at(n, c), size += std::abs(x.at(t, c) * weights.at(n, c));
+      put(result, activated(activation, sum) + addend.at(t, n),
+          unit_of(x) * ((x.columns() + 12) * 3 * size + 2 * std::abs(addend.at(t, n))));
+    }
   return result;
 }
 

@@ -73,6 +73,13 @@ Array list(std::vector<double> values, Type type) {
   return {type, shape, std::move(values)};
 }
 
+Array transposed(const Array& a) {
+  Array turned{a.type, {a.shape[1], a.shape[0]}};
+  for (Index i = 0; i < a.shape[0]; ++i)
+    for (Index j = 0; j < a.shape[1]; ++j) turned.at(j, i) = a.at(i, j);
+  return turned;
+}
+
 Array nans(Type type, Shape shape) { return {type, shape, type == Type::i32 ? -7.0 : NAN}; }
 
 std::vector<double> shuffled(Index count, Seed seed) {

@@ -52,6 +52,8 @@ Array integers(Shape shape, Seed seed, int low, int high);
 Array list(std::vector<double> values, Type type = Type::i32);
 /// An output's first contents, so that an element left unwritten fails.
 Array nans(Type type, Shape shape);
+/// Of a matrix.
+Array transposed(const Array& a);
 /// A permutation of 0 to count - 1.
 std::vector<double> shuffled(Index count, Seed seed);
 

@@ -17,8 +17,8 @@ from ._records import (Attention, Batch, Embedding, Indexer, Matrix, Mlp, Rope, 
 
 __all__ = ["multi_head_attention", "mla_dense", "mla_sparse", "merge_attention", "write_cache", "find_slots", "swiglu",
     "bias_activate", "embed", "convert", "dequantize", "sum_rms_norm", "add_rms_norm_twice", "moe", "mlp", "eh_proj",
-    "head_sample", "attend", "index_scores", "top_k", "linear", "batched_linear", "grouped_linear", "route", "experts",
-    "weighted_sum", "rms_norm", "add_rms_norm", "layer_norm", "reduce", "softmax", "rope", "sample"]
+    "head_sample", "attend", "dense", "index_scores", "top_k", "linear", "batched_linear", "grouped_linear", "route",
+    "experts", "weighted_sum", "rms_norm", "add_rms_norm", "layer_norm", "reduce", "softmax", "rope", "sample"]
 
 Mask = Literal["none", "causal"]
 Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh"]
@@ -366,6 +366,27 @@ def attend(
     call = Call("attend")
     call.run(ctx, attention._in_c(call), indexer._in_c(call) if indexer else None, batch._in_c(call),
         call.view("selection", selection, True), call.view("out", out, True), call.view("lse", lse, True))
+
+
+def dense(
+    x: Array, weights: Array, bias: Array, activation: Activation, addend: Array, out: Array, *,
+    ctx: Context | None = None
+) -> None:
+    """
+    A dense layer in one step: out[t, n] = activation(sum over c of x[t, c] * weights[n, c] + bias[n]) + addend[t, n].
+
+    x        [tokens, columns]; f64, f32, f16 or bf16.
+    weights  [rows, columns], of x's type.
+    bias     [rows], of out's type; optional.
+    addend   [tokens, rows], of out's type; optional.
+    out      [tokens, rows], of x's type; or f32 under f16 or bf16. It may be `addend`.
+
+    Strides, arithmetic and workspace are those of `gemm`. With s = |x| * |weights|^T + |bias|, the error is at most
+    (columns + 12) * 3u * s + 2u * |addend|, before any rounding to 16 bits.
+    """
+    call = Call("dense")
+    call.run(ctx, call.view("x", x), call.view("weights", weights), call.view("bias", bias), _abi.choose("activation",
+        activation, get_args(Activation)), call.view("addend", addend), call.view("out", out, True))
 
 
 def index_scores(

@@ -1,22 +1,39 @@
 #pragma once
 
 #include <ferry/context.hpp>
+#include <ferry/elementwise.hpp>
 
 namespace ferry {
 
 /// c = alpha * a * b + beta * c, for one product or a batch.
 ///
-/// a  [m, k] or [batch, m, k]; f64, f32 or bf16.
+/// a  [m, k] or [batch, m, k]; f64, f32, f16 or bf16.
 /// b  [k, n] or [batch, k, n], of a's type.
-/// c  [m, n] or [batch, m, n], of a's type; or f32 under bf16. It must not overlap an input or itself.
+/// c  [m, n] or [batch, m, n], of a's type; or f32 under f16 or bf16. It must not overlap an input or itself.
 ///
 /// Strides are any from 0 up, so either layout, a transpose, a slice with steps and one matrix for a whole batch are
 /// all views. As in BLAS, c is not read if beta is 0, and a and b are not if alpha is 0.
 ///
 /// Arithmetic, alpha and beta included, is fp64 for f64 (u = 2^-53) and otherwise fp32 (u = 2^-24). Barring overflow
 /// and underflow, the error is at most (k + 4) * 2u * (|alpha| * |a| * |b| + |beta| * |c|), before any rounding to
-/// bf16. Needs no workspace. There is no tuned kernel: for speed on a GPU, set `ContextOptions::vendor_blas`.
+/// 16 bits. f32 is never rounded to TF32.
+///
+/// Needs no workspace, but on a GPU it uses up to 20 MiB to split a long k. The splits are added in a fixed order, so
+/// results repeat bit for bit; they may differ in a context with less workspace than that.
 FERRY_API void gemm(Context& ctx, double alpha, ConstView a, ConstView b, double beta, View c);
+
+/// A dense layer in one step: out[t, n] = activation(sum over c of x[t, c] * weights[n, c] + bias[n]) + addend[t, n].
+///
+/// x        [tokens, columns]; f64, f32, f16 or bf16.
+/// weights  [rows, columns], of x's type.
+/// bias     [rows], of out's type; optional.
+/// addend   [tokens, rows], of out's type; optional.
+/// out      [tokens, rows], of x's type; or f32 under f16 or bf16. It may be `addend`.
+///
+/// Strides, arithmetic and workspace are those of `gemm`. With s = |x| * |weights|^T + |bias|, the error is at most
+/// (columns + 12) * 3u * s + 2u * |addend|, before any rounding to 16 bits.
+FERRY_API void dense(Context& ctx, ConstView x, ConstView weights, ConstView bias, Activation activation,
+                     ConstView addend, View out);
 
 enum class Layout { row_major, column_major };
 enum class Transpose { no, yes };

@@ -12,7 +12,7 @@ constexpr int kTileTokens = 48;
 /// An item is a tile of tokens times a band of rows. The items are 0, after(0), after(after(0)), ... below end().
 class Product {
  public:
-  /// The arguments are those of `product_omp`, with `places` in tiles of at most kTileTokens.
+  /// The arguments are those of `ferry::Product`, with `places` in tiles of at most kTileTokens.
   Product(const InstructionSet& set, const ConstView& x, const Matrix& weights, const View& out,
           const Place* places = nullptr, Index fan_out = 1);
 

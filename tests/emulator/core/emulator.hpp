@@ -32,6 +32,9 @@ using Entry = void (*)(const void* kernel, const void* parameters);
 /// lasts until the calling thread's next launch.
 const char* run(Grid grid, Entry entry, const void* kernel, const void* parameters);
 
+/// For the calling thread's next portable kernel.
+void ask_team_memory(std::size_t bytes);
+
 // The rest is for kernels.
 
 [[gnu::const]] unsigned thread_index();

@@ -11,9 +11,11 @@
 namespace ferry {
 
 #if defined(__NVPTX__)
-const emulator::Target emulator::kTarget{"wave32", 32, 0, 32};
+const emulator::Target emulator::kTarget{"wave32", 32, 48 << 10, 32};
+#elif defined(__AMDGPU__) && !defined(__GFX9__)
+const emulator::Target emulator::kTarget{"rdna", 32, 48 << 10, 32};
 #elif defined(__AMDGPU__)
-const emulator::Target emulator::kTarget{"wave64", 64, 0, 64};
+const emulator::Target emulator::kTarget{"wave64", 64, 48 << 10, 64};
 #elif defined(FERRY_TARGET)
 const emulator::Target emulator::kTarget{FERRY_QUOTE(FERRY_TARGET), tile::kWaveWidth, ferry::kTarget.shared_bytes};
 KernelTable FERRY_JOIN(kernels_for_, FERRY_TARGET)();
@@ -27,6 +29,7 @@ class Emulated final : public HostBackend {
     return {"emulator", emulator::kTarget.architecture, "", emulator::compute_units(),
             emulator::kTarget.portable_width};
   }
+  bool fast_f64() const override { return info().architecture == "wave32"; }
   bool untried() const override { return emulator::surprises.untried; }
 };
 

@@ -151,6 +151,44 @@ Registers<4> mma_sync(Registers<4> a, Registers<2> b, Registers<4> c) {
   return operands.d;
 }
 
+template <class Real>
+std::array<Real, 4> wide_mfma(Real a, Real b, std::array<Real, 4> c) {
+  using Operands = MatrixOperands<Real, Real, std::array<Real, 4>>;
+  static constexpr Instruction kInstruction{
+      "an MFMA", true, [](void* const* lanes) {
+        const auto lane = [&](int group, int x) -> Operands& { return *static_cast<Operands*>(lanes[16 * group + x]); };
+        for (int i = 0; i < 16; ++i)
+          for (int j = 0; j < 16; ++j) {
+            Real& sum = sizeof(Real) == 8 ? lane(i % 4, j).d[i / 4] : lane(i / 4, j).d[i % 4];
+            for (int k = 0; k < 4; ++k) sum += lane(k, i).a * lane(k, j).b;
+          }
+      }};
+  Operands operands{a, b, c};
+  converge(kInstruction, &operands);
+  return operands.d;
+}
+
+std::array<double, 4> mma_sync_f64(std::array<double, 4> a, std::array<double, 2> b, std::array<double, 4> c) {
+  using Operands = MatrixOperands<decltype(a), decltype(b), decltype(c)>;
+  static constexpr Instruction kInstruction{
+      "mma.sync", true, [](void* const* lanes) {
+        const auto lane = [&](int group, int x) -> Operands& { return *static_cast<Operands*>(lanes[4 * group + x]); };
+        for (int i = 0; i < 16; ++i)
+          for (int j = 0; j < 8; ++j)
+            for (int k = 0; k < 8; ++k)
+              lane(i % 8, j / 2).d[i / 8 * 2 + j % 2] +=
+                  lane(i % 8, k % 4).a[k / 4 * 2 + i / 8] * lane(j, k % 4).b[k / 4];
+      }};
+  Operands operands{a, b, c};
+  converge(kInstruction, &operands);
+  return operands.d;
+}
+
+template std::array<float, 4> wide_mfma(float, float, std::array<float, 4>);
+template std::array<double, 4> wide_mfma(double, double, std::array<double, 4>);
+template struct Mfma<16, 16, Element::f16>;
+template struct Wmma<Element::f16>;
+template Registers<4> mma_sync<Element::f16>(Registers<4>, Registers<2>, Registers<4>);
 template struct Mfma<4, 4, Element::bf16_flushed>;
 template struct Mfma<16, 16, Element::bf16_flushed>;
 template struct Mfma<32, 8, Element::bf16_flushed>;

@@ -31,8 +31,15 @@ struct Wmma {
   static D run(A a, B b, D c);
 };
 
-/// mma.sync.aligned.m16n8k*.row.col.f32, with a depth of 16 for bf16 and 32 for e4m3.
+/// mma.sync.aligned.m16n8k*.row.col.f32, with a depth of 16 for f16 and bf16, and 32 for e4m3.
 template <Element kElement>
 Registers<4> mma_sync(Registers<4> a, Registers<2> b, Registers<4> c);
+
+/// The MFMA of 16 x 16 x 4 in float or double.
+template <class Real>
+std::array<Real, 4> wide_mfma(Real a, Real b, std::array<Real, 4> c);
+
+/// mma.sync.aligned.m16n8k8.row.col.f64.
+std::array<double, 4> mma_sync_f64(std::array<double, 4> a, std::array<double, 2> b, std::array<double, 4> c);
 
 }  // namespace ferry::emulator

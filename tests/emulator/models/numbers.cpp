@@ -34,6 +34,9 @@ const std::array<float, 256>& values_of(Element element) { return kTables[int(el
 
 float decode(Element element, std::uint32_t code) {
   if (width_of(element) < 16) return values_of(element)[code % 256];
+  if (element == Element::f16 && (code & 0x7C00) == 0x7C00)
+    return code & 0x3FF ? NAN : code & 0x8000 ? -INFINITY : INFINITY;
+  if (element == Element::f16) return from_fields(code, 5, 10, 15);
   return std::bit_cast<float>((element == Element::bf16_flushed && !(code & 0x7F80) ? code & 0x8000 : code) << 16);
 }
 

@@ -6,7 +6,7 @@
 
 namespace ferry::emulator {
 
-enum class Element { bf16, bf16_flushed, i8, e4m3, e4m3_fnuz, e2m1 };
+enum class Element { f16, bf16, bf16_flushed, i8, e4m3, e4m3_fnuz, e2m1 };
 
 constexpr int width_of(Element element) {
   return element <= Element::bf16_flushed ? 16 : element == Element::e2m1 ? 4 : 8;

@@ -1,0 +1,64 @@
+// Each format of weights as an Mma's operand: bf16, exactly. A lane takes kValues of a row, and decodes 8 at a time.
+#pragma once
+
+#include "ops/linear/weight_formats.hpp"
+
+namespace ferry::operand {
+
+FERRY_INLINE Quad narrowed(Floats v) {
+  return Quad{narrow_bf16(v[0], v[1]), narrow_bf16(v[2], v[3]), narrow_bf16(v[4], v[5]), narrow_bf16(v[6], v[7])};
+}
+
+struct Bf16 {
+  static constexpr int kBits = 16, kValues = 16;
+  static constexpr bool kScalesSums = false;
+  static FERRY_INLINE std::uint32_t scale(const std::byte*, int, int) { return 0; }
+  static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t) { return raw[piece]; }
+};
+
+/// An f32 scale would cost bits, so it multiplies the sums. These values are too small by format::Fp8::kUnit.
+struct Fp8 {
+  static constexpr int kBits = 8, kValues = 32;
+  static constexpr bool kScalesSums = true;
+  static FERRY_INLINE std::uint32_t scale(const std::byte* scales, int column, int block_shift) {
+    return bits_of(format::Fp8::scale(scales, column, block_shift));
+  }
+  static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t) {
+    return narrowed(format::Fp8::decode(raw[piece / 2], piece % 2));
+  }
+};
+
+struct Mxfp4 {
+  static constexpr int kBits = 4, kValues = 32;
+  static constexpr bool kScalesSums = false;
+  static FERRY_INLINE std::uint32_t scale(const std::byte* scales, int column, int) {
+    return std::uint32_t(scales[column >> 5]);
+  }
+  static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t scale) {
+#if defined(__clang__) && defined(__NVPTX__) && __CUDA_ARCH__ >= 800
+    // A code's bits in a bf16's place are its value times 2^-126.
+    const std::uint32_t word = raw[0][piece], power = (bits_of(from_e8m0(scale)) >> 16) * 0x10001;
+    Quad pairs;
+    FERRY_UNROLL for (int i = 0; i < 4; ++i) {
+      const std::uint32_t codes = word >> i / 2 * 8 & 0x000F000F << i % 2 * 4;  // a product shifts them both ways
+      asm("{.reg .b32 t; fma.rn.bf16x2 t, %1, %2, %4; fma.rn.bf16x2 %0, t, %3, %4;}"
+          : "=r"(pairs[i])
+          : "r"(codes * (0x1040 >> i % 2 * 4) & 0x81C081C0), "r"(0x7E807E80), "r"(power), "r"(0x80008000));
+    }
+    return pairs;
+#else
+    const Floats v = format::Mxfp4::decode(raw[0], piece) * format::Mxfp4::kUnit * from_e8m0(scale);
+    return narrowed(__builtin_shufflevector(v, v, 0, 4, 1, 5, 2, 6, 3, 7));
+#endif
+  }
+};
+
+/// Puts 8 values of x in the order in which a format decodes its own. MXFP4's is 0, 4, 1, 5, 2, 6, 3, 7.
+template <class Format>
+FERRY_INLINE Quad in_order_of(Quad x) {
+  if constexpr (Format::kBits > 4) return x;
+  return Quad{join_halves(x[0], x[2], 0), join_halves(x[0], x[2], 1), join_halves(x[1], x[3], 0),
+              join_halves(x[1], x[3], 1)};
+}
+
+}  // namespace ferry::operand

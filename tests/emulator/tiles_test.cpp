@@ -1,0 +1,40 @@
+// Every tile of `gemm`, whether or not the model would choose it at a size that the emulator can afford.
+#include "ops/gemm/tiles.hpp"
+
+#include "ops/gemm/kernels.hpp"
+#include "support/device.hpp"
+
+namespace ferry::test {
+
+TEST_CASE("each tile of gemm keeps the bound, however it reads its operands and splits k", "[gemm][teams]") {
+  const Type type = GENERATE(Type::f64, Type::f32, Type::f16, Type::bf16);
+  const int number = GENERATE_COPY(range(gemms::Plan::kEntries, int(gemms::tiles_of(size_of(type)).size())));
+  const gemms::Tile tile = number < 0 ? gemms::Tile{4, 4, 4} : gemms::tiles_of(size_of(type))[number];
+  const Index depth = Index{16} * tile.quads / size_of(type), rows = tile.rows, columns = tile.columns;
+  const struct {
+    Index m, n, k, splits;
+    bool turn_a, turn_b, turn_c;
+  } forms[] = {{rows + 2, columns, 4 * depth + 8, 1, false, true, false},      // whole runs
+               {rows - 2, columns + 4, 7 * depth + 3, 2, true, false, false},  // pairs
+               {17 * rows + 3, columns + 1, 5, 1, true, true, false},
+               {rows - 1, 7, depth + 1, 1, false, false, true}};
+  Context ctx = context();
+  if (tile.widened && ctx.info().architecture != "wave32") return;
+  const Launch launch{false, 0, ctx.info().wave_width, 1};
+  for (const auto& [m, n, k, splits, turn_a, turn_b, turn_c] : forms) {
+    CAPTURE(type, number, m, n, k);
+    const Array a = normal(type, {m, k}, Seed{1}), b = normal(type, {k, n}, Seed{2}), c = normal(type, {m, n}, Seed{3});
+    const auto place = [&](const Array& array, bool turn) { return OnDevice{ctx, turn ? transposed(array) : array}; };
+    const auto view = [](const View& stored, bool turn) {
+      const View batch = stored.reshape({1, stored.extent(0), stored.extent(1)});
+      return turn ? batch.transpose(1, 2) : batch;
+    };
+    const OnDevice left = place(a, turn_a), right = place(b, turn_b), out = place(c, turn_c);
+    const Buffer partial{ctx, Type::f64, {splits, m, n}};
+    gemms::run_plan(launch, {0.75, view(left, turn_a), view(right, turn_b), -2, view(out, turn_c)},
+                    {number, splits, splits > 1 ? 4 * depth : k}, splits > 1 ? partial.data() : nullptr);
+    CHECK(worst_ratio(turn_c ? transposed(out.download()) : out.download(), reference::gemm(0.75, a, b, -2, c)) <= 1);
+  }
+}
+
+}  // namespace ferry::test
