@@ -35,7 +35,8 @@ struct Case {
   double bytes, flops;  // of one call: each input read and each output written once
   /// Makes `sets` data sets that share nothing which could stay in a cache.
   std::function<Work(Data& data, Index sets)> prepare;
-  bool portable = false;  // forbids tuned kernels
+  Type type = Type::bf16;  // whose arithmetic rate the floor has
+  bool portable = false;   // forbids tuned kernels
   Activations activations = ContextOptions{}.activations;
   bool whole = false;  // a model, which is larger than any cache, and is timed by the wall clock with its host code
 };

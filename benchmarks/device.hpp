@@ -19,7 +19,8 @@ void fill(const Context& ctx, const View& array, std::uint64_t seed, float devia
 /// Reads all of a contiguous array, and may write to `sink`, which keeps the reads.
 void read_all(const Context& ctx, const ConstView& array, const View& sink);
 
-/// Keeps the device's f32 units busy, and returns the floating-point operations that it did.
-double multiply_adds(const Context& ctx, const View& sink);
+/// Keeps the device's fastest units for f64, f32 or bf16 busy, and returns the floating-point operations that it did.
+/// The host runs f32, and counts half of that for f64.
+double multiply_adds(const Context& ctx, Type type, const View& sink);
 
 }  // namespace ferry::bench

@@ -2,7 +2,7 @@
 
 #include "benchmarks/hash.hpp"
 #include "benchmarks/host_ceilings.hpp"
-#include "offload/omp/vector.hpp"
+#include "offload/omp/team.hpp"
 
 namespace ferry::bench {
 namespace {
@@ -12,6 +12,30 @@ inline float near_normal(std::uint64_t seed, Index index) {
   const std::uint64_t z = hash(seed, index);
   const auto sum = int((z & 0xFFFF) + (z >> 16 & 0xFFFF) + (z >> 32 & 0xFFFF) + (z >> 48));
   return float(sum - 2 * 0xFFFF) * (1.7320508f / 65536);
+}
+
+template <class T>
+double matrix_products(const Context& ctx, float* out) {
+  constexpr int kProducts = 1 << 21, kChains = 8;  // multiply-adds in each of a wave's chains
+  const Launch launch = launch_on(ctx);
+  const Index waves = (sizeof(T) == 2 ? 32 : 2) * launch.waves_to_fill();
+  const Grid grid = launch.grid(waves);
+  const Index lanes = grid.lanes;
+#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(out)
+  for (Index id = 0; id < lanes; ++id) {
+    using M = team::MmaFor<T>;
+    typename M::Run runs[M::kRuns];
+    for (auto& run : runs)
+      for (auto& word : run.value) word = 0x3C003C00 | (std::uint32_t(hash(3, id % 16)) & 0x807F807F);
+    typename M::Sums chains[kChains] = {};
+    FERRY_UNROLL for (int c = 0; c < kChains; ++c) chains[c].value[0] = float(c);
+    for (int round = 0; round < kProducts / (M::kRows * M::kColumns * M::kDepth); ++round) {
+      FERRY_UNROLL for (auto& chain : chains) M::multiply_add(chain, runs, runs[0]);
+    }
+    FERRY_UNROLL for (auto& chain : chains) if (chain.value[0] == -1)* out = 1;
+  }
+  return 2.0 * kProducts * kChains * double(waves);
 }
 
 }  // namespace
@@ -66,11 +90,14 @@ void read_all(const Context& ctx, const ConstView& array, const View& sink) {
   }
 }
 
-double multiply_adds(const Context& ctx, const View& sink) {
-  if (!ctx.device().is_gpu()) return multiply_on_host(static_cast<float*>(sink.data()), ctx.info().compute_units);
-  constexpr int kChains = 4;
-  const int rounds = ctx.info().wave_width > 1 ? 4096 : 65536;
+double multiply_adds(const Context& ctx, Type type, const View& sink) {
   auto* out = static_cast<float*>(sink.data());
+  const bool gpu = ctx.info().wave_width > 1;
+  if (gpu && type != Type::f32) return (type == Type::f64 ? matrix_products<double> : matrix_products<bf16>)(ctx, out);
+  if (type == Type::f64) return multiply_adds(ctx, Type::f32, sink) / 2;
+  if (!ctx.device().is_gpu()) return multiply_on_host(out, ctx.info().compute_units);
+  constexpr int kChains = 4;
+  const int rounds = gpu ? 4096 : 65536;
   const Launch launch = launch_on(ctx);
   const Grid grid = launch.grid(8 * launch.waves_to_fill());
   const Index lanes = grid.lanes;

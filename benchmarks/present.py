@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Turns the JSON of compare.py into a table of all cases, in Markdown on standard output, and a plot of some."""
+"""Turns the JSON of compare.py or sweep.py into a table, in Markdown on standard output, and a plot."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reporting.output_file import FigureFile
+from sweeping import summary
 
 Cases = dict[str, dict[str, Any]]
 
@@ -77,9 +78,11 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         report = json.loads(arguments.results.read_bytes())
-        text = table(report)
+        swept = "groups" in report
+        text = summary.table(report["groups"]) if swept else table(report)
         if arguments.plot:
-            plot(report["cases"], report["gpu"], FigureFile(arguments.plot))
+            draw = summary.plot if swept else plot
+            draw(report["groups" if swept else "cases"], report["gpu"], FigureFile(arguments.plot))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise SystemExit(f"{arguments.results}: {error!r}") from None
     print(text)

@@ -26,7 +26,29 @@ Case gemm_case(Type type, Index size, const Widths& w) {
               return worst;
             };
             return Work{[=, &d](Index s) { gemm(d.ctx, 1, a[s], b[s], 0, c[s]); }, error};
-          }};
+          },
+          type};
+}
+
+Case dense_case(const Widths& w) {
+  const Index tokens = w.scaled(65536), width = 256;
+  return {"dense/f32/tokens65536", 4.0 * width * (2 * tokens + width), 2.0 * tokens * width * width,
+          [=](Data& d, Index sets) {
+            const View x = d.normal(Type::f32, {sets, tokens, width}), out = d.output(Type::f32, x.extents());
+            const View weights = d.normal(Type::f32, {width, width}), bias = d.normal(Type::f32, {width});
+            const auto error = [=, &d] {
+              double worst = 0;
+              for (const Index row : sample_of(tokens)) {
+                const Array in = d.fetch(x[0].slice(0, row, 1));
+                worst = std::max(
+                    worst, worst_ratio(d.fetch(out[0][row]),
+                                       reference::dense(in, d.fetch(weights), d.fetch(bias), Activation::gelu, in)));
+              }
+              return worst;
+            };
+            return Work{[=, &d](Index s) { dense(d.ctx, x[s], weights, bias, Activation::gelu, x[s], out[s]); }, error};
+          },
+          Type::f32};
 }
 
 // `apply(ctx, x, a vector of a row's length, out)`, and `exact` of a row and that vector.
@@ -45,17 +67,20 @@ Case rows_case(const char* op, Index rows, Index columns, const Widths& w, Apply
               return worst;
             };
             return Work{[=, &d](Index s) { apply(d.ctx, x[s], vector, out[s]); }, error};
-          }};
+          },
+          Type::f64};
 }
 
 Case reduce_case(Index columns, const Widths& w) {
   const Index n = w.scaled(w.scaled(columns));
-  return {fmt::format("reduce/f64/columns{}", columns), 8.0 * n, double(n), [=](Data& d, Index sets) {
+  return {fmt::format("reduce/f64/columns{}", columns), 8.0 * n, double(n),
+          [=](Data& d, Index sets) {
             const View x = d.normal(Type::f64, {sets, 1, n}), out = d.output(Type::f64, {sets, 1});
             return Work{
                 [=, &d](Index s) { reduce(d.ctx, Reduction::sum, x[s], out[s]); },
                 [=, &d] { return worst_ratio(d.fetch(out[0]), reference::reduce(Reduction::sum, d.fetch(x[0]))); }};
-          }};
+          },
+          Type::f64};
 }
 
 // Causal, with 32 heads of 128 on 8 of keys.
@@ -89,7 +114,8 @@ reference::Bounded rms_norm_in_f64(const Array& x, const Array& gain) {
 void add_simulation_cases(std::vector<Case>& cases, const Widths& w) {
   cases.insert(
       cases.end(),
-      {gemm_case(Type::f64, 4096, w), gemm_case(Type::f32, 4096, w), reduce_case(1 << 25, w),
+      {gemm_case(Type::f64, 4096, w), gemm_case(Type::f32, 4096, w), gemm_case(Type::bf16, 4096, w), dense_case(w),
+       reduce_case(1 << 25, w),
        rows_case(
            "softmax", 32768, 1024, w, [](Context& ctx, auto x, auto, auto out) { softmax(ctx, x, out); },
            [](const Array& x, const Array&) { return reference::softmax(x); }),

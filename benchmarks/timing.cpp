@@ -38,15 +38,20 @@ Timer::Timer(Device device, Kernels kernels, bool brief)
   std::vector<double> rates;
   for (int i = 0; i < (brief ? 1 : 7); ++i) {
     rates.push_back(double(stream.bytes()) / wall_seconds([&] { read_all(ctx_, stream, sink_); }));
-    double flops = 0;
-    const double seconds = wall_seconds([&] { flops = multiply_adds(ctx_, sink_); });
-    flops_a_second_ = std::max(flops_a_second_, flops / seconds);
+    for (const Type type : {Type::f64, Type::f32, Type::bf16}) {
+      double flops = 0;
+      const double seconds = wall_seconds([&] { flops = multiply_adds(ctx_, type, sink_); });
+      flops_a_second_[type] = std::max(flops_a_second_[type], flops / seconds);
+    }
   }
   bytes_a_second_ = percentile(rates, 0.5);
-  if (native_) flops_a_second_ = std::max(flops_a_second_, native_->matrix_rate());
+  double& narrow = flops_a_second_[Type::bf16];
+  narrow = std::max({narrow, flops_a_second_[Type::f32], native_ ? native_->matrix_rate() : 0});
 }
 
-double Timer::floor(const Case& c) const { return std::max(c.bytes / bytes_a_second_, c.flops / flops_a_second_); }
+double Timer::floor(const Case& c) const {
+  return std::max(c.bytes / bytes_a_second_, c.flops / flops_a_second(c.type));
+}
 
 Measurement Timer::measure_whole(const Case& c) {
   Measurement result{.floor = floor(c), .samples = brief_ ? 1 : 5};

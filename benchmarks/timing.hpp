@@ -2,6 +2,8 @@
 
 #include <ferry/buffer.hpp>
 
+#include <map>
+
 #include "benchmarks/case.hpp"
 #include "benchmarks/native.hpp"
 
@@ -22,7 +24,7 @@ class Timer {
 
   const Context& context() const { return ctx_; }
   double bytes_a_second() const { return bytes_a_second_; }
-  double flops_a_second() const { return flops_a_second_; }
+  double flops_a_second(Type type = Type::bf16) const { return flops_a_second_.at(type); }
   /// The larger of the case's bytes and operations at those rates.
   double floor(const Case& c) const;
 
@@ -38,7 +40,8 @@ class Timer {
   Kernels kernels_;
   bool brief_;
   Buffer filler_, sink_;
-  double bytes_a_second_ = 0, flops_a_second_ = 0;
+  double bytes_a_second_ = 0;
+  std::map<Type, double> flops_a_second_;
 };
 
 }  // namespace ferry::bench

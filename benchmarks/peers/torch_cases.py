@@ -102,7 +102,9 @@ def head_sample(sets: int, tokens: int) -> Call:
 
 
 def gemm(sets: int, bits: int, size: int) -> Call:
-    a, b = torch.randn(2, sets, size, size, device="cuda", dtype=torch.float64 if bits == 64 else torch.float32)
+    a, b = torch.randn(
+        2, sets, size, size, device="cuda", dtype={64: torch.float64, 32: torch.float32, 16: torch.bfloat16}[bits]
+    )
     return lambda s: a[s] @ b[s]
 
 
@@ -131,7 +133,7 @@ PEERS: dict[str, tuple[str, Callable[..., Call]]] = {
     r"indexer/\w+/batch(\d+)/context(\d+)": ("bmm, relu, bmm", indexer),
     r"top_k/batch(\d+)/context(\d+)": ("unsorted topk", top_k),
     r"head_sample/tokens(\d+)": ("linear, sort, cumsum", head_sample),
-    r"gemm/f(\d+)/size(\d+)": ("matmul", gemm),
+    r"gemm/b?f(\d+)/size(\d+)": ("matmul", gemm),
     r"reduce/f64/columns(\d+)": ("sum", in_f64(lambda x, _: x.sum())),
     "softmax" + ROWS: ("softmax", in_f64(lambda x, _: x.softmax(-1))),
     "rms_norm" + ROWS: ("rms_norm", in_f64(lambda x, gain: functional.rms_norm(x, gain.shape, gain, 1e-5))),

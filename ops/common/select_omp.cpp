@@ -34,7 +34,7 @@ FERRY_INLINE bool descend(Cut& cut, const Tally& whole, const Tally& before, int
 }
 
 // One pass over a wave's share of a row.
-struct Pass {
+struct DigitPass {
   // Calls `visit(digit, key)`, with the digit -1 for a score that is out of the running.
   template <class Visit>
   FERRY_INLINE void for_each_digit(Visit visit) const {
@@ -133,7 +133,7 @@ void search(const Launch& launch, const ConstView& view, const std::int32_t* len
       }
       if (pass == kPasses) break;
 
-      const Pass current{type, scores, share.row * stride, share, lane, cut, shift};
+      const DigitPass current{type, scores, share.row * stride, share, lane, cut, shift};
       largest ? current.weigh(top, temperature, whole) : current.count(whole);
       if (segments == 1 || lane != 0) continue;
       FERRY_UNROLL for (int b = 0; b < kBins; ++b) tallies[(pass % 2 * items + item) * kBins + b] = whole[b];
