@@ -15,6 +15,7 @@ from .instructions import WAVE, Instruction
 
 LLVM = 22  # the first of Debian's that knows gfx950
 HSA_ELF = b"\x7fELF\x02\x01\x01\x40"
+ON_MATRIX_UNITS = re.compile("(Tile|Fragment|Panel|Flash)Kernel")  # of the portable kernels
 OPENMP_PREFIX = re.compile(r"__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.*)_l\d+(_\d+)?$")
 
 
@@ -69,7 +70,7 @@ def images(content: bytes) -> Iterator[tuple[Gpu, int, bytes]]:
 def short_name(demangled: str) -> str:
     """The function with its template arguments, without namespaces, result or parameters."""
     name = re.sub(r"(\(anonymous namespace\)|\w+)::", "", demangled).removeprefix("void ")
-    return re.sub(r"(?<=[<, ])\(\w+\)", "", name).split("(")[0]
+    return re.sub(r"(?<=[<, ])\(\w+\)", "", name).split("(")[0].replace(", unsigned long", "")
 
 
 def read_image(gpu: Gpu, flags: int, image: bytes, path: Path) -> Iterator[Kernel]:
@@ -84,7 +85,11 @@ def read_image(gpu: Gpu, flags: int, image: bytes, path: Path) -> Iterator[Kerne
         return
     regions = [OPENMP_PREFIX.match(field["name"]) for field in fields]
     names = tool("cxxfilt", *(region[1] if region else f["name"] for region, f in zip(regions, fields, strict=True)))
-    code = [] if all(regions) else instructions.parse(tool("objdump", "--disassemble", path))
+    wanted = [
+        f["name"] for region, f in zip(regions, fields, strict=True) if not region or ON_MATRIX_UNITS.search(f["name"])
+    ]
+    which = f"--disassemble-symbols={','.join(wanted)}" if all(regions) else "--disassemble"
+    code = instructions.parse(tool("objdump", which, path)) if wanted else []
 
     def is_generic(name: str) -> bool:
         # The third byte of a region's environment is its mode, in which 2 is the bit for SPMD.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 
 from . import flags
-from .code_objects import Kernel
+from .code_objects import ON_MATRIX_UNITS, Kernel
 from .estimate import Work
 from .flow import main_loop
 from .instructions import Instruction, Unit
@@ -42,6 +42,12 @@ def faults(kernel: Kernel, table: Sequence[Entry]) -> Iterator[str]:
     if not kernel.any_xnack:
         yield 'built for one XNACK setting, not for "any"'
     if kernel.portable:
+        # Those that only NVIDIA's GPUs run are next to empty.
+        if ON_MATRIX_UNITS.search(kernel.name) and kernel.code_bytes > 2048:
+            if kernel.vector_spills or kernel.scratch_bytes:
+                yield f"spills {kernel.vector_spills} vector registers, with {kernel.scratch_bytes} bytes of scratch"
+            if not any(i.unit is Unit.MATRIX for i in main_loop(kernel.code)):
+                yield "has no matrix instruction in a loop"
         return
     if kernel.vector_spills or kernel.scalar_spills:
         yield f"spills {kernel.vector_spills} vector and {kernel.scalar_spills} scalar registers"

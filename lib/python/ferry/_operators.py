@@ -447,7 +447,7 @@ def linear(
     Sums are fp32. Barring overflow and underflow, the error is at most
     (columns + 8) * 2^-23 * sum over c of |weights[n, c] * x[t, c]|, before any rounding to bf16.
     Rows that start on 16-byte boundaries are much faster. Needs at most the 32 MiB of workspace that a context starts
-    with.
+    with. As with `gemm`, having less can change the last bits.
 
     All three may instead be f64, with the arithmetic and the bound of `gemm`.
 
