@@ -53,6 +53,7 @@ Case layer_case(Type type, Index count, const Widths& w, const Traffic& traffic,
             };
             return Work{call, error};
           },
+          Type::bf16,
           false,
           Activations::automatic};
 }
