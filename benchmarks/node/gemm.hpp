@@ -8,9 +8,9 @@
 #include "offload/numbers.hpp"
 
 #if defined(__CUDACC__) || defined(__clang__)
-#define FERRY_UNROLL_ALL _Pragma("unroll")
+#define FERRY_UNROLL_FULLY _Pragma("unroll")
 #else
-#define FERRY_UNROLL_ALL _Pragma("GCC unroll 16")
+#define FERRY_UNROLL_FULLY _Pragma("GCC unroll 16")
 #endif
 
 namespace ferry::bench::node {
@@ -56,10 +56,10 @@ FERRY_ANYWHERE __attribute__((always_inline)) void load_widened(const T* from, S
   struct Values {
     T at[kEach];
   };
-  FERRY_UNROLL_ALL for (int i = 0; i < kCount; i += kEach) {
+  FERRY_UNROLL_FULLY for (int i = 0; i < kCount; i += kEach) {
     const Chunk chunk = *reinterpret_cast<const Chunk*>(from + i * kApart);
     const auto values = __builtin_bit_cast(Values, chunk);
-    FERRY_UNROLL_ALL for (int j = 0; j < kEach; ++j) to[i + j] = widen(values.at[j]);
+    FERRY_UNROLL_FULLY for (int j = 0; j < kEach; ++j) to[i + j] = widen(values.at[j]);
   }
 }
 
@@ -75,12 +75,12 @@ FERRY_ANYWHERE __attribute__((always_inline)) void gemm_share(int id, int size, 
     SumOf<T> left[kRows], right[8];
     load_widened<Chunk, 1>(a, left);
     load_widened<Chunk, 16>(b, right);
-    FERRY_UNROLL_ALL for (int i = 0; i < kRows; ++i) {
-      FERRY_UNROLL_ALL for (int j = 0; j < 8; ++j) sums[i][j] += left[i] * right[j];
+    FERRY_UNROLL_FULLY for (int i = 0; i < kRows; ++i) {
+      FERRY_UNROLL_FULLY for (int j = 0; j < 8; ++j) sums[i][j] += left[i] * right[j];
     }
   }
-  FERRY_UNROLL_ALL for (int i = 0; i < kRows; ++i) {
-    FERRY_UNROLL_ALL for (int j = 0; j < 8; ++j) {
+  FERRY_UNROLL_FULLY for (int i = 0; i < kRows; ++i) {
+    FERRY_UNROLL_FULLY for (int j = 0; j < 8; ++j) {
       c[Index{row + i} * size + column + j / kEach * 16 * kEach + j % kEach] = sums[i][j];
     }
   }
