@@ -37,7 +37,7 @@ def number(value: float | None) -> str:
 def table(report: dict[str, Any]) -> str:
     lines = [
         "<!-- Written by benchmarks/present.py: do not edit. -->",
-        f"# Every case on an {report['gpu']}\n",
+        f"# Cases on an {report['gpu']}\n",
         f"In microseconds, by [this method](performance.md#method). "
         f"The ceilings were {report['ceiling_GB/s']:,.0f} GB/s and {report['ceiling_TFLOP/s']:,.0f} TFLOP/s.\n",
         "| Case | Ferry | Roofline | PyTorch | Ferry over PyTorch |\n|---|--:|--:|--:|--:|",
