@@ -14,7 +14,6 @@ Cases = dict[str, dict[str, Any]]
 
 HEADLINES = {
     "moe/mxfp4/tokens16": "MXFP4 experts, 16 tokens",
-    "a16/moe/mxfp4/tokens4096": "MXFP4 experts, 4,096 tokens",
     "moe/bf16/tokens16": "bf16 experts, 16 tokens",
     "linear/fp8/tokens1": "FP8 linear, 1 token",
     "linear/bf16/tokens1": "bf16 linear, 1 token",
@@ -26,6 +25,7 @@ HEADLINES = {
     "softmax/f64/rows32768/columns1024": "f64 softmax",
     "gemm/f64/size4096": "f64 gemm, 4,096 cubed",
     "gemm/f32/size4096": "f32 gemm, 4,096 cubed",
+    "gemm/bf16/size4096": "bf16 gemm, 4,096 cubed",
     "multi_head_attention/queries1024/keys1024": "Causal attention, 1,024 tokens",
 }
 
@@ -66,6 +66,8 @@ def plot(cases: Cases, gpu: str, file: FigureFile) -> None:
         axes.annotate(f" {ratio:.2g} ", (ratio, place), ha="right" if ratio < 1 else "left", va="center")
     axes.set_yticks(range(len(ratios)), [label for _, label in ratios])
     axes.set(xscale="log", xlim=(0.1, 2 * max([1, *(ratio for ratio, _ in ratios)])), ylim=(len(ratios), -1))
+    axes.set_xticks([0.1, 0.2, 0.5, 1, 2, 5], ["0.1", "0.2", "0.5", "1", "2", "5"])
+    axes.set_xticks([], minor=True)
     axes.set_xlabel(f"Ferry's time over PyTorch's, {gpu}. Under 1 is faster.")
     axes.axvline(1, color="black", linewidth=0.8)
     file.save(figure)
