@@ -6,7 +6,7 @@ import json
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,8 @@ import torch
 from reporting.output_file import OutputFile
 from sweeping import calls, shapes, summary
 
-WORK = (
+Draw = Callable[[random.Random], Iterator[shapes.Product | shapes.Attention]]
+WORK: tuple[tuple[str, Draw, tuple[str, ...]], ...] = (
     ("gemm", shapes.products, ("f64", "f32", "bf16")),
     ("small batches", shapes.batches, ("f64", "f32", "bf16")),
     ("attention", shapes.attentions, ("f32", "bf16")),
