@@ -7,7 +7,7 @@ namespace {
 
 using namespace attention;
 
-constexpr int kMostGroups = 240;  // which keeps the pieces within 31 MiB
+constexpr int kMostWorkgroups = 240;  // which keeps the pieces within 31 MiB
 
 // The tokens of a unit: all of a sequence's in decode, within four workgroups; in prefill, as many as fill one.
 Index choose_group(const MlaCall& call) {
@@ -25,7 +25,7 @@ Attend plan_call(Pass& pass, const MlaCall& call) {
   // A piece's results are as large as 64 keys. Lists are short, and gain from workers even so.
   const int keys = keys_a_tile(pass), least = (call.paging.listed ? 64 : 128) / keys;
   const Index most_tiles = tokens * greater<Index>(ceil_div(call.paging.most_keys(), keys), 1);
-  Index workers = lesser(lesser(pass.compute_units, kMostGroups) / row_blocks, most_tiles / least);
+  Index workers = lesser(lesser(pass.compute_units, kMostWorkgroups) / row_blocks, most_tiles / least);
   // Units of equal length then have whole workers to themselves.
   if (workers % units <= workers / 20) workers -= workers % units;
   workers = greater<Index>(workers, 1);
