@@ -128,6 +128,7 @@ FERRY_INLINE void attend_row(const Arguments<T>& a, const Row& row, const Keys& 
     const Real score = slot < 0 ? -Real(kInfinity)
                                 : a.scale * head_dot(a.q.at(row.batch, row.query, row.head),
                                                      a.k.at(row.batch, slot, key_head), a.width, a.aligned);
+    // NOLINTNEXTLINE(misc-redundant-expression): false for a NaN
     if (const Real peak = wave::max(score == score ? score : largest, lane); peak > largest) {
       const Real shrink = std::exp(largest - peak);
       largest = peak, mass *= shrink;
