@@ -34,6 +34,23 @@ TEST_CASE("each tile of gemm keeps the bound, however it reads its operands and 
     gemms::run_plan(launch, {0.75, view(left, turn_a), view(right, turn_b), -2, view(out, turn_c)},
                     {number, splits, splits > 1 ? 4 * depth : k}, splits > 1 ? partial.data() : nullptr);
     CHECK(worst_ratio(turn_c ? transposed(out.download()) : out.download(), reference::gemm(0.75, a, b, -2, c)) <= 1);
+
+    if (m > 2 * rows || (number >= 0 && tile.threads == 0 && splits == 1)) continue;  // a wave's tile has no epilogue
+    const Array bias = normal(type, {n}, Seed{4});
+    const OnDevice biases{ctx, bias}, layer = place(c, turn_c);
+    const View result = view(layer, turn_c);
+    gemms::run_plan(launch,
+                    {1,
+                     view(left, turn_a),
+                     view(right, turn_b),
+                     0,
+                     result,
+                     {biases.data(), type, {1, m, n}, {0, 0, 1}},
+                     result,
+                     Activation::gelu},
+                    {number, splits, splits > 1 ? 4 * depth : k}, splits > 1 ? partial.data() : nullptr);
+    CHECK(worst_ratio(turn_c ? transposed(layer.download()) : layer.download(),
+                      reference::dense(a, transposed(b), bias, Activation::gelu, c)) <= 1);
   }
 }
 
