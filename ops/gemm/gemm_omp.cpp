@@ -27,16 +27,17 @@ struct EntryKernel {
     const Index matrix = line / g.m, row = line - matrix * g.m;
     const Index split = g.splits > 1 ? matrix / g.batches : 0, batch = matrix - split * g.batches;
     const Index first = split * span + part, step = g.splits * span;
-    const T* a = static_cast<const T*>(g.a.data) + g.a.at(batch, row, first) + column * g.a_column;
-    const T* b = static_cast<const T*>(g.b.data) + g.b.at(batch, first, column);
+    const auto *a = static_cast<const T*>(g.a.data), *b = static_cast<const T*>(g.b.data);
+    Index in_a = g.a.at(batch, row, first) + column * g.a_column, in_b = g.b.at(batch, first, column);
     const Index a_step = step * g.a.column, b_step = step * g.b.row;
     Real sum[1] = {};
     if (g.b.data) {
 #pragma GCC unroll 4
-      for (Index p = first; p < g.k; p += step, a += a_step, b += b_step) sum[0] += real_at(a, 0) * real_at(b, 0);
+      for (Index p = first; p < g.k; p += step, in_a += a_step, in_b += b_step)
+        sum[0] += real_at(a, in_a) * real_at(b, in_b);
     } else if constexpr (sizeof(T) > 2) {
 #pragma GCC unroll 4
-      for (Index p = first; p < g.k; p += step, a += a_step) sum[0] += *a;
+      for (Index p = first; p < g.k; p += step, in_a += a_step) sum[0] += a[in_a];
     }
     wave::sum_each(sum, wave::lane(id), span);
     if (part == 0 && id < g.lanes)
