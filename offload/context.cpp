@@ -41,6 +41,7 @@ Context::State::State(Device device, const ContextOptions& options) : device(dev
   info = backend->info();
   if (info.wave_width == 1 && options.threads > 0) info.compute_units = lesser(info.compute_units, options.threads);
   launch = {device.is_gpu(), device.number(), info.wave_width, info.compute_units, backend->fast_f64()};
+  if (!launch.offload && !launch.has_teams()) launch.isa = host_isa();
   has_tuned = !backend->kernels.candidates.empty();
   checks_first_use = backend->untried();
 }

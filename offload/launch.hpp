@@ -4,6 +4,7 @@
 #include <ferry/types.hpp>
 
 #include "offload/integers.hpp"
+#include "offload/isa.hpp"
 
 namespace ferry {
 
@@ -21,7 +22,9 @@ struct Launch {
   bool offload;
   int device, wave_width, compute_units;
   bool fast_f64 = false;  ///< `Backend::fast_f64`.
+  Isa isa = Isa::none;    ///< Of the loops that the host runs in place of target regions.
 
+  bool has_host_loops() const { return isa != Isa::none; }
   /// Whether the kernels of omp/team.hpp can run.
   bool has_teams() const { return wave_width > 1; }
 

@@ -1,4 +1,7 @@
-"""Random shapes of every regime. Sizes are log-uniform, and in half of the shapes they are multiples of 8."""
+"""Random shapes of every regime. Sizes are log-uniform, and in half of the shapes they are multiples of 8.
+
+`scale` multiplies the bytes of a shape.
+"""
 
 import math
 import random
@@ -46,10 +49,10 @@ def size(rng: random.Random, least: int, most: int, multiple: int = 1) -> int:
     return drawn - drawn % multiple or drawn
 
 
-def products(rng: random.Random) -> Iterator[Product]:
+def products(rng: random.Random, scale: float = 1) -> Iterator[Product]:
     for regime in cycle(REGIMES):
         multiple, elements = rng.choice((1, 8)), 0
-        while not ELEMENTS[0] < elements < ELEMENTS[1]:
+        while not ELEMENTS[0] < elements / scale < ELEMENTS[1]:
             m, n, k = (size(rng, least, most, multiple) for least, most in REGIMES[regime])
             elements = m * k + k * n + m * n
         if rng.random() < 0.5:
@@ -57,21 +60,23 @@ def products(rng: random.Random) -> Iterator[Product]:
         yield Product(regime, 1, m, n, k, rng.random() < 0.5, rng.random() < 0.5)
 
 
-def batches(rng: random.Random) -> Iterator[Product]:
+def batches(rng: random.Random, scale: float = 1) -> Iterator[Product]:
     while True:
         multiple = rng.choice((1, 8))
         m, n, k = (size(rng, least, most, multiple) for least, most in SMALL)
-        batch = min(int(rng.uniform(*ELEMENTS) / (m * k + k * n + m * n)), 400_000)
+        batch = min(int(scale * rng.uniform(*ELEMENTS) / (m * k + k * n + m * n)), 400_000)
         yield Product("small", batch, m, n, k, rng.random() < 0.5, rng.random() < 0.5)
 
 
-def attentions(rng: random.Random) -> Iterator[Attention]:
+def attentions(rng: random.Random, scale: float = 1) -> Iterator[Attention]:
     for regime in cycle(("prompt", "prompt", "decode")):
         heads, width = rng.choice((8, 12, 16, 32)), rng.choice((32, 64, 64, 80, 96, 128, 128))
         key_heads = heads // rng.choice((1, 1, 4))
         if regime == "prompt":
-            tokens = size(rng, 200, 4096)
-            yield Attention(regime, max(6000 // tokens, 1), tokens, tokens, heads, key_heads, width, rng.random() < 0.5)
+            tokens = size(rng, 200, int(4096 * scale**0.5))
+            batch = max(int(6000 * scale) // tokens, 1)
+            yield Attention(regime, batch, tokens, tokens, heads, key_heads, width, rng.random() < 0.5)
         else:
             keys = size(rng, 500, 32768)
-            yield Attention(regime, max(size(rng, 32768, 131072) // keys, 1), 1, keys, heads, key_heads, width, False)
+            batch = max(int(scale * size(rng, 32768, 131072)) // keys, 1)
+            yield Attention(regime, batch, 1, keys, heads, key_heads, width, False)

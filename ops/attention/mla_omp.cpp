@@ -2,6 +2,7 @@
 // each lane scores one key, and then adds its own columns of all those keys to a running softmax.
 #include <cmath>
 
+#include "ops/attention/host.hpp"
 #include "ops/attention/kernels.hpp"
 #include "ops/common/key_dots.hpp"
 
@@ -127,9 +128,17 @@ void attend(const Launch& launch, const MlaCall& call, Index splits, Type out_ty
   }
 }
 
+HostAttention as_one_key_head(const MlaCall& call) {
+  const ConstView slots = call.cache.reshape({1, call.cache.extent(0) * call.cache.extent(1), 1, call.cache.extent(2)});
+  return {{as_one_sequence(call.q), slots, {}, call.scale, true, as_one_sequence(call.out), call.paging},
+          kind_of(call.cache),
+          static_cast<float*>(call.lse.data())};
+}
+
 }  // namespace
 
 void mla_omp(const Launch& launch, const MlaCall& call, Pass& pass) {
+  if (attend_on_host(launch, as_one_key_head(call), pass)) return;
   const Index splits = choose_splits(launch, call);
   const Partials parts{call, splits, pass.carver};
   if (!pass.launches) return;

@@ -6,17 +6,6 @@
 #include "ops/attention/kernels.hpp"
 
 namespace ferry {
-namespace {
-
-template <class Void>
-BasicView<Void> as_one_sequence(const BasicView<Void>& rows) {
-  return {rows.data(),
-          rows.type(),
-          {1, rows.extent(0), rows.extent(1), rows.extent(2)},
-          {0, rows.stride(0), rows.stride(1), 1}};
-}
-
-}  // namespace
 
 void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, double scale, Mask mask, View out) {
   Call call{ctx, "multi_head_attention"};

@@ -25,6 +25,15 @@ struct MultiHeadCall {
 
 void multi_head_omp(const Launch& launch, const MultiHeadCall& call, Pass& pass);
 
+/// Rows [tokens, heads, width] as a batch of one.
+template <class Void>
+BasicView<Void> as_one_sequence(const BasicView<Void>& rows) {
+  return {rows.data(),
+          rows.type(),
+          {1, rows.extent(0), rows.extent(1), rows.extent(2)},
+          {0, rows.stride(0), rows.stride(1), 1}};
+}
+
 /// A layer's grouped-query attention, as its projection leaves it.
 struct GroupedHeads {
   ConstView projected;  ///< [tokens, heads + 2 * key heads, width]: queries, keys and values, before RoPE.

@@ -1,6 +1,7 @@
 // Ordinary attention: by flash attention where that serves, and otherwise with a wave for each row.
 #include "offload/omp/team.hpp"
 #include "ops/attention/head_rows.hpp"
+#include "ops/attention/host.hpp"
 
 namespace ferry {
 namespace heads {
@@ -56,7 +57,7 @@ void join_splits(const Launch& launch, const View& out_view, Index splits, const
 
 void multi_head_omp(const Launch& whole, const MultiHeadCall& call, Pass& pass) {
   using namespace heads;
-  if (call.out.size() == 0) return;
+  if (call.out.size() == 0 || attend_on_host(whole, {call}, pass)) return;
   const Launch launch =
       alone_if_short(whole, lesser<Index>(call.q.size(), 1 << 30) * lesser<Index>(call.most_keys(), 1 << 30));
   const Index rows = call.q.extent(0) * call.q.extent(1) * call.q.extent(2) * ceil_div(call.v.extent(3), kValueColumns);

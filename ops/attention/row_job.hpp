@@ -6,7 +6,7 @@
 #include "offload/numbers.hpp"
 #include "ops/common/cache_layout.hpp"
 #include "ops/common/paging.hpp"
-#include "ops/norm/shrink.hpp"
+#include "ops/common/shrink.hpp"
 #include "ops/rope/turn.hpp"
 
 namespace ferry {

@@ -39,6 +39,7 @@ void activate_runs(const Launch& launch, const ConstView& x_view, const ConstVie
 
 void bias_activate_omp(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
                        const View& out) {
+  if (launch.has_host_loops()) return bias_activate_on_host(launch, x, bias, activation, out);
   (x.type() == Type::f64 ? activate_runs<double> : activate_runs<float>)(launch, x, bias, activation, out);
 }
 

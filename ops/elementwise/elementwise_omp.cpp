@@ -5,6 +5,7 @@ namespace ferry {
 
 void swiglu_omp(const Launch& launch, const ConstView& gate_view, const ConstView& up_view, const View& out_view,
                 Glu glu) {
+  if (launch.has_host_loops()) return swiglu_on_host(launch, gate_view, up_view, out_view, glu);
   const float slope = glu.slope, limit = glu.limit, offset = glu.offset;
   const Index columns = gate_view.extent(1);
   const Index gate_stride = gate_view.stride(0), up_stride = up_view.stride(0), out_stride = out_view.stride(0);

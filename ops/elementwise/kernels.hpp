@@ -12,4 +12,9 @@ void bias_activate_omp(const Launch& launch, const ConstView& x, const ConstView
                        const View& out);
 void embed_omp(const Launch& launch, const ConstView& table, const ConstView& ids, const View& out);
 
+// What the host runs in their place, given `Launch::isa`.
+void swiglu_on_host(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out, Glu glu);
+void bias_activate_on_host(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
+                           const View& out);
+
 }  // namespace ferry

@@ -1,99 +1,173 @@
-// `gemm` on the host. A thread takes a block of c, and copies panels of a and b to its stack, whatever their strides.
-#include <cstring>
-
-#include "ops/gemm/output.hpp"
+// `gemm` on the host. A thread takes a block of c, and packs b on its stack. Strips of a are read where they lie, if
+// their rows are runs of the right type.
+#include "ops/gemm/kernels.hpp"
+#include "ops/host/loops.hpp"
 
 namespace ferry {
 namespace {
 
+using host::Part;
+
+constexpr Index kDepth = 256, kSlabRows = 48;
+constexpr Index kPackedBytes = 128 << 10, kSumsBytes = 120 << 10, kSlabBytes = 48 << 10;
+
 template <class Real>
-struct Panels {
-  static constexpr int kRows = 72, kColumns = 64, kDepth = 96, kTileRows = 6, kLanes = 32 / sizeof(Real);
+bool is_direct(const ConstView& a) {
+  return a.type() == type_of<Real>() && (a.stride(2) == 1 || a.extent(1) * a.extent(2) <= 4096);
+}
 
-  // Six rows by two vectors fill AVX2's registers.
-  FERRY_INLINE void multiply(Index rows, Index columns, Index depth) {
-    using Vector [[gnu::vector_size(32)]] = Real;
-    for (Index i = 0; i < rows; i += kTileRows) {
-      for (Index j = 0; j < columns; j += 2 * kLanes) {
-        Vector first[kTileRows] = {}, second[kTileRows] = {}, low, high;
-        for (Index p = 0; p < depth; ++p) {
-          std::memcpy(&low, &right[p][j], sizeof low), std::memcpy(&high, &right[p][j + kLanes], sizeof high);
-          FERRY_UNROLL for (int r = 0; r < kTileRows; ++r) first[r] += left[p][i + r] * low,
-              second[r] += left[p][i + r] * high;
-        }
-        FERRY_UNROLL for (int r = 0; r < kTileRows; ++r) {
-          std::memcpy(&low, &sums[i + r][j], sizeof low), std::memcpy(&high, &sums[i + r][j + kLanes], sizeof high);
-          low += first[r], high += second[r];
-          std::memcpy(&sums[i + r][j], &low, sizeof low), std::memcpy(&sums[i + r][j + kLanes], &high, sizeof high);
-        }
+// For one matrix, on one core.
+template <class Real>
+double cycles(const GemmCall& g, double lanes) {
+  const auto m = double(g.c.extent(1)), n = double(g.c.extent(2)), k = double(g.a.extent(2));
+  const auto vectors = [&](double length) { return std::ceil(length / lanes); };
+  const auto copy = [&](const ConstView& view, bool may_turn) {
+    const Part part = Part::of(view);
+    const auto rows = double(view.extent(1)), columns = double(view.extent(2));
+    if (part.column == 1) return rows * (3 + vectors(columns));
+    if (part.row != 1) return 3 * rows * columns;
+    return may_turn ? columns * (3 + vectors(rows)) : 3 * lanes * vectors(rows) * vectors(columns);
+  };
+  const double steps = greater(m * vectors(n) / 2, 4 * std::ceil(m / host::kStripRows) * std::ceil(vectors(n) / 2));
+  return k * steps + copy(g.b, false) * std::ceil(m / 240) +
+         (is_direct<Real>(g.a) ? 0 : copy(g.a, true) * std::ceil(n / 128)) + 2 * copy(g.c, false);
+}
+
+template <class Real>
+class Blocks {
+ public:
+  Blocks(const host::RealLoops<Real>& loops, const GemmCall& g, Index threads, Index room)
+      : loops_(loops), g_(g), m_(g.c.extent(1)), n_(g.c.extent(2)), k_(g.a.extent(2)), direct_(is_direct<Real>(g.a)) {
+    // Blocks are of equal sizes. The depth and the splits decide the result's bits, so they ignore the thread count.
+    const auto even = [](Index all, Index most, Index unit) {
+      return round_up(ceil_div(all, ceil_div(all, most - most % unit)), unit);
+    };
+    depth_ =
+        even(greater<Index>(k_, 1), direct_ && n_ <= loops.panel ? 4 * kDepth / Index(sizeof(Real)) * 2 : kDepth, 1);
+    if (depth_ < k_) depth_ = round_up(depth_, 16);
+    columns_ =
+        even(n_, greater<Index>(kPackedBytes / sizeof(Real) / greater<Index>(depth_, 64), loops.panel), loops.panel);
+    strips_ = ceil_div(n_, columns_);
+    const Index tallest = kSumsBytes / sizeof(Real) / columns_, batches = g.c.extent(0);
+    slab_ = lesser(lesser<Index>(tallest, kSlabRows),
+                   direct_ ? 12 * 1024 / Index(sizeof(Real)) / columns_
+                           : kSlabBytes / Index(sizeof(Real)) / round_up(depth_, 16) - 16);
+    slab_ = greater<Index>(slab_ - slab_ % host::kStripRows, host::kStripRows);
+    const Index wanted = 64 / (batches * strips_ * ceil_div(m_, 240));
+    splits = clamp_index(lesser(wanted, k_ / 4096), 1,
+                         greater<Index>(lesser<Index>(room, 20 << 20) / sizeof(Real) / g.c.size(), 1));
+    share_ = round_up(ceil_div(k_, splits), depth_);
+    const Index bands = threads > 1 ? ceil_div(4 * threads, batches * strips_ * splits) : 1;
+    rows_ = even(m_, clamp_index(ceil_div(m_, bands), kSlabRows, depth_ < k_ ? tallest : 2048), host::kStripRows);
+    bands_ = ceil_div(m_, rows_);
+  }
+
+  Index items_a_matrix() const { return splits * bands_ * strips_; }
+
+  // The same block of `count` matrices.
+  void run(Index first_matrix, Index count, Index item, Real* partial) const {
+    const Index column = item % strips_ * columns_, row = item / strips_ % bands_ * rows_,
+                split = item / strips_ / bands_;
+    const Index begin = lesser(split * share_, k_), rows = lesser(rows_, m_ - row),
+                columns = lesser(columns_, n_ - column);
+    const Part a = Part::of(g_.a).at(row, begin), b = Part::of(g_.b).at(begin, column),
+               c = Part::of(g_.c).at(row, column);
+    const Part bias = Part::of(g_.bias).at(row, column), addend = Part::of(g_.addend).at(row, column);
+    Scratch scratch;
+    for (Index i = first_matrix; i < first_matrix + count; ++i) {
+      const host::Epilogue epilogue =
+          splits > 1 ? host::Epilogue{Part::of(partial + (split * g_.c.extent(0) + i) * m_ * n_, n_).at(row, column)}
+                     : host::Epilogue{c.after(i * g_.c.stride(0)),
+                                      bias.after(i * g_.bias.stride(0)),
+                                      addend.after(i * g_.addend.stride(0)),
+                                      g_.alpha,
+                                      g_.beta,
+                                      g_.activation};
+      multiply(a.after(i * g_.a.stride(0)), b.after(i * g_.b.stride(0)), rows, columns, lesser(share_, k_ - begin),
+               epilogue, scratch);
+    }
+  }
+
+  Index splits;
+
+ private:
+  struct Scratch {
+    alignas(64) Real packed[kPackedBytes / sizeof(Real)], sums[kSumsBytes / sizeof(Real)],
+        slab[kSlabBytes / sizeof(Real)];
+  };
+
+  void multiply(const Part& a, const Part& b, Index rows, Index columns, Index k, const host::Epilogue& epilogue,
+                Scratch& scratch) const {
+    const Index pitch = round_up(columns, loops_.lanes), panel = lesser<Index>(loops_.panel, pitch);
+    for (Index first = 0; first < k || first == 0; first += depth_) {
+      const Index depth = lesser(depth_, k - first);
+      const host::Panels<Real> packed{scratch.packed, panel, depth * panel};
+      loops_.pack(b.at(first), depth, columns, packed, b.column == 1 ? 8 * b.row : loops_.lanes * b.column);
+      for (Index row = 0; row < rows; row += slab_) {
+        const Index count = lesser(slab_, rows - row);
+        Real* sums = scratch.sums + (depth_ < k_ ? row * pitch : 0);
+        loops_.multiply(left(a.at(row, first), count, depth, scratch), packed, count, columns, depth, sums, pitch,
+                        first > 0);
+        if (first + depth == k) finish(sums, pitch, row, count, columns, epilogue, scratch);
       }
     }
   }
 
-#ifdef __x86_64__
-  __attribute__((target("avx2,fma"))) void multiply_in_avx2(Index rows, Index columns, Index depth) {
-    multiply(rows, columns, depth);
-  }
-#endif
-
-  void add_products(Index rows, Index columns, Index depth) {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return multiply_in_avx2(rows, columns, depth);
-#endif
-    multiply(rows, columns, depth);
+  // A slab of a, as Real and in the order in which it lies.
+  Part left(const Part& a, Index rows, Index depth, Scratch& scratch) const {
+    if (direct_) return a;
+    const bool turned = a.row < a.column;
+    const Index pitch = round_up(turned ? rows : depth, loops_.lanes);
+    const host::Panels<Real> to{scratch.slab, pitch, loops_.panel};
+    turned ? loops_.pack(a.transposed(), depth, rows, to, slab_ * a.row)
+           : loops_.pack(a, rows, depth, to, slab_ * a.row);
+    return turned ? Part::of(scratch.slab, 1, pitch) : Part::of(scratch.slab, pitch);
   }
 
-  alignas(64) Real left[kDepth][kRows] = {}, right[kDepth][kColumns] = {}, sums[kRows][kColumns] = {};
+  void finish(const Real* sums, Index pitch, Index row, Index rows, Index columns, host::Epilogue e,
+              Scratch& scratch) const {
+    e.out = e.out.at(row), e.bias = e.bias.at(row), e.addend = e.addend.at(row);
+    if (e.out.row != 1 || e.out.column == 1) return loops_.finish(Part::of(sums, pitch), rows, columns, e);
+    // The columns of c are runs.
+    constexpr Index kColumns = kSlabBytes / sizeof(Real) / kSlabRows;
+    for (Index j = 0; j < columns; j += kColumns) {
+      const Index count = lesser(kColumns, columns - j);
+      loops_.pack(Part::of(sums + j, 1, pitch), count, rows, {scratch.slab, kSlabRows, loops_.panel}, 0);
+      loops_.finish(Part::of(scratch.slab, kSlabRows), count, rows,
+                    {e.out.transposed().at(j), e.bias.transposed().at(j), e.addend.transposed().at(j), e.alpha, e.beta,
+                     e.activation});
+    }
+  }
+
+  const host::RealLoops<Real>& loops_;
+  const GemmCall& g_;
+  Index m_, n_, k_, depth_, share_, columns_, strips_, rows_, bands_, slab_;
+  bool direct_;
 };
-
-// Of a matrix [depth, width], in the order in which it lies.
-template <class T, class Row>
-void copy_panel(const ConstView& from, Row* to) {
-  const Index depth = from.extent(0), width = from.extent(1), down = from.stride(0), across = from.stride(1);
-  const auto* values = static_cast<const T*>(from.data());
-  if (across == 1) {
-    for (Index p = 0; p < depth; ++p)
-      for (Index j = 0; j < width; ++j) to[p][j] = real_at(values, p * down + j);
-  } else {
-    for (Index j = 0; j < width; ++j)
-      for (Index p = 0; p < depth; ++p) to[p][j] = real_at(values, p * down + j * across);
-  }
-}
-
-template <class T>
-void gemm_blocks(const Launch& launch, const GemmCall& g) {
-  using Real = RealOf<T>;
-  using P = Panels<Real>;
-  const Index m = g.c.extent(1), n = g.c.extent(2), k = g.a.extent(2);
-  const Index bands = ceil_div(m, P::kRows), strips = ceil_div(n, P::kColumns), items = g.c.extent(0) * bands * strips;
-  const auto out = gemms::Output<Real>::of(g);
-#pragma omp parallel num_threads(launch.grid(items).threads)
-  {
-    P panels;
-#pragma omp for schedule(static)
-    for (Index item = 0; item < items; ++item) {
-      const Index batch = item / strips / bands, row = item / strips % bands * P::kRows,
-                  column = item % strips * P::kColumns;
-      const Index rows = lesser<Index>(P::kRows, m - row), columns = lesser<Index>(P::kColumns, n - column);
-      const ConstView a = g.a[batch].slice(0, row, rows).transpose(0, 1), b = g.b[batch].slice(1, column, columns);
-      std::memset(panels.sums, 0, round_up(rows, P::kTileRows) * sizeof panels.sums[0]);
-      for (Index first = 0; first < k; first += P::kDepth) {
-        const Index depth = lesser<Index>(P::kDepth, k - first);
-        copy_panel<T>(a.slice(0, first, depth), panels.left);
-        copy_panel<T>(b.slice(0, first, depth), panels.right);
-        panels.add_products(rows, columns, depth);
-      }
-      for (Index i = row; i < row + rows; ++i)
-        for (Index j = column; j < column + columns; ++j)
-          out.write(out.c.at(batch, i, j), out.finished(panels.sums[i - row][j - column], batch, i, j));
-    }
-  }
-}
 
 }  // namespace
 
-void gemm_on_host(const Launch& launch, const GemmCall& call) {
-  gemms::with_operand_type(call.a.type(), [&]<class T>(T) { gemm_blocks<T>(launch, call); });
+void gemm_on_host(const Launch& launch, const GemmCall& call, Pass& pass) {
+  host::with_loops(launch, call.a.type(), [&]<class Real>(const host::RealLoops<Real>& loops) {
+    const GemmCall turned = transposed(call);
+    const double as_given = cycles<Real>(call, loops.lanes), as_turned = cycles<Real>(turned, loops.lanes);
+    const GemmCall& g = as_turned < as_given ? turned : call;
+    const double each = lesser(as_given, as_turned) + 100;
+    const Index batches = g.c.extent(0);
+    const int threads = host::threads_for(launch, INT32_MAX, each * double(batches));
+    const Blocks<Real> blocks{loops, g, threads, pass.room - pass.carver.bytes()};
+    auto* partial = pass.carver.take<Real>(blocks.splits > 1 ? blocks.splits * g.c.size() : 0, 1);
+    if (!pass.launches) return;
+    const Index together = Index(std::ceil(32768 / each)), parts = blocks.items_a_matrix();
+    const Index items = ceil_div(batches, together) * parts;
+#pragma omp parallel for num_threads(int(lesser<Index>(threads, items))) schedule(dynamic)
+    for (Index item = 0; item < items; ++item) {
+      const Index first = item / parts * together;
+      blocks.run(first, lesser(together, batches - first), item % parts, partial);
+    }
+    if (blocks.splits > 1)
+      gemms::add_splits(alone_if_short(launch, blocks.splits * g.c.size()), g, partial, blocks.splits);
+  });
 }
 
 }  // namespace ferry

@@ -29,8 +29,8 @@ void run_gemm(Call& call, GemmCall arguments);
 
 /// Takes up to 20 MiB of workspace, if that is there.
 void gemm_omp(const Launch& launch, const GemmCall& call, Pass& pass);
-/// What the host runs in its place.
-void gemm_on_host(const Launch& launch, const GemmCall& call);
+/// What the host runs in its place, given `Launch::isa`. There x and the weights of `linear` may differ in type.
+void gemm_on_host(const Launch& launch, const GemmCall& call, Pass& pass);
 
 namespace gemms {
 

@@ -97,7 +97,7 @@ GemmCall transposed(const GemmCall& g) {
 
 void gemm_omp(const Launch& launch, const GemmCall& g, Pass& pass) {
   if (g.c.size() == 0) return;
-  if (!launch.offload && !launch.has_teams()) return pass.launches ? gemm_on_host(launch, g) : void();
+  if (launch.has_host_loops()) return gemm_on_host(launch, g, pass);
   const auto [plan, turned, _] = gemms::choose_plan(launch, g, pass.room - pass.carver.bytes());
   const Index partial_bytes = plan.splits > 1 ? plan.splits * g.c.size() * greater<Index>(size_of(g.a.type()), 4) : 0;
   void* partial = pass.carver.take<std::byte>(partial_bytes, 1);

@@ -3,12 +3,12 @@
 //
 // A run of `span` lanes walks along kRows rows of weights and applies them to a tile of up to kTileTokens tokens, so
 // each decoded weight serves every token of the tile. A short span gives a wave more rows, which share its loads of
-// x; a long one makes more waves out of a small matrix. A host with vector instructions runs host/product.hpp
+// x; a long one makes more waves out of a small matrix. A host with vector instructions runs host.hpp
 // instead.
 #include <atomic>
 
 #include "ops/gemm/kernels.hpp"
-#include "ops/linear/host/product.hpp"
+#include "ops/linear/host.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/linear/operands.hpp"
 
@@ -124,14 +124,10 @@ void share_among_threads(const Launch& launch, const host::Product& work) {
   }
 }
 
-bool uses_host_vectors(const Launch& launch) {
-  return !launch.offload && !launch.has_teams() && !host::instruction_sets().empty();
-}
-
 }  // namespace
 
 int tile_tokens(const Launch& launch, const ConstView& x, const Matrix& weights, Index tokens) {
-  if (uses_host_vectors(launch)) return host::kTileTokens;
+  if (launch.has_host_loops()) return host::kTileTokens;
   return greater(panels::tile_tokens(launch, x, weights, tokens, true), kTileTokens);
 }
 
@@ -148,8 +144,8 @@ void product_omp(const Launch& launch, const Product& p, Pass& pass) {
       launch.has_teams() && tile > kTileTokens)
     return panels::multiply(launch, p, tile, pass);
   if (!pass.launches) return;
-  if (uses_host_vectors(launch))
-    return share_among_threads(launch, {*host::instruction_sets().front(), p.x, w, p.out, p.places, p.fan_out});
+  if (launch.has_host_loops())
+    return share_among_threads(launch, {*host::instruction_set(launch.isa), p.x, w, p.out, p.places, p.fan_out});
   if (!p.places && tokens == 1) return matvec_omp(launch, p.x, w, p.out);
   with_operand_types(w.type, p.x.type(), [&]<class Format, class T>(Format, T) {
     product<Format, T>(launch, p.x, w, p.out, p.places, p.fan_out);

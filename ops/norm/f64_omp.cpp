@@ -1,14 +1,15 @@
 #include <cmath>
 
 #include "offload/omp/wave.hpp"
+#include "ops/common/shrink.hpp"
 #include "ops/norm/kernels.hpp"
-#include "ops/norm/shrink.hpp"
 
 namespace ferry {
 
 // One wave a row. Each lane reads back only what it stored itself.
 void norm_f64_omp(const Launch& launch, const ConstView& x_view, const View& residual_view, const ConstView& gain_view,
                   const ConstView& bias_view, double eps, const View& out_view) {
+  if (launch.has_host_loops()) return norm_on_host(launch, x_view, residual_view, gain_view, bias_view, eps, out_view);
   const Index hidden = x_view.extent(1), x_stride = x_view.stride(0), out_stride = out_view.stride(0);
   const Index residual_stride = residual_view.stride(0);
   const auto *x = static_cast<const double*>(x_view.data()), *gain = static_cast<const double*>(gain_view.data());

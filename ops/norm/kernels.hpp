@@ -36,6 +36,9 @@ void rms_norm_omp(const Launch& launch, const ConstView& x, const View& residual
                   const View& out);
 void layer_norm_omp(const Launch& launch, const ConstView& x, const ConstView& gain, const ConstView& bias, float eps,
                     const View& out);
+/// What the host runs in place of all three, given `Launch::isa`.
+void norm_on_host(const Launch& launch, const ConstView& x, const View& residual, const ConstView& gain,
+                  const ConstView& bias, double eps, const View& out);
 
 FirstUse first_use(const NormCall& call);
 

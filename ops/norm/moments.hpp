@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "offload/omp/vector.hpp"
-#include "ops/norm/shrink.hpp"
+#include "ops/common/shrink.hpp"
 
 namespace ferry {
 

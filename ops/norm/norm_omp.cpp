@@ -58,6 +58,7 @@ void rms_norm_rows(const Launch& launch, const ConstView& x_view, const View& re
 
 void rms_norm_omp(const Launch& launch, const ConstView& x, const View& residual, const ConstView& gain, float eps,
                   const View& out) {
+  if (launch.has_host_loops()) return norm_on_host(launch, x, residual, gain, {}, eps, out);
   with_activation_type(x.type(), [&]<class T>(T) {
     if (!residual) return rms_norm_rows<T, T, false>(launch, x, residual, gain, eps, out);
     if (residual.type() == x.type()) return rms_norm_rows<T, T, true>(launch, x, residual, gain, eps, out);
@@ -67,6 +68,7 @@ void rms_norm_omp(const Launch& launch, const ConstView& x, const View& residual
 
 void layer_norm_omp(const Launch& launch, const ConstView& x_view, const ConstView& gain_view,
                     const ConstView& bias_view, float eps, const View& out_view) {
+  if (launch.has_host_loops()) return norm_on_host(launch, x_view, {}, gain_view, bias_view, eps, out_view);
   const Index hidden = x_view.extent(1), x_stride = x_view.stride(0), out_stride = out_view.stride(0);
   const Type type = x_view.type();
   const void *x = x_view.data(), *gain = gain_view.data(), *bias = bias_view.data();

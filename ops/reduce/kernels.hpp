@@ -10,4 +10,8 @@ namespace ferry {
 void reduce_omp(const Launch& launch, Reduction reduction, const ConstView& x, const View& out);
 void softmax_omp(const Launch& launch, const ConstView& x, const View& out);
 
+// What the host runs in their place, given `Launch::isa`.
+void reduce_on_host(const Launch& launch, Reduction reduction, const ConstView& x, const View& out);
+void softmax_on_host(const Launch& launch, const ConstView& x, const View& out);
+
 }  // namespace ferry

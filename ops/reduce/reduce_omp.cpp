@@ -87,10 +87,12 @@ void softmax_rows(const Launch& launch, const ConstView& x_view, const View& out
 }  // namespace
 
 void reduce_omp(const Launch& launch, Reduction reduction, const ConstView& x, const View& out) {
+  if (launch.has_host_loops()) return reduce_on_host(launch, reduction, x, out);
   (x.type() == Type::f64 ? reduce_runs<double> : reduce_runs<float>)(launch, reduction, x, out);
 }
 
 void softmax_omp(const Launch& launch, const ConstView& x, const View& out) {
+  if (launch.has_host_loops()) return softmax_on_host(launch, x, out);
   (x.type() == Type::f64 ? softmax_rows<double> : softmax_rows<float>)(launch, x, out);
 }
 

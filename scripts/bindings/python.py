@@ -50,14 +50,14 @@ def _parameter(value: Value, parameter: Parameter) -> str:
 def _argument(value: Value, parameter: Parameter) -> str:
     name, kind = value.name, parameter.type
     if "View" in kind:
-        return f'call.view("{name}", {name}{", True" * (kind == "View")})'
+        return f'byref(call.view("{name}", {name}{", True" * (kind == "View")}))'
     if kind == "Weights":
-        return f'matrix_in_c(call, "{name}", {name})'
+        return f'byref(matrix_in_c(call, "{name}", {name}))'
     if kind in enums():
-        return f'_abi.choose("{name}", {name}, get_args({kind}))'
+        return f'_abi.choose("{name}", {name}, _{kind.upper()}S)'
     if value.pointers:
-        return f"{name}._in_c(call)" + f" if {name} else None" * value.optional
-    return f'ctypes.c_int64(_abi.fitting("{name}", {name}))' if kind == "Index" else f"ctypes.c_double({name})"
+        return f"byref({name}._in_c(call))" + f" if {name} else None" * value.optional
+    return f'c_int64(_abi.fitting("{name}", {name}))' if kind == "Index" else f"c_double({name})"
 
 
 def _is_plain(operator: Operator) -> bool:
@@ -86,11 +86,13 @@ def operators_source() -> str:
     words = {name: ", ".join(f'"{word}"' for word in listed) for name, listed in enums().items() if name in kinds}
     return (
         f'# {NOTICE}\n# ruff: noqa: I001\n# fmt: off\n"""{OPERATORS_TEXT}"""\n\n'
-        "import ctypes\nfrom typing import Literal, get_args\n\n"
+        "from ctypes import byref, c_double\nfrom typing import Literal, get_args\n\n"
         "from . import _abi\nfrom ._arrays import Array\nfrom ._context import Call, Context\n"
         f"{wrap('from ._records import (' + ', '.join([*sorted(records), 'matrix_in_c']) + ')', '')}\n\n"
         + wrap("__all__ = [" + ", ".join(f'"{operator.name}"' for operator in plain) + "]", "")
         + "\n\n"
-        + "".join(f"{name} = Literal[{listed}]\n" for name, listed in words.items())
+        + "".join(
+            f"{name} = Literal[{listed}]\n_{name.upper()}S = get_args({name})\n" for name, listed in words.items()
+        )
         + "".join(map(_function, plain))
     )

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "offload/integers.hpp"
-#include "ops/linear/host/product.hpp"
+#include "ops/linear/host.hpp"
 #include "support/device.hpp"
 
 namespace ferry::test {
@@ -38,9 +38,13 @@ Array host_product(const host::InstructionSet& set, const Array& x, const Quanti
   return out.download();
 }
 
-std::span<const host::InstructionSet* const> sets_to_test() {
-  if (host::instruction_sets().empty()) SKIP("no vector kernels for this processor");
-  return host::instruction_sets();
+// Widest first.
+std::vector<const host::InstructionSet*> sets_to_test() {
+  std::vector<const host::InstructionSet*> sets;
+  for (Isa isa = host_isa(); isa > Isa::none; isa = Isa(int(isa) - 1))
+    if (const auto* set = host::instruction_set(isa)) sets.push_back(set);
+  if (sets.empty()) SKIP("no vector kernels for this processor");
+  return sets;
 }
 
 // The weights themselves, [columns, rows], as found by `tokens` rows of the identity at a time.
@@ -75,7 +79,7 @@ TEST_CASE("each instruction set keeps linear's error bound", "[linear][host]") {
   const Quantized w = weights(weight_type, {1, sizes.rows, columns}, Seed{2}, sizes.block);
   const reference::Bounded expected = reference::linear(x, reference::dequantize(w));
   for (const host::InstructionSet* set : sets_to_test()) {
-    CAPTURE(set->name, weight_type, type, sizes.tokens);
+    CAPTURE(set->in<float>().lanes, weight_type, type, sizes.tokens);
     CHECK(worst_ratio(host_product(*set, x, w, sizes.padding), expected) <= 1);
   }
 }
@@ -104,7 +108,7 @@ TEST_CASE("each instruction set reads every finite weight code exactly", "[linea
   for (Index i = 0; i < exact.size(); ++i) expected[i % 32 * rows + i / 32] = float(exact.values[i]);
   for (const host::InstructionSet* set : sets_to_test()) {
     for (const Index tokens : {4, 32}) {  // a stream, and a panel
-      CAPTURE(set->name, type, tokens);
+      CAPTURE(set->in<float>().lanes, type, tokens);
       CHECK((read_back(*set, w, tokens) == expected));
     }
   }
@@ -136,7 +140,7 @@ TEST_CASE("on the host, all threads give the bits of one, also within a parallel
 #pragma omp parallel for num_threads(callers)
   for (Index caller = 0; caller < callers; ++caller) call(caller);
 
-  const Array all = out.download(), expected = host_product(*host::instruction_sets().front(), x, w, 0);
+  const Array all = out.download(), expected = host_product(*sets_to_test().front(), x, w, 0);
   for (Index caller = 0; caller <= callers; ++caller) CHECK((all[caller].values == expected.values));
 }
 

@@ -41,7 +41,8 @@ class _Library:
     """Loads at its first use, since OpenMP reads its settings then."""
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(_load(), name)
+        function = vars(self)[name] = getattr(_load(), name)
+        return function
 
 
 library = _Library()
@@ -51,11 +52,16 @@ def version() -> str:
     return str(library.ferry_version().decode())
 
 
+def failure(status: int) -> Error:
+    """Of this thread's last call."""
+    kind = {2: OutOfMemory, 3: NoDevice}.get(status, Error)
+    return kind(library.ferry_last_error().decode(errors="replace"), status)
+
+
 def call(function: str, *arguments: Any) -> None:
     """Calls ferry_<function>, and raises its failure."""
     if status := getattr(library, "ferry_" + function)(*arguments):
-        kind = {2: OutOfMemory, 3: NoDevice}.get(status, Error)
-        raise kind(library.ferry_last_error().decode(errors="replace"), status)
+        raise failure(status)
 
 
 def choose(name: str, word: str, words: tuple[str, ...], first: int = 0) -> int:

@@ -2,9 +2,11 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from ctypes import c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, Protocol, get_args
 
 from . import _abi, _structs
@@ -59,7 +61,7 @@ _capsule_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(("PyCapsule_GetNam
 _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-class Borrowed:
+class _Borrowed:
     """An array's memory, valid for as long as this lasts. The capsule is never consumed, so it frees itself."""
 
     def __init__(self, name: str, array: Array) -> None:
@@ -68,6 +70,8 @@ class Borrowed:
             raise Error(f"{name} is a {type(source).__name__}; expected an array with __dlpack__")
         torch = sys.modules.get("torch")
         self.is_torch = torch is not None and isinstance(source, torch.Tensor)
+        if self.is_torch and source.is_neg():
+            raise Error(f"{name} is a negated view, whose memory holds other values; call resolve_neg() first")
         try:
             kind, number = map(int, source.__dlpack_device__())
             kind = CPU if kind in _PINNED else CUDA if kind == _MANAGED else kind
@@ -91,6 +95,53 @@ class Borrowed:
             return source.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
         except TypeError:  # from before DLPack 1.0
             return source.__dlpack__(stream=stream)
+
+
+# Ferry's view, the device, whether it is PyTorch's, whether it is read-only, and what keeps the view valid.
+Loan = tuple[_structs.View, tuple[int, int], bool, bool, object]
+Facts = tuple[tuple[object, ...], int]  # all that the rest of a loan follows from, and the address
+
+_MOST_LAYOUTS = 4096
+_layouts: dict[tuple[object, ...], Loan] = {}
+_copy_view = _structs.View.from_buffer_copy
+
+
+def _facts_of_tensor(tensor: Any) -> Facts:
+    return (tensor.shape, tensor.stride(), tensor.dtype, tensor.device, tensor.is_neg()), tensor.data_ptr()
+
+
+def _facts_of_ndarray(array: Any) -> Facts:
+    return (array.shape, array.strides, array.dtype, array.flags.writeable), array.ctypes.data
+
+
+@cache
+def _reader_of(kind: type) -> Callable[[Any], Facts] | None:
+    name = f"{kind.__module__}.{kind.__name__}"
+    if name in ("torch.Tensor", "torch.nn.parameter.Parameter"):
+        return _facts_of_tensor
+    return _facts_of_ndarray if name == "numpy.ndarray" else None
+
+
+def borrow(op: str, name: str, array: Array) -> Loan:
+    """DLPack takes longer than a launch. So PyTorch and NumPy go through it once for each shape, strides and type."""
+    source, as_type = (array.array, array.type) if type(array) is Typed else (array, None)
+    key = None
+    if read := _reader_of(type(source)):
+        try:
+            facts, address = read(source)
+        except RuntimeError:  # a tensor with no strides or no storage, which DLPack refuses by name
+            pass
+        else:
+            if known := _layouts.get(key := (facts, as_type)):
+                view = _copy_view(known[0])
+                view.data = address
+                return view, known[1], known[2], known[3], source
+    b = _Borrowed(f"{op}: {name}", array)
+    if key:
+        if len(_layouts) >= _MOST_LAYOUTS:
+            _layouts.clear()
+        _layouts[key] = (b.view, b.device, b.is_torch, b.read_only, None)
+    return b.view, b.device, b.is_torch, b.read_only, b
 
 
 def _view_of(name: str, tensor: _Tensor, as_type: str | None) -> _structs.View:

@@ -1,6 +1,5 @@
 """Contexts, and one call of an operator on one."""
 
-import ctypes
 import sys
 import threading
 import weakref
@@ -13,7 +12,7 @@ from typing import Any, Literal, Self, get_args
 
 from . import _abi, _structs
 from ._abi import Error
-from ._arrays import CPU, CUDA, ROCM, Array, Borrowed
+from ._arrays import CPU, CUDA, ROCM, Array, Loan, borrow
 
 Kernels = Literal["auto", "portable", "tuned"]
 Activations = Literal["wide", "fp8", "auto"]
@@ -76,6 +75,7 @@ class Context:
         )
         self._handle, self._lock, raw = c_void_p(), threading.RLock(), _structs.DeviceInfo()
         _abi.call("context_create", device.encode(), byref(options), byref(self._handle))
+        self._stream: int | None = None
         self._destroy = weakref.finalize(self, _destroy, self._handle, self._lock)
         self._call("context_info", byref(raw))
         texts = (raw.name.decode(), raw.architecture.decode(), raw.pci_address.decode())
@@ -126,6 +126,7 @@ class Context:
 
 
 _defaults = threading.local()
+_NO_VIEW = _structs.View()
 
 
 def _describe(place: tuple[int, int]) -> str:
@@ -149,67 +150,82 @@ def _open_at(place: tuple[int, int]) -> Context:
 
 
 def _default_context(place: tuple[int, int]) -> Context:
-    contexts: dict[tuple[int, int], Context] = vars(_defaults).setdefault("contexts", {})
-    if place not in contexts or not contexts[place]._handle:
-        contexts[place] = _open_at(place)
-    return contexts[place]
+    contexts: dict[Any, Context] = _defaults.__dict__
+    ctx = contexts.get(place)
+    if ctx is None or not ctx._handle:
+        ctx = contexts[place] = _open_at(place)
+    return ctx
 
 
 def context_of(array: Array) -> Context:
     """The context that this thread's operators use for arrays on that device, unless they are given one."""
-    return _default_context(Borrowed("array", array).device)
+    return _default_context(borrow("context_of", "array", array)[1])
 
 
 class Call:
-    """Borrows one call's arrays, which must all be on one device."""
+    """Borrows one call's arrays, which must all be on one device. Every operator passes here, so it is kept short."""
+
+    __slots__ = ("_loans", "_op")
 
     def __init__(self, op: str) -> None:
         self._op = op
-        self._arrays: list[tuple[str, Borrowed]] = []
+        self._loans: list[tuple[str, Loan]] = []
 
     def view(self, name: str, array: Array | None, written: bool = False) -> _structs.View:
         if array is None:
-            return _structs.View()
-        borrowed = Borrowed(f"{self._op}: {name}", array)
-        if written and borrowed.read_only:
+            return _NO_VIEW
+        loan = borrow(self._op, name, array)
+        if written and loan[3]:
             raise Error(f"{self._op}: {name} is read-only")
-        self._arrays.append((name, borrowed))
-        return borrowed.view
+        self._loans.append((name, loan))
+        return loan[0]
 
     @contextmanager
-    def on(self, ctx: Context | None) -> Iterator[Context]:
+    def on(self, ctx: Context) -> Iterator[None]:
         """Holds the context, on the stream that the arrays call for."""
-        ctx = ctx or _default_context(self._arrays[0][1].device if self._arrays else (CPU, 0))
         with ctx._lock:
-            place = ctx._place
-            for name, borrowed in self._arrays:
-                if borrowed.device != place:
-                    raise Error(f"{self._op}: {name} is on {_describe(borrowed.device)}; expected {_describe(place)}")
-            from_torch = [borrowed.is_torch for _, borrowed in self._arrays]
-            stream = sys.modules["torch"].cuda.current_stream(place[1]) if place[0] != CPU and any(from_torch) else None
-            if stream is not None:
-                if not all(from_torch):
-                    stream.wait_stream(sys.modules["torch"].cuda.default_stream(place[1]))
-                ctx._call("set_stream", c_void_p(stream.cuda_stream))
-            elif place[0] != CPU:
-                ctx._call("set_stream", None)
-            yield ctx
-            if place[0] != CPU and not (from_torch and all(from_torch)):
+            waits = self._enter(ctx)
+            yield
+            if waits:
                 ctx._call("synchronize")
 
     def run(self, ctx: Context | None, *arguments: Any) -> None:
-        passed = [byref(value) if isinstance(value, ctypes.Structure) else value for value in arguments]
-        with self.on(ctx) as held:
-            try:
-                return held._call(self._op, *passed)
-            except Error as error:
-                if error.status != _abi.WORKSPACE_TOO_SMALL:
-                    raise
-            needed = c_int64()
-            held._call("begin_workspace_query")
-            try:
-                held._call(self._op, *passed)
-            finally:
-                held._call("end_workspace_query", byref(needed))
-            held.reserve_workspace(needed.value)
-            held._call(self._op, *passed)
+        ctx = ctx or _default_context(self._loans[0][1][1] if self._loans else (CPU, 0))
+        with ctx._lock:
+            waits = self._enter(ctx)
+            if status := getattr(_abi.library, "ferry_" + self._op)(ctx._handle, *arguments):
+                if status != _abi.WORKSPACE_TOO_SMALL:
+                    raise _abi.failure(status)
+                self._run_with_more_workspace(ctx, arguments)
+            if waits:
+                ctx._call("synchronize")
+
+    def _enter(self, ctx: Context) -> bool:
+        """Sets the stream. True if the call must be waited for."""
+        place, of_torch = ctx._place, 0
+        for name, (_, device, is_torch, _, _) in self._loans:
+            if device != place:
+                raise Error(f"{self._op}: {name} is on {_describe(device)}; expected {_describe(place)}")
+            of_torch += is_torch
+        if place[0] == CPU:
+            return False
+        stream, mixed = 0, of_torch < len(self._loans)
+        if of_torch:
+            torch = sys.modules["torch"]
+            stream = torch._C._cuda_getCurrentRawStream(place[1])  # The public function takes microseconds.
+            if mixed:
+                torch.cuda.current_stream(place[1]).wait_stream(torch.cuda.default_stream(place[1]))
+        if stream != ctx._stream:
+            ctx._call("set_stream", c_void_p(stream))
+            ctx._stream = stream
+        return mixed or not of_torch
+
+    def _run_with_more_workspace(self, ctx: Context, arguments: tuple[Any, ...]) -> None:
+        needed = c_int64()
+        ctx._call("begin_workspace_query")
+        try:
+            ctx._call(self._op, *arguments)
+        finally:
+            ctx._call("end_workspace_query", byref(needed))
+        ctx.reserve_workspace(needed.value)
+        ctx._call(self._op, *arguments)

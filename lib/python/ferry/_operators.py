@@ -7,7 +7,7 @@ On PyTorch's GPU tensors a call is queued on the current stream; otherwise it is
 pass through. Without `ctx`, it uses this thread's context for the arrays' device.
 """
 
-import ctypes
+from ctypes import byref, c_double
 from typing import Literal, get_args
 
 from . import _abi
@@ -21,8 +21,11 @@ __all__ = ["multi_head_attention", "mla_dense", "mla_sparse", "merge_attention",
     "experts", "weighted_sum", "rms_norm", "add_rms_norm", "layer_norm", "reduce", "softmax", "rope", "sample"]
 
 Mask = Literal["none", "causal"]
+_MASKS = get_args(Mask)
 Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh"]
+_ACTIVATIONS = get_args(Activation)
 Reduction = Literal["sum", "sum_of_squares", "max", "min", "max_abs"]
+_REDUCTIONS = get_args(Reduction)
 
 
 def multi_head_attention(
@@ -44,8 +47,8 @@ def multi_head_attention(
     same weighted mean of |v|, before any rounding to bf16. Needs at most 9 MiB of workspace.
     """
     call = Call("multi_head_attention")
-    call.run(ctx, call.view("q", q), call.view("k", k), call.view("v", v), ctypes.c_double(scale), _abi.choose("mask",
-        mask, get_args(Mask)), call.view("out", out, True))
+    call.run(ctx, byref(call.view("q", q)), byref(call.view("k", k)), byref(call.view("v", v)), c_double(scale),
+        _abi.choose("mask", mask, _MASKS), byref(call.view("out", out, True)))
 
 
 def mla_dense(
@@ -78,8 +81,8 @@ def mla_dense(
     packed keys to bf16: exactly under a scale that is a power of two, and otherwise to within 2^-7 of each entry.
     """
     call = Call("mla_dense")
-    call.run(ctx, call.view("q", q), call.view("cache", cache), batch._in_c(call), ctypes.c_double(scale),
-        call.view("out", out, True), call.view("lse", lse, True))
+    call.run(ctx, byref(call.view("q", q)), byref(call.view("cache", cache)), byref(batch._in_c(call)), c_double(scale),
+        byref(call.view("out", out, True)), byref(call.view("lse", lse, True)))
 
 
 def mla_sparse(
@@ -93,8 +96,8 @@ def mla_sparse(
            for no key. `find_slots` makes them from the positions that `top_k` selects.
     """
     call = Call("mla_sparse")
-    call.run(ctx, call.view("q", q), call.view("cache", cache), call.view("slots", slots), ctypes.c_double(scale),
-        call.view("out", out, True), call.view("lse", lse, True))
+    call.run(ctx, byref(call.view("q", q)), byref(call.view("cache", cache)), byref(call.view("slots", slots)),
+        c_double(scale), byref(call.view("out", out, True)), byref(call.view("lse", lse, True)))
 
 
 def merge_attention(
@@ -117,8 +120,8 @@ def merge_attention(
     bf16 on 16-byte boundaries, with a rank in 8s.
     """
     call = Call("merge_attention")
-    call.run(ctx, call.view("parts", parts), call.view("part_lse", part_lse), call.view("out", out, True),
-        call.view("lse", lse, True))
+    call.run(ctx, byref(call.view("parts", parts)), byref(call.view("part_lse", part_lse)), byref(call.view("out", out,
+        True)), byref(call.view("lse", lse, True)))
 
 
 def write_cache(
@@ -137,7 +140,8 @@ def write_cache(
     Needs no workspace. The tuned kernel takes all arguments.
     """
     call = Call("write_cache")
-    call.run(ctx, call.view("rows", rows), call.view("slots", slots), call.view("cache", cache, True))
+    call.run(ctx, byref(call.view("rows", rows)), byref(call.view("slots", slots)), byref(call.view("cache", cache,
+        True)))
 
 
 def find_slots(
@@ -152,8 +156,8 @@ def find_slots(
     Needs no workspace.
     """
     call = Call("find_slots")
-    call.run(ctx, call.view("positions", positions), batch._in_c(call), call.view("cache", cache), call.view("slots",
-        slots, True))
+    call.run(ctx, byref(call.view("positions", positions)), byref(batch._in_c(call)), byref(call.view("cache", cache)),
+        byref(call.view("slots", slots, True)))
 
 
 def swiglu(
@@ -169,7 +173,7 @@ def swiglu(
     to bf16. Needs no workspace.
     """
     call = Call("swiglu")
-    call.run(ctx, call.view("gate", gate), call.view("up", up), call.view("out", out, True))
+    call.run(ctx, byref(call.view("gate", gate)), byref(call.view("up", up)), byref(call.view("out", out, True)))
 
 
 def bias_activate(
@@ -185,8 +189,8 @@ def bias_activate(
     at most 8u * |v|, before any rounding to bf16. Needs no workspace.
     """
     call = Call("bias_activate")
-    call.run(ctx, call.view("x", x), call.view("bias", bias), _abi.choose("activation", activation,
-        get_args(Activation)), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("bias", bias)), _abi.choose("activation", activation,
+        _ACTIVATIONS), byref(call.view("out", out, True)))
 
 
 def embed(
@@ -202,7 +206,7 @@ def embed(
     Needs no workspace. The tuned kernel takes the rows that that of `rms_norm` does.
     """
     call = Call("embed")
-    call.run(ctx, call.view("table", table), call.view("ids", ids), call.view("out", out, True))
+    call.run(ctx, byref(call.view("table", table)), byref(call.view("ids", ids)), byref(call.view("out", out, True)))
 
 
 def convert(
@@ -217,7 +221,7 @@ def convert(
     Needs no workspace.
     """
     call = Call("convert")
-    call.run(ctx, call.view("x", x), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("out", out, True)))
 
 
 def dequantize(
@@ -231,7 +235,7 @@ def dequantize(
     Needs no workspace.
     """
     call = Call("dequantize")
-    call.run(ctx, matrix_in_c(call, "matrix", matrix), call.view("out", out, True))
+    call.run(ctx, byref(matrix_in_c(call, "matrix", matrix)), byref(call.view("out", out, True)))
 
 
 def sum_rms_norm(
@@ -251,8 +255,9 @@ def sum_rms_norm(
     The sum keeps the bound of `weighted_sum`, and may be rounded to y's type before it is added. Needs no workspace.
     """
     call = Call("sum_rms_norm")
-    call.run(ctx, call.view("y", y), call.view("weights", weights), call.view("addend", addend), call.view("residual",
-        residual, True), call.view("gain", gain), ctypes.c_double(eps), call.view("out", out, True))
+    call.run(ctx, byref(call.view("y", y)), byref(call.view("weights", weights)), byref(call.view("addend", addend)),
+        byref(call.view("residual", residual, True)), byref(call.view("gain", gain)), c_double(eps),
+        byref(call.view("out", out, True)))
 
 
 def add_rms_norm_twice(
@@ -266,9 +271,9 @@ def add_rms_norm_twice(
     `second_out` has any row stride, and overlaps nothing else. Needs no workspace.
     """
     call = Call("add_rms_norm_twice")
-    call.run(ctx, call.view("x", x), call.view("residual", residual, True), call.view("gain", gain),
-        call.view("second_gain", second_gain), ctypes.c_double(eps), call.view("out", out, True),
-        call.view("second_out", second_out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("residual", residual, True)), byref(call.view("gain",
+        gain)), byref(call.view("second_gain", second_gain)), c_double(eps), byref(call.view("out", out, True)),
+        byref(call.view("second_out", second_out, True)))
 
 
 def moe(
@@ -285,9 +290,9 @@ def moe(
     Needs the largest workspace of those, and 4 * (routed experts + 8) bytes a token.
     """
     call = Call("moe")
-    call.run(ctx, call.view("x", x), matrix_in_c(call, "router", router), routing._in_c(call) if routing else None,
-        stack._in_c(call), call.view("ids", ids, True), call.view("weights", weights, True), call.view("out", out,
-        True))
+    call.run(ctx, byref(call.view("x", x)), byref(matrix_in_c(call, "router", router)),
+        byref(routing._in_c(call)) if routing else None, byref(stack._in_c(call)), byref(call.view("ids", ids, True)),
+        byref(call.view("weights", weights, True)), byref(call.view("out", out, True)))
 
 
 def mlp(
@@ -303,7 +308,7 @@ def mlp(
     workspace a token, beyond that of `linear`.
     """
     call = Call("mlp")
-    call.run(ctx, call.view("x", x), weights._in_c(call), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(weights._in_c(call)), byref(call.view("out", out, True)))
 
 
 def eh_proj(
@@ -319,8 +324,9 @@ def eh_proj(
     All arrays but the projection have one type, f32 or bf16. Needs the workspace of `linear`.
     """
     call = Call("eh_proj")
-    call.run(ctx, call.view("joined", joined), matrix_in_c(call, "projection", projection), call.view("gain", gain),
-        ctypes.c_double(eps), call.view("residual", residual, True), call.view("out", out, True))
+    call.run(ctx, byref(call.view("joined", joined)), byref(matrix_in_c(call, "projection", projection)),
+        byref(call.view("gain", gain)), c_double(eps), byref(call.view("residual", residual, True)),
+        byref(call.view("out", out, True)))
 
 
 def head_sample(
@@ -336,9 +342,10 @@ def head_sample(
     Needs the larger workspace of `linear` and `sample`.
     """
     call = Call("head_sample")
-    call.run(ctx, call.view("x", x), matrix_in_c(call, "head", head), sampling._in_c(call) if sampling else None,
-        call.view("counters", counters), call.view("logits", logits, True), call.view("ids", ids, True),
-        next._in_c(call) if next else None)
+    call.run(ctx, byref(call.view("x", x)), byref(matrix_in_c(call, "head", head)),
+        byref(sampling._in_c(call)) if sampling else None, byref(call.view("counters", counters)),
+        byref(call.view("logits", logits, True)), byref(call.view("ids", ids, True)),
+        byref(next._in_c(call)) if next else None)
 
 
 def attend(
@@ -364,8 +371,9 @@ def attend(
     scores. Tokens take turns so that those stay within 128 MiB, or one token's if that is more.
     """
     call = Call("attend")
-    call.run(ctx, attention._in_c(call), indexer._in_c(call) if indexer else None, batch._in_c(call),
-        call.view("selection", selection, True), call.view("out", out, True), call.view("lse", lse, True))
+    call.run(ctx, byref(attention._in_c(call)), byref(indexer._in_c(call)) if indexer else None,
+        byref(batch._in_c(call)), byref(call.view("selection", selection, True)), byref(call.view("out", out, True)),
+        byref(call.view("lse", lse, True)))
 
 
 def dense(
@@ -385,8 +393,9 @@ def dense(
     (columns + 12) * 3u * s + 2u * |addend|, before any rounding to 16 bits.
     """
     call = Call("dense")
-    call.run(ctx, call.view("x", x), call.view("weights", weights), call.view("bias", bias), _abi.choose("activation",
-        activation, get_args(Activation)), call.view("addend", addend), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("weights", weights)), byref(call.view("bias", bias)),
+        _abi.choose("activation", activation, _ACTIVATIONS), byref(call.view("addend", addend)), byref(call.view("out",
+        out, True)))
 
 
 def index_scores(
@@ -412,8 +421,8 @@ def index_scores(
     multiple of 16 rows. Up to 256 heads of a sequence's tokens share a pass over its keys; 192 on gfx90a and gfx942.
     """
     call = Call("index_scores")
-    call.run(ctx, call.view("q", q), call.view("weights", weights), call.view("cache", cache), batch._in_c(call),
-        ctypes.c_double(scale), call.view("scores", scores, True))
+    call.run(ctx, byref(call.view("q", q)), byref(call.view("weights", weights)), byref(call.view("cache", cache)),
+        byref(batch._in_c(call)), c_double(scale), byref(call.view("scores", scores, True)))
 
 
 def top_k(
@@ -431,7 +440,8 @@ def top_k(
     Needs at most 2 bytes of workspace for each score, 32 a row, and 4 MiB. The tuned kernel takes k up to 2048.
     """
     call = Call("top_k")
-    call.run(ctx, call.view("scores", scores), call.view("lengths", lengths), call.view("positions", positions, True))
+    call.run(ctx, byref(call.view("scores", scores)), byref(call.view("lengths", lengths)), byref(call.view("positions",
+        positions, True)))
 
 
 def linear(
@@ -458,7 +468,8 @@ def linear(
     2^14 below its neighbours' loses bits.
     """
     call = Call("linear")
-    call.run(ctx, call.view("x", x), matrix_in_c(call, "weights", weights), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(matrix_in_c(call, "weights", weights)), byref(call.view("out", out,
+        True)))
 
 
 def batched_linear(
@@ -474,7 +485,8 @@ def batched_linear(
     Types, the error bound and the workspace are those of `linear`. In a batch of two or more, x is never rounded.
     """
     call = Call("batched_linear")
-    call.run(ctx, call.view("x", x), matrix_in_c(call, "weights", weights), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(matrix_in_c(call, "weights", weights)), byref(call.view("out", out,
+        True)))
 
 
 def grouped_linear(
@@ -492,8 +504,8 @@ def grouped_linear(
     takes under 4096 matrices, and needs at most 2 * (columns + 6) bytes a token, 1 KiB a matrix, and 9 MiB.
     """
     call = Call("grouped_linear")
-    call.run(ctx, call.view("x", x), call.view("groups", groups), matrix_in_c(call, "weights", weights),
-        call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("groups", groups)), byref(matrix_in_c(call, "weights",
+        weights)), byref(call.view("out", out, True)))
 
 
 def route(
@@ -514,8 +526,8 @@ def route(
     2e + (k + 2) * 2^-24. Needs no workspace. The tuned kernel takes up to 512 experts, and 32 ids a token.
     """
     call = Call("route")
-    call.run(ctx, call.view("logits", logits), routing._in_c(call) if routing else None, call.view("ids", ids, True),
-        call.view("weights", weights, True))
+    call.run(ctx, byref(call.view("logits", logits)), byref(routing._in_c(call)) if routing else None,
+        byref(call.view("ids", ids, True)), byref(call.view("weights", weights, True)))
 
 
 def experts(
@@ -539,7 +551,8 @@ def experts(
     bytes of workspace for each id, 2 * (hidden + 2) for each token, 1 KiB for each expert, and 17 MiB.
     """
     call = Call("experts")
-    call.run(ctx, call.view("x", x), call.view("ids", ids), stack._in_c(call), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("ids", ids)), byref(stack._in_c(call)),
+        byref(call.view("out", out, True)))
 
 
 def weighted_sum(
@@ -557,8 +570,8 @@ def weighted_sum(
     rounding to bf16. Needs no workspace. The tuned kernel takes all arguments.
     """
     call = Call("weighted_sum")
-    call.run(ctx, call.view("y", y), call.view("weights", weights), call.view("addend", addend), call.view("out", out,
-        True))
+    call.run(ctx, byref(call.view("y", y)), byref(call.view("weights", weights)), byref(call.view("addend", addend)),
+        byref(call.view("out", out, True)))
 
 
 def rms_norm(
@@ -579,7 +592,8 @@ def rms_norm(
     The tuned kernel takes bf16 rows on 16-byte boundaries, with hidden a multiple of 8 up to 24,576.
     """
     call = Call("rms_norm")
-    call.run(ctx, call.view("x", x), call.view("gain", gain), ctypes.c_double(eps), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("gain", gain)), c_double(eps), byref(call.view("out", out,
+        True)))
 
 
 def add_rms_norm(
@@ -598,8 +612,8 @@ def add_rms_norm(
     the bound of `rms_norm`. Needs no workspace.
     """
     call = Call("add_rms_norm")
-    call.run(ctx, call.view("x", x), call.view("residual", residual, True), call.view("gain", gain),
-        ctypes.c_double(eps), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("residual", residual, True)), byref(call.view("gain",
+        gain)), c_double(eps), byref(call.view("out", out, True)))
 
 
 def layer_norm(
@@ -618,8 +632,8 @@ def layer_norm(
     Needs no workspace.
     """
     call = Call("layer_norm")
-    call.run(ctx, call.view("x", x), call.view("gain", gain), call.view("bias", bias), ctypes.c_double(eps),
-        call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("gain", gain)), byref(call.view("bias", bias)),
+        c_double(eps), byref(call.view("out", out, True)))
 
 
 def reduce(
@@ -636,8 +650,8 @@ def reduce(
     rest are exact. Needs at most 1 MiB of workspace.
     """
     call = Call("reduce")
-    call.run(ctx, _abi.choose("reduction", reduction, get_args(Reduction)), call.view("x", x), call.view("out", out,
-        True))
+    call.run(ctx, _abi.choose("reduction", reduction, _REDUCTIONS), byref(call.view("x", x)), byref(call.view("out",
+        out, True)))
 
 
 def softmax(
@@ -653,7 +667,7 @@ def softmax(
     to bf16. Needs no workspace.
     """
     call = Call("softmax")
-    call.run(ctx, call.view("x", x), call.view("out", out, True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("out", out, True)))
 
 
 def rope(
@@ -672,8 +686,8 @@ def rope(
     Needs no workspace.
     """
     call = Call("rope")
-    call.run(ctx, call.view("x", x), call.view("positions", positions), rotation._in_c(call), call.view("out", out,
-        True))
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("positions", positions)), byref(rotation._in_c(call)),
+        byref(call.view("out", out, True)))
 
 
 def sample(
@@ -692,5 +706,5 @@ def sample(
     Needs at most 5 KiB of workspace a row, and 8 MiB. The tuned kernel takes under 2^26 rows.
     """
     call = Call("sample")
-    call.run(ctx, call.view("logits", logits), sampling._in_c(call) if sampling else None, call.view("counters",
-        counters), call.view("ids", ids, True))
+    call.run(ctx, byref(call.view("logits", logits)), byref(sampling._in_c(call)) if sampling else None,
+        byref(call.view("counters", counters)), byref(call.view("ids", ids, True)))

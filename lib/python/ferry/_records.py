@@ -24,11 +24,11 @@ Matrix = Weights | Array
 
 
 def matrix_in_c(call: Call, name: str, matrix: Matrix, written: bool = False) -> _structs.Weights:
-    w = matrix if isinstance(matrix, Weights) else Weights(matrix)
-    block = [_abi.fitting("block", side) for side in w.block or (0, 0)]
-    return _structs.Weights(
-        call.view(name, w.values, written), call.view(f"{name}'s scales", w.scales, written), *block
-    )
+    if not isinstance(matrix, Weights):
+        return _structs.Weights(call.view(name, matrix, written))
+    block = [_abi.fitting("block", side) for side in matrix.block or ()]
+    values, scales = call.view(name, matrix.values, written), call.view(f"{name}'s scales", matrix.scales, written)
+    return _structs.Weights(values, scales, *block)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,8 @@ def rope_frequencies(width: int, theta: float, yarn: Yarn | None = None) -> list
 def gemm(a: Array, b: Array, c: Array, alpha: float = 1, beta: float = 0, *, ctx: Context | None = None) -> None:
     """c = alpha * a @ b + beta * c, for matrices or batches with any strides."""
     call = Call("gemm")
-    call.run(ctx, c_double(alpha), call.view("a", a), call.view("b", b), c_double(beta), call.view("c", c, True))
+    left, right, result = call.view("a", a), call.view("b", b), call.view("c", c, True)
+    call.run(ctx, c_double(alpha), byref(left), byref(right), c_double(beta), byref(result))
 
 
 def quantize(
@@ -31,8 +32,8 @@ def quantize(
     call = Call("quantize")
     call.run(
         ctx,
-        call.view("x", x),
-        matrix_in_c(call, "out", out, True),
+        byref(call.view("x", x)),
+        byref(matrix_in_c(call, "out", out, True)),
         _abi.choose("rule", rule, get_args(ScaleRule)),
-        call.view("importance", importance),
+        byref(call.view("importance", importance)),
     )

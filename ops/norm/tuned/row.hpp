@@ -2,7 +2,7 @@
 #pragma once
 
 #include "offload/arch/eight.hpp"
-#include "ops/norm/shrink.hpp"
+#include "ops/common/shrink.hpp"
 #include "ops/norm/tuned/norm_rows.hpp"
 
 namespace ferry::tuned {

@@ -1,7 +1,7 @@
 // The host's matrix product, cut into items that any thread may run in any order.
 #pragma once
 
-#include "ops/linear/host/loops.hpp"
+#include "ops/host/loops.hpp"
 #include "ops/linear/schedule.hpp"
 
 namespace ferry::host {

@@ -2,12 +2,13 @@
 #ifndef __clang__
 // GCC 12 takes the undefined operands within its own intrinsics for mistakes.
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
 #endif
 #include <immintrin.h>
 
 #define FERRY_HOST_TARGET __attribute__((target("avx512f,avx512bw,fma")))
-#include "ops/linear/host/mxfp4_tables.hpp"
-#include "ops/linear/host/vector_loops.hpp"
+#include "ops/host/make_loops.hpp"
+#include "ops/host/mxfp4_tables.hpp"
 
 namespace ferry::host {
 namespace {
@@ -18,8 +19,24 @@ struct Avx512 {
   static constexpr int kLanes = 16, kRegisters = 32, kPanelRows = 6;
   using Vector = float __attribute__((vector_size(64)));
   using Words = std::uint32_t __attribute__((vector_size(64)));
+  using Doubles = double __attribute__((vector_size(64)));
+  using Halves = std::uint16_t __attribute__((vector_size(32)));
 
   static FERRY_HOST_INLINE Vector fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+  static FERRY_HOST_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
+  static FERRY_HOST_INLINE Vector max(Vector a, Vector b) { return _mm512_max_ps(a, b); }
+  static FERRY_HOST_INLINE Doubles max(Doubles a, Doubles b) { return _mm512_max_pd(a, b); }
+
+  static FERRY_HOST_INLINE Words load_words(const void* from, int count) {
+    return Words(_mm512_maskz_loadu_epi32((1U << count) - 1, from));
+  }
+  static FERRY_HOST_INLINE void store_words(void* to, int count, Words words) {
+    _mm512_mask_storeu_epi32(to, (1U << count) - 1, __m512i(words));
+  }
+
+  static FERRY_HOST_INLINE Words extend(Halves halves) { return Words(_mm512_cvtepu16_epi32(__m256i(halves))); }
+  static FERRY_HOST_INLINE Halves truncate(Words words) { return Halves(_mm512_cvtepi32_epi16(__m512i(words))); }
+  static FERRY_HOST_INLINE Halves narrow_f16(Vector v) { return Halves(_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
 
   // Keeps GCC from loading the value anew for each use.
   static FERRY_HOST_INLINE Vector in_register(Vector v) {
@@ -27,7 +44,7 @@ struct Avx512 {
     return v;
   }
 
-  static FERRY_HOST_INLINE Vector widen_f16(const std::byte* values) {
+  static FERRY_HOST_INLINE Vector widen_f16(const void* values) {
     return _mm512_cvtph_ps(load_vector<__m256i>(values));
   }
 
@@ -49,7 +66,7 @@ struct Avx512 {
 
 }  // namespace
 
-constinit const InstructionSet kAvx512 = make_loops<Avx512>("AVX-512");
+constinit const InstructionSet kAvx512 = make_loops<Avx512>();
 
 }  // namespace ferry::host
 #endif

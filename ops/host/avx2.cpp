@@ -2,8 +2,8 @@
 #include <immintrin.h>
 
 #define FERRY_HOST_TARGET __attribute__((target("avx2,fma,f16c")))
-#include "ops/linear/host/mxfp4_tables.hpp"
-#include "ops/linear/host/vector_loops.hpp"
+#include "ops/host/make_loops.hpp"
+#include "ops/host/mxfp4_tables.hpp"
 
 namespace ferry::host {
 namespace {
@@ -14,8 +14,35 @@ struct Avx2 {
   static constexpr int kLanes = 8, kRegisters = 16, kPanelRows = 3;
   using Vector = float __attribute__((vector_size(32)));
   using Words = std::uint32_t __attribute__((vector_size(32)));
+  using Doubles = double __attribute__((vector_size(32)));
+  using Halves = std::uint16_t __attribute__((vector_size(16)));
 
   static FERRY_HOST_INLINE Vector fma(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+  static FERRY_HOST_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
+  static FERRY_HOST_INLINE Vector max(Vector a, Vector b) { return _mm256_max_ps(a, b); }
+  static FERRY_HOST_INLINE Doubles max(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
+
+  static FERRY_HOST_INLINE __m256i mask(int count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  }
+  static FERRY_HOST_INLINE Words load_words(const void* from, int count) {
+    return Words(_mm256_maskload_epi32(static_cast<const int*>(from), mask(count)));
+  }
+  // A masked store is slow on AMD's processors.
+  static FERRY_HOST_INLINE void store_words(void* to, int count, Words words) {
+    auto* at = static_cast<std::byte*>(to);
+    __m128i part = _mm256_castsi256_si128(__m256i(words));
+    if (count & 4) store_vector(at, part), at += 16, part = _mm256_extracti128_si256(__m256i(words), 1);
+    if (count & 2) store_vector(at, _mm_cvtsi128_si64(part)), at += 8, part = _mm_srli_si128(part, 8);
+    if (count & 1) store_vector(at, _mm_cvtsi128_si32(part));
+  }
+
+  static FERRY_HOST_INLINE Words extend(Halves halves) { return Words(_mm256_cvtepu16_epi32(__m128i(halves))); }
+  static FERRY_HOST_INLINE Halves truncate(Words words) {
+    return Halves(
+        _mm_packus_epi32(_mm256_castsi256_si128(__m256i(words)), _mm256_extracti128_si256(__m256i(words), 1)));
+  }
+  static FERRY_HOST_INLINE Halves narrow_f16(Vector v) { return Halves(_mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
 
   // Keeps GCC from loading the value anew for each use.
   static FERRY_HOST_INLINE Vector in_register(Vector v) {
@@ -23,7 +50,7 @@ struct Avx2 {
     return v;
   }
 
-  static FERRY_HOST_INLINE Vector widen_f16(const std::byte* values) {
+  static FERRY_HOST_INLINE Vector widen_f16(const void* values) {
     return _mm256_cvtph_ps(load_vector<__m128i>(values));
   }
 
@@ -50,7 +77,7 @@ struct Avx2 {
 
 }  // namespace
 
-constinit const InstructionSet kAvx2 = make_loops<Avx2>("AVX2");
+constinit const InstructionSet kAvx2 = make_loops<Avx2>();
 
 }  // namespace ferry::host
 #endif

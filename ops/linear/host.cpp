@@ -1,6 +1,6 @@
 // Up to four tokens are bound by memory, so whole rows of weights stream through registers. More tokens share panels
 // of widened weights. Either way x is widened once for a band of rows, and all scratch is on the stack.
-#include "ops/linear/host/product.hpp"
+#include "ops/linear/host.hpp"
 
 #include <algorithm>
 

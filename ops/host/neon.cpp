@@ -2,8 +2,8 @@
 #include <arm_neon.h>
 
 #define FERRY_HOST_TARGET  // Every AArch64 processor has NEON.
-#include "ops/linear/host/mxfp4_tables.hpp"
-#include "ops/linear/host/vector_loops.hpp"
+#include "ops/host/make_loops.hpp"
+#include "ops/host/mxfp4_tables.hpp"
 
 namespace ferry::host {
 namespace {
@@ -14,11 +14,25 @@ struct Neon {
   static constexpr int kLanes = 4, kRegisters = 32, kPanelRows = 6;
   using Vector = float __attribute__((vector_size(16)));
   using Words = std::uint32_t __attribute__((vector_size(16)));
+  using Doubles = double __attribute__((vector_size(16)));
+  using Halves = std::uint16_t __attribute__((vector_size(8)));
 
   static FERRY_HOST_INLINE Vector fma(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
+  static FERRY_HOST_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
+  template <class Values>
+  static FERRY_HOST_INLINE Values max(Values a, Values b) {
+    return a > b ? a : b;
+  }
+
+  static FERRY_HOST_INLINE Words load_words(const void* from, int count) { return load_bytes<Words>(from, 4 * count); }
+  static FERRY_HOST_INLINE void store_words(void* to, int count, Words words) { std::memcpy(to, &words, 4 * count); }
+
+  static FERRY_HOST_INLINE Words extend(Halves halves) { return vmovl_u16(halves); }
+  static FERRY_HOST_INLINE Halves truncate(Words words) { return vmovn_u32(words); }
+  static FERRY_HOST_INLINE Halves narrow_f16(Vector v) { return Halves(vcvt_f16_f32(v)); }
   static FERRY_HOST_INLINE Vector in_register(Vector v) { return v; }
 
-  static FERRY_HOST_INLINE Vector widen_f16(const std::byte* values) {
+  static FERRY_HOST_INLINE Vector widen_f16(const void* values) {
     return vcvt_f32_f16(load_vector<float16x4_t>(values));
   }
 
@@ -41,7 +55,7 @@ struct Neon {
 
 }  // namespace
 
-constinit const InstructionSet kNeon = make_loops<Neon>("NEON");
+constinit const InstructionSet kNeon = make_loops<Neon>();
 
 }  // namespace ferry::host
 #endif

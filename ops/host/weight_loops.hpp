@@ -1,25 +1,12 @@
-// The loops of loops.hpp, written once for vectors of any width.
-//
-// A source file defines FERRY_HOST_TARGET as the attributes that enable its instructions, includes this, and gives
-// `make_loops` a struct of primitives. Attributes take the place of compiler flags, under which an inline function of
-// some other header could be compiled with those instructions and then serve the whole program. They do not reach
-// into lambdas, so there are none here.
+// The loops of `FormatLoops`, and the product of their panels.
 #pragma once
 
 #include <bit>
-#include <cstring>
-#include <utility>
 
-#include "offload/numbers.hpp"
-#include "ops/linear/host/loops.hpp"
-
-#define FERRY_HOST_INLINE FERRY_HOST_TARGET inline __attribute__((always_inline))
-#define FERRY_HOST_UNROLL _Pragma("GCC unroll 8")
+#include "ops/host/vectors.hpp"
 
 namespace ferry::host {
 namespace {
-
-constexpr Index kCacheLine = 64;
 
 using Four = float __attribute__((vector_size(16)));
 
@@ -28,18 +15,6 @@ template <class Isa>
 struct Pair {
   typename Isa::Vector first, second;
 };
-
-template <class Vector>
-FERRY_HOST_INLINE Vector load_vector(const void* address) {
-  Vector vector;
-  std::memcpy(&vector, address, sizeof vector);
-  return vector;
-}
-
-template <class Vector>
-FERRY_HOST_INLINE void store_vector(void* address, Vector vector) {
-  std::memcpy(address, &vector, sizeof vector);
-}
 
 /// The low halves of the words, and then the high ones.
 template <class Isa>
@@ -113,10 +88,10 @@ struct Mxfp4 {
 };
 
 template <class Isa, class Lanes = std::make_integer_sequence<int, Isa::kLanes>>
-struct Loops;
+struct WeightLoops;
 
 template <class Isa, int... kLane>
-struct Loops<Isa, std::integer_sequence<int, kLane...>> {
+struct WeightLoops<Isa, std::integer_sequence<int, kLane...>> {
   using Vector = typename Isa::Vector;
   static constexpr int kLanes = Isa::kLanes, kPairs = kStep / (2 * kLanes);
   static_assert(Isa::kPanelRows <= kPanelRows && kRowMultiple % Isa::kPanelRows == 0);
@@ -247,19 +222,6 @@ struct Loops<Isa, std::integer_sequence<int, kLane...>> {
         arrange<Format>, {stream<Format, 1>, stream<Format, 2>, stream<Format, 3>, stream<Format, 4>}, widen<Format>};
   }
 };
-
-template <class Isa>
-constexpr InstructionSet make_loops(const char* name) {
-  using L = Loops<Isa>;
-  return {.name = name,
-          .panel_rows = Isa::kPanelRows,
-          .multiply_panel = L::multiply_panel,
-          .f32 = L::template of<F32<Isa>>(),
-          .bf16 = L::template of<Bf16<Isa>>(),
-          .f16 = L::template of<F16<Isa>>(),
-          .fp8 = L::template of<Fp8<Isa>>(),
-          .mxfp4 = L::template of<Mxfp4<Isa>>()};
-}
 
 }  // namespace
 }  // namespace ferry::host

@@ -1,0 +1,42 @@
+#include "offload/isa.hpp"
+
+#include <cstdlib>
+#include <string_view>
+
+#include "offload/integers.hpp"
+#include "offload/text.hpp"
+
+namespace ferry {
+namespace {
+
+#if defined(__x86_64__)
+constexpr std::pair<std::string_view, Isa> kNames[] = {
+    {"none", Isa::none}, {"avx2", Isa::avx2}, {"avx512", Isa::avx512}};
+
+// These also ask whether the system saves the registers. Every processor with AVX2 has F16C.
+Isa widest() {
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::none;
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") ? Isa::avx512 : Isa::avx2;
+}
+#elif defined(__AARCH64EL__)
+constexpr std::pair<std::string_view, Isa> kNames[] = {{"none", Isa::none}, {"neon", Isa::neon}};
+Isa widest() { return Isa::neon; }
+#else
+constexpr std::pair<std::string_view, Isa> kNames[] = {{"none", Isa::none}};
+Isa widest() { return Isa::none; }
+#endif
+
+}  // namespace
+
+Isa host_isa() {
+  const char* limit = std::getenv("FERRY_HOST_ISA");
+  if (!limit || !*limit) return widest();
+  std::string known;
+  for (const auto& [name, isa] : kNames) {
+    if (name == limit) return lesser(isa, widest());
+    known.append(known.empty() ? "" : ", ").append(name);
+  }
+  fail("Context: FERRY_HOST_ISA is \"{}\"; expected one of {}", limit, known);
+}
+
+}  // namespace ferry

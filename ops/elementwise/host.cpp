@@ -1,0 +1,44 @@
+#include <cstring>
+
+#include "ops/elementwise/kernels.hpp"
+#include "ops/host/rows.hpp"
+
+namespace ferry {
+
+void swiglu_on_host(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out, Glu glu) {
+  using host::Part;
+  const auto& loops = host::instruction_set(launch.isa)->in<float>();
+  host::share_rows(launch, out.extent(0), out.extent(1), true, 2, [&](Index i, Index rows, Index j, Index columns) {
+    loops.swiglu(Part::of(gate).at(i, j), Part::of(up).at(i, j), rows, columns, glu, Part::of(out).at(i, j));
+  });
+}
+
+// A surrogate's rows may be far shorter than a vector. Those with no gaps between them are joined, under a bias that
+// repeats.
+void bias_activate_on_host(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
+                           const View& out) {
+  using host::Part;
+  constexpr Index kNarrow = 128, kJoined = 16;
+  const Index width = x.extent(1), bytes = width * size_of(x.type());
+  if (x.size() == 0) return;
+  const Index joined = width < kNarrow && x.contiguous() && out.contiguous() ? kJoined : 1;
+  alignas(64) std::byte repeated[kNarrow * kJoined * sizeof(double)];
+  Part biases = Part::of(bias);
+  if (bias && joined > 1) {
+    for (Index i = 0; i < joined; ++i) std::memcpy(repeated + i * bytes, bias.data(), bytes);
+    biases.data = repeated;
+  }
+  host::with_loops(launch, x.type(), [&](const auto& loops) {
+    host::share_rows(launch, x.extent(0), width, true, 2, [&](Index i, Index rows, Index j, Index columns) {
+      const auto run = [&](Index first, Index count, Index together) {
+        Part from = Part::of(x).at(first, j), to = Part::of(out).at(first, j);
+        from.row *= together, to.row *= together;
+        loops.finish(from, count, together * columns, {.out = to, .bias = biases.at(0, j), .activation = activation});
+      };
+      run(i, rows / joined, joined);
+      if (const Index rest = rows % joined) run(i + rows - rest, 1, rest);
+    });
+  });
+}
+
+}  // namespace ferry

@@ -1,0 +1,104 @@
+// The exponential and the activations, on whole vectors. Each keeps a NaN.
+#pragma once
+
+#include <array>
+#include <numbers>
+
+#include "ops/host/vectors.hpp"
+
+namespace ferry::host {
+namespace {
+
+template <class Isa, class Real>
+struct Functions {
+  using S = Vectors<Isa, Real>;
+  using V = typename S::V;
+  using Bits = typename S::Bits;
+
+  /// Of x <= 0, to a unit in the last place. It is 0 where it would be subnormal.
+  static FERRY_HOST_INLINE V exp(V x) {
+    const auto [power, rest] = split_exp(x);
+    return x < kLeast ? V{} : S::fma(power, rest, power);
+  }
+
+  /// v / (1 + exp(-z))
+  static FERRY_HOST_INLINE V gated(V v, V z) {
+    const V small = exp(-S::abs(z));
+    return (z < 0 ? v * small : v) / (1 + small);
+  }
+
+  static FERRY_HOST_INLINE V tanh(V v) {
+    const auto [power, rest] = split_exp(S::max(-2 * S::abs(v), S::all(kLeast)));
+    const V less_one = S::fma(power, rest, power - 1);
+    return V(Bits(S::abs(less_one / (2 + less_one))) | (Bits(v) & Bits(S::all(-0.0f))));
+  }
+
+  static FERRY_HOST_INLINE V gelu(V v) {
+    const V s = 8 / (4 + S::abs(v)) - 1;
+    const V tail = exp(v * (v * Real(-0.5))) * polynomial(s, kTail);
+    return v * (v < 0 ? tail : 1 - tail);
+  }
+
+  static FERRY_HOST_INLINE V activated(Activation activation, V v) {
+    switch (activation) {
+      case Activation::relu:
+        return v < 0 ? V{} : v;
+      case Activation::gelu:
+        return gelu(v);
+      case Activation::gelu_tanh:
+        return gated(v, v * S::fma(v * v, S::all(Real(0.044715 * kSlope)), S::all(Real(kSlope))));
+      case Activation::tanh:
+        return tanh(v);
+      default:
+        return v;
+    }
+  }
+
+ private:
+  static constexpr Real kLeast = S::kDouble ? -708.39 : -87.33;
+  static constexpr double kSlope = 2 * 0.79788456080286536;
+
+  // Taylor's series of (e^r - 1 - r) / r^2, as far as |r| <= ln(2) / 2 needs.
+  static constexpr auto kSeries = [] {
+    std::array<double, S::kDouble ? 12 : 6> terms{0.5};
+    for (std::size_t i = 1; i < terms.size(); ++i) terms[i] = terms[i - 1] / double(i + 2);
+    return terms;
+  }();
+
+  // The normal distribution's tail from a on is exp(-a^2 / 2) times this polynomial of (4 - a) / (4 + a). It is a
+  // least-squares fit at Chebyshev points, whose error in the tail is under a quarter of 2^-24 or 2^-53.
+  static constexpr auto kTail = [] {
+    if constexpr (S::kDouble) {
+      return std::array{0.09441064130191565,    0.1703977215492173,    0.12437925537044543,    0.07170740639550036,
+                        0.030864815476038865,   0.008492015717861463,  0.0005079276194185793,  -0.0006399662383346396,
+                        -0.0001846352867097683, 4.162837283300383e-05, 3.2650129659918796e-05, -6.846703723158303e-06,
+                        -4.476052548618455e-06, 2.15408022356074e-06,  -2.917317979810404e-07};
+    } else {
+      return std::array{0.09440073314, 0.17054912263, 0.12345547349, 0.07467209966,
+                        0.02539503932, 0.01433653369, -0.00280899731};
+    }
+  }();
+
+  template <std::size_t kTerms>
+  static FERRY_HOST_INLINE V polynomial(V x, const std::array<double, kTerms>& terms) {
+    V sum = S::all(Real(terms.back()));
+    FERRY_HOST_UNROLL for (int i = kTerms - 2; i >= 0; --i) sum = S::fma(sum, x, S::all(Real(terms[i])));
+    return sum;
+  }
+
+  // e^x = power * (1 + rest), with a power of two.
+  struct Split {
+    V power, rest;
+  };
+  static FERRY_HOST_INLINE Split split_exp(V x) {
+    // The sum's last place is 1, so it rounds, and its low bits are the power's biased exponent.
+    constexpr Real kPivot = S::kDouble ? 0x1.8p52 + 1023 : 0x1.8p23 + 127;
+    constexpr Real kLn2 = std::numbers::ln2_v<Real>, kLn2Rest = S::kDouble ? 2.3190468138462996e-17 : -1.9046543e-9;
+    const V sum = S::fma(x, S::all(std::numbers::log2e_v<Real>), S::all(kPivot)), n = sum - kPivot;
+    const V r = S::fma(n, S::all(-kLn2Rest), S::fma(n, S::all(-kLn2), x));
+    return {V(Bits(sum) << (S::kDouble ? 52 : 23)), S::fma(r * r, polynomial(r, kSeries), r)};
+  }
+};
+
+}  // namespace
+}  // namespace ferry::host

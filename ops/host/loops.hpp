@@ -1,0 +1,162 @@
+// The inner loops of the host's operators, and the instruction sets that have them.
+#pragma once
+
+#include <ferry/elementwise.hpp>
+#include <ferry/reduce.hpp>
+
+#include "offload/launch.hpp"
+#include "ops/common/epilogue.hpp"
+#include "ops/common/matrix.hpp"
+
+namespace ferry::host {
+
+/// Loops take whole steps of this many columns.
+constexpr Index kStep = 32;
+/// The tokens whose sums a loop keeps in registers.
+constexpr int kRegisterTokens = 4;
+/// The columns of a panel: a few rows of weights that have been widened to f32, and stay in the first-level cache.
+constexpr Index kPanelColumns = 512;
+/// No panel has more rows than this.
+constexpr int kPanelRows = 6;
+/// Loops may add to the sums of rows past the last, up to a multiple of this.
+constexpr Index kRowMultiple = 12;
+
+/// Some rows and columns of one matrix.
+struct Patch {
+  const Matrix& matrix;
+  Index group, first_row, rows, first_column, columns;
+
+  const std::byte* values(Index row) const {
+    return matrix.values + group * matrix.matrix_stride + (first_row + row) * matrix.row_stride;
+  }
+  const std::byte* scales(Index row) const {
+    const Index block = matrix.block.rows == 1 ? first_row + row : (first_row + row) / matrix.block.rows;
+    return matrix.scales + group * matrix.scale_matrix_stride + block * matrix.scale_row_stride;
+  }
+};
+
+/// The loops for one format of weights. Each format widens a step's columns in the order that is cheapest for it, and
+/// x is arranged to match. Arranged x is [tokens, columns]; sums are [rows, tokens rounded up to kRegisterTokens].
+struct FormatLoops {
+  /// Widens `columns` of one row of x.
+  void (*arrange)(Type type, const void* x, Index columns, float* arranged);
+  /// Entry t adds the products for t + 1 tokens, and widens the weights in registers.
+  void (*stream[kRegisterTokens])(const Patch& patch, const float* arranged, float* sums);
+  /// Fills a panel with the rows from `row` on. Past the patch, its last row is repeated.
+  void (*widen)(const Patch& patch, Index row, float* panel);
+};
+
+/// Of a matrix of f64; or of f32, bf16 or f16. Strides count elements.
+struct Part {
+  static Part of(const ConstView& view) {
+    const int last = view.rank() - 1;
+    if (!view) return {};
+    return {static_cast<std::byte*>(const_cast<void*>(view.data())), view.type(), last > 0 ? view.stride(last - 1) : 0,
+            view.extent(last) > 1 ? view.stride(last) : 1};
+  }
+  template <class Real>
+  static Part of(const Real* values, Index row, Index column = 1) {
+    return {reinterpret_cast<std::byte*>(const_cast<Real*>(values)), type_of<Real>(), row, column};
+  }
+
+  explicit operator bool() const { return data; }
+  Part after(Index elements) const { return {data ? data + elements * size_of(type) : nullptr, type, row, column}; }
+  Part at(Index i, Index j = 0) const { return after(i * row + j * column); }
+  Part transposed() const { return {data, type, column, row}; }
+
+  std::byte* data = nullptr;
+  Type type = Type::f32;
+  Index row = 0, column = 1;
+};
+
+/// A matrix of Real whose columns are cut into panels of `RealLoops::panel`. Rows are padded to whole vectors.
+template <class Real>
+struct Panels {
+  Real* data;
+  Index row, panel;  ///< Strides.
+};
+
+/// out = activation(alpha * x + beta * out + bias) + addend.
+struct Epilogue {
+  Part out, bias = {}, addend = {};
+  double alpha = 1, beta = 0;
+  Activation activation = Activation::identity;
+};
+
+/// Without a bias it is an RMS norm. The residual may be absent too.
+struct Norm {
+  Part x, residual, gain, bias, out;
+  double eps;
+};
+
+/// The softmax so far of each row of queries, as arrays padded to whole vectors.
+template <class Real>
+struct Softmaxes {
+  Real *largest, *mass;
+};
+
+/// `multiply` writes sums for a multiple of this many rows.
+constexpr int kStripRows = 6;
+
+/// Loops whose arithmetic is in float or double. Rows are runs, but for the parts of `pack` and `finish`.
+template <class Real>
+struct RealLoops {
+  int lanes, panel;
+
+  void (*finish)(const Part& x, Index rows, Index columns, const Epilogue& epilogue);
+  void (*swiglu)(const Part& gate, const Part& up, Index rows, Index columns, const Glu& glu, const Part& out);
+  void (*softmax)(const Part& x, Index rows, Index columns, const Part& out);
+  void (*reduce)(Reduction reduction, const Part& x, Index rows, Index columns, Real* out);
+  void (*norm)(const Norm& norm, Index rows, Index columns);
+
+  /// Pads with zeros. Unless `ahead` is 0, it prefetches the part that many elements on.
+  void (*pack)(const Part& from, Index rows, Index columns, const Panels<Real>& to, Index ahead);
+  /// sums [rows, columns] = a * b, or += if `add`. a is of Real.
+  void (*multiply)(const Part& a, const Panels<Real>& b, Index rows, Index columns, Index depth, Real* sums,
+                   Index pitch, bool add);
+  /// The same for b^T, where rows of both are runs of Real along the depth, and padded with zeros to whole vectors.
+  void (*dots)(const Part& a, const Part& b, Index rows, Index columns, Index depth, Real* sums, Index pitch, bool add);
+
+  /// Widens the runs at `from[0]` up to `from[rows]`, and prefetches those at `ahead`. Pads with zeros.
+  void (*gather)(Type type, const std::byte* const* from, const std::byte* const* ahead, Index rows, Index columns,
+                 Real* to, Index pitch);
+  /// Turns scores into terms of the softmaxes, and scales the sums to any new maximum. In the first,
+  /// scores are [keys, rows] and sums [values, rows]; in the second both are transposed.
+  using Weigh = void(Part scores, Index rows, Index keys, const Softmaxes<Real>& running, Part sums, Index values);
+  Weigh *weigh_columns, *weigh_rows;
+};
+
+struct InstructionSet {
+  template <class Real>
+  const RealLoops<Real>& in() const {
+    return std::get<RealLoops<Real>>(reals);
+  }
+
+  int panel_rows;
+  /// Adds the products of a panel and any number of tokens.
+  void (*multiply_panel)(const float* panel, Index columns, const float* arranged, Index tokens, float* sums);
+  FormatLoops f32, bf16, f16, fp8, mxfp4;
+  std::pair<RealLoops<float>, RealLoops<double>> reals;
+};
+
+/// Widened FP8 is too small by this factor, as its bits are only moved into an f16.
+constexpr float unit_of(Type type) { return type == Type::e4m3 ? 0x1p8f : type == Type::e4m3_fnuz ? 0x1p7f : 1; }
+
+extern const InstructionSet kAvx512, kAvx2, kNeon;
+
+/// Null for none.
+const InstructionSet* instruction_set(Isa isa);
+
+/// Calls `function` with the loops for arrays of a type.
+template <class Function>
+void with_loops(const Launch& launch, Type type, Function function) {
+  const InstructionSet& set = *instruction_set(launch.isa);
+  type == Type::f64 ? function(set.in<double>()) : function(set.in<float>());
+}
+
+/// As many as have some microseconds of work each, given about how many cycles all `items` take.
+inline int threads_for(const Launch& launch, Index items, double cycles) {
+  return int(greater(lesser(lesser<double>(items, launch.compute_units), cycles / 8192), 1.0));
+}
+
+}  // namespace ferry::host

@@ -1,0 +1,37 @@
+// An instruction set's table of loops.
+#pragma once
+
+#include "ops/host/attention_loops.hpp"
+#include "ops/host/matrix_loops.hpp"
+#include "ops/host/row_loops.hpp"
+#include "ops/host/weight_loops.hpp"
+
+namespace ferry::host {
+namespace {
+
+template <class Isa, class Real>
+constexpr RealLoops<Real> real_loops() {
+  using R = RowLoops<Isa, Real>;
+  using M = MatrixLoops<Isa, Real>;
+  using A = AttentionLoops<Isa, Real>;
+  RealLoops<Real> loops{M::kLanes, M::kPanel,   R::finish, nullptr,   R::softmax,       R::reduce,    R::norm,
+                        M::pack,   M::multiply, M::dots,   A::gather, A::weigh_columns, A::weigh_rows};
+  if constexpr (sizeof(Real) == 4) loops.swiglu = R::swiglu;
+  return loops;
+}
+
+template <class Isa>
+constexpr InstructionSet make_loops() {
+  using W = WeightLoops<Isa>;
+  return {.panel_rows = Isa::kPanelRows,
+          .multiply_panel = W::multiply_panel,
+          .f32 = W::template of<F32<Isa>>(),
+          .bf16 = W::template of<Bf16<Isa>>(),
+          .f16 = W::template of<F16<Isa>>(),
+          .fp8 = W::template of<Fp8<Isa>>(),
+          .mxfp4 = W::template of<Mxfp4<Isa>>(),
+          .reals = {real_loops<Isa, float>(), real_loops<Isa, double>()}};
+}
+
+}  // namespace
+}  // namespace ferry::host

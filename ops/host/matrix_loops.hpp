@@ -1,0 +1,134 @@
+// The loops of `RealLoops` that make up a product.
+#pragma once
+
+#include "ops/host/vectors.hpp"
+
+namespace ferry::host {
+namespace {
+
+template <class Isa, class Real>
+struct MatrixLoops {
+  using S = Vectors<Isa, Real>;
+  using V = typename S::V;
+  /// A strip of sums then takes three quarters of the registers.
+  static constexpr int kLanes = S::kLanes, kVectors = Isa::kRegisters / 8, kPanel = kVectors * kLanes;
+
+  static FERRY_HOST_TARGET void pack(const Part& from, Index rows, Index columns, const Panels<Real>& panels,
+                                     Index ahead) {
+    const Panels<Real> to = panels;
+    const Index size = size_of(from.type);
+    const auto place = [&](Index i, std::size_t j) FERRY_HOST_INLINED {
+      return to.data + Index(j / kPanel) * to.panel + i * to.row + j % kPanel;
+    };
+    if (from.row != 1 || from.column == 1) {
+      for (Index i = 0; i < rows; ++i) {
+        const Part row = from.at(i);
+        S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+          prefetch(row.data, (ahead + j * row.column) * size);
+          S::store(place(i, j), S::load_strided(row, j, count));
+        });
+      }
+      return;
+    }
+    for (Index j = 0; j < columns; j += kLanes) {
+      const Part first = from.at(0, j);
+      const Index inside = columns - j;
+      S::each(rows, [&](Index i, auto count) FERRY_HOST_INLINED {
+        V square[kLanes];
+        FERRY_HOST_UNROLL for (int c = 0; c < kLanes; ++c) {
+          prefetch(first.data, (ahead + c * first.column + i) * size);
+          square[c] = c < inside ? S::load(first, c * first.column + i, count) : V{};
+        }
+        S::transpose(square);
+        FERRY_HOST_UNROLL for (int r = 0; r < kLanes; ++r) {
+          if (r < count) S::store(place(i + r, j), square[r]);
+        }
+      });
+    }
+  }
+
+  static FERRY_HOST_TARGET void multiply(const Part& a, const Panels<Real>& b, Index rows, Index columns, Index depth,
+                                         Real* sums, Index pitch, bool add) {
+    for (Index i = 0; i < rows; i += kStripRows) {
+      const Strip strip{reinterpret_cast<const Real*>(a.data) + i * a.row,
+                        a.row,
+                        a.column,
+                        lesser<Index>(rows - i, kStripRows),
+                        depth,
+                        b.row,
+                        pitch,
+                        add};
+      for (Index j = 0; j < columns; j += kPanel)
+        multiply_panel(strip, b.data + j / kPanel * b.panel, columns - j, sums + i * pitch + j);
+    }
+  }
+
+  static FERRY_HOST_TARGET void dots(const Part& a, const Part& b, Index rows, Index columns, Index depth, Real* sums,
+                                     Index pitch, bool add) {
+    for (Index j = 0; j < columns; j += kLanes) {
+      const Real* right[kLanes];
+      FERRY_HOST_UNROLL for (int c = 0; c < kLanes; ++c) right[c] =
+          reinterpret_cast<const Real*>(b.data) + lesser(j + c, columns - 1) * b.row;
+      for (Index i = 0; i < rows; ++i) {
+        const Real* left = reinterpret_cast<const Real*>(a.data) + i * a.row;
+        V parts[kLanes] = {};
+        for (Index p = 0; p < depth; p += kLanes) {
+          const V own = S::load(left + p);
+          FERRY_HOST_UNROLL for (int c = 0; c < kLanes; ++c) parts[c] = S::fma(own, S::load(right[c] + p), parts[c]);
+        }
+        Real* to = sums + i * pitch + j;
+        S::store(to, add ? S::load(to) + S::totals(parts) : S::totals(parts));
+      }
+    }
+  }
+
+ private:
+  struct Strip {
+    const Real* a;
+    Index a_row, a_column, rows, depth, b_row, pitch;
+    bool add;
+  };
+
+  template <int kWide = kVectors>
+  static FERRY_HOST_INLINE void multiply_panel(const Strip& strip, const Real* b, Index columns, Real* sums) {
+    if constexpr (kWide > 1) {
+      if (columns <= (kWide - 1) * kLanes) return multiply_panel<kWide - 1>(strip, b, columns, sums);
+    }
+    if (strip.rows > 4) return multiply_tile<6, kWide>(strip, b, sums);
+    strip.rows > 2 ? multiply_tile<4, kWide>(strip, b, sums) : multiply_tile<2, kWide>(strip, b, sums);
+  }
+
+  // Past the strip, its last row is repeated. The next strip of a is prefetched.
+  template <int kRows, int kWide>
+  static FERRY_HOST_TARGET __attribute__((noinline)) void multiply_tile(const Strip& strip, const Real* b, Real* sums) {
+    constexpr Index kLine = kCacheLine / sizeof(Real);
+    const Index a_column = strip.a_column, b_row = strip.b_row, next = kStripRows * strip.a_row * Index(sizeof(Real));
+    const Real* a[kRows];
+    FERRY_HOST_UNROLL for (int r = 0; r < kRows; ++r) a[r] = strip.a + lesser<Index>(r, strip.rows - 1) * strip.a_row;
+    V tile[kRows][kWide] = {};
+    Index at = 0;
+    for (Index left = strip.depth; left > 0; left -= kLine) {
+      FERRY_HOST_UNROLL for (int r = 0; r < kRows; ++r) prefetch(a[r] + at, next);
+#pragma GCC unroll 1
+      for (Index p = lesser(left, kLine); p > 0; --p, at += a_column, b += b_row) {
+        V right[kWide];
+        FERRY_HOST_UNROLL for (int w = 0; w < kWide; ++w) right[w] = S::load(b + w * kLanes);
+        FERRY_HOST_UNROLL for (int r = 0; r < kRows; ++r) {
+          const V own = S::all(a[r][at]);
+          FERRY_HOST_UNROLL for (int w = 0; w < kWide; ++w) tile[r][w] = S::fma(own, right[w], tile[r][w]);
+        }
+      }
+    }
+    const Index pitch = strip.pitch;
+    const bool add = strip.add;
+    FERRY_HOST_UNROLL for (int r = 0; r < kRows; ++r) {
+      FERRY_HOST_UNROLL for (int w = 0; w < kWide; ++w) {
+        Real* to = sums + r * pitch + w * kLanes;
+        S::store(to, add ? S::load(to) + tile[r][w] : tile[r][w]);
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace ferry::host

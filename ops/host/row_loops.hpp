@@ -1,0 +1,137 @@
+// The loops of `RealLoops` that take one row at a time.
+#pragma once
+
+#include <cmath>
+
+#include "ops/common/shrink.hpp"
+#include "ops/host/functions.hpp"
+
+namespace ferry::host {
+namespace {
+
+template <class Isa, class Real>
+struct RowLoops {
+  using S = Vectors<Isa, Real>;
+  using F = Functions<Isa, Real>;
+  using V = typename S::V;
+
+  static FERRY_HOST_TARGET void finish(const Part& x, Index rows, Index columns, const Epilogue& e) {
+    const Real alpha = Real(e.alpha), beta = Real(e.beta);
+    const Activation activation = e.activation;
+    const bool plain = beta == 0 && !e.bias && !e.addend && activation == Activation::identity && e.out.column == 1;
+    for (Index i = 0; i < rows; ++i) {
+      const Part from = x.at(i), out = e.out.at(i);
+      if (plain) {
+        S::each(columns, [&](Index j, auto count)
+                             FERRY_HOST_INLINED { S::store(out, j, count, alpha * S::load(from, j, count)); });
+        continue;
+      }
+      const Part bias = e.bias.at(i), addend = e.addend.at(i);
+      S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+        V v = alpha * S::load(from, j, count);
+        if (beta != 0) v = S::fma(S::all(beta), S::load_strided(out, j, count), v);
+        if (bias) v += S::load_strided(bias, j, count);
+        v = F::activated(activation, v);
+        S::store_strided(out, j, count, addend ? v + S::load_strided(addend, j, count) : v);
+      });
+    }
+  }
+
+  static FERRY_HOST_TARGET void swiglu(const Part& gates, const Part& ups, Index rows, Index columns, const Glu& glu,
+                                       const Part& outs) {
+    const V slope = S::all(glu.slope), limit = S::all(glu.limit), offset = S::all(glu.offset);
+    for (Index i = 0; i < rows; ++i) {
+      const Part gate = gates.at(i), up = ups.at(i), out = outs.at(i);
+      S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+        const V g = S::load(gate, j, count), u = S::max(S::load(up, j, count), -limit), kept = g > limit ? limit : g;
+        S::store(out, j, count, F::gated(kept, slope * kept) * ((u > limit ? limit : u) + offset));
+      });
+    }
+  }
+
+  // The exponentials wait in `out`, or on the stack where that would round them. A longer row finds them twice.
+  static FERRY_HOST_TARGET void softmax(const Part& x, Index rows, Index columns, const Part& outs) {
+    constexpr Index kKept = 4096;
+    alignas(64) Real own[kKept];
+    for (Index i = 0; i < rows; ++i) {
+      const Part from = x.at(i), out = outs.at(i);
+      Real* kept = columns <= kKept ? own : out.type == type_of<Real>() ? reinterpret_cast<Real*>(out.data) : nullptr;
+      const Index size = size_of(x.type), next = x.row * size;
+      const V peak =
+          S::largest(columns, [&](Index j, auto count) FERRY_HOST_INLINED { return S::load(from, j, count); });
+      const V base = peak == -S::kHuge ? V{} : peak;
+      const V mass = S::sum(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+        const V term = F::exp(S::load(from, j, count) - base);
+        if (kept == own) {
+          prefetch(from.data, next + j * size), prefetch(out.data, j * size), S::store(own + j, term);
+        } else if (kept) {
+          S::store(kept + j, term, count);
+        }
+        return term;
+      });
+      const V inverse = mass == 0 ? V{} : 1 / mass;
+      S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+        S::store(out, j, count, inverse * (kept ? S::load(kept + j, count) : F::exp(S::load(from, j, count) - base)));
+      });
+    }
+  }
+
+  // A minimum is the maximum of the negated entries.
+  static FERRY_HOST_TARGET void reduce(Reduction kind, const Part& x, Index rows, Index columns, Real* out) {
+    using Bits = typename S::Bits;
+    const Bits sign = Bits(S::all(-0.0f)), flipped = kind == Reduction::min ? sign : Bits{};
+    const Bits kept = kind == Reduction::max_abs ? ~sign : ~Bits{};
+    for (Index i = 0; i < rows; ++i) {
+      const Part row = x.at(i);
+      if (kind == Reduction::sum || kind == Reduction::sum_of_squares) {
+        out[i] = S::sum(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+          const V v = S::load(row, j, count);
+          return kind == Reduction::sum ? v : v * v;
+        })[0];
+      } else {
+        const V peak = S::fold(
+            columns, kind == Reduction::max_abs ? 0 : -S::kHuge,
+            [&](Index j, auto count) FERRY_HOST_INLINED { return V((Bits(S::load(row, j, count)) & kept) ^ flipped); },
+            [](V a, V b)
+                FERRY_HOST_INLINED { return b == b ? S::max(a, b) : b; });  // NOLINT(misc-redundant-expression)
+        out[i] = V(Bits(peak) ^ flipped)[0];
+      }
+    }
+  }
+
+  static FERRY_HOST_TARGET void norm(const Norm& n, Index rows, Index columns) {
+    const Part gain = n.gain, bias = n.bias;
+    const Index size = size_of(n.x.type), next = n.x.row * size;
+    for (Index i = 0; i < rows; ++i) {
+      const Part x = n.x.at(i), residual = n.residual.at(i), out = n.out.at(i), in = residual ? residual : x;
+      if (residual) {
+        S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+          S::store(residual, j, count, S::load(residual, j, count) + S::load(x, j, count));
+        });
+      }
+      Real shrink = 1, mean = 0, variance = 0;
+      const auto centred = [&](Index j, auto count) FERRY_HOST_INLINED {
+        return S::fma(S::load(in, j, count), S::all(shrink), S::all(-mean));
+      };
+      for (;; shrink = S::kDouble ? kShrinkF64 : kShrink, mean = 0) {
+        if (bias) mean = S::sum(columns, centred)[0] / Real(columns);
+        variance = S::sum(columns,
+                          [&](Index j, auto count) FERRY_HOST_INLINED {
+                            const V deviation = centred(j, count);
+                            return deviation * deviation;
+                          })[0] /
+                   Real(columns);
+        if (variance < S::kHuge || shrink < 1) break;
+      }
+      const Real scale = inverse_deviation(variance, Real(n.eps), shrink);
+      S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+        prefetch(x.data, next + j * size);
+        const V scaled = centred(j, count) * scale * S::load(gain, j, count);
+        S::store(out, j, count, bias ? scaled + S::load(bias, j, count) : scaled);
+      });
+    }
+  }
+};
+
+}  // namespace
+}  // namespace ferry::host
