@@ -23,6 +23,7 @@ struct Launch {
   int device, wave_width, compute_units;
   bool fast_f64 = false;  ///< `Backend::fast_f64`.
   Isa isa = Isa::none;    ///< Of the loops that the host runs in place of target regions.
+  bool alone = false;     ///< Target regions on the host get one thread.
 
   bool has_host_loops() const { return isa != Isa::none; }
   /// Whether the kernels of omp/team.hpp can run.
@@ -36,7 +37,7 @@ struct Launch {
   /// With `teams_per_unit`, no more teams than that to a compute unit share the items between them.
   Grid grid(Index items, Index teams_per_unit = 4096) const {
     const Index lanes = items * wave_width;
-    if (wave_width == 1) return {offload, device, 1, items > 1 ? compute_units : 1, lanes};
+    if (wave_width == 1) return {offload, device, 1, items > 1 && !alone ? compute_units : 1, lanes};
     const Index teams = clamp_index(ceil_div(lanes, kTeamThreads), 1, teams_per_unit * compute_units);
     return {offload, device, int(teams), kTeamThreads, lanes};
   }
@@ -45,7 +46,7 @@ struct Launch {
 /// On the host, one thread for a step of so few simple `operations`. GCC's runtime starts new threads for every target
 /// region, which takes longer than such a step and can leave two of the products' threads on one core.
 inline Launch alone_if_short(Launch launch, Index operations) {
-  if (!launch.offload && operations <= 1 << 19) launch.compute_units = 1;
+  launch.alone = !launch.offload && operations <= 1 << 19;
   return launch;
 }
 

@@ -8,8 +8,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/common/key_dots.hpp"
-#include "ops/host/loops.hpp"
+#include "ops/host/keys.hpp"
 
 namespace ferry {
 namespace {
@@ -132,10 +131,7 @@ class Tiles {
     if constexpr (sizeof(Real) == 4) {
       if (c_.kind != CacheKind::wide) {
         const PackedKeys format{c_.k.data(), c_.kind, width_, c_.paging.page_size, Type::f32};
-        for (Index s = 0; s < block.count; ++s)
-          for (int j = 0; j < width_; j += 8)
-            store(to + s * key_pitch_ + j, format.entries(format.key(block.slots[s]), j));
-        return;
+        return host::unpack_keys(format, block.slots, block.count, width_, to, key_pitch_);
       }
     }
     loops_.gather(c_.k.type(), block.keys, next.keys, block.count, width_, to, key_pitch_);

@@ -30,6 +30,7 @@ void swiglu_omp(const Launch& launch, const ConstView& gate_view, const ConstVie
 }
 
 void embed_omp(const Launch& launch, const ConstView& table_view, const ConstView& id_view, const View& out_view) {
+  if (launch.has_host_loops()) return embed_on_host(launch, table_view, id_view, out_view);
   const Index vocabulary = table_view.extent(0), columns = table_view.extent(1);
   const Index table_stride = table_view.stride(0), out_stride = out_view.stride(0);
   const Type from = table_view.type(), to = out_view.type();

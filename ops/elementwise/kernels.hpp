@@ -16,5 +16,6 @@ void embed_omp(const Launch& launch, const ConstView& table, const ConstView& id
 void swiglu_on_host(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out, Glu glu);
 void bias_activate_on_host(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
                            const View& out);
+void embed_on_host(const Launch& launch, const ConstView& table, const ConstView& ids, const View& out);
 
 }  // namespace ferry

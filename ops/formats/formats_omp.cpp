@@ -66,6 +66,8 @@ FERRY_INLINE int best_scale(const float (&block)[32], const float* importance, i
 }  // namespace
 
 void convert_omp(const Launch& launch, const ConstView& in, const View& out) {
+  if (launch.has_host_loops() && size_of(in.type()) > 1 && size_of(out.type()) > 1)
+    return convert_on_host(launch, in, out);
   const Index columns = in.extent(1), in_stride = in.stride(0), out_stride = out.stride(0);
   const Type from = in.type(), to = out.type();
   const void* source = in.data();

@@ -14,6 +14,8 @@ void fill_random(Context& ctx, const View& array, std::uint64_t seed, RandomBits
 
 void fill_random_omp(const Launch& launch, const View& array, std::uint64_t seed, RandomBits bits);
 void convert_omp(const Launch& launch, const ConstView& in, const View& out);
+/// Between f32, bf16 and f16, given `Launch::isa`.
+void convert_on_host(const Launch& launch, ConstView in, View out);
 void quantize_fp8_omp(const Launch& launch, const ConstView& x, const View& values, const View& scales, Block block,
                       bool round_up);
 void quantize_mxfp4_omp(const Launch& launch, const ConstView& x, const View& values, const View& scales,

@@ -108,6 +108,11 @@ struct RealLoops {
   void (*softmax)(const Part& x, Index rows, Index columns, const Part& out);
   void (*reduce)(Reduction reduction, const Part& x, Index rows, Index columns, Real* out);
   void (*norm)(const Norm& norm, Index rows, Index columns);
+  /// One row of out = the sum of weights[i] * x[i], and of any addend.
+  void (*weighted_sum)(const Part& x, const Real* weights, Index rows, Index columns, const Part& addend,
+                       const Part& out);
+  /// Lists in order the entries of a row that exceed `bar`, and gives their number. Both lists have room for the row.
+  Index (*list_above)(const Part& row, Index columns, Real bar, std::int32_t* positions, Real* values);
 
   /// Pads with zeros. Unless `ahead` is 0, it prefetches the part that many elements on.
   void (*pack)(const Part& from, Index rows, Index columns, const Panels<Real>& to, Index ahead);

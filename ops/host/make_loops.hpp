@@ -14,9 +14,23 @@ constexpr RealLoops<Real> real_loops() {
   using R = RowLoops<Isa, Real>;
   using M = MatrixLoops<Isa, Real>;
   using A = AttentionLoops<Isa, Real>;
-  RealLoops<Real> loops{M::kLanes, M::kPanel,   R::finish, nullptr,   R::softmax,       R::reduce,    R::norm,
-                        M::pack,   M::multiply, M::dots,   A::gather, A::weigh_columns, A::weigh_rows};
-  if constexpr (sizeof(Real) == 4) loops.swiglu = R::swiglu;
+  RealLoops<Real> loops{.lanes = M::kLanes,
+                        .panel = M::kPanel,
+                        .finish = R::finish,
+                        .swiglu = nullptr,
+                        .softmax = R::softmax,
+                        .reduce = R::reduce,
+                        .norm = R::norm,
+                        .weighted_sum = nullptr,
+                        .list_above = nullptr,
+                        .pack = M::pack,
+                        .multiply = M::multiply,
+                        .dots = M::dots,
+                        .gather = A::gather,
+                        .weigh_columns = A::weigh_columns,
+                        .weigh_rows = A::weigh_rows};
+  if constexpr (sizeof(Real) == 4)
+    loops.swiglu = R::swiglu, loops.weighted_sum = R::weighted_sum, loops.list_above = R::list_above;
   return loops;
 }
 

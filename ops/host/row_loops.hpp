@@ -22,12 +22,15 @@ struct RowLoops {
     for (Index i = 0; i < rows; ++i) {
       const Part from = x.at(i), out = e.out.at(i);
       if (plain) {
-        S::each(columns, [&](Index j, auto count)
-                             FERRY_HOST_INLINED { S::store(out, j, count, alpha * S::load(from, j, count)); });
+        S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+          prefetch_run(from, j), prefetch_run(out, j);
+          S::store(out, j, count, alpha * S::load(from, j, count));
+        });
         continue;
       }
       const Part bias = e.bias.at(i), addend = e.addend.at(i);
       S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+        prefetch_run(from, j), prefetch_run(out, j);
         V v = alpha * S::load(from, j, count);
         if (beta != 0) v = S::fma(S::all(beta), S::load_strided(out, j, count), v);
         if (bias) v += S::load_strided(bias, j, count);
@@ -43,6 +46,7 @@ struct RowLoops {
     for (Index i = 0; i < rows; ++i) {
       const Part gate = gates.at(i), up = ups.at(i), out = outs.at(i);
       S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+        prefetch_run(gate, j), prefetch_run(up, j), prefetch_run(out, j);
         const V g = S::load(gate, j, count), u = S::max(S::load(up, j, count), -limit), kept = g > limit ? limit : g;
         S::store(out, j, count, F::gated(kept, slope * kept) * ((u > limit ? limit : u) + offset));
       });
@@ -85,18 +89,50 @@ struct RowLoops {
       const Part row = x.at(i);
       if (kind == Reduction::sum || kind == Reduction::sum_of_squares) {
         out[i] = S::sum(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+          prefetch_run(row, j);
           const V v = S::load(row, j, count);
           return kind == Reduction::sum ? v : v * v;
         })[0];
       } else {
         const V peak = S::fold(
             columns, kind == Reduction::max_abs ? 0 : -S::kHuge,
-            [&](Index j, auto count) FERRY_HOST_INLINED { return V((Bits(S::load(row, j, count)) & kept) ^ flipped); },
+            [&](Index j, auto count) FERRY_HOST_INLINED {
+              prefetch_run(row, j);
+              return V((Bits(S::load(row, j, count)) & kept) ^ flipped);
+            },
             [](V a, V b)
                 FERRY_HOST_INLINED { return b == b ? S::max(a, b) : b; });  // NOLINT(misc-redundant-expression)
         out[i] = V(Bits(peak) ^ flipped)[0];
       }
     }
+  }
+
+  static FERRY_HOST_TARGET void weighted_sum(const Part& terms, const Real* weights, Index rows, Index columns,
+                                             const Part& addends, const Part& outs) {
+    const Part x = terms, addend = addends, out = outs;
+    S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+      V sum = {};
+      for (Index i = 0; i < rows; ++i) sum = S::fma(S::all(weights[i]), S::load(x, i * x.row + j, count), sum);
+      S::store(out, j, count, addend ? sum + S::load(addend, j, count) : sum);
+    });
+  }
+
+  static FERRY_HOST_TARGET Index list_above(const Part& from, Index columns, Real bar, std::int32_t* positions,
+                                            Real* values) {
+    const Part row = from;
+    Index listed = 0;
+    for (Index first = 0; first < columns; first += kStep) {
+      alignas(64) Real step[kStep];
+      const Index length = lesser(kStep, columns - first);
+      const V peak = S::largest(length, [&](Index j, auto count) FERRY_HOST_INLINED {
+        const V v = S::load(row, first + j, count);
+        return prefetch_run(row, first + j), S::store(step + j, v), v;
+      });
+      if (peak[0] <= bar) continue;
+      for (Index j = 0; j < length; ++j)
+        positions[listed] = std::int32_t(first + j), values[listed] = step[j], listed += step[j] > bar;
+    }
+    return listed;
   }
 
   static FERRY_HOST_TARGET void norm(const Norm& n, Index rows, Index columns) {

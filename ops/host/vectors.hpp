@@ -49,6 +49,9 @@ FERRY_HOST_INLINE void prefetch(const void* address, Index bytes_on = 0) {
   __builtin_prefetch(reinterpret_cast<const void*>(std::uintptr_t(address) + bytes_on));  // NOLINT(*-int-to-ptr)
 }
 
+/// Of a run that goes on past element j. The processor's own prefetches stop at each page.
+FERRY_HOST_INLINE void prefetch_run(const Part& run, Index j) { prefetch(run.data, j * size_of(run.type) + 2048); }
+
 template <class Isa, class Real, class Lanes = std::make_integer_sequence<int, Isa::kLanes * 4 / sizeof(Real)>>
 struct Vectors;
 

@@ -37,6 +37,10 @@ struct Sieve {
 void index_scores_omp(const Launch& launch, const ScoresCall& call);
 void top_k_omp(const Launch& launch, const TopKCall& call, Pass& pass);
 
+// What the host runs in their place. False without `Launch::isa`, or if a thread's stack would not do.
+bool index_scores_on_host(const Launch& launch, const ScoresCall& call);
+bool top_k_on_host(const Launch& launch, const TopKCall& call, const Pass& pass);
+
 FirstUse first_use(const ScoresCall& call);
 FirstUse first_use(const TopKCall& call);
 

@@ -45,6 +45,7 @@ void score_keys(const Launch& launch, const ScoresCall& call) {
 }  // namespace
 
 void index_scores_omp(const Launch& launch, const ScoresCall& call) {
+  if (index_scores_on_host(launch, call)) return;
   with_key_format(call.q, call.cache, call.q.extent(2) % 8 == 0 && rows_aligned(call.q, call.cache),
                   [&]<class Format>(std::type_identity<Format>) { score_keys<Format>(launch, call); });
 }

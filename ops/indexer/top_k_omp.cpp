@@ -37,10 +37,12 @@ void select_winners(const Launch& launch, const TopKCall& call, const Selection&
 
 void top_k_omp(const Launch& launch, const TopKCall& call, Pass& pass) {
   const bool runs = pass.launches && call.positions.size() > 0;
-  if (Sieve::pays(launch, call)) {
-    if (const Sieve sieve{launch, call, pass.carver}; runs) sieve.run(launch, call);
-  } else if (const Selection selection{launch, call.scores, pass.carver}; runs) {
-    select_winners(launch, call, selection);
+  if (!top_k_on_host(launch, call, pass)) {
+    if (Sieve::pays(launch, call)) {
+      if (const Sieve sieve{launch, call, pass.carver}; runs) sieve.run(launch, call);
+    } else if (const Selection selection{launch, call.scores, pass.carver}; runs) {
+      select_winners(launch, call, selection);
+    }
   }
   if (runs && call.paging) find_slots_omp(launch, call.positions, *call.paging, call.positions);
 }

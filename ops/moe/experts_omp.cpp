@@ -61,6 +61,7 @@ void shift_ids_omp(const Launch& launch, const ConstView& id_view, Index first, 
 }
 
 void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call) {
+  if (launch.has_host_loops()) return weighted_sum_on_host(launch, call);
   constexpr Index kPiece = 512;  // shorter than a Segment, as each place takes k loads
   const Index k = call.y.extent(1), hidden = call.y.extent(2), pieces = ceil_div(hidden, kPiece);
   const Index addend_stride = call.addend.stride(0), out_stride = call.out.stride(0);

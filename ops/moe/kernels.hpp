@@ -46,6 +46,7 @@ void route_omp(const Launch& launch, const ConstView& logits, const Routing& rou
                const View& weights);
 void experts_omp(const Launch& launch, const ExpertsCall& call, Pass& pass);
 void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call);
+void weighted_sum_on_host(const Launch& launch, const WeightedSumCall& call);
 
 /// out = ids - first, both contiguous: the ids within a stack that starts at that expert.
 void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out);

@@ -38,14 +38,36 @@ struct Scores {
   float largest = -kInfinity, sum = 0;
 };
 
-// The wave's best candidate that ranks below `previous`. `make(i)` gives candidate i, or 0 to leave it out.
+// Gives the wave's candidates from the best down. `make(i)` gives candidate i, or 0 to leave it out. A wave of one lane
+// finds several in a pass.
 template <class Make>
-std::uint64_t next_best(std::uint64_t previous, Index count, int lane, Make make) {
-  std::uint64_t best = 0;
-  for (Index i = lane; i < count; i += wave::kWidth)
-    if (const std::uint64_t other = make(i); other < previous) best = greater(best, other);
-  return wave::max(best, lane);
-}
+class Ranking {
+ public:
+  Ranking(Index count, int lane, Make make) : count_(count), lane_(lane), make_(make) {}
+
+  std::uint64_t next() {
+    if (given_++ % kAtOnce == 0) {
+      for (std::uint64_t& one : best_) one = 0;
+      for (Index i = lane_; i < count_; i += wave::kWidth) {
+        std::uint64_t other = make_(i);
+        if (other >= previous_ || other < best_[kAtOnce - 1]) continue;
+        for (std::uint64_t& one : best_) {
+          const std::uint64_t lower = lesser(one, other);
+          one = greater(one, other), other = lower;
+        }
+      }
+    }
+    return previous_ = wave::max(best_[(given_ - 1) % kAtOnce], lane_);
+  }
+
+ private:
+  static constexpr unsigned kAtOnce = wave::kWidth == 1 ? 8 : 1;
+  Index count_;
+  int lane_;
+  Make make_;
+  unsigned given_ = 0;
+  std::uint64_t previous_ = ~std::uint64_t{0}, best_[kAtOnce] = {};
+};
 
 }  // namespace
 
@@ -62,7 +84,7 @@ void route_omp(const Launch& launch, const ConstView& logit_view, const Routing&
   const auto* bias = static_cast<const float*>(routing.bias.data());
   auto* ids = static_cast<std::int32_t*>(id_view.data());
   auto* weights = static_cast<float*>(weight_view.data());
-  const Grid grid = launch.grid(logit_view.extent(0));
+  const Grid grid = alone_if_short(launch, 16 * logit_view.size()).grid(logit_view.extent(0));
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
     thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(logits, bias, ids, weights)
@@ -77,19 +99,18 @@ void route_omp(const Launch& launch, const ConstView& logit_view, const Routing&
       scores.sum = greater(wave::sum(scores.sum, lane), 1.0f);
     }
 
-    std::uint64_t open = 0, pick = ~std::uint64_t{0};
-    for (Index n = 0; kept_groups < groups && n < kept_groups; ++n) {
-      pick = next_best(pick, groups, lane, [&](Index g) { return candidate(scores.merit(g, members), g); });
-      open |= std::uint64_t{1} << candidate_index(pick);
-    }
+    std::uint64_t open = 0;
+    Ranking of_groups{groups, lane, [&](Index g) { return candidate(scores.merit(g, members), g); }};
+    for (Index n = 0; kept_groups < groups && n < kept_groups; ++n)
+      open |= std::uint64_t{1} << candidate_index(of_groups.next());
 
     // Each weight is written and rescaled by one lane, so none reads what another wrote.
     float sum = 0;
-    pick = ~std::uint64_t{0};
+    Ranking of_experts{experts, lane, [&](Index e) {
+                         return kept_groups == groups || open >> int(e) / members & 1 ? candidate(scores.key(e), e) : 0;
+                       }};
     for (Index j = 0; j < k; ++j) {
-      pick = next_best(pick, experts, lane, [&](Index e) {
-        return kept_groups == groups || open >> int(e) / members & 1 ? candidate(scores.key(e), e) : 0;
-      });
+      const std::uint64_t pick = of_experts.next();
       const float p = scores.p(candidate_index(pick));
       sum += p;
       if (j % wave::kWidth != lane) continue;

@@ -62,6 +62,9 @@ void sample_omp(const Launch& launch, const SampleCall& call, Pass& pass);
 void penalize_omp(const Launch& launch, const PenaltyCall& call);
 void advance_omp(const Launch& launch, const AdvanceCall& call);
 
+/// What the host runs at a temperature of 0, given `Launch::isa`.
+void choose_greedily_on_host(const Launch& launch, const SampleCall& call);
+
 FirstUse first_use(const SampleCall& call);
 FirstUse first_use(const AdvanceCall& call);
 

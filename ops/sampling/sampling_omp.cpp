@@ -75,6 +75,7 @@ void sample_omp(const Launch& launch, const SampleCall& call, Pass& pass) {
   const ConstView& logits = call.logits;
   const Draws scratch{launch, logits, pass.carver};
   if (!pass.launches) return;
+  if (launch.has_host_loops() && call.temperature() == 0) return choose_greedily_on_host(launch, call);
   const Selection& selection = scratch.selection;
   find_best(launch, call, selection.segments, nullptr, nullptr, scratch.likeliest);
   if (call.temperature() == 0) return pick(launch, scratch.likeliest, selection.segments, call);
