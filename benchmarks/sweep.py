@@ -23,7 +23,7 @@ WORK: tuple[tuple[str, Draw, tuple[str, ...]], ...] = (
     ("small batches", shapes.batches, ("f64", "f32", "bf16")),
     ("attention", shapes.attentions, ("f32", "bf16")),
 )
-SAMPLES, PATIENCE = 5, 1e6  # No sample starts after that many microseconds of them.
+SAMPLES = 5
 HOST_SCALE = 0.1
 TOLERANCE = {"f64": 1e-12, "f32": 1e-4, "bf16": 2e-2}  # of the difference, relative and in the 2-norm
 
@@ -35,15 +35,12 @@ def wait(array: Any) -> None:
 
 def microseconds(call: Callable[[], object], filler: Any) -> float:
     """Of one call and the wait for it, by the wall clock, with the cache emptied first."""
-    samples: list[float] = []
-    while len(samples) < SAMPLES and sum(samples) < PATIENCE:
-        (filler if filler.is_cuda else filler.numpy()).max()  # NumPy leaves the threads of both sides idle.
+    filler.sum() if filler.is_cuda else filler.numpy().max()  # NumPy leaves the threads of both sides idle.
+    wait(filler)
+    start = time.perf_counter()
+    if call() is not None:
         wait(filler)
-        start = time.perf_counter()
-        if call() is not None:
-            wait(filler)
-        samples.append(1e6 * (time.perf_counter() - start))
-    return statistics.median(samples)
+    return 1e6 * (time.perf_counter() - start)
 
 
 def measure(pair: calls.Pair, kind: str, filler: Any) -> dict[str, Any]:
@@ -51,11 +48,9 @@ def measure(pair: calls.Pair, kind: str, filler: Any) -> dict[str, Any]:
     pair.ferry()
     expected = pair.peer().double()
     error = float((pair.out - expected).norm() / expected.norm())
-    return {
-        "verified": error <= TOLERANCE[kind],
-        "us": microseconds(pair.ferry, filler),
-        "peer_us": microseconds(pair.peer, filler),
-    }
+    samples = [[microseconds(call, filler) for call in (pair.ferry, pair.peer)] for _ in range(SAMPLES)]
+    us, peer_us = map(statistics.median, zip(*samples, strict=True))
+    return {"verified": error <= TOLERANCE[kind], "us": us, "peer_us": peer_us}
 
 
 def cases_of(on_host: bool, seed: int) -> Iterator[tuple[str, str, Iterator[tuple[dict[str, Any], calls.Pair]]]]:

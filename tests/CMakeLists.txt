@@ -8,7 +8,7 @@ target_link_libraries(ferry_test_support PUBLIC ferry_catch_main ferry_reference
 add_library(ferry_test_cases OBJECT
   ops/arguments_test.cpp ops/attend_test.cpp ops/attention_test.cpp ops/cache_test.cpp ops/elementwise_test.cpp
   ops/experts_test.cpp ops/formats_test.cpp ops/fused_test.cpp ops/gemm_test.cpp ops/multi_head_test.cpp ops/reduce_test.cpp
-  ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
+  ops/host_loops_test.cpp ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
   ops/norm_test.cpp ops/recall_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp
   ops/tuned_product_test.cpp ops/edges_test.cpp ops/dependencies_test.cpp
   lib/c_interface_test.cpp lib/spread_test.cpp
@@ -35,15 +35,15 @@ else()
   set(selection "~[tuned],[.large]~[tuned]")
 endif()
 
-# Tests take the last device: the stand-in, if there is one. Then only the host's own loops are left to run there.
+# Tests take the last device: the stand-in, if there is one. The host has loops of its own, so it runs them too.
 list(GET ferry_test_devices -1 device)
 string(REPLACE "gpu:0" "standin" suffix ${device})
 ferry_add_test(library ${device} ferry-tests-omp ${selection})
 if(FERRY_STANDIN)
-  set(families host linear moe gemm context)
-  list(TRANSFORM families REPLACE ".+" "[\\0]${selection}")
-  list(JOIN families "," host_selection)
-  ferry_add_test(library host ferry-tests-omp ${host_selection})
+  ferry_add_test(library host ferry-tests-omp ${selection})
+elseif(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  ferry_add_test(library_avx2 host ferry-tests-omp "~[long]~[large]~[tuned]")
+  set_property(TEST library_avx2.host APPEND PROPERTY ENVIRONMENT FERRY_HOST_ISA=avx2)
 endif()
 foreach(name ferry_run ferry_bench ferry_quantize routing ferry_bench_node devices)
   ferry_add_python_test(${name} ${device})

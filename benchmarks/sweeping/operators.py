@@ -114,6 +114,7 @@ def rope(case: Case) -> Pair:
 
 def top_k(case: Case) -> Pair:
     x, _, _ = case.rows(2048, 1 << 17)
+    x = torch.randperm(x.numel()).view_as(x).float()  # PyTorch breaks ties in its own way.
     out = torch.zeros(len(x), case.size(8, 2048), dtype=torch.int32)
     return Pair(lambda: ferry.top_k(x, None, out), lambda: x.topk(out.shape[1], sorted=False)[1].sort()[0], out)
 
@@ -204,7 +205,6 @@ def index_scores(case: Case) -> Pair:
 
 
 ALL, NARROW = ("f64", "f32", "bf16"), ("f32", "bf16")
-# PyTorch breaks ties in its own way, and scores in bf16 have many.
 OPERATORS: dict[str, tuple[Callable[[Case], Pair], tuple[str, ...]]] = {
     "gelu": (partial(activation, "gelu", functional.gelu), ALL),
     "gelu_tanh": (partial(activation, "gelu_tanh", partial(functional.gelu, approximate="tanh")), ALL),

@@ -34,9 +34,14 @@ class Tiles {
     heads_ = lesser(group_, rows_), parts_ = ceil_div(group_, heads_);
     tokens_ = c_.paging.listed ? 1 : clamp_index(queries_ / greater(c_.paging.sequences, 1), 1, rows_ / heads_);
     bands_ = ceil_div(queries_, tokens_);
+    // A page of memory then holds several heads, which one thread reads in short splits while it is still at hand.
+    const bool interleaved = bands_ == 1 && key_heads_ > 1 && c_.k.stride(2) * size_of(c_.k.type()) < 512;
+    together = interleaved ? parts_ * key_heads_ : 1;
     const Index record_bytes = all_rows() * (values_ + 2) * Index(sizeof(Real));
-    splits = clamp_index(
-        lesser(lesser(64 / tiles(), c_.most_keys() / 256), lesser<Index>(room, 8 << 20) / record_bytes), 1, 64);
+    splits = clamp_index(lesser(lesser(interleaved ? 64 : 64 / tiles(), c_.most_keys() / 256),
+                                lesser<Index>(room, 8 << 20) / record_bytes),
+                         1, 64);
+    if (c_.q.extent(0) * splits < 8) together = 1;
   }
 
   bool fits() const { return layout().end * Index(sizeof(Real)) <= kStackBytes; }
@@ -72,7 +77,7 @@ class Tiles {
     write(row, first, largest, mass);
   }
 
-  Index splits = 1;
+  Index splits = 1, together;  // The second counts items.
 
  private:
   static constexpr Real kHuge = Real(kInfinity);
@@ -116,11 +121,14 @@ class Tiles {
     const std::byte *keys = head(c_.k), *values = c_.v ? head(c_.v) : keys;
     const Index size = size_of(c_.k.type()), key_step = c_.k.stride(1) * size, value_step = c_.v.stride(1) * size;
     Index count = 0;
-    for (Index key = range.begin; key < range.end; ++key) {
-      const Index slot = c_.paging.table ? paged.slot(key) : key;
-      if (slot < 0) continue;
-      block.numbers[count] = key, block.slots[count] = slot;
-      block.keys[count] = keys + slot * key_step, block.values[count++] = values + slot * value_step;
+    for (Index key = range.begin; key < range.end;) {  // a run of slots at a time
+      const Index page = paged.listed ? 1 : paged.page_size;
+      const Index end = c_.paging.table ? lesser(key - key % page + page, range.end) : range.end;
+      for (Index slot = c_.paging.table ? paged.slot(key) : key; slot >= 0 && key < end; ++slot, ++key) {
+        block.numbers[count] = key, block.slots[count] = slot;
+        block.keys[count] = keys + slot * key_step, block.values[count++] = values + slot * value_step;
+      }
+      key = end;
     }
     block.count = count;
     std::fill(block.keys + count, block.keys + keys_, keys),
@@ -252,7 +260,7 @@ bool attend_on_host(const Launch& launch, const HostAttention& call, Pass& pass)
     const Index items = tiles.tiles() * tiles.splits, joined = tiles.splits > 1 ? tiles.all_rows() : 0;
 #pragma omp parallel num_threads(host::threads_for(launch, items, double(call.q.size()) * double(call.most_keys()) / 4))
     {
-#pragma omp for schedule(dynamic)
+#pragma omp for schedule(dynamic, tiles.together)
       for (Index item = 0; item < items; ++item) tiles.run(item, records);
 #pragma omp for schedule(static) nowait
       for (Index row = 0; row < joined; ++row) tiles.join(row, records);

@@ -33,6 +33,8 @@ void check_mla(Call& call, const ConstView& q, const ConstView& cache, float sca
 void run_rows(Call& call, const RowsCall& arguments);
 
 void write_rows_omp(const Launch& launch, const RowsCall& call);
+/// False without `Launch::isa`, and for a packed cache, a Hadamard rotation or rows too wide for a thread's stack.
+bool write_rows_on_host(const Launch& launch, const RowJob& job, const RowTokens& tokens);
 void mla_omp(const Launch& launch, const MlaCall& call, Pass& pass);
 void merge_attention_omp(const Launch& launch, const MergeCall& call);
 

@@ -42,7 +42,7 @@ void run_job(const Launch& launch, const RowJob& job, const RowTokens& tokens) {
 
 void write_rows_omp(const Launch& launch, const RowsCall& call) {
   for (const RowJob& job : call.jobs)
-    if (job.heads > 0) run_job(launch, job, call.tokens);
+    if (job.heads > 0 && !write_rows_on_host(launch, job, call.tokens)) run_job(launch, job, call.tokens);
 }
 
 }  // namespace ferry

@@ -45,15 +45,17 @@ void embed_on_host(const Launch& launch, const ConstView& table, const ConstView
   using host::Part;
   const auto& loops = host::instruction_set(launch.isa)->in<float>();
   const auto* ids = static_cast<const std::int32_t*>(id_view.data());
+  const Part all = Part::of(table), outs = Part::of(out);
+  const Index vocabulary = table.extent(0);
   if (out.size() == 0) return;
   host::share_rows(launch, out.extent(0), out.extent(1), true, 0.5,
                    [&](Index first, Index rows, Index j, Index columns) {
                      for (Index i = first; i < first + rows; ++i) {
-                       const Part to = Part::of(out).at(i, j);
-                       if (ids[i] < 0 || ids[i] >= table.extent(0)) {
-                         std::memset(to.data, 0, columns * size_of(to.type));
-                       } else if (const Part from = Part::of(table).at(ids[i], j); from.type == to.type) {
-                         std::memcpy(to.data, from.data, columns * size_of(to.type));
+                       const Part to = outs.at(i, j);
+                       if (ids[i] < 0 || ids[i] >= vocabulary) {
+                         std::memset(to.data, 0, columns * to.size());
+                       } else if (const Part from = all.at(ids[i], j); from.type == to.type) {
+                         std::memcpy(to.data, from.data, columns * to.size());
                        } else {
                          loops.finish(from, 1, columns, {to});
                        }

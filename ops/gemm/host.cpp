@@ -1,5 +1,7 @@
 // `gemm` on the host. A thread takes a block of c, and packs b on its stack. Strips of a are read where they lie, if
 // their rows are runs of the right type.
+#include <cstring>
+
 #include "ops/gemm/kernels.hpp"
 #include "ops/host/loops.hpp"
 
@@ -11,15 +13,17 @@ using host::Part;
 constexpr Index kDepth = 256, kSlabRows = 48;
 constexpr Index kPackedBytes = 128 << 10, kSumsBytes = 120 << 10, kSlabBytes = 48 << 10;
 
+// Whether a can be read where it lies. In pairs, an odd last column cannot.
 template <class Real>
-bool is_direct(const ConstView& a) {
+bool is_direct(const ConstView& a, bool paired) {
+  if (paired) return a.stride(2) == 1;
   return a.type() == type_of<Real>() && (a.stride(2) == 1 || a.extent(1) * a.extent(2) <= 4096);
 }
 
 // For one matrix, on one core.
 template <class Real>
-double cycles(const GemmCall& g, double lanes) {
-  const auto m = double(g.c.extent(1)), n = double(g.c.extent(2)), k = double(g.a.extent(2));
+double cycles(const GemmCall& g, double lanes, bool paired) {
+  const auto m = double(g.c.extent(1)), n = double(g.c.extent(2)), k = double(g.a.extent(2)) / (1 + paired);
   const auto vectors = [&](double length) { return std::ceil(length / lanes); };
   const auto copy = [&](const ConstView& view, bool may_turn) {
     const Part part = Part::of(view);
@@ -30,28 +34,38 @@ double cycles(const GemmCall& g, double lanes) {
   };
   const double steps = greater(m * vectors(n) / 2, 4 * std::ceil(m / host::kStripRows) * std::ceil(vectors(n) / 2));
   return k * steps + copy(g.b, false) * std::ceil(m / 240) +
-         (is_direct<Real>(g.a) ? 0 : copy(g.a, true) * std::ceil(n / 128)) + 2 * copy(g.c, false);
+         (is_direct<Real>(g.a, paired) ? 0 : copy(g.a, true) * std::ceil(n / 128)) + 2 * copy(g.c, false);
 }
 
 template <class Real>
 class Blocks {
  public:
-  Blocks(const host::RealLoops<Real>& loops, const GemmCall& g, Index threads, Index room)
-      : loops_(loops), g_(g), m_(g.c.extent(1)), n_(g.c.extent(2)), k_(g.a.extent(2)), direct_(is_direct<Real>(g.a)) {
+  Blocks(const host::RealLoops<Real>& loops, const host::PairLoops* pairs, const GemmCall& g, Index threads, Index room)
+      : loops_(loops),
+        pairs_(pairs),
+        g_(g),
+        m_(g.c.extent(1)),
+        n_(g.c.extent(2)),
+        k_(g.a.extent(2)),
+        direct_(is_direct<Real>(g.a, pairs)) {
+    if constexpr (sizeof(Real) == 4) {
+      if (pairs) pack_ = pairs->pack, multiply_ = pairs->multiply;
+    }
     // Blocks are of equal sizes. The depth and the splits decide the result's bits, so they ignore the thread count.
     const auto even = [](Index all, Index most, Index unit) {
       return round_up(ceil_div(all, ceil_div(all, most - most % unit)), unit);
     };
-    depth_ =
-        even(greater<Index>(k_, 1), direct_ && n_ <= loops.panel ? 4 * kDepth / Index(sizeof(Real)) * 2 : kDepth, 1);
+    const bool deep = direct_ && n_ <= loops.panel && (!pairs || k_ % 2 == 0);
+    depth_ = even(greater<Index>(k_, 1), (deep ? 8 * kDepth / Index(sizeof(Real)) : kDepth) << bool(pairs), 1);
     if (depth_ < k_) depth_ = round_up(depth_, 16);
+    const Index steps = steps_in(depth_);
     columns_ =
-        even(n_, greater<Index>(kPackedBytes / sizeof(Real) / greater<Index>(depth_, 64), loops.panel), loops.panel);
+        even(n_, greater<Index>(kPackedBytes / sizeof(Real) / greater<Index>(steps, 64), loops.panel), loops.panel);
     strips_ = ceil_div(n_, columns_);
     const Index tallest = kSumsBytes / sizeof(Real) / columns_, batches = g.c.extent(0);
     slab_ = lesser(lesser<Index>(tallest, kSlabRows),
-                   direct_ ? 12 * 1024 / Index(sizeof(Real)) / columns_
-                           : kSlabBytes / Index(sizeof(Real)) / round_up(depth_, 16) - 16);
+                   direct_ && (!pairs || k_ % 2 == 0) ? 12 * 1024 / Index(sizeof(Real)) / columns_
+                                                      : kSlabBytes / Index(sizeof(Real)) / round_up(steps, 16) - 16);
     slab_ = greater<Index>(slab_ - slab_ % host::kStripRows, host::kStripRows);
     const Index wanted = 64 / (batches * strips_ * ceil_div(m_, 240));
     splits = clamp_index(lesser(wanted, k_ / 4096), 1,
@@ -96,18 +110,20 @@ class Blocks {
         slab[kSlabBytes / sizeof(Real)];
   };
 
+  Index steps_in(Index depth) const { return pairs_ ? (depth + 1) / 2 : depth; }
+
   void multiply(const Part& a, const Part& b, Index rows, Index columns, Index k, const host::Epilogue& epilogue,
                 Scratch& scratch) const {
     const Index pitch = round_up(columns, loops_.lanes), panel = lesser<Index>(loops_.panel, pitch);
     for (Index first = 0; first < k || first == 0; first += depth_) {
       const Index depth = lesser(depth_, k - first);
-      const host::Panels<Real> packed{scratch.packed, panel, depth * panel};
-      loops_.pack(b.at(first), depth, columns, packed, b.column == 1 ? 8 * b.row : loops_.lanes * b.column);
+      const host::Panels<Real> packed{scratch.packed, panel, steps_in(depth) * panel};
+      pack_(b.at(first), depth, columns, packed, b.column == 1 ? 8 * b.row : loops_.lanes * b.column);
       for (Index row = 0; row < rows; row += slab_) {
         const Index count = lesser(slab_, rows - row);
         Real* sums = scratch.sums + (depth_ < k_ ? row * pitch : 0);
-        loops_.multiply(left(a.at(row, first), count, depth, scratch), packed, count, columns, depth, sums, pitch,
-                        first > 0);
+        multiply_(left(a.at(row, first), count, depth, scratch), packed, count, columns, steps_in(depth), sums, pitch,
+                  first > 0);
         if (first + depth == k) finish(sums, pitch, row, count, columns, epilogue, scratch);
       }
     }
@@ -115,12 +131,17 @@ class Blocks {
 
   // A slab of a, as Real and in the order in which it lies.
   Part left(const Part& a, Index rows, Index depth, Scratch& scratch) const {
-    if (direct_) return a;
-    const bool turned = a.row < a.column;
+    if (direct_ && (!pairs_ || depth % 2 == 0)) return a;
+    if (direct_) {
+      const Index pitch = round_up(depth, 32);
+      const Part copy{reinterpret_cast<std::byte*>(scratch.slab), Type::bf16, pitch};
+      for (Index i = 0; i < rows; ++i) std::memset(copy.at(i, depth).data, 0, 2);
+      return loops_.finish(a, rows, depth, {copy}), copy;
+    }
+    const bool turned = pairs_ || a.row < a.column;
     const Index pitch = round_up(turned ? rows : depth, loops_.lanes);
     const host::Panels<Real> to{scratch.slab, pitch, loops_.panel};
-    turned ? loops_.pack(a.transposed(), depth, rows, to, slab_ * a.row)
-           : loops_.pack(a, rows, depth, to, slab_ * a.row);
+    turned ? pack_(a.transposed(), depth, rows, to, slab_ * a.row) : pack_(a, rows, depth, to, slab_ * a.row);
     return turned ? Part::of(scratch.slab, 1, pitch) : Part::of(scratch.slab, pitch);
   }
 
@@ -140,6 +161,9 @@ class Blocks {
   }
 
   const host::RealLoops<Real>& loops_;
+  const host::PairLoops* pairs_;
+  decltype(host::RealLoops<Real>::pack) pack_ = loops_.pack;
+  decltype(host::RealLoops<Real>::multiply) multiply_ = loops_.multiply;
   const GemmCall& g_;
   Index m_, n_, k_, depth_, share_, columns_, strips_, rows_, bands_, slab_;
   bool direct_;
@@ -149,13 +173,16 @@ class Blocks {
 
 void gemm_on_host(const Launch& launch, const GemmCall& call, Pass& pass) {
   host::with_loops(launch, call.a.type(), [&]<class Real>(const host::RealLoops<Real>& loops) {
+    const host::PairLoops& pairs = host::instruction_set(launch.isa)->pairs;
+    const bool paired = pairs && call.a.type() == Type::bf16 && call.b.type() == Type::bf16;
     const GemmCall turned = transposed(call);
-    const double as_given = cycles<Real>(call, loops.lanes), as_turned = cycles<Real>(turned, loops.lanes);
+    const double as_given = cycles<Real>(call, loops.lanes, paired),
+                 as_turned = cycles<Real>(turned, loops.lanes, paired);
     const GemmCall& g = as_turned < as_given ? turned : call;
     const double each = lesser(as_given, as_turned) + 100;
     const Index batches = g.c.extent(0);
     const int threads = host::threads_for(launch, INT32_MAX, each * double(batches));
-    const Blocks<Real> blocks{loops, g, threads, pass.room - pass.carver.bytes()};
+    const Blocks<Real> blocks{loops, paired ? &pairs : nullptr, g, threads, pass.room - pass.carver.bytes()};
     auto* partial = pass.carver.take<Real>(blocks.splits > 1 ? blocks.splits * g.c.size() : 0, 1);
     if (!pass.launches) return;
     const Index together = Index(std::ceil(32768 / each)), parts = blocks.items_a_matrix();

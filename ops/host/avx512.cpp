@@ -34,6 +34,13 @@ struct Avx512 {
     _mm512_mask_storeu_epi32(to, (1U << count) - 1, __m512i(words));
   }
 
+  static FERRY_HOST_INLINE Words load_halves(const void* from, int count) {
+    return Words(_mm512_maskz_loadu_epi16(__mmask32((1ULL << count) - 1), from));
+  }
+  static FERRY_HOST_INLINE void store_halves(void* to, int count, Halves halves) {
+    _mm512_mask_storeu_epi16(to, (1U << count) - 1, _mm512_castsi256_si512(__m256i(halves)));
+  }
+
   static FERRY_HOST_INLINE Words extend(Halves halves) { return Words(_mm512_cvtepu16_epi32(__m256i(halves))); }
   static FERRY_HOST_INLINE Halves truncate(Words words) { return Halves(_mm512_cvtepi32_epi16(__m512i(words))); }
   static FERRY_HOST_INLINE Halves narrow_f16(Vector v) { return Halves(_mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
@@ -64,9 +71,17 @@ struct Avx512 {
   }
 };
 
+// As assembly, so that this file's other loops need no more than its target.
+struct Bf16Pairs : Avx512 {
+  static FERRY_HOST_INLINE Vector fma(Vector a, Vector b, Vector c) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    return c;
+  }
+};
+
 }  // namespace
 
-constinit const InstructionSet kAvx512 = make_loops<Avx512>();
+constinit const InstructionSet kAvx512 = make_loops<Avx512>(), kAvx512Bf16 = make_loops_with_pairs<Avx512, Bf16Pairs>();
 
 }  // namespace ferry::host
 #endif

@@ -39,18 +39,24 @@ struct Functions {
     return v * (v < 0 ? tail : 1 - tail);
   }
 
-  static FERRY_HOST_INLINE V activated(Activation activation, V v) {
+  template <int kCount>
+  static FERRY_HOST_INLINE void activate(Activation activation, V (&vectors)[kCount]) {
     switch (activation) {
       case Activation::relu:
-        return v < 0 ? V{} : v;
+        FERRY_HOST_UNROLL for (V& v : vectors) v = v < 0 ? V{} : v;
+        break;
       case Activation::gelu:
-        return gelu(v);
+        FERRY_HOST_UNROLL for (V& v : vectors) v = gelu(v);
+        break;
       case Activation::gelu_tanh:
-        return gated(v, v * S::fma(v * v, S::all(Real(0.044715 * kSlope)), S::all(Real(kSlope))));
+        FERRY_HOST_UNROLL for (V& v : vectors) v =
+            gated(v, v * S::fma(v * v, S::all(Real(0.044715 * kSlope)), S::all(Real(kSlope))));
+        break;
       case Activation::tanh:
-        return tanh(v);
+        FERRY_HOST_UNROLL for (V& v : vectors) v = tanh(v);
+        break;
       default:
-        return v;
+        break;
     }
   }
 

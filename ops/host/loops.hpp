@@ -60,7 +60,8 @@ struct Part {
   }
 
   explicit operator bool() const { return data; }
-  Part after(Index elements) const { return {data ? data + elements * size_of(type) : nullptr, type, row, column}; }
+  Index size() const { return type == Type::f32 ? 4 : type == Type::f64 ? 8 : 2; }
+  Part after(Index elements) const { return {data ? data + elements * size() : nullptr, type, row, column}; }
   Part at(Index i, Index j = 0) const { return after(i * row + j * column); }
   Part transposed() const { return {data, type, column, row}; }
 
@@ -131,6 +132,18 @@ struct RealLoops {
   Weigh *weigh_columns, *weigh_rows;
 };
 
+/// Products on an instruction that multiplies two pairs of bf16 in each lane, and takes a subnormal for zero. A pair
+/// along the depth then stands where the other loops have one f32, and depths count pairs.
+struct PairLoops {
+  explicit operator bool() const { return multiply; }
+
+  /// `rows` of bf16 are the depth. An odd one is paired with zeros.
+  decltype(RealLoops<float>::pack) pack;
+  /// The rows of a may also be runs of bf16.
+  decltype(RealLoops<float>::multiply) multiply;
+  void (*multiply_panel)(const float* panel, Index columns, const float* arranged, Index tokens, float* sums);
+};
+
 struct InstructionSet {
   template <class Real>
   const RealLoops<Real>& in() const {
@@ -142,12 +155,13 @@ struct InstructionSet {
   void (*multiply_panel)(const float* panel, Index columns, const float* arranged, Index tokens, float* sums);
   FormatLoops f32, bf16, f16, fp8, mxfp4;
   std::pair<RealLoops<float>, RealLoops<double>> reals;
+  PairLoops pairs = {};
 };
 
 /// Widened FP8 is too small by this factor, as its bits are only moved into an f16.
 constexpr float unit_of(Type type) { return type == Type::e4m3 ? 0x1p8f : type == Type::e4m3_fnuz ? 0x1p7f : 1; }
 
-extern const InstructionSet kAvx512, kAvx2, kNeon;
+extern const InstructionSet kAvx512Bf16, kAvx512, kAvx2, kNeon;
 
 /// Null for none.
 const InstructionSet* instruction_set(Isa isa);

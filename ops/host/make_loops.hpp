@@ -47,5 +47,14 @@ constexpr InstructionSet make_loops() {
           .reals = {real_loops<Isa, float>(), real_loops<Isa, double>()}};
 }
 
+/// `Pairs` differs from `Isa` in its `fma`.
+template <class Isa, class Pairs>
+constexpr InstructionSet make_loops_with_pairs() {
+  InstructionSet set = make_loops<Isa>();
+  set.pairs = {MatrixLoops<Isa, float>::pack_pairs, MatrixLoops<Pairs, float>::multiply,
+               WeightLoops<Pairs>::multiply_panel};
+  return set;
+}
+
 }  // namespace
 }  // namespace ferry::host

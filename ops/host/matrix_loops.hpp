@@ -47,12 +47,50 @@ struct MatrixLoops {
     }
   }
 
+  static FERRY_HOST_TARGET void pack_pairs(const Part& source, Index rows, Index columns, const Panels<Real>& panels,
+                                           Index ahead) {
+    using Bits = typename S::Bits;
+    const Panels<Real> to = panels;
+    Part from = source;
+    from.type = Type::bf16;  // as a constant
+    const auto place = [&](Index i, std::size_t j) FERRY_HOST_INLINED {
+      return to.data + Index(j / kPanel) * to.panel + i / 2 * to.row + j % kPanel;
+    };
+    if (from.row != 1 || from.column == 1) {
+      for (Index i = 0; i < rows; i += 2) {
+        const Part even = from.at(i), odd = from.at(lesser(i + 1, rows - 1));
+        const Bits kept = Bits{} - (i + 1 < rows);
+        S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
+          prefetch(even.data, 2 * (ahead + j * from.column)), prefetch(odd.data, 2 * (ahead + j * from.column));
+          S::store(place(i, j),
+                   V(Bits(S::load_strided(even, j, count)) >> 16 | (Bits(S::load_strided(odd, j, count)) & kept)));
+        });
+      }
+      return;
+    }
+    for (Index j = 0; j < columns; j += kLanes) {
+      const std::byte* first = from.at(0, j).data;
+      for (Index i = 0; i < rows; i += 2 * kLanes) {
+        const int count = int(lesser<Index>(rows - i, 2 * kLanes));
+        V square[kLanes];
+        FERRY_HOST_UNROLL for (int c = 0; c < kLanes; ++c) {
+          prefetch(first, 2 * (ahead + c * from.column + i));
+          square[c] = c < columns - j ? V(Isa::load_halves(first + 2 * (c * from.column + i), count)) : V{};
+        }
+        S::transpose(square);
+        FERRY_HOST_UNROLL for (int r = 0; r < kLanes; ++r) {
+          if (2 * r < count) S::store(place(i + 2 * r, j), square[r]);
+        }
+      }
+    }
+  }
+
   static FERRY_HOST_TARGET void multiply(const Part& a, const Panels<Real>& b, Index rows, Index columns, Index depth,
                                          Real* sums, Index pitch, bool add) {
     for (Index i = 0; i < rows; i += kStripRows) {
-      const Strip strip{reinterpret_cast<const Real*>(a.data) + i * a.row,
-                        a.row,
-                        a.column,
+      const Strip strip{a.at(i).data,
+                        a.row * size_of(a.type),
+                        a.column * Index(sizeof(Real)),
                         lesser<Index>(rows - i, kStripRows),
                         depth,
                         b.row,
@@ -84,8 +122,9 @@ struct MatrixLoops {
 
  private:
   struct Strip {
-    const Real* a;
-    Index a_row, a_column, rows, depth, b_row, pitch;
+    const std::byte* a;
+    Index a_row, a_column;  // in bytes
+    Index rows, depth, b_row, pitch;
     bool add;
   };
 
@@ -102,8 +141,8 @@ struct MatrixLoops {
   template <int kRows, int kWide>
   static FERRY_HOST_TARGET __attribute__((noinline)) void multiply_tile(const Strip& strip, const Real* b, Real* sums) {
     constexpr Index kLine = kCacheLine / sizeof(Real);
-    const Index a_column = strip.a_column, b_row = strip.b_row, next = kStripRows * strip.a_row * Index(sizeof(Real));
-    const Real* a[kRows];
+    const Index a_column = strip.a_column, b_row = strip.b_row, next = kStripRows * strip.a_row;
+    const std::byte* a[kRows];
     FERRY_HOST_UNROLL for (int r = 0; r < kRows; ++r) a[r] = strip.a + lesser<Index>(r, strip.rows - 1) * strip.a_row;
     V tile[kRows][kWide] = {};
     Index at = 0;
@@ -114,7 +153,7 @@ struct MatrixLoops {
         V right[kWide];
         FERRY_HOST_UNROLL for (int w = 0; w < kWide; ++w) right[w] = S::load(b + w * kLanes);
         FERRY_HOST_UNROLL for (int r = 0; r < kRows; ++r) {
-          const V own = S::all(a[r][at]);
+          const V own = S::all(load_vector<Real>(a[r] + at));
           FERRY_HOST_UNROLL for (int w = 0; w < kWide; ++w) tile[r][w] = S::fma(own, right[w], tile[r][w]);
         }
       }

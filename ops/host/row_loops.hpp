@@ -18,24 +18,26 @@ struct RowLoops {
   static FERRY_HOST_TARGET void finish(const Part& x, Index rows, Index columns, const Epilogue& e) {
     const Real alpha = Real(e.alpha), beta = Real(e.beta);
     const Activation activation = e.activation;
-    const bool plain = beta == 0 && !e.bias && !e.addend && activation == Activation::identity && e.out.column == 1;
+    const bool has_runs = beta == 0 && e.out.column == 1 && e.bias.column == 1 && e.addend.column == 1;
+    const bool plain = has_runs && !e.bias && !e.addend && activation == Activation::identity;
+    const Index blocks = has_runs ? columns - columns % S::kBlock : 0;
     for (Index i = 0; i < rows; ++i) {
-      const Part from = x.at(i), out = e.out.at(i);
-      if (plain) {
-        S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
-          prefetch_run(from, j), prefetch_run(out, j);
-          S::store(out, j, count, alpha * S::load(from, j, count));
-        });
-        continue;
+      const Part from = x.at(i), out = e.out.at(i), bias = e.bias.at(i), addend = e.addend.at(i);
+      for (Index j = 0; j < blocks; j += S::kBlock) {
+        typename S::Block block = {};
+        S::read(from, j, block, [&](V&, V v) FERRY_HOST_INLINED { return alpha * v; });
+        if (bias) S::read(bias, j, block, [](V sum, V v) FERRY_HOST_INLINED { return sum + v; });
+        F::activate(activation, block);
+        if (addend) S::read(addend, j, block, [](V sum, V v) FERRY_HOST_INLINED { return sum + v; });
+        S::write(out, j, block);
       }
-      const Part bias = e.bias.at(i), addend = e.addend.at(i);
-      S::each(columns, [&](Index j, auto count) FERRY_HOST_INLINED {
-        prefetch_run(from, j), prefetch_run(out, j);
-        V v = alpha * S::load(from, j, count);
-        if (beta != 0) v = S::fma(S::all(beta), S::load_strided(out, j, count), v);
-        if (bias) v += S::load_strided(bias, j, count);
-        v = F::activated(activation, v);
-        S::store_strided(out, j, count, addend ? v + S::load_strided(addend, j, count) : v);
+      S::each(columns - blocks, [&](Index j, auto count) FERRY_HOST_INLINED {
+        V v[] = {alpha * S::load(from, j += blocks, count)};
+        if (plain) return S::store(out, j, count, v[0]);
+        if (beta != 0) v[0] = S::fma(S::all(beta), S::load_strided(out, j, count), v[0]);
+        if (bias) v[0] += S::load_strided(bias, j, count);
+        F::activate(activation, v);
+        S::store_strided(out, j, count, addend ? v[0] + S::load_strided(addend, j, count) : v[0]);
       });
     }
   }

@@ -18,7 +18,7 @@
 namespace ferry::host {
 namespace {
 
-constexpr Index kCacheLine = 64;
+constexpr Index kCacheLine = 64, kAhead = 2048;
 
 template <class T, int kBytes>
 struct VectorOf {
@@ -50,7 +50,7 @@ FERRY_HOST_INLINE void prefetch(const void* address, Index bytes_on = 0) {
 }
 
 /// Of a run that goes on past element j. The processor's own prefetches stop at each page.
-FERRY_HOST_INLINE void prefetch_run(const Part& run, Index j) { prefetch(run.data, j * size_of(run.type) + 2048); }
+FERRY_HOST_INLINE void prefetch_run(const Part& run, Index j) { prefetch(run.data, j * run.size() + kAhead); }
 
 template <class Isa, class Real, class Lanes = std::make_integer_sequence<int, Isa::kLanes * 4 / sizeof(Real)>>
 struct Vectors;
@@ -89,8 +89,7 @@ struct Vectors<Isa, Real, std::integer_sequence<int, kLane...>> {
   static FERRY_HOST_INLINE V load(Type type, const std::byte* run, Index j, Count count) {
     if constexpr (!kDouble) {
       if (type != Type::f32) {
-        const auto halves =
-            count == kLanes ? load_vector<Halves>(run + 2 * j) : load_bytes<Halves>(run + 2 * j, 2 * count);
+        const auto halves = count == kLanes ? load_vector<Halves>(run + 2 * j) : load_halves(run + 2 * j, count);
         return type == Type::bf16 ? V(Isa::extend(halves) << 16) : Isa::widen_f16(&halves);
       }
     }
@@ -102,7 +101,7 @@ struct Vectors<Isa, Real, std::integer_sequence<int, kLane...>> {
       if (type != Type::f32) {
         const Bits rounded = v == v ? (Bits(v) + 0x7FFF + (Bits(v) >> 16 & 1)) >> 16 : Bits{} + 0x7FFF;  // NOLINT
         const Halves halves = type == Type::bf16 ? Halves(Isa::truncate(rounded)) : Halves(Isa::narrow_f16(v));
-        return void(std::memcpy(run + 2 * j, &halves, 2 * count));
+        return count == kLanes ? store_vector(run + 2 * j, halves) : store_halves(run + 2 * j, count, halves);
       }
     }
     store(reinterpret_cast<Real*>(run) + j, v, count);
@@ -116,7 +115,23 @@ struct Vectors<Isa, Real, std::integer_sequence<int, kLane...>> {
     store(row.type, row.data, j, count, v);
   }
 
-  /// The same for a row with any stride.
+  /// Vectors that share a branch on the type, and whose arithmetic overlaps.
+  static constexpr int kBlock = 4 * kLanes;
+  using Block = V[4];
+
+  /// Each of the block becomes `join` of itself and the run's vector.
+  template <class Join>
+  static FERRY_HOST_INLINE void read(const Part& run, Index j, Block& block, Join join) {
+    each_of(run, j, [&](int i, Type type) FERRY_HOST_INLINED {
+      block[i] = join(block[i], load(type, run.data, j + i * kLanes, All{}));
+    });
+  }
+  static FERRY_HOST_INLINE void write(const Part& run, Index j, const Block& block) {
+    each_of(run, j,
+            [&](int i, Type type) FERRY_HOST_INLINED { store(type, run.data, j + i * kLanes, All{}, block[i]); });
+  }
+
+  /// As `load` and `store`, for a row with any stride.
   template <class Count>
   static FERRY_HOST_INLINE V load_strided(const Part& row, Index j, Count count) {
     if (row.column == 1) return load(row, j, count);
@@ -175,6 +190,35 @@ struct Vectors<Isa, Real, std::integer_sequence<int, kLane...>> {
   }
 
  private:
+  template <class Visit>
+  static FERRY_HOST_INLINE void each_of(const Part& run, Index j, Visit visit) {
+    const auto of_type = [&](Type type, int size) FERRY_HOST_INLINED {
+      FERRY_HOST_UNROLL for (int i = 0; i < 4; ++i) {
+        if (i * kLanes * size % kCacheLine == 0) prefetch(run.data, (j + i * kLanes) * size + kAhead);
+        visit(i, type);
+      }
+    };
+    if (kDouble || run.type == Type::f32) return of_type(Type::f32, sizeof(Real));
+    run.type == Type::bf16 ? of_type(Type::bf16, 2) : of_type(Type::f16, 2);
+  }
+
+  static constexpr bool kMasksHalves = requires { &Isa::load_halves; };
+  static FERRY_HOST_INLINE Halves load_halves(const std::byte* from, int count) {
+    if constexpr (kMasksHalves) {
+      const auto words = Isa::load_halves(from, count);
+      return load_vector<Halves>(&words);
+    } else {
+      return load_bytes<Halves>(from, 2 * count);
+    }
+  }
+  static FERRY_HOST_INLINE void store_halves(std::byte* to, int count, Halves halves) {
+    if constexpr (kMasksHalves) {
+      Isa::store_halves(to, count, halves);
+    } else {
+      std::memcpy(to, &halves, 2 * std::size_t(count));
+    }
+  }
+
   template <int kStep>
   static FERRY_HOST_INLINE void exchange(V& a, V& b) {
     if constexpr (kStep * sizeof(Real) == 4) {  // No one instruction does this.

@@ -134,7 +134,7 @@ struct WeightLoops<Isa, std::integer_sequence<int, kLane...>> {
   template <class Format, int kTokens>
   static FERRY_HOST_TARGET void stream(const Patch& patch, const float* arranged, float* sums) {
     constexpr int kRows = kTokens <= 2 || Isa::kRegisters > 16 ? 4 : 2;
-    constexpr Index kAhead = 2048, kLineColumns = kCacheLine * 8 / Format::kBits;
+    constexpr Index kLineColumns = kCacheLine * 8 / Format::kBits;
     const Index length = ceil_div(patch.rows, kRows), columns = patch.columns, first = patch.first_column;
     for (Index i = 0; i < length; ++i) {
       Row rows[kRows];

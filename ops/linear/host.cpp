@@ -12,9 +12,9 @@ namespace {
 constexpr Index kMostBandRows = 16 * kRowMultiple, kArrangedFloats = kTileTokens * kPanelColumns;
 
 // Tall bands widen x less often, and short ones keep more threads busy.
-Index choose_band_rows(Index tiles, Index rows) {
+Index choose_band_rows(Index tiles, Index rows, int threads) {
   Index band = kMostBandRows;
-  while (band > 2 * kRowMultiple && tiles * ceil_div(rows, band) < 256) band /= 2;
+  while (band > 2 * kRowMultiple && tiles * ceil_div(rows, band) < 4 * threads) band /= 2;
   return band;
 }
 
@@ -44,12 +44,12 @@ struct Product::Tile {
 };
 
 Product::Product(const InstructionSet& set, const ConstView& x, const Matrix& weights, const View& out,
-                 const Place* places, Index fan_out)
+                 const Place* places, Index fan_out, int threads)
     : set_(set), x_(x), weights_(weights), out_(out), places_(places), fan_out_(fan_out) {
   const Index tokens = out.extent(1), full_tiles = ceil_div(tokens, kTileTokens);
   tiles_ = places ? tokens : full_tiles;
   band_rows_ = choose_band_rows(places ? greater(full_tiles, lesser(tokens, weights.count)) : out.extent(0) * tiles_,
-                                weights.rows);
+                                weights.rows, threads);
   bands_ = ceil_div(weights.rows, band_rows_);
 }
 
@@ -77,11 +77,27 @@ Product::Tile Product::tile_of(Index item) const {
   return tile;
 }
 
+// Pairs are moved as if they were f32. Gives the columns that make whole steps of them.
+Index Product::add_pairs(const Tile& tile, Index columns, float* arranged, float* panel, float* sums) const {
+  const Index pairs = columns / (2 * kStep) * kStep;
+  for (Index first = 0; first < pairs; first += kPanelColumns) {
+    const Patch patch{weights_, tile.group, tile.first_row, tile.rows, first, lesser(kPanelColumns, pairs - first)};
+    for (Index t = 0; t < tile.count; ++t)
+      set_.f32.arrange(Type::f32, tile.x[t] + 4 * first, patch.columns, arranged + t * patch.columns);
+    for (Index row = 0; row < tile.rows; row += set_.panel_rows) {
+      set_.f32.widen(patch, row, panel);
+      set_.pairs.multiply_panel(panel, patch.columns, arranged, tile.count, sums + row * tile.pitch());
+    }
+  }
+  return 2 * pairs;
+}
+
 void Product::add_steps(const Tile& tile, Index columns, float* arranged, float* panel, float* sums) const {
   const FormatLoops& loops = loops_for(set_, weights_.type);
   const bool few = tile.count <= kRegisterTokens;
   const Index width = few ? kArrangedFloats / tile.count / kStep * kStep : kPanelColumns;
-  for (Index first = 0; first < columns; first += width) {
+  const bool paired = !few && set_.pairs && weights_.type == Type::bf16 && x_.type() == Type::bf16;
+  for (Index first = paired ? add_pairs(tile, columns, arranged, panel, sums) : 0; first < columns; first += width) {
     const Patch patch{weights_, tile.group, tile.first_row, tile.rows, first, lesser(width, columns - first)};
     for (Index t = 0; t < tile.count; ++t)
       loops.arrange(x_.type(), tile.x[t] + first * size_of(x_.type()), patch.columns, arranged + t * patch.columns);
@@ -129,12 +145,12 @@ void Product::run(Index item) const {
     if (whole < weights_.columns) add_tail(tile, whole, arranged, panel, sums);
   }
   const float unit = unit_of(weights_.type);
-  const Type type = out_.type();
-  void* out = out_.data();
-  for (Index t = 0; t < tile.count; ++t) {
-    const Index first = tile.batch * out_.stride(0) + tile.tokens[t] * out_.stride(1) + tile.first_row;
-    for (Index row = 0; row < tile.rows; ++row) write_activation(type, out, first + row, sums[row * pitch + t] * unit);
-  }
+  const RealLoops<float>& loops = set_.in<float>();
+  loops.pack(Part::of(sums, 1, pitch), tile.count, tile.rows, {arranged, kMostBandRows, loops.panel}, 0);
+  const Part out = Part::of(out_).after(tile.batch * out_.stride(0) + tile.first_row);
+  for (Index t = 0; t < tile.count; ++t)
+    loops.finish(Part::of(arranged + t * kMostBandRows, 0), 1, tile.rows,
+                 {.out = out.at(tile.tokens[t]), .alpha = unit});
 }
 
 }  // namespace ferry::host

@@ -14,7 +14,7 @@ class Product {
  public:
   /// The arguments are those of `ferry::Product`, with `places` in tiles of at most kTileTokens.
   Product(const InstructionSet& set, const ConstView& x, const Matrix& weights, const View& out,
-          const Place* places = nullptr, Index fan_out = 1);
+          const Place* places = nullptr, Index fan_out = 1, int threads = 64);
 
   Index end() const { return out_.extent(0) * tiles_ * bands_; }
   Index after(Index item) const;
@@ -25,6 +25,7 @@ class Product {
  private:
   struct Tile;
   Tile tile_of(Index item) const;
+  Index add_pairs(const Tile& tile, Index columns, float* arranged, float* panel, float* sums) const;
   void add_steps(const Tile& tile, Index columns, float* arranged, float* panel, float* sums) const;
   void add_tail(const Tile& tile, Index first, float* arranged, float* panel, float* sums) const;
 

@@ -134,8 +134,9 @@ int tile_tokens(const Launch& launch, const ConstView& x, const Matrix& weights,
 void product_omp(const Launch& launch, const Product& p, Pass& pass) {
   const Matrix& w = p.weights;
   const Index tokens = p.out.extent(1), size = size_of(w.type);
-  if (!p.places && launch.has_teams() && tokens > kTileTokens && w.type == p.x.type() &&
-      size_of(p.out.type()) >= size) {
+  const bool on_teams =
+      launch.has_teams() && tokens > kTileTokens && w.type == p.x.type() && size_of(p.out.type()) >= size;
+  if (!p.places && (on_teams || (launch.has_host_loops() && tokens >= 16 && size > 1))) {
     const ConstView columns{
         w.values, w.type, {p.x.extent(0), w.columns, w.rows}, {w.matrix_stride / size, 1, w.row_stride / size}};
     return gemm_omp(launch, {1, p.x, columns, 0, p.out}, pass);
@@ -145,7 +146,8 @@ void product_omp(const Launch& launch, const Product& p, Pass& pass) {
     return panels::multiply(launch, p, tile, pass);
   if (!pass.launches) return;
   if (launch.has_host_loops())
-    return share_among_threads(launch, {*host::instruction_set(launch.isa), p.x, w, p.out, p.places, p.fan_out});
+    return share_among_threads(
+        launch, {*host::instruction_set(launch.isa), p.x, w, p.out, p.places, p.fan_out, launch.compute_units});
   if (!p.places && tokens == 1) return matvec_omp(launch, p.x, w, p.out);
   with_operand_types(w.type, p.x.type(), [&]<class Format, class T>(Format, T) {
     product<Format, T>(launch, p.x, w, p.out, p.places, p.fan_out);

@@ -7,6 +7,7 @@ namespace ferry {
 // A wave takes a few heads of one token and a lane takes a pair, so that one sine and cosine serve those heads.
 void rope_omp(const Launch& launch, const ConstView& x_view, const ConstView& position_view, const Rope& rotation,
               const View& out_view) {
+  if (rope_on_host(launch, x_view, position_view, rotation, out_view)) return;
   constexpr Index kHeads = 8;
   const Index heads = x_view.extent(1), pairs = x_view.extent(2) / 2, groups = ceil_div(heads, kHeads);
   const Index x_token = x_view.stride(0), x_head = x_view.stride(1);

@@ -37,6 +37,15 @@ class Tensors(unittest.TestCase):
         ferry.linear(self.x, torch.nn.Parameter(self.w), self.out)
         self.assert_is_the_product()
 
+    def test_a_tensor_is_read_as_it_is_now_whatever_came_before(self):
+        x, out = torch.randn(8, 8, device=PLACE), torch.empty(8, 8, device=PLACE)
+        for change in (lambda: None, x.t_, lambda: x.set_(torch.randn_like(x)), lambda: x.set_(x[1].expand(8, 8))):
+            change()
+            ferry.gemm(x, x, out)
+            torch.testing.assert_close(out, x @ x, atol=1e-4, rtol=1e-4)
+        with self.assertRaisesRegex(ferry.Error, "a is a negated view"):
+            ferry.gemm(torch._neg_view(x), x, out)
+
     @unittest.skipUnless(hasattr(torch, "float4_e2m1fn_x2"), "this PyTorch has no FP4")
     def test_fp8_and_fp4_tensors(self):
         for codes, scales, tolerance in (
