@@ -4,6 +4,7 @@ import math
 import sys
 import threading
 import unittest
+from unittest import mock
 
 import numpy as np
 
@@ -201,6 +202,20 @@ class Use(unittest.TestCase):
             self.assertEqual(caught.exception.status, status)
             self.assertIn(words, str(caught.exception))
         self.assertEqual((sys.getrefcount(x), sys.getrefcount(out)), before)
+
+    def test_an_array_that_has_become_read_only_is_not_written(self):
+        x, out = normal(2, 5), blank(2, 5)
+        ferry.softmax(x, out)
+        out.flags.writeable = False
+        with self.assertRaisesRegex(ferry.Error, "out is read-only"):
+            ferry.softmax(x, out)
+
+    def test_an_unknown_instruction_set_is_refused_by_name(self):
+        with (
+            mock.patch.dict("os.environ", FERRY_HOST_ISA="sse9"),
+            self.assertRaisesRegex(ferry.Error, 'FERRY_HOST_ISA is "sse9"; expected one of none'),
+        ):
+            ferry.Context("host")
 
     def test_the_workspace_grows_and_the_kernels_are_listed(self):
         x, out = np.ones((3000, 1), np.float32), blank(3000, 1)

@@ -18,7 +18,7 @@ namespace ferry {
 /// and underflow, the error is at most (k + 4) * 2u * (|alpha| * |a| * |b| + |beta| * |c|), before any rounding to
 /// 16 bits. f32 is never rounded to TF32.
 ///
-/// Needs no workspace, but on a GPU it uses up to 20 MiB to split a long k. The splits are added in a fixed order, so
+/// Needs no workspace, but uses up to 20 MiB to split a long k. The splits are added in a fixed order, so
 /// results repeat bit for bit; they may differ in a context with less workspace than that.
 FERRY_API void gemm(Context& ctx, double alpha, ConstView a, ConstView b, double beta, View c);
 
