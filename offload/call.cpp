@@ -59,6 +59,11 @@ void Call::strided(std::string_view name, const ConstView& view, Types types, co
   arguments_.push_back(std::move(checked));
 }
 
+void Call::any_rank(std::string_view name, const ConstView& view, Types types) {
+  require(bool(view), "{} is missing", name);
+  strided(name, view, types, view.extents());
+}
+
 void Call::rows(std::string_view name, const ConstView& view, Types types, const Shape& shape) {
   strided(name, view, types, shape);
   if (const int last = view.rank() - 1; view.extent(last) > 1 && view.stride(last) != 1 && view.size() > 0)

@@ -35,6 +35,8 @@ class Call {
 
   /// Checks an argument with any strides.
   void strided(std::string_view name, const ConstView& view, Types types, const Shape& shape);
+  /// Checks an argument with any rank and strides.
+  void any_rank(std::string_view name, const ConstView& view, Types types);
   /// Checks an argument whose last dimension has no gaps, while the others may have any stride.
   void rows(std::string_view name, const ConstView& view, Types types, const Shape& shape);
   /// Checks a contiguous argument.

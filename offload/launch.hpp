@@ -43,6 +43,11 @@ struct Launch {
   }
 };
 
+/// As many of the host's threads as have some microseconds of work each, given about how many cycles all `items` take.
+inline int threads_for(const Launch& launch, Index items, double cycles) {
+  return int(greater(lesser(lesser<double>(items, launch.compute_units), cycles / 8192), 1.0));
+}
+
 /// On the host, one thread for a step of so few simple `operations`. GCC's runtime starts new threads for every target
 /// region, which takes longer than such a step and can leave two of the products' threads on one core.
 inline Launch alone_if_short(Launch launch, Index operations) {

@@ -42,8 +42,8 @@ void check_dimension(const char* what, int dimension, const Shape& extents) {
 }  // namespace
 
 std::string_view name_of(Type type) {
-  constexpr std::string_view kNames[] = {"f32",    "bf16", "f16", "e4m3", "e4m3_fnuz",
-                                         "e2m1x2", "e8m0", "i32", "i64",  "f64"};
+  constexpr std::string_view kNames[] = {"f32",  "bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2",
+                                         "e8m0", "i32",  "i64", "f64",  "unknown",   "boolean"};
   return std::size_t(type) < std::size(kNames) ? kNames[std::size_t(type)] : "unknown";
 }
 

@@ -9,7 +9,8 @@ help_or_refuse 1 "$@"
 
 readonly DEPS=$ROOT/.deps
 packages=(ca-certificates cmake ninja-build g++ python3 python3-venv clang-19 clang-tools-19 lld-19 llvm-19
-  libomp-19-dev libamdhip64-dev libfmt-dev nlohmann-json3-dev libcli11-dev libbenchmark-dev libopenmpi-dev openmpi-bin)
+  libomp-19-dev libamdhip64-dev libfmt-dev nlohmann-json3-dev libprotozero-dev
+  libcli11-dev libbenchmark-dev libopenmpi-dev openmpi-bin)
 case ${1:-build} in
   build) ;;
   # LLVM 22 is for gfx950 and the audit. Its OpenMP package must stay out, as it would remove libomp-19-dev.
@@ -89,4 +90,4 @@ fi
 # Debian's Catch2 cannot skip a test. Later builds than this one need a newer libstdc++.
 [[ ${1-} != test && ${1-} != bundle ]] || conda_packages catch2 "$subdir" catch2=3.6.0
 [[ ${1-} != test ]] || python_packages python matplotlib==3.11.2 numpy==2.4.6 tokenizers==0.23.3 tiktoken==0.14.0 \
-  jinja2==3.1.6 scikit-build-core==1.2.1
+  jinja2==3.1.6 scikit-build-core==1.2.1 onnx==1.24.0

@@ -3,7 +3,7 @@
 namespace ferry::c {
 
 std::optional<Type> Arguments::type(const char* name, Index value) const {
-  if (choice(name, value, Index{FERRY_F32}) == 0) return std::nullopt;
+  if (choice(name, value, Index{FERRY_BOOLEAN}) == 0) return std::nullopt;
   return value == FERRY_F32 ? Type::f32 : Type(value);
 }
 
@@ -17,8 +17,8 @@ Context& Arguments::context(const ferry_context* ctx) const { return given("ctx"
 View Arguments::view(const char* name, const ferry_view* view) const {
   if (!view || view->rank == 0) return {};
   if (view->rank < 0 || view->rank > Shape::kMaxRank)
-    fail("{}: {} has rank {}; expected 1 to 4", function_, name, view->rank);
-  if (view->type < 0 || view->type > FERRY_F32) fail("{}: {} has the unknown type {}", function_, name, view->type);
+    fail("{}: {} has rank {}; expected 1 to {}", function_, name, view->rank, Shape::kMaxRank);
+  if (view->type < 0 || view->type > FERRY_BOOLEAN) fail("{}: {} has the unknown type {}", function_, name, view->type);
   const Type element = type(name, view->type).value_or(Type::f32);
   const auto shape = [&](const std::int64_t* sizes) { return Shape{std::span{sizes, std::size_t(view->rank)}}; };
   try {
@@ -63,6 +63,17 @@ Routing Arguments::routing(const char*, const ferry_routing* r) const {
           !r->unnormalized,
           float(unless_zero(r->scale, 1)),
           r->shared};
+}
+
+Window Arguments::window(const char*, const ferry_window* w) const {
+  if (!w) return {};
+  return {std::to_array(w->size),
+          std::to_array(w->stride),
+          std::to_array(w->padding),
+          std::to_array(w->dilation),
+          std::to_array(w->extra),
+          w->groups,
+          choice("mode", w->mode, Padding::replicate)};
 }
 
 Batch Arguments::batch(const char* name, const ferry_batch* batch) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferry/buffer.hpp>
+#include <ferry/convolution.hpp>
 #include <ferry/fused.hpp>
 
 #include <algorithm>
@@ -66,6 +67,7 @@ class Arguments {
   Mlp mlp(const char* name, const ferry_mlp_weights* weights) const;
   Rope rope(const char* name, const ferry_rotation* rotation) const;
   Routing routing(const char* name, const ferry_routing* routing) const;
+  Window window(const char* name, const ferry_window* window) const;
   Batch batch(const char* name, const ferry_batch* batch) const;
   Attention attention(const char* name, const ferry_attention* attention) const;
   std::optional<Indexer> indexer(const char* name, const ferry_indexer* indexer) const;

@@ -1,10 +1,13 @@
 // Written by scripts/generate_bindings.py: do not edit.
 // clang-format off
+#include <ferry/arithmetic.hpp>
 #include <ferry/attention.hpp>
 #include <ferry/cache.hpp>
+#include <ferry/convolution.hpp>
 #include <ferry/elementwise.hpp>
 #include <ferry/formats.hpp>
 #include <ferry/fused.hpp>
+#include <ferry/gather.hpp>
 #include <ferry/gemm.hpp>
 #include <ferry/indexer.hpp>
 #include <ferry/linear.hpp>
@@ -18,6 +21,33 @@
 
 using namespace ferry;
 using namespace ferry::c;
+
+ferry_status ferry_unary(ferry_context* ctx, int32_t operation, const ferry_view* x, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    unary(in.context(ctx), in.choice("operation", operation, Unary::logical_not), in.view("x", x), in.view("out", out));
+  });
+}
+
+ferry_status ferry_binary(ferry_context* ctx, int32_t operation, const ferry_view* a, const ferry_view* b,
+    const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    binary(in.context(ctx), in.choice("operation", operation, Binary::logical_or), in.view("a", a), in.view("b", b),
+        in.view("out", out));
+  });
+}
+
+ferry_status ferry_where(ferry_context* ctx, const ferry_view* condition, const ferry_view* a, const ferry_view* b,
+    const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    where(in.context(ctx), in.view("condition", condition), in.view("a", a), in.view("b", b), in.view("out", out));
+  });
+}
+
+ferry_status ferry_copy(ferry_context* ctx, const ferry_view* x, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    copy(in.context(ctx), in.view("x", x), in.view("out", out));
+  });
+}
 
 ferry_status ferry_multi_head_attention(ferry_context* ctx, const ferry_view* q, const ferry_view* k,
     const ferry_view* v, double scale, int32_t mask, const ferry_view* out) {
@@ -66,6 +96,37 @@ ferry_status ferry_find_slots(ferry_context* ctx, const ferry_view* positions, c
   });
 }
 
+ferry_status ferry_convolve(ferry_context* ctx, const ferry_view* x, const ferry_view* filters, const ferry_view* bias,
+    const ferry_window* window, int32_t activation, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    convolve(in.context(ctx), in.view("x", x), in.view("filters", filters), in.view("bias", bias), in.window("window",
+        window), in.choice("activation", activation, Activation::silu), in.view("out", out));
+  });
+}
+
+ferry_status ferry_convolve_transposed(ferry_context* ctx, const ferry_view* x, const ferry_view* filters,
+    const ferry_view* bias, const ferry_window* window, int32_t activation, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    convolve_transposed(in.context(ctx), in.view("x", x), in.view("filters", filters), in.view("bias", bias),
+        in.window("window", window), in.choice("activation", activation, Activation::silu), in.view("out", out));
+  });
+}
+
+ferry_status ferry_pool(ferry_context* ctx, int32_t pooling, const ferry_view* x, const ferry_window* window,
+    const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    pool(in.context(ctx), in.choice("pooling", pooling, Pooling::mean_with_padding), in.view("x", x),
+        in.window("window", window), in.view("out", out));
+  });
+}
+
+ferry_status ferry_resize(ferry_context* ctx, int32_t interpolation, const ferry_view* x, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    resize(in.context(ctx), in.choice("interpolation", interpolation, Interpolation::cubic_corners), in.view("x", x),
+        in.view("out", out));
+  });
+}
+
 ferry_status ferry_swiglu(ferry_context* ctx, const ferry_view* gate, const ferry_view* up, const ferry_view* out) {
   return enter(__func__, [&](const Arguments& in) {
     swiglu(in.context(ctx), in.view("gate", gate), in.view("up", up), in.view("out", out));
@@ -76,7 +137,7 @@ ferry_status ferry_bias_activate(ferry_context* ctx, const ferry_view* x, const 
     const ferry_view* out) {
   return enter(__func__, [&](const Arguments& in) {
     bias_activate(in.context(ctx), in.view("x", x), in.view("bias", bias), in.choice("activation", activation,
-        Activation::tanh), in.view("out", out));
+        Activation::silu), in.view("out", out));
   });
 }
 
@@ -156,6 +217,20 @@ ferry_status ferry_attend(ferry_context* ctx, const ferry_attention* attention, 
   });
 }
 
+ferry_status ferry_gather(ferry_context* ctx, const ferry_view* x, int64_t axis, const ferry_view* indices,
+    const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    gather(in.context(ctx), in.view("x", x), axis, in.view("indices", indices), in.view("out", out));
+  });
+}
+
+ferry_status ferry_scatter_add(ferry_context* ctx, const ferry_view* x, int64_t axis, const ferry_view* indices,
+    const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    scatter_add(in.context(ctx), in.view("x", x), axis, in.view("indices", indices), in.view("out", out));
+  });
+}
+
 ferry_status ferry_gemm(ferry_context* ctx, double alpha, const ferry_view* a, const ferry_view* b, double beta,
     const ferry_view* c) {
   return enter(__func__, [&](const Arguments& in) {
@@ -167,7 +242,7 @@ ferry_status ferry_dense(ferry_context* ctx, const ferry_view* x, const ferry_vi
     int32_t activation, const ferry_view* addend, const ferry_view* out) {
   return enter(__func__, [&](const Arguments& in) {
     dense(in.context(ctx), in.view("x", x), in.view("weights", weights), in.view("bias", bias), in.choice("activation",
-        activation, Activation::tanh), in.view("addend", addend), in.view("out", out));
+        activation, Activation::silu), in.view("addend", addend), in.view("out", out));
   });
 }
 
@@ -254,9 +329,40 @@ ferry_status ferry_layer_norm(ferry_context* ctx, const ferry_view* x, const fer
   });
 }
 
+ferry_status ferry_group_norm(ferry_context* ctx, const ferry_view* x, int64_t groups, const ferry_view* gain,
+    const ferry_view* bias, double eps, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    group_norm(in.context(ctx), in.view("x", x), groups, in.view("gain", gain), in.view("bias", bias), eps,
+        in.view("out", out));
+  });
+}
+
+ferry_status ferry_instance_norm(ferry_context* ctx, const ferry_view* x, const ferry_view* gain,
+    const ferry_view* bias, double eps, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    instance_norm(in.context(ctx), in.view("x", x), in.view("gain", gain), in.view("bias", bias), eps, in.view("out",
+        out));
+  });
+}
+
+ferry_status ferry_batch_norm(ferry_context* ctx, const ferry_view* x, const ferry_view* mean,
+    const ferry_view* variance, const ferry_view* gain, const ferry_view* bias, double eps, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    batch_norm(in.context(ctx), in.view("x", x), in.view("mean", mean), in.view("variance", variance), in.view("gain",
+        gain), in.view("bias", bias), eps, in.view("out", out));
+  });
+}
+
 ferry_status ferry_reduce(ferry_context* ctx, int32_t reduction, const ferry_view* x, const ferry_view* out) {
   return enter(__func__, [&](const Arguments& in) {
-    reduce(in.context(ctx), in.choice("reduction", reduction, Reduction::max_abs), in.view("x", x), in.view("out",
+    reduce(in.context(ctx), in.choice("reduction", reduction, Reduction::product), in.view("x", x), in.view("out",
+        out));
+  });
+}
+
+ferry_status ferry_reduce_over(ferry_context* ctx, int32_t reduction, const ferry_view* x, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    reduce_over(in.context(ctx), in.choice("reduction", reduction, Reduction::product), in.view("x", x), in.view("out",
         out));
   });
 }

@@ -14,7 +14,8 @@ module ferry
   integer(c_int32_t), parameter, public :: FERRY_OK = 0, FERRY_FAILED = 1, FERRY_OUT_OF_MEMORY = 2, &
       FERRY_NO_DEVICE = 3, FERRY_WORKSPACE_TOO_SMALL = 4
   integer(c_int32_t), parameter, public :: FERRY_BF16 = 1, FERRY_F16 = 2, FERRY_E4M3 = 3, FERRY_E4M3_FNUZ = 4, &
-      FERRY_E2M1X2 = 5, FERRY_E8M0 = 6, FERRY_I32 = 7, FERRY_I64 = 8, FERRY_F64 = 9, FERRY_F32 = 10
+      FERRY_E2M1X2 = 5, FERRY_E8M0 = 6, FERRY_I32 = 7, FERRY_I64 = 8, FERRY_F64 = 9, FERRY_F32 = 10, &
+      FERRY_BOOLEAN = 11
   integer(c_int32_t), parameter, public :: FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, FERRY_KERNELS_TUNED = 2
   integer(c_int32_t), parameter, public :: FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, &
       FERRY_ACTIVATIONS_AUTO = 3
@@ -23,9 +24,22 @@ module ferry
   integer(c_int32_t), parameter, public :: FERRY_SCALE_USUAL = 0, FERRY_SCALE_ROUND_UP = 1, FERRY_SCALE_FLOOR = 2, &
       FERRY_SCALE_EVEN = 3, FERRY_SCALE_LEAST_ERROR = 4
   integer(c_int32_t), parameter, public :: FERRY_SUM = 0, FERRY_SUM_OF_SQUARES = 1, FERRY_MAX = 2, FERRY_MIN = 3, &
-      FERRY_MAX_ABS = 4
+      FERRY_MAX_ABS = 4, FERRY_MEAN = 5, FERRY_PRODUCT = 6
   integer(c_int32_t), parameter, public :: FERRY_IDENTITY = 0, FERRY_RELU = 1, FERRY_GELU = 2, FERRY_GELU_TANH = 3, &
-      FERRY_TANH = 4
+      FERRY_TANH = 4, FERRY_SILU = 5
+  integer(c_int32_t), parameter, public :: FERRY_SIGMOID = 6, FERRY_SOFTPLUS = 7, FERRY_ELU = 8, FERRY_HARD_SWISH = 9, &
+      FERRY_NEGATE = 10, FERRY_ABS = 11, FERRY_SIGN = 12, FERRY_FLOOR = 13, FERRY_CEIL = 14, FERRY_ROUND = 15, &
+      FERRY_SQRT = 16, FERRY_EXP = 17, FERRY_LOG = 18, FERRY_SIN = 19, FERRY_COS = 20, FERRY_TAN = 21, &
+      FERRY_ATAN = 22, FERRY_ERF = 23, FERRY_IS_NAN = 24, FERRY_LOGICAL_NOT = 25
+  integer(c_int32_t), parameter, public :: FERRY_ADD = 0, FERRY_SUBTRACT = 1, FERRY_MULTIPLY = 2, FERRY_DIVIDE = 3, &
+      FERRY_POWER = 4, FERRY_MAXIMUM = 5, FERRY_MINIMUM = 6, FERRY_MODULO = 7, FERRY_REMAINDER = 8, FERRY_PRELU = 9, &
+      FERRY_EQUAL = 10, FERRY_NOT_EQUAL = 11, FERRY_LESS = 12, FERRY_LESS_EQUAL = 13, FERRY_GREATER = 14, &
+      FERRY_GREATER_EQUAL = 15, FERRY_LOGICAL_AND = 16, FERRY_LOGICAL_OR = 17
+  integer(c_int32_t), parameter, public :: FERRY_PAD_ZEROS = 0, FERRY_PAD_REFLECT = 1, FERRY_PAD_CIRCULAR = 2, &
+      FERRY_PAD_REPLICATE = 3
+  integer(c_int32_t), parameter, public :: FERRY_POOL_MAX = 0, FERRY_POOL_MEAN = 1, FERRY_POOL_MEAN_WITH_PADDING = 2
+  integer(c_int32_t), parameter, public :: FERRY_NEAREST = 0, FERRY_LINEAR_CELLS = 1, FERRY_LINEAR_CORNERS = 2, &
+      FERRY_CUBIC_CELLS = 3, FERRY_CUBIC_CORNERS = 4
   integer(c_int32_t), parameter, public :: FERRY_INTERLEAVED = 0, FERRY_HALF_SPLIT = 1
   integer(c_int32_t), parameter, public :: FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1
   integer(c_int32_t), parameter, public :: FERRY_NO_MASK = 0, FERRY_CAUSAL = 1
@@ -40,8 +54,8 @@ module ferry
     type(c_ptr) :: data = c_null_ptr
     integer(c_int32_t) :: type = 0
     integer(c_int32_t) :: rank = 0
-    integer(c_int64_t) :: extents(4) = 0
-    integer(c_int64_t) :: strides(4) = 0
+    integer(c_int64_t) :: extents(8) = 0
+    integer(c_int64_t) :: strides(8) = 0
     integer(c_int64_t) :: strided = 0
   end type
 
@@ -82,6 +96,16 @@ module ferry
     type(ferry_view) :: scales = ferry_view()
     integer(c_int64_t) :: block_rows = 0
     integer(c_int64_t) :: block_columns = 0
+  end type
+
+  type, bind(c), public :: ferry_window
+    integer(c_int64_t) :: size(3) = 0
+    integer(c_int64_t) :: stride(3) = 0
+    integer(c_int64_t) :: padding(3) = 0
+    integer(c_int64_t) :: dilation(3) = 0
+    integer(c_int64_t) :: extra(3) = 0
+    integer(c_int64_t) :: groups = 0
+    integer(c_int64_t) :: mode = 0
   end type
 
   type, bind(c), public :: ferry_yarn
@@ -231,21 +255,23 @@ module ferry
       ferry_upload, ferry_download, ferry_mapped, ferry_begin_workspace_query, ferry_end_workspace_query, &
       ferry_workspace_size, ferry_reserve_workspace, ferry_use_workspace, ferry_gemm, ferry_dense, ferry_sgemm, &
       ferry_dgemm, ferry_gemm_strided_batched, ferry_convert, ferry_quantize, ferry_dequantize, ferry_linear, &
-      ferry_batched_linear, ferry_grouped_linear, ferry_rms_norm, ferry_add_rms_norm, ferry_layer_norm, ferry_reduce, &
-      ferry_softmax, ferry_bias_activate, ferry_swiglu, ferry_embed, ferry_rope_frequencies, ferry_rope, ferry_route, &
-      ferry_experts, ferry_weighted_sum, ferry_write_cache, ferry_find_slots, ferry_multi_head_attention, &
-      ferry_mla_dense, ferry_mla_sparse, ferry_merge_attention, ferry_index_scores, ferry_top_k, ferry_sample, &
-      ferry_sum_rms_norm, ferry_add_rms_norm_twice, ferry_moe, ferry_mlp, ferry_eh_proj, ferry_head_sample, &
-      ferry_attend, ferry_read_model_info, ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, &
-      ferry_decoder_info, ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, &
-      ferry_decoder_report, ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, &
-      ferry_group_local_rank, ferry_group_agree
+      ferry_batched_linear, ferry_grouped_linear, ferry_rms_norm, ferry_add_rms_norm, ferry_layer_norm, &
+      ferry_group_norm, ferry_instance_norm, ferry_batch_norm, ferry_reduce, ferry_reduce_over, ferry_softmax, &
+      ferry_bias_activate, ferry_swiglu, ferry_embed, ferry_unary, ferry_binary, ferry_where, ferry_copy, &
+      ferry_gather, ferry_scatter_add, ferry_convolve, ferry_convolve_transposed, ferry_pool, ferry_resize, &
+      ferry_rope_frequencies, ferry_rope, ferry_route, ferry_experts, ferry_weighted_sum, ferry_write_cache, &
+      ferry_find_slots, ferry_multi_head_attention, ferry_mla_dense, ferry_mla_sparse, ferry_merge_attention, &
+      ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, ferry_add_rms_norm_twice, ferry_moe, &
+      ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, ferry_read_model_info, ferry_decoder_open, &
+      ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, ferry_decoder_holding, &
+      ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, ferry_decoder_report, ferry_decoder_forward, &
+      ferry_generate, ferry_group_create, ferry_group_destroy, ferry_group_local_rank, ferry_group_agree
   public :: ferry_array, ferry_array_at, ferry_text
 
   ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
   ! one element.
   interface ferry_array
-    module procedure array_f64, array_f32, array_bf16, array_i32, array_i64, array_bytes
+    module procedure array_f64, array_f32, array_bf16, array_i32, array_i64, array_boolean, array_bytes
   end interface
 
   ! Contexts, decoders and groups are type(c_ptr). The groups need ferry::mpi; with mpi_f08, pass comm%mpi_val.
@@ -561,7 +587,50 @@ module ferry
       type(ferry_view), intent(in) :: out
     end function
 
+    integer(c_int32_t) function ferry_group_norm(ctx, x, groups, gain, bias, eps, out) bind(c, &
+        name="ferry_group_norm")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      integer(c_int64_t), value :: groups
+      type(ferry_view), intent(in), optional :: gain
+      type(ferry_view), intent(in), optional :: bias
+      real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_instance_norm(ctx, x, gain, bias, eps, out) bind(c, name="ferry_instance_norm")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in), optional :: gain
+      type(ferry_view), intent(in), optional :: bias
+      real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_batch_norm(ctx, x, mean, variance, gain, bias, eps, out) bind(c, &
+        name="ferry_batch_norm")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: mean
+      type(ferry_view), intent(in) :: variance
+      type(ferry_view), intent(in), optional :: gain
+      type(ferry_view), intent(in), optional :: bias
+      real(c_double), value :: eps
+      type(ferry_view), intent(in) :: out
+    end function
+
     integer(c_int32_t) function ferry_reduce(ctx, reduction, x, out) bind(c, name="ferry_reduce")
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: reduction
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_reduce_over(ctx, reduction, x, out) bind(c, name="ferry_reduce_over")
       import
       type(c_ptr), value :: ctx
       integer(c_int32_t), value :: reduction
@@ -598,6 +667,98 @@ module ferry
       type(c_ptr), value :: ctx
       type(ferry_view), intent(in) :: table
       type(ferry_view), intent(in) :: ids
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_unary(ctx, operation, x, out) bind(c, name="ferry_unary")
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: operation
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_binary(ctx, operation, a, b, out) bind(c, name="ferry_binary")
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: operation
+      type(ferry_view), intent(in) :: a
+      type(ferry_view), intent(in) :: b
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_where(ctx, condition, a, b, out) bind(c, name="ferry_where")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: condition
+      type(ferry_view), intent(in) :: a
+      type(ferry_view), intent(in) :: b
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_copy(ctx, x, out) bind(c, name="ferry_copy")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_gather(ctx, x, axis, indices, out) bind(c, name="ferry_gather")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      integer(c_int64_t), value :: axis
+      type(ferry_view), intent(in) :: indices
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_scatter_add(ctx, x, axis, indices, out) bind(c, name="ferry_scatter_add")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      integer(c_int64_t), value :: axis
+      type(ferry_view), intent(in) :: indices
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_convolve(ctx, x, filters, bias, window, activation, out) bind(c, &
+        name="ferry_convolve")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: filters
+      type(ferry_view), intent(in), optional :: bias
+      type(ferry_window), intent(in), optional :: window
+      integer(c_int32_t), value :: activation
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_convolve_transposed(ctx, x, filters, bias, window, activation, out) bind(c, &
+        name="ferry_convolve_transposed")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: x
+      type(ferry_view), intent(in) :: filters
+      type(ferry_view), intent(in), optional :: bias
+      type(ferry_window), intent(in), optional :: window
+      integer(c_int32_t), value :: activation
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_pool(ctx, pooling, x, window, out) bind(c, name="ferry_pool")
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: pooling
+      type(ferry_view), intent(in) :: x
+      type(ferry_window), intent(in) :: window
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_resize(ctx, interpolation, x, out) bind(c, name="ferry_resize")
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: interpolation
+      type(ferry_view), intent(in) :: x
       type(ferry_view), intent(in) :: out
     end function
 
@@ -1000,7 +1161,7 @@ contains
     integer :: d, r
     turned = view
     r = view%rank
-    if (r < 2 .or. r > 4) return
+    if (r < 2 .or. r > 8) return
     if (view%strided == 0) turned%strides(:r) = [(product(view%extents(d + 1:r)), d = 1, r)]
     turned%strided = 1
     turned%extents(r - 1:r) = turned%extents(r:r - 1:-1)
@@ -1015,15 +1176,15 @@ contains
     view%data = address
     view%type = element_type
     view%rank = size(extents)
-    if (view%rank <= 4) view%extents(:view%rank) = extents(view%rank:1:-1)
+    if (view%rank <= 8) view%extents(:view%rank) = extents(view%rank:1:-1)
   end function
 
   ! Column 0 has the subscripts of the first element, and column d those of the next along dimension d, if there is one.
   function neighbours(extents) result(i)
     integer(c_int64_t), intent(in) :: extents(:)
-    integer :: i(4, 0:4), d
+    integer :: i(8, 0:8), d
     i = 1
-    do d = 1, min(size(extents), 4)
+    do d = 1, min(size(extents), 8)
       if (extents(d) > 1) i(d, d) = 2
     end do
   end function
@@ -1038,7 +1199,7 @@ contains
     integer :: d
     view = ferry_array_at(places(0), element_type, extents)
     if (view%rank == 0) view = ferry_array_at(places(0), element_type, [1_c_int64_t])
-    if (size(extents) == 0 .or. size(extents) > 4 .or. any(extents == 0)) return
+    if (size(extents) == 0 .or. size(extents) > 8 .or. any(extents == 0)) return
     view%strided = 1
     do d = 1, view%rank
       step = transfer(places(d), step) - transfer(places(0), step)
@@ -1050,17 +1211,21 @@ contains
   ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_f64(a) result(view) bind(c, name="")
     real(c_double), target :: a(..)
-    type(c_ptr) :: places(0:4)
-    integer :: i(4, 0:4), d
+    type(c_ptr) :: places(0:8)
+    integer :: i(8, 0:8), d
     i = neighbours(shape(a, c_int64_t))
     places = c_null_ptr
-    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 8)
       select rank (a)
       rank (0); places(d) = c_loc(a)
       rank (1); places(d) = c_loc(a(i(1, d)))
       rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
       rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
       rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      rank (5); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d)))
+      rank (6); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d)))
+      rank (7); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d)))
+      rank (8); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d), i(8, d)))
       end select
     end do
     view = section(FERRY_F64, 8, shape(a, c_int64_t), places)
@@ -1069,17 +1234,21 @@ contains
   ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_f32(a) result(view) bind(c, name="")
     real(c_float), target :: a(..)
-    type(c_ptr) :: places(0:4)
-    integer :: i(4, 0:4), d
+    type(c_ptr) :: places(0:8)
+    integer :: i(8, 0:8), d
     i = neighbours(shape(a, c_int64_t))
     places = c_null_ptr
-    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 8)
       select rank (a)
       rank (0); places(d) = c_loc(a)
       rank (1); places(d) = c_loc(a(i(1, d)))
       rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
       rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
       rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      rank (5); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d)))
+      rank (6); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d)))
+      rank (7); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d)))
+      rank (8); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d), i(8, d)))
       end select
     end do
     view = section(FERRY_F32, 4, shape(a, c_int64_t), places)
@@ -1088,17 +1257,21 @@ contains
   ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_bf16(a) result(view) bind(c, name="")
     integer(c_int16_t), target :: a(..)
-    type(c_ptr) :: places(0:4)
-    integer :: i(4, 0:4), d
+    type(c_ptr) :: places(0:8)
+    integer :: i(8, 0:8), d
     i = neighbours(shape(a, c_int64_t))
     places = c_null_ptr
-    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 8)
       select rank (a)
       rank (0); places(d) = c_loc(a)
       rank (1); places(d) = c_loc(a(i(1, d)))
       rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
       rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
       rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      rank (5); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d)))
+      rank (6); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d)))
+      rank (7); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d)))
+      rank (8); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d), i(8, d)))
       end select
     end do
     view = section(FERRY_BF16, 2, shape(a, c_int64_t), places)
@@ -1107,17 +1280,21 @@ contains
   ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_i32(a) result(view) bind(c, name="")
     integer(c_int32_t), target :: a(..)
-    type(c_ptr) :: places(0:4)
-    integer :: i(4, 0:4), d
+    type(c_ptr) :: places(0:8)
+    integer :: i(8, 0:8), d
     i = neighbours(shape(a, c_int64_t))
     places = c_null_ptr
-    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 8)
       select rank (a)
       rank (0); places(d) = c_loc(a)
       rank (1); places(d) = c_loc(a(i(1, d)))
       rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
       rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
       rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      rank (5); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d)))
+      rank (6); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d)))
+      rank (7); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d)))
+      rank (8); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d), i(8, d)))
       end select
     end do
     view = section(FERRY_I32, 4, shape(a, c_int64_t), places)
@@ -1126,36 +1303,67 @@ contains
   ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
   type(ferry_view) function array_i64(a) result(view) bind(c, name="")
     integer(c_int64_t), target :: a(..)
-    type(c_ptr) :: places(0:4)
-    integer :: i(4, 0:4), d
+    type(c_ptr) :: places(0:8)
+    integer :: i(8, 0:8), d
     i = neighbours(shape(a, c_int64_t))
     places = c_null_ptr
-    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 8)
       select rank (a)
       rank (0); places(d) = c_loc(a)
       rank (1); places(d) = c_loc(a(i(1, d)))
       rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
       rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
       rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      rank (5); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d)))
+      rank (6); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d)))
+      rank (7); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d)))
+      rank (8); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d), i(8, d)))
       end select
     end do
     view = section(FERRY_I64, 8, shape(a, c_int64_t), places)
   end function
 
   ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
-  type(ferry_view) function array_bytes(a) result(view) bind(c, name="")
-    integer(c_int8_t), target :: a(..)
-    type(c_ptr) :: places(0:4)
-    integer :: i(4, 0:4), d
+  type(ferry_view) function array_boolean(a) result(view) bind(c, name="")
+    logical(c_bool), target :: a(..)
+    type(c_ptr) :: places(0:8)
+    integer :: i(8, 0:8), d
     i = neighbours(shape(a, c_int64_t))
     places = c_null_ptr
-    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 4)
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 8)
       select rank (a)
       rank (0); places(d) = c_loc(a)
       rank (1); places(d) = c_loc(a(i(1, d)))
       rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
       rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
       rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      rank (5); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d)))
+      rank (6); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d)))
+      rank (7); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d)))
+      rank (8); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d), i(8, d)))
+      end select
+    end do
+    view = section(FERRY_BOOLEAN, 1, shape(a, c_int64_t), places)
+  end function
+
+  ! Without bind(c), gfortran passes a copy of a component such as cells%energy, and the view outlives it.
+  type(ferry_view) function array_bytes(a) result(view) bind(c, name="")
+    integer(c_int8_t), target :: a(..)
+    type(c_ptr) :: places(0:8)
+    integer :: i(8, 0:8), d
+    i = neighbours(shape(a, c_int64_t))
+    places = c_null_ptr
+    do d = 0, merge(rank(a), -1, size(a, kind=c_int64_t) > 0 .and. rank(a) <= 8)
+      select rank (a)
+      rank (0); places(d) = c_loc(a)
+      rank (1); places(d) = c_loc(a(i(1, d)))
+      rank (2); places(d) = c_loc(a(i(1, d), i(2, d)))
+      rank (3); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d)))
+      rank (4); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d)))
+      rank (5); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d)))
+      rank (6); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d)))
+      rank (7); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d)))
+      rank (8); places(d) = c_loc(a(i(1, d), i(2, d), i(3, d), i(4, d), i(5, d), i(6, d), i(7, d), i(8, d)))
       end select
     end do
     view = section(FERRY_E4M3, 1, shape(a, c_int64_t), places)

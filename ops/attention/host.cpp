@@ -258,7 +258,7 @@ bool attend_on_host(const Launch& launch, const HostAttention& call, Pass& pass)
     Real* records = pass.carver.take<Real>(tiles.record_size(), 1);
     if (!pass.launches) return;
     const Index items = tiles.tiles() * tiles.splits, joined = tiles.splits > 1 ? tiles.all_rows() : 0;
-#pragma omp parallel num_threads(host::threads_for(launch, items, double(call.q.size()) * double(call.most_keys()) / 4))
+#pragma omp parallel num_threads(threads_for(launch, items, double(call.q.size()) * double(call.most_keys()) / 4))
     {
 #pragma omp for schedule(dynamic, tiles.together)
       for (Index item = 0; item < items; ++item) tiles.run(item, records);

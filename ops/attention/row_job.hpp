@@ -7,7 +7,7 @@
 #include "ops/common/cache_layout.hpp"
 #include "ops/common/paging.hpp"
 #include "ops/common/shrink.hpp"
-#include "ops/rope/turn.hpp"
+#include "ops/common/turn.hpp"
 
 namespace ferry {
 

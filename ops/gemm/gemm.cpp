@@ -43,10 +43,15 @@ bool hand_over(Call& call, const GemmCall& g) {
 }  // namespace
 
 // Every kernel prefers a c whose rows are runs, which a column-major one's transpose has.
-void run_gemm(Call& call, GemmCall g) {
+GemmCall prepared(GemmCall g) {
   if (g.c.stride(1) < g.c.stride(2)) g = transposed(g);
   if (g.alpha == 0) g.a = g.a.slice(2, 0, 0), g.b = g.b.slice(1, 0, 0);
   if (g.a.extent(2) == 0) g.alpha = 0;
+  return g;
+}
+
+void run_gemm(Call& call, const GemmCall& arguments) {
+  const GemmCall g = prepared(arguments);
   if (!hand_over(call, g)) call.run_portable([&](const Launch& launch, Pass& pass) { gemm_omp(launch, g, pass); });
 }
 

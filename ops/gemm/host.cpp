@@ -181,7 +181,7 @@ void gemm_on_host(const Launch& launch, const GemmCall& call, Pass& pass) {
     const GemmCall& g = as_turned < as_given ? turned : call;
     const double each = lesser(as_given, as_turned) + 100;
     const Index batches = g.c.extent(0);
-    const int threads = host::threads_for(launch, INT32_MAX, each * double(batches));
+    const int threads = threads_for(launch, INT32_MAX, each * double(batches));
     const Blocks<Real> blocks{loops, paired ? &pairs : nullptr, g, threads, pass.room - pass.carver.bytes()};
     auto* partial = pass.carver.take<Real>(blocks.splits > 1 ? blocks.splits * g.c.size() : 0, 1);
     if (!pass.launches) return;

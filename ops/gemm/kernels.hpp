@@ -25,7 +25,9 @@ struct GemmCall {
 GemmCall transposed(const GemmCall& call);
 
 /// For checked arguments.
-void run_gemm(Call& call, GemmCall arguments);
+void run_gemm(Call& call, const GemmCall& arguments);
+/// The same product as `gemm_omp` needs it.
+GemmCall prepared(GemmCall call);
 
 /// Takes up to 20 MiB of workspace, if that is there.
 void gemm_omp(const Launch& launch, const GemmCall& call, Pass& pass);

@@ -19,6 +19,8 @@ struct Avx2 {
 
   static FERRY_HOST_INLINE Vector fma(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
   static FERRY_HOST_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
+  static FERRY_HOST_INLINE Vector sqrt(Vector v) { return _mm256_sqrt_ps(v); }
+  static FERRY_HOST_INLINE Doubles sqrt(Doubles v) { return _mm256_sqrt_pd(v); }
   static FERRY_HOST_INLINE Vector max(Vector a, Vector b) { return _mm256_max_ps(a, b); }
   static FERRY_HOST_INLINE Doubles max(Doubles a, Doubles b) { return _mm256_max_pd(a, b); }
 

@@ -24,6 +24,8 @@ struct Avx512 {
 
   static FERRY_HOST_INLINE Vector fma(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
   static FERRY_HOST_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm512_fmadd_pd(a, b, c); }
+  static FERRY_HOST_INLINE Vector sqrt(Vector v) { return _mm512_sqrt_ps(v); }
+  static FERRY_HOST_INLINE Doubles sqrt(Doubles v) { return _mm512_sqrt_pd(v); }
   static FERRY_HOST_INLINE Vector max(Vector a, Vector b) { return _mm512_max_ps(a, b); }
   static FERRY_HOST_INLINE Doubles max(Doubles a, Doubles b) { return _mm512_max_pd(a, b); }
 

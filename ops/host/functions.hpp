@@ -27,16 +27,41 @@ struct Functions {
     return (z < 0 ? v * small : v) / (1 + small);
   }
 
+  static FERRY_HOST_INLINE V exp_of_any(V x) {
+    const auto [power, rest] = split_exp(-S::max(-S::max(x * Real(0.5), S::all(kLeast)), S::all(kLeast)));
+    const V root = S::fma(power, rest, power);
+    return root * root;
+  }
+
+  /// e^x - 1, of x <= 0.
+  static FERRY_HOST_INLINE V expm1(V x) {
+    const auto [power, rest] = split_exp(S::max(x, S::all(kLeast)));
+    return S::fma(power, rest, power - 1);
+  }
+
   static FERRY_HOST_INLINE V tanh(V v) {
-    const auto [power, rest] = split_exp(S::max(-2 * S::abs(v), S::all(kLeast)));
-    const V less_one = S::fma(power, rest, power - 1);
-    return V(Bits(S::abs(less_one / (2 + less_one))) | (Bits(v) & Bits(S::all(-0.0f))));
+    const V less_one = expm1(-2 * S::abs(v));
+    return with_sign_of(v, S::abs(less_one / (2 + less_one)));
   }
 
   static FERRY_HOST_INLINE V gelu(V v) {
-    const V s = 8 / (4 + S::abs(v)) - 1;
-    const V tail = exp(v * (v * Real(-0.5))) * polynomial(s, kTail);
-    return v * (v < 0 ? tail : 1 - tail);
+    const V beyond = tail(v);
+    return v * (v < 0 ? beyond : 1 - beyond);
+  }
+
+  static FERRY_HOST_INLINE V gelu_tanh(V v) {
+    return gated(v, v * S::fma(v * v, S::all(Real(0.044715 * kSlope)), S::all(Real(kSlope))));
+  }
+
+  static FERRY_HOST_INLINE V erf(V v) {
+    const V far = with_sign_of(v, 1 - 2 * tail(v * std::numbers::sqrt2_v<Real>));
+    return S::abs(v) < Real(0.5) ? v * polynomial(v * v, kErf) : far;
+  }
+
+  /// ln(1 + t) is 2 * atanh(t / (2 + t)).
+  static FERRY_HOST_INLINE V softplus(V v) {
+    const V t = exp(-S::abs(v)), s = t / (2 + t);
+    return S::fma(s, polynomial(s * s, kAtanh), v < 0 ? V{} : v);
   }
 
   template <int kCount>
@@ -49,11 +74,13 @@ struct Functions {
         FERRY_HOST_UNROLL for (V& v : vectors) v = gelu(v);
         break;
       case Activation::gelu_tanh:
-        FERRY_HOST_UNROLL for (V& v : vectors) v =
-            gated(v, v * S::fma(v * v, S::all(Real(0.044715 * kSlope)), S::all(Real(kSlope))));
+        FERRY_HOST_UNROLL for (V& v : vectors) v = gelu_tanh(v);
         break;
       case Activation::tanh:
         FERRY_HOST_UNROLL for (V& v : vectors) v = tanh(v);
+        break;
+      case Activation::silu:
+        FERRY_HOST_UNROLL for (V& v : vectors) v = gated(v, v);
         break;
       default:
         break;
@@ -68,6 +95,19 @@ struct Functions {
   static constexpr auto kSeries = [] {
     std::array<double, S::kDouble ? 12 : 6> terms{0.5};
     for (std::size_t i = 1; i < terms.size(); ++i) terms[i] = terms[i - 1] / double(i + 2);
+    return terms;
+  }();
+
+  // Those of erf(x) / x up to 1/2, and of 2 * atanh(x) / x up to 1/3, in powers of x^2.
+  static constexpr auto kErf = [] {
+    std::array<double, S::kDouble ? 12 : 6> terms{};
+    double power = 2 * std::numbers::inv_sqrtpi;
+    for (std::size_t i = 0; i < terms.size(); power /= -double(++i)) terms[i] = power / double(2 * i + 1);
+    return terms;
+  }();
+  static constexpr auto kAtanh = [] {
+    std::array<double, S::kDouble ? 16 : 7> terms{};
+    for (std::size_t i = 0; i < terms.size(); ++i) terms[i] = 2 / double(2 * i + 1);
     return terms;
   }();
 
@@ -90,6 +130,13 @@ struct Functions {
     V sum = S::all(Real(terms.back()));
     FERRY_HOST_UNROLL for (int i = kTerms - 2; i >= 0; --i) sum = S::fma(sum, x, S::all(Real(terms[i])));
     return sum;
+  }
+
+  static FERRY_HOST_INLINE V tail(V a) {
+    return exp(a * (a * Real(-0.5))) * polynomial(8 / (4 + S::abs(a)) - 1, kTail);
+  }
+  static FERRY_HOST_INLINE V with_sign_of(V v, V magnitude) {
+    return V(Bits(magnitude) | (Bits(v) & Bits(S::all(-0.0f))));
   }
 
   // e^x = power * (1 + rest), with a power of two.

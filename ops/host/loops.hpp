@@ -1,6 +1,7 @@
 // The inner loops of the host's operators, and the instruction sets that have them.
 #pragma once
 
+#include <ferry/arithmetic.hpp>
 #include <ferry/elementwise.hpp>
 #include <ferry/reduce.hpp>
 
@@ -115,6 +116,14 @@ struct RealLoops {
   /// Lists in order the entries of a row that exceed `bar`, and gives their number. Both lists have room for the row.
   Index (*list_above)(const Part& row, Index columns, Real bar, std::int32_t* positions, Real* values);
 
+  /// On parts of Real. An operand's stride along a row may also be 0, and `out` may be an operand. The first two are
+  /// false for an operation that they lack.
+  bool (*unary)(Unary operation, const Part& x, Index rows, Index columns, const Part& out);
+  bool (*binary)(Binary operation, const Part& x, const Part& y, Index rows, Index columns, const Part& out);
+  void (*select)(const Part& condition, const Part& x, const Part& y, Index rows, Index columns, const Part& out);
+  /// Widens a part with any strides, or writes zeros for none.
+  void (*copy_rows)(const Part& from, Index rows, Index columns, Real* to, Index pitch);
+
   /// Pads with zeros. Unless `ahead` is 0, it prefetches the part that many elements on.
   void (*pack)(const Part& from, Index rows, Index columns, const Panels<Real>& to, Index ahead);
   /// sums [rows, columns] = a * b, or += if `add`. a is of Real.
@@ -171,11 +180,6 @@ template <class Function>
 void with_loops(const Launch& launch, Type type, Function function) {
   const InstructionSet& set = *instruction_set(launch.isa);
   type == Type::f64 ? function(set.in<double>()) : function(set.in<float>());
-}
-
-/// As many as have some microseconds of work each, given about how many cycles all `items` take.
-inline int threads_for(const Launch& launch, Index items, double cycles) {
-  return int(greater(lesser(lesser<double>(items, launch.compute_units), cycles / 8192), 1.0));
 }
 
 }  // namespace ferry::host

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/host/attention_loops.hpp"
+#include "ops/host/block_loops.hpp"
 #include "ops/host/matrix_loops.hpp"
 #include "ops/host/row_loops.hpp"
 #include "ops/host/weight_loops.hpp"
@@ -12,6 +13,7 @@ namespace {
 template <class Isa, class Real>
 constexpr RealLoops<Real> real_loops() {
   using R = RowLoops<Isa, Real>;
+  using B = BlockLoops<Isa, Real>;
   using M = MatrixLoops<Isa, Real>;
   using A = AttentionLoops<Isa, Real>;
   RealLoops<Real> loops{.lanes = M::kLanes,
@@ -23,6 +25,10 @@ constexpr RealLoops<Real> real_loops() {
                         .norm = R::norm,
                         .weighted_sum = nullptr,
                         .list_above = nullptr,
+                        .unary = B::unary,
+                        .binary = B::binary,
+                        .select = B::select,
+                        .copy_rows = B::copy_rows,
                         .pack = M::pack,
                         .multiply = M::multiply,
                         .dots = M::dots,

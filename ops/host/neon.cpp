@@ -19,6 +19,8 @@ struct Neon {
 
   static FERRY_HOST_INLINE Vector fma(Vector a, Vector b, Vector c) { return vfmaq_f32(c, a, b); }
   static FERRY_HOST_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
+  static FERRY_HOST_INLINE Vector sqrt(Vector v) { return vsqrtq_f32(v); }
+  static FERRY_HOST_INLINE Doubles sqrt(Doubles v) { return vsqrtq_f64(v); }
   template <class Values>
   static FERRY_HOST_INLINE Values max(Values a, Values b) {
     return a > b ? a : b;

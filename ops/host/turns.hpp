@@ -1,8 +1,8 @@
 // RoPE on the host, where one token's sines serve all its heads.
 #pragma once
 
+#include "ops/common/turn.hpp"
 #include "ops/host/loops.hpp"
-#include "ops/rope/turn.hpp"
 
 namespace ferry::host {
 

@@ -84,6 +84,13 @@ struct Vectors<Isa, Real, std::integer_sequence<int, kLane...>> {
     Isa::store_words(to, count * int(sizeof(Real) / 4), typename Isa::Words(v));
   }
 
+  /// Every other element.
+  static FERRY_HOST_INLINE V load_alternate(const Real* from, int count) {
+    const int length = 2 * count - 1;
+    const V low = length < kLanes ? load(from, length) : load(from);
+    return __builtin_shufflevector(low, length > kLanes ? load(from + kLanes, length - kLanes) : V{}, (2 * kLane)...);
+  }
+
   /// From element j of a run of any type.
   template <class Count>
   static FERRY_HOST_INLINE V load(Type type, const std::byte* run, Index j, Count count) {

@@ -55,7 +55,7 @@ bool index_scores_on_host(const Launch& launch, const ScoresCall& call) {
   const auto& loops = host::instruction_set(launch.isa)->in<float>();
   const Index columns = lesser(call.scores.extent(1), call.paging.most_keys());
   const Index pieces = ceil_div(columns, kKeysAnItem), items = call.q.extent(0) * pieces;
-#pragma omp parallel for num_threads(host::threads_for(launch, items, double(call.q.size()) * double(columns) / 8)) \
+#pragma omp parallel for num_threads(threads_for(launch, items, double(call.q.size()) * double(columns) / 8)) \
     schedule(dynamic)
   for (Index item = 0; item < items; ++item) score_keys(loops, call, item / pieces, item % pieces * kKeysAnItem);
   return true;

@@ -13,6 +13,9 @@ void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
   call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
   const Index rows = x.extent(0);
   call.output_rows("out", out, {x.type() == Type::f64 ? Type::f64 : Type::f32}, {rows});
+  if (reduction >= Reduction::mean)
+    return call.run_portable(
+        [&](const Launch& launch, Pass& pass) { reduce_over_omp(launch, reduction, x, out.reshape({rows, 1}), pass); });
   const auto waves = Index(std::bit_floor(std::size_t(lesser<Index>(call.launch().waves_to_fill(), 1 << 17))));
   const Index parts = greater<Index>(lesser(waves / greater<Index>(rows, 1), x.extent(1) / 2048), 1);
   call.run_portable([&](const Launch& launch, Pass& pass) {
@@ -25,6 +28,17 @@ void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
       reduce_omp(alone_if_short(launch, partial.size()),
                  reduction == Reduction::sum_of_squares ? Reduction::sum : reduction, partial, results);
   });
+}
+
+void reduce_over(Context& ctx, Reduction reduction, ConstView x, View out) {
+  Call call{ctx, "reduce_over"};
+  call.any_rank("x", x, {Type::f64, Type::f32, Type::bf16, Type::i32, Type::i64});
+  Shape shape = x.extents();
+  for (int d = 0; d < lesser(x.rank(), out.rank()); ++d)
+    if (out.extent(d) == 1) shape[d] = 1;
+  call.strided("out", out, {x.type() == Type::bf16 && out.type() == Type::f32 ? Type::f32 : x.type()}, shape);
+  call.writes("out");
+  call.run_portable([&](const Launch& launch, Pass& pass) { reduce_over_omp(launch, reduction, x, out, pass); });
 }
 
 void softmax(Context& ctx, ConstView x, View out) {

@@ -1,6 +1,6 @@
 #include "offload/omp/wave.hpp"
+#include "ops/common/turn.hpp"
 #include "ops/rope/kernels.hpp"
-#include "ops/rope/turn.hpp"
 
 namespace ferry {
 

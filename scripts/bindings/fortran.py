@@ -20,6 +20,7 @@ ARRAYS = (
     ("bf16", "integer(c_int16_t)", "FERRY_BF16", "2"),
     ("i32", "integer(c_int32_t)", "FERRY_I32", "4"),
     ("i64", "integer(c_int64_t)", "FERRY_I64", "8"),
+    ("boolean", "logical(c_bool)", "FERRY_BOOLEAN", "1"),
     ("bytes", "integer(c_int8_t)", "FERRY_E4M3", "1"),
 )
 

@@ -86,13 +86,14 @@ def operators_source() -> str:
     words = {name: ", ".join(f'"{word}"' for word in listed) for name, listed in enums().items() if name in kinds}
     return (
         f'# {NOTICE}\n# ruff: noqa: I001\n# fmt: off\n"""{OPERATORS_TEXT}"""\n\n'
-        "from ctypes import byref, c_double\nfrom typing import Literal, get_args\n\n"
+        "from ctypes import byref, c_double, c_int64\nfrom typing import Literal, get_args\n\n"
         "from . import _abi\nfrom ._arrays import Array\nfrom ._context import Call, Context\n"
         f"{wrap('from ._records import (' + ', '.join([*sorted(records), 'matrix_in_c']) + ')', '')}\n\n"
         + wrap("__all__ = [" + ", ".join(f'"{operator.name}"' for operator in plain) + "]", "")
         + "\n\n"
         + "".join(
-            f"{name} = Literal[{listed}]\n_{name.upper()}S = get_args({name})\n" for name, listed in words.items()
+            f"{wrap(f'{name} = Literal[{listed}]', '')}\n_{name.upper()}S = get_args({name})\n"
+            for name, listed in words.items()
         )
         + "".join(map(_function, plain))
     )

@@ -123,7 +123,7 @@ foreach(wave wave32 wave64)
 endforeach()
 
 # The kernels of teams again, with RDNA 3's instructions and with none.
-set(team_kernels "(tiles|fragments|flash|panels)")
+set(team_kernels "(tiles|patches|fragments|flash|panels)")
 list(FILTER portable INCLUDE REGEX "/${team_kernels}_omp.cpp$")
 set(rdna3_macros __AMDGPU__ __GFX11__)
 set(rdna2_macros __AMDGPU__)

@@ -74,8 +74,8 @@ TEST_CASE("C gets a status and a text for each kind of failure", "[context][c]")
 
   REQUIRE(ferry_allocate(c.ctx, 1 << 16, &memory) == FERRY_OK);  // which the context frees
   const ferry_view x{memory, FERRY_F32, 2, {1, 8192}}, sum{static_cast<float*>(memory) + 8192, FERRY_F32, 1, {1}};
-  const ferry_view deep{memory, FERRY_F32, 5}, unknown{memory, 77, 1}, negative{memory, FERRY_F32, 1, {-1}};
-  fails(ferry_reduce(c.ctx, FERRY_SUM, &deep, &sum), FERRY_FAILED, "ferry_reduce: x has rank 5");
+  const ferry_view deep{memory, FERRY_F32, 9}, unknown{memory, 77, 1}, negative{memory, FERRY_F32, 1, {-1}};
+  fails(ferry_reduce(c.ctx, FERRY_SUM, &deep, &sum), FERRY_FAILED, "ferry_reduce: x has rank 9");
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &unknown), FERRY_FAILED, "out has the unknown type 77");
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &negative), FERRY_FAILED, "must not be negative");
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &x), FERRY_FAILED, "out has shape [1, 8192]; expected [1]");

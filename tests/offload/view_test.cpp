@@ -23,7 +23,7 @@ TEST_CASE("a view cannot describe what no array could be", "[view]") {
   CHECK_THROWS_WITH((View{nullptr, Type::f32, {2}, {-1}}), Says("must not be negative"));
   CHECK_THROWS_WITH((View{nullptr, Type::f32, {1LL << 40, 1LL << 40}}), Says("too large"));
   CHECK_THROWS_WITH((View{nullptr, Type::f32, {2, 2}, {1}}), Says("differ in number"));
-  CHECK_THROWS_WITH((Shape{1, 1, 1, 1, 1}), Says("more than 4 dimensions"));
+  CHECK_THROWS_WITH((Shape{1, 1, 1, 1, 1, 1, 1, 1, 1}), Says("more than 8 dimensions"));
   CHECK_THROWS_WITH(whole.slice(1, 2, 2), Says("2 entries from 2 do not fit"));
   CHECK_THROWS_WITH(whole[2], Says("do not fit"));
   CHECK_THROWS_WITH(whole.transpose(0, 2), Says("no dimension 2"));

@@ -45,8 +45,8 @@ TEST_CASE("bias_activate keeps its bound", "[elementwise]") {
   const Index width = GENERATE(0, 3, 67);  // several rows to a wave, and several waves to a row
   const Array x = normal(type, {19, width}, Seed{1}, 3), bias = normal(type, {width}, Seed{2});
   Context ctx = context();
-  for (const Activation f :
-       {Activation::identity, Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::tanh}) {
+  for (const Activation f : {Activation::identity, Activation::relu, Activation::gelu, Activation::gelu_tanh,
+                             Activation::tanh, Activation::silu}) {
     CAPTURE(type, width, f);
     const OnDevice rows{ctx, x, 1}, out{ctx, nans(type, x.shape), 2};
     bias_activate(ctx, rows, OnDevice{ctx, bias}, f, out);

@@ -46,7 +46,8 @@ TEST_CASE("on the host, activations keep their bounds at every magnitude", "[hos
     x.at(1, j) = reference::round_to(type, std::exp2(double(j - 2049) / 50) * (j % 2 ? 1 : -1));
   }
   Context ctx{Device::host()};
-  for (const Activation f : {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::tanh}) {
+  for (const Activation f :
+       {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::tanh, Activation::silu}) {
     CAPTURE(type, f);
     const OnDevice values{ctx, x};
     bias_activate(ctx, values, {}, f, values);

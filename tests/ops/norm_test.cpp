@@ -1,6 +1,6 @@
 #include <ferry/norm.hpp>
 
-#include "support/device.hpp"
+#include "support/permuted.hpp"
 
 namespace ferry::test {
 
@@ -65,6 +65,29 @@ TEST_CASE("layer_norm keeps its error bound", "[norm]") {
   const OnDevice out{ctx, nans(type, x.shape), 8};
   layer_norm(ctx, OnDevice{ctx, x}, OnDevice{ctx, gain}, OnDevice{ctx, bias}, 1e-6f, out);
   CHECK(worst_ratio(out.download(), reference::layer_norm(x, gain, bias, 1e-6f)) <= 1);
+}
+
+TEST_CASE("group, instance and batch norms keep their bound, far from 0 and where squares overflow fp32",
+          "[channels]") {
+  const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
+  const Shape shape = GENERATE(Shape{3, 6}, Shape{2, 6, 5, 7}, Shape{1, 6, sized(3000, 1500)});
+  const auto [size, centre] = GENERATE(std::pair{1.0, 100.0}, std::pair{1e25, 0.0});
+  CAPTURE(type, shape.rank(), size);
+  Array x = normal(type, shape, Seed{1}, size), variance = normal(type, {6}, Seed{5});
+  for (double& v : x.values) v = reference::round_to(type, v + centre);
+  for (double& v : variance.values) v = std::abs(v);
+  const Array gain = normal(type, {6}, Seed{2}), bias = normal(type, {6}, Seed{3}), mean = normal(type, {6}, Seed{4});
+  Context ctx = context();
+  const Permuted in{ctx, x, 1, centre > 0 ? 1 : shape.rank() - 1}, out{ctx, nans(type, shape)};
+  const OnDevice gains{ctx, gain}, biases{ctx, bias};
+  group_norm(ctx, in, 2, gains, biases, 1e-5, out);
+  CHECK(worst_ratio(out.download(), reference::group_norm(x, 2, gain, bias, 1e-5)) <= 1);
+  batch_norm(ctx, in, OnDevice{ctx, mean}, OnDevice{ctx, variance}, gains, biases, 1e-5, out);
+  CHECK(worst_ratio(out.download(), reference::batch_norm(x, mean, variance, gain, bias, 1e-5)) <= 1);
+  instance_norm(ctx, in, {}, {}, 1e-5, in);
+  CHECK(worst_ratio(in.download(), reference::group_norm(x, 6, {}, {}, 1e-5)) <= 1);
+  CHECK_THROWS_WITH(group_norm(ctx, in, 4, {}, {}, 1e-5, out),
+                    Says("groups is 4; expected a divisor of the 6 channels"));
 }
 
 }  // namespace ferry::test

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "support/device.hpp"
+#include "support/permuted.hpp"
 
 namespace ferry::test {
 
@@ -21,6 +21,33 @@ TEST_CASE("reductions keep their bound", "[reduce]") {
     reduce(ctx, reduction, rows, out);
     CHECK(worst_ratio(out.download(), reference::reduce(reduction, x)) <= 1);
   }
+}
+
+TEST_CASE("reductions over any dimensions keep their bound", "[reduce]") {
+  const Type type = GENERATE(Type::f64, Type::f32, Type::bf16, Type::i32);
+  const std::pair<Shape, Shape> forms[] = {
+      {{3, 4, 70}, {3, 4, 1}},          {{3, 4, 70}, {1, 4, 70}}, {{5, 2, 3, 17}, {1, 2, 3, 1}}, {{2, 3}, {2, 3}},
+      {{2, sized(9001, 4200)}, {1, 1}}, {{300, 3}, {1, 3}}};  // the last two are cut into parts
+  Context ctx = context();
+  for (const auto& [shape, kept] : forms)
+    for (int number = 0; number <= int(Reduction::product); ++number) {
+      const auto reduction = Reduction(number);
+      CAPTURE(type, shape[0], kept[0], number);
+      Array x = type == Type::i32 ? integers(shape, Seed{1}, -9, 10) : normal(type, shape, Seed{1});
+      for (Index i = 0; i < x.size() && reduction == Reduction::product; ++i)
+        if (i > 5) x.values[i] = x.values[i] < 0 ? -1 : 1;
+      const OnDevice out{ctx, Array{type, kept, 77.0}};
+      reduce_over(ctx, reduction, Permuted{ctx, x, 0, number % 2}, out);
+      CHECK(worst_ratio(out.download(), reference::reduce_over(reduction, x, kept)) <= 1);
+    }
+  const OnDevice rows{ctx, Array{Type::f32, {2, 2}, {1, 2, NAN, 3}}}, two{ctx, Array{Type::f32, {2}}};
+  reduce(ctx, Reduction::mean, rows, two);
+  CHECK(two.download().values[0] == 1.5);
+  reduce_over(ctx, Reduction::min, rows, two.reshape({1, 2}));
+  CHECK(std::isnan(two.download().values[0]));
+  reduce_over(ctx, Reduction::product, rows.slice(0, 0, 0), two.reshape({1, 2}));
+  CHECK(two.download().values == std::vector<double>{1, 1});
+  CHECK_THROWS_WITH(reduce_over(ctx, Reduction::sum, rows, two), Says("out has shape [2]; expected [2, 2]"));
 }
 
 TEST_CASE("a NaN makes its own row's reduction NaN", "[reduce][edge]") {

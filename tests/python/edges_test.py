@@ -110,6 +110,9 @@ class SecondGpu(unittest.TestCase):
             current.pop()
 
         class Tensor:
+            def is_neg(self):
+                return False
+
             def detach(self):
                 return self
 

@@ -44,7 +44,7 @@ Index count(const Shape& shape) {
 double decode(Type type, std::uint64_t code) {
   if (type == Type::f32) return std::bit_cast<float>(std::uint32_t(code));
   if (type == Type::f64) return std::bit_cast<double>(code);
-  if (type == Type::i32) return std::int32_t(code);
+  if (type == Type::i32 || type == Type::boolean) return std::int32_t(code);
   if (type == Type::i64) return double(std::int64_t(code));
   if (type == Type::e8m0) return code == 255 ? NAN : std::ldexp(1.0, int(code) - 127);
   if ((type == Type::e4m3 && code % 128 == 127) || (type == Type::e4m3_fnuz && code == 128)) return NAN;
@@ -58,6 +58,7 @@ double decode(Type type, std::uint64_t code) {
 
 double round_to(Type type, double value) {
   if (type == Type::f32) return float(value);
+  if (type == Type::boolean) return value != 0;
   if (type == Type::f64 || type == Type::i32 || type == Type::i64 || type == Type::e8m0 || std::isnan(value))
     return value;
   const Fields f = fields_of(type);
@@ -73,7 +74,7 @@ double round_to(Type type, double value) {
 std::uint64_t encode(Type type, double value) {
   if (type == Type::f32) return std::bit_cast<std::uint32_t>(float(value));
   if (type == Type::f64) return std::bit_cast<std::uint64_t>(value);
-  if (type == Type::i32 || type == Type::i64) return std::uint64_t(std::int64_t(value));
+  if (type == Type::i32 || type == Type::i64 || type == Type::boolean) return std::uint64_t(std::int64_t(value));
   if (std::isnan(value)) return type == Type::e4m3_fnuz ? 0x80 : (1 << 8 * size_of(type)) - 1;
   if (type == Type::e8m0) return std::ilogb(value) + 127;
   const Fields f = fields_of(type);

@@ -19,8 +19,12 @@ void put(Bounded& result, Long value, Long bound) {
 
 Long activated(Activation activation, Long v) {
   const Long cubic = std::sqrt(2 / std::numbers::pi_v<Long>) * (v + 0.044715L * v * v * v);
-  const Long all[] = {v, std::max<Long>(v, 0), v * std::erfc(-v / std::numbers::sqrt2_v<Long>) / 2,
-                      v / (1 + std::exp(-2 * cubic)), std::tanh(v)};
+  const Long all[] = {v,
+                      std::max<Long>(v, 0),
+                      v * std::erfc(-v / std::numbers::sqrt2_v<Long>) / 2,
+                      v / (1 + std::exp(-2 * cubic)),
+                      std::tanh(v),
+                      v / (1 + std::exp(-v))};
   return all[int(activation)];
 }
 

@@ -43,15 +43,16 @@ enum {
   FERRY_I32 = 7,
   FERRY_I64 = 8,
   FERRY_F64 = 9,
-  FERRY_F32 = 10
+  FERRY_F32 = 10,
+  FERRY_BOOLEAN = 11
 };
 
 /* An array that someone else owns, slowest dimension first. A rank of 0 is no array. */
 typedef struct ferry_view {
   void* data;
   int32_t type, rank;
-  int64_t extents[4];
-  int64_t strides[4]; /* in elements; unless `strided` is set, they are ignored and the array has no gaps */
+  int64_t extents[8];
+  int64_t strides[8]; /* in elements; unless `strided` is set, they are ignored and the array has no gaps */
   int64_t strided;
 } ferry_view;
 
@@ -186,22 +187,126 @@ ferry_status ferry_add_rms_norm(ferry_context* ctx, const ferry_view* x, const f
                                 const ferry_view* gain, double eps, const ferry_view* out);
 ferry_status ferry_layer_norm(ferry_context* ctx, const ferry_view* x, const ferry_view* gain, const ferry_view* bias,
                               double eps, const ferry_view* out);
+ferry_status ferry_group_norm(ferry_context* ctx, const ferry_view* x, int64_t groups,
+                              FERRY_OPTIONAL const ferry_view* gain, FERRY_OPTIONAL const ferry_view* bias, double eps,
+                              const ferry_view* out);
+ferry_status ferry_instance_norm(ferry_context* ctx, const ferry_view* x, FERRY_OPTIONAL const ferry_view* gain,
+                                 FERRY_OPTIONAL const ferry_view* bias, double eps, const ferry_view* out);
+ferry_status ferry_batch_norm(ferry_context* ctx, const ferry_view* x, const ferry_view* mean,
+                              const ferry_view* variance, FERRY_OPTIONAL const ferry_view* gain,
+                              FERRY_OPTIONAL const ferry_view* bias, double eps, const ferry_view* out);
 
 /* ---- <ferry/reduce.hpp> */
 
-enum { FERRY_SUM = 0, FERRY_SUM_OF_SQUARES = 1, FERRY_MAX = 2, FERRY_MIN = 3, FERRY_MAX_ABS = 4 };
+enum {
+  FERRY_SUM = 0,
+  FERRY_SUM_OF_SQUARES = 1,
+  FERRY_MAX = 2,
+  FERRY_MIN = 3,
+  FERRY_MAX_ABS = 4,
+  FERRY_MEAN = 5,
+  FERRY_PRODUCT = 6
+};
 
 ferry_status ferry_reduce(ferry_context* ctx, int32_t reduction, const ferry_view* x, const ferry_view* out);
+ferry_status ferry_reduce_over(ferry_context* ctx, int32_t reduction, const ferry_view* x, const ferry_view* out);
 ferry_status ferry_softmax(ferry_context* ctx, const ferry_view* x, const ferry_view* out);
 
 /* ---- <ferry/elementwise.hpp> */
 
-enum { FERRY_IDENTITY = 0, FERRY_RELU = 1, FERRY_GELU = 2, FERRY_GELU_TANH = 3, FERRY_TANH = 4 };
+enum { FERRY_IDENTITY = 0, FERRY_RELU = 1, FERRY_GELU = 2, FERRY_GELU_TANH = 3, FERRY_TANH = 4, FERRY_SILU = 5 };
 
 ferry_status ferry_bias_activate(ferry_context* ctx, const ferry_view* x, FERRY_OPTIONAL const ferry_view* bias,
                                  int32_t activation, const ferry_view* out);
 ferry_status ferry_swiglu(ferry_context* ctx, const ferry_view* gate, const ferry_view* up, const ferry_view* out);
 ferry_status ferry_embed(ferry_context* ctx, const ferry_view* table, const ferry_view* ids, const ferry_view* out);
+
+/* ---- <ferry/arithmetic.hpp> */
+
+/* The activations above are unary functions too. */
+enum {
+  FERRY_SIGMOID = 6,
+  FERRY_SOFTPLUS = 7,
+  FERRY_ELU = 8,
+  FERRY_HARD_SWISH = 9,
+  FERRY_NEGATE = 10,
+  FERRY_ABS = 11,
+  FERRY_SIGN = 12,
+  FERRY_FLOOR = 13,
+  FERRY_CEIL = 14,
+  FERRY_ROUND = 15,
+  FERRY_SQRT = 16,
+  FERRY_EXP = 17,
+  FERRY_LOG = 18,
+  FERRY_SIN = 19,
+  FERRY_COS = 20,
+  FERRY_TAN = 21,
+  FERRY_ATAN = 22,
+  FERRY_ERF = 23,
+  FERRY_IS_NAN = 24,
+  FERRY_LOGICAL_NOT = 25
+};
+enum {
+  FERRY_ADD = 0,
+  FERRY_SUBTRACT = 1,
+  FERRY_MULTIPLY = 2,
+  FERRY_DIVIDE = 3,
+  FERRY_POWER = 4,
+  FERRY_MAXIMUM = 5,
+  FERRY_MINIMUM = 6,
+  FERRY_MODULO = 7,
+  FERRY_REMAINDER = 8,
+  FERRY_PRELU = 9,
+  FERRY_EQUAL = 10,
+  FERRY_NOT_EQUAL = 11,
+  FERRY_LESS = 12,
+  FERRY_LESS_EQUAL = 13,
+  FERRY_GREATER = 14,
+  FERRY_GREATER_EQUAL = 15,
+  FERRY_LOGICAL_AND = 16,
+  FERRY_LOGICAL_OR = 17
+};
+
+ferry_status ferry_unary(ferry_context* ctx, int32_t operation, const ferry_view* x, const ferry_view* out);
+ferry_status ferry_binary(ferry_context* ctx, int32_t operation, const ferry_view* a, const ferry_view* b,
+                          const ferry_view* out);
+ferry_status ferry_where(ferry_context* ctx, const ferry_view* condition, const ferry_view* a, const ferry_view* b,
+                         const ferry_view* out);
+ferry_status ferry_copy(ferry_context* ctx, const ferry_view* x, const ferry_view* out);
+
+/* ---- <ferry/gather.hpp> */
+
+ferry_status ferry_gather(ferry_context* ctx, const ferry_view* x, int64_t axis, const ferry_view* indices,
+                          const ferry_view* out);
+ferry_status ferry_scatter_add(ferry_context* ctx, const ferry_view* x, int64_t axis, const ferry_view* indices,
+                               const ferry_view* out);
+
+/* ---- <ferry/convolution.hpp> */
+
+enum { FERRY_PAD_ZEROS = 0, FERRY_PAD_REFLECT = 1, FERRY_PAD_CIRCULAR = 2, FERRY_PAD_REPLICATE = 3 };
+enum { FERRY_POOL_MAX = 0, FERRY_POOL_MEAN = 1, FERRY_POOL_MEAN_WITH_PADDING = 2 };
+enum {
+  FERRY_NEAREST = 0,
+  FERRY_LINEAR_CELLS = 1,
+  FERRY_LINEAR_CORNERS = 2,
+  FERRY_CUBIC_CELLS = 3,
+  FERRY_CUBIC_CORNERS = 4
+};
+
+typedef struct ferry_window {
+  int64_t size[3], stride[3], padding[3], dilation[3], extra[3];
+  int64_t groups, mode;
+} ferry_window;
+
+ferry_status ferry_convolve(ferry_context* ctx, const ferry_view* x, const ferry_view* filters,
+                            FERRY_OPTIONAL const ferry_view* bias, FERRY_OPTIONAL const ferry_window* window,
+                            int32_t activation, const ferry_view* out);
+ferry_status ferry_convolve_transposed(ferry_context* ctx, const ferry_view* x, const ferry_view* filters,
+                                       FERRY_OPTIONAL const ferry_view* bias, FERRY_OPTIONAL const ferry_window* window,
+                                       int32_t activation, const ferry_view* out);
+ferry_status ferry_pool(ferry_context* ctx, int32_t pooling, const ferry_view* x, const ferry_window* window,
+                        const ferry_view* out);
+ferry_status ferry_resize(ferry_context* ctx, int32_t interpolation, const ferry_view* x, const ferry_view* out);
 
 /* ---- <ferry/rope.hpp> */
 

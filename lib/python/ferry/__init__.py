@@ -9,7 +9,7 @@ from ._arrays import Array, Typed
 from ._context import Context, DeviceInfo, KernelUse, context_of
 from ._decoder import Decoder, Holding, ModelInfo, read_model_info
 from ._operators import *  # noqa: F403
-from ._records import Attention, Batch, Embedding, Indexer, Mlp, Rope, Routing, Sampling, Weights, Yarn
+from ._records import Attention, Batch, Embedding, Indexer, Mlp, Rope, Routing, Sampling, Weights, Window, Yarn
 from ._wrappers import gemm, quantize, rope_frequencies
 
 
@@ -40,6 +40,7 @@ __all__ = [
     "Sampling",
     "Typed",
     "Weights",
+    "Window",
     "Yarn",
     "context_of",
     "gemm",

@@ -12,15 +12,15 @@ from typing import Any, Literal, Protocol, get_args
 from . import _abi, _structs
 from ._abi import Error
 
-TypeName = Literal["bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2", "e8m0", "i32", "i64", "f64", "f32"]
+TypeName = Literal["bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2", "e8m0", "i32", "i64", "f64", "f32", "boolean"]
 TYPES: tuple[str, ...] = get_args(TypeName)  # in the order of their numbers in C, from 1
-_BITS = dict(zip(TYPES, (16, 16, 8, 8, 8, 8, 32, 64, 64, 32), strict=True))
+_BITS = dict(zip(TYPES, (16, 16, 8, 8, 8, 8, 32, 64, 64, 32, 8), strict=True))
 
 # DLPack's numbers, which its ABI fixes. Types go by their code and their bits over all lanes.
 CPU, CUDA, ROCM = 1, 2, 10
 _PINNED, _MANAGED, _READ_ONLY = (3, 11), 13, 1
 _KNOWN = {(0, 32): "i32", (0, 64): "i64", (2, 16): "f16", (2, 32): "f32", (2, 64): "f64", (4, 16): "bf16"}
-_KNOWN |= {(10, 8): "e4m3", (11, 8): "e4m3_fnuz", (14, 8): "e8m0", (17, 8): "e2m1x2"}
+_KNOWN |= {(6, 8): "boolean", (10, 8): "e4m3", (11, 8): "e4m3_fnuz", (14, 8): "e8m0", (17, 8): "e2m1x2"}
 
 
 class Exporter(Protocol):
@@ -152,9 +152,9 @@ def _view_of(name: str, tensor: _Tensor, as_type: str | None) -> _structs.View:
     number = _abi.choose(f"{name}'s type", type_name, TYPES, 1)
     if _BITS[type_name] != bits:
         raise Error(f"{name} has elements of {bits} bits, but {type_name} has {_BITS[type_name]}")
-    if tensor.rank > 4:
-        raise Error(f"{name} has {tensor.rank} dimensions; expected at most 4")
-    view = _structs.View((tensor.data or 0) + tensor.offset, number, max(tensor.rank, 1), (1, 1, 1, 1))
+    if tensor.rank > 8:
+        raise Error(f"{name} has {tensor.rank} dimensions; expected at most 8")
+    view = _structs.View((tensor.data or 0) + tensor.offset, number, max(tensor.rank, 1), (1,))
     view.strided = bool(tensor.strides) and tensor.rank > 0 and all(tensor.shape[: tensor.rank])
     for d in range(tensor.rank):
         view.extents[d] = tensor.shape[d]

@@ -7,25 +7,102 @@ On PyTorch's GPU tensors a call is queued on the current stream; otherwise it is
 pass through. Without `ctx`, it uses this thread's context for the arrays' device.
 """
 
-from ctypes import byref, c_double
+from ctypes import byref, c_double, c_int64
 from typing import Literal, get_args
 
 from . import _abi
 from ._arrays import Array
 from ._context import Call, Context
-from ._records import (Attention, Batch, Embedding, Indexer, Matrix, Mlp, Rope, Routing, Sampling, matrix_in_c)
+from ._records import (Attention, Batch, Embedding, Indexer, Matrix, Mlp, Rope, Routing, Sampling, Window, matrix_in_c)
 
-__all__ = ["multi_head_attention", "mla_dense", "mla_sparse", "merge_attention", "write_cache", "find_slots", "swiglu",
-    "bias_activate", "embed", "convert", "dequantize", "sum_rms_norm", "add_rms_norm_twice", "moe", "mlp", "eh_proj",
-    "head_sample", "attend", "dense", "index_scores", "top_k", "linear", "batched_linear", "grouped_linear", "route",
-    "experts", "weighted_sum", "rms_norm", "add_rms_norm", "layer_norm", "reduce", "softmax", "rope", "sample"]
+__all__ = ["unary", "binary", "where", "copy", "multi_head_attention", "mla_dense", "mla_sparse", "merge_attention",
+    "write_cache", "find_slots", "convolve", "convolve_transposed", "pool", "resize", "swiglu", "bias_activate",
+    "embed", "convert", "dequantize", "sum_rms_norm", "add_rms_norm_twice", "moe", "mlp", "eh_proj", "head_sample",
+    "attend", "gather", "scatter_add", "dense", "index_scores", "top_k", "linear", "batched_linear", "grouped_linear",
+    "route", "experts", "weighted_sum", "rms_norm", "add_rms_norm", "layer_norm", "group_norm", "instance_norm",
+    "batch_norm", "reduce", "reduce_over", "softmax", "rope", "sample"]
 
+Unary = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh", "silu", "sigmoid", "softplus", "elu", "hard_swish",
+    "negate", "abs", "sign", "floor", "ceil", "round", "sqrt", "exp", "log", "sin", "cos", "tan", "atan", "erf",
+    "is_nan", "logical_not"]
+_UNARYS = get_args(Unary)
+Binary = Literal["add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "modulo", "remainder", "prelu",
+    "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or"]
+_BINARYS = get_args(Binary)
 Mask = Literal["none", "causal"]
 _MASKS = get_args(Mask)
-Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh"]
+Pooling = Literal["max", "mean", "mean_with_padding"]
+_POOLINGS = get_args(Pooling)
+Interpolation = Literal["nearest", "linear_cells", "linear_corners", "cubic_cells", "cubic_corners"]
+_INTERPOLATIONS = get_args(Interpolation)
+Activation = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh", "silu"]
 _ACTIVATIONS = get_args(Activation)
-Reduction = Literal["sum", "sum_of_squares", "max", "min", "max_abs"]
+Reduction = Literal["sum", "sum_of_squares", "max", "min", "max_abs", "mean", "product"]
 _REDUCTIONS = get_args(Reduction)
+
+
+def unary(
+    operation: Unary, x: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = operation(x). NaN stays NaN.
+
+    x    of any type under identity, relu, negate, abs, sign and logical_not; otherwise f64, f32 or bf16.
+    out  of x's type; boolean under is_nan and logical_not.
+
+    Barring overflow and underflow, the error is at most 16u * |out|, and for gelu, gelu_tanh and hard_swish 8u * |x|,
+    before any rounding to bf16.
+    """
+    call = Call("unary")
+    call.run(ctx, _abi.choose("operation", operation, _UNARYS), byref(call.view("x", x)), byref(call.view("out", out,
+        True)))
+
+
+def binary(
+    operation: Binary, a: Array, b: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = operation(a, b).
+
+    a, b  of one type.
+    out   of that type; boolean from `equal` on.
+
+    Barring overflow and underflow, the error is at most 16u * |out| for a power, 6u * |out| for a quotient, and
+    otherwise u * |out|, before any rounding to bf16.
+    """
+    call = Call("binary")
+    call.run(ctx, _abi.choose("operation", operation, _BINARYS), byref(call.view("a", a)), byref(call.view("b", b)),
+        byref(call.view("out", out, True)))
+
+
+def where(
+    condition: Array, a: Array, b: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = a where the condition holds, and b elsewhere.
+
+    condition  boolean.
+    a, b, out  of one type.
+    """
+    call = Call("where")
+    call.run(ctx, byref(call.view("condition", condition)), byref(call.view("a", a)), byref(call.view("b", b)),
+        byref(call.view("out", out, True)))
+
+
+def copy(
+    x: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = x, converted.
+
+    x, out  each f64, f32, bf16, f16, e4m3, e4m3_fnuz, i32, i64 or boolean.
+
+    A floating-point result is rounded once, to nearest with ties to even; FP8 saturates. An i64 past 2^53 is first
+    rounded to f64. An integer is cut towards 0 and saturates, with 0 for NaN; but i64 wraps into i32. A boolean is
+    whether x is not 0.
+    """
+    call = Call("copy")
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("out", out, True)))
 
 
 def multi_head_attention(
@@ -158,6 +235,80 @@ def find_slots(
     call = Call("find_slots")
     call.run(ctx, byref(call.view("positions", positions)), byref(batch._in_c(call)), byref(call.view("cache", cache)),
         byref(call.view("slots", slots, True)))
+
+
+def convolve(
+    x: Array, filters: Array, bias: Array | None, window: Window | None, activation: Activation, out: Array, *,
+    ctx: Context | None = None
+) -> None:
+    """
+    out[n, f, o] = activation(bias[f] + the sum over the taps t and the channels c of f's group of
+    filters[f, c, t] * x[n, c, the place of tap t]). As in all networks, the filters are not flipped.
+
+    x        [batch, channels, ...].
+    filters  [filters, channels / groups, ...].
+    bias     [filters]; optional.
+    out      [batch, filters, ...]. It must not overlap an input.
+
+    With k terms in a sum, and s the sum of their magnitudes, the error is at most (k + 12) * 3u * s. Needs workspace
+    for the filters in the arithmetic's type. A GPU uses up to 16 MiB more, to split a long sum in a fixed order.
+    """
+    call = Call("convolve")
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("filters", filters)), byref(call.view("bias", bias)),
+        byref(window._in_c(call)) if window else None, _abi.choose("activation", activation, _ACTIVATIONS),
+        byref(call.view("out", out, True)))
+
+
+def convolve_transposed(
+    x: Array, filters: Array, bias: Array | None, window: Window | None, activation: Activation, out: Array, *,
+    ctx: Context | None = None
+) -> None:
+    """
+    The transpose of `convolve` with zeros as padding: each x[n, c, i] adds filters[c, f, t] times itself to out[n, f]
+    at i * stride + t * dilation - padding. The bias and the activation follow.
+
+    filters  [channels, filters / groups, ...].
+    out      [batch, filters, ...], with the extents (extent - 1) * stride - 2 * padding + dilation * (size - 1) + 1 +
+             extra. So `extra` is PyTorch's output_padding.
+
+    The rest is as in `convolve`.
+    """
+    call = Call("convolve_transposed")
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("filters", filters)), byref(call.view("bias", bias)),
+        byref(window._in_c(call)) if window else None, _abi.choose("activation", activation, _ACTIVATIONS),
+        byref(call.view("out", out, True)))
+
+
+def pool(
+    pooling: Pooling, x: Array, window: Window, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[n, c, o] = the pooling of x[n, c] over the taps of o.
+
+    x, out  [batch, channels, ...]. They must not overlap. Where the windows leave a rest of x uncovered, out may have
+            one more entry, whose window is cut short: PyTorch's ceil_mode.
+
+    A mean's error is at most (taps + 8) * u times the mean of the magnitudes. Needs no workspace.
+    """
+    call = Call("pool")
+    call.run(ctx, _abi.choose("pooling", pooling, _POOLINGS), byref(call.view("x", x)), byref(window._in_c(call)),
+        byref(call.view("out", out, True)))
+
+
+def resize(
+    interpolation: Interpolation, x: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Interpolates x onto out's grid.
+
+    x, out  [batch, channels, ...]. They must not overlap.
+
+    With n as x's longest side, the error is at most 256u + n * 2^-48 times the largest magnitude in x. Needs no
+    workspace.
+    """
+    call = Call("resize")
+    call.run(ctx, _abi.choose("interpolation", interpolation, _INTERPOLATIONS), byref(call.view("x", x)),
+        byref(call.view("out", out, True)))
 
 
 def swiglu(
@@ -374,6 +525,38 @@ def attend(
     call.run(ctx, byref(attention._in_c(call)), byref(indexer._in_c(call)) if indexer else None,
         byref(batch._in_c(call)), byref(call.view("selection", selection, True)), byref(call.view("out", out, True)),
         byref(call.view("lse", lse, True)))
+
+
+def gather(
+    x: Array, axis: int, indices: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[.., j, ..] = x[.., indices[.., j, ..], ..]. An index out of range gives 0.
+
+    x, out  of one type: f64, f32, bf16, i32, i64 or boolean. Their extents differ only along the axis.
+
+    Needs no workspace.
+    """
+    call = Call("gather")
+    call.run(ctx, byref(call.view("x", x)), c_int64(_abi.fitting("axis", axis)), byref(call.view("indices", indices)),
+        byref(call.view("out", out, True)))
+
+
+def scatter_add(
+    x: Array, axis: int, indices: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out[.., indices[.., j, ..], ..] += x[.., j, ..]. An index out of range adds nothing.
+
+    x, out  of one type: f64, f32, bf16, i32 or i64. Their extents differ only along the axis, and are below 2^31 there.
+
+    Terms are added in the order of j, in fp64 (u = 2^-53) or in 64-bit integers, and rounded once. So every run and
+    device gives the same bits. With n terms, out's own among them, the error is at most n * u times the sum of their
+    magnitudes, before that rounding. Needs 16 bytes of workspace for each index.
+    """
+    call = Call("scatter_add")
+    call.run(ctx, byref(call.view("x", x)), c_int64(_abi.fitting("axis", axis)), byref(call.view("indices", indices)),
+        byref(call.view("out", out, True)))
 
 
 def dense(
@@ -636,6 +819,54 @@ def layer_norm(
         c_double(eps), byref(call.view("out", out, True)))
 
 
+def group_norm(
+    x: Array, groups: int, gain: Array | None, bias: Array | None, eps: float, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    out = (x - mean) / sqrt(variance + eps) * gain[c] + bias[c], with the mean and the biased variance of each sample's
+    group of channels.
+
+    x, out      [batch, channels, ...] with any strides and up to 7 dimensions; both f64, f32 or bf16. `out` may be `x`.
+    groups      divides the channels.
+    gain, bias  [channels], of the same type; each optional.
+
+    The moments are summed in fp64. With u = 2^-53 for f64 and otherwise 2^-24, and n elements in a group, the error is
+    at most (12u + n^2 * 2^-51) * (|gain| * (|x| + |mean|) / sqrt(variance + eps) + |bias|), barring overflow and
+    underflow, and before any rounding to bf16. Needs 16 bytes of workspace for each group of each sample, and 2 MiB.
+    """
+    call = Call("group_norm")
+    call.run(ctx, byref(call.view("x", x)), c_int64(_abi.fitting("groups", groups)), byref(call.view("gain", gain)),
+        byref(call.view("bias", bias)), c_double(eps), byref(call.view("out", out, True)))
+
+
+def instance_norm(
+    x: Array, gain: Array | None, bias: Array | None, eps: float, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    `group_norm` with a group for each channel.
+    """
+    call = Call("instance_norm")
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("gain", gain)), byref(call.view("bias", bias)),
+        c_double(eps), byref(call.view("out", out, True)))
+
+
+def batch_norm(
+    x: Array, mean: Array, variance: Array, gain: Array | None, bias: Array | None, eps: float, out: Array, *,
+    ctx: Context | None = None
+) -> None:
+    """
+    `instance_norm` with given moments, as a trained network has them.
+
+    mean, variance  [channels], of x's type.
+
+    Its bound is that of `group_norm` for n = 0. Needs no workspace.
+    """
+    call = Call("batch_norm")
+    call.run(ctx, byref(call.view("x", x)), byref(call.view("mean", mean)), byref(call.view("variance", variance)),
+        byref(call.view("gain", gain)), byref(call.view("bias", bias)), c_double(eps), byref(call.view("out", out,
+        True)))
+
+
 def reduce(
     reduction: Reduction, x: Array, out: Array, *, ctx: Context | None = None
 ) -> None:
@@ -645,11 +876,27 @@ def reduce(
     x    [rows, columns] with any row stride; f64, f32 or bf16.
     out  [rows]; f64 for f64, and otherwise f32. It must not overlap x.
 
-    A NaN makes its row's result NaN. With no columns, max is -infinity, min is infinity and the others are 0. Barring
-    overflow and underflow, a sum's error is at most (columns + 2) * u times the sum of its terms' magnitudes, and the
-    rest are exact. Needs at most 1 MiB of workspace.
+    A NaN makes its row's result NaN. With no columns, max is -infinity, min is infinity, the mean is NaN, the
+    product is 1 and the others are 0. Barring overflow and underflow, the error of a sum, mean or product is at most
+    (columns + 2) * u times that of its terms' magnitudes, and the rest are exact. Needs at most 1 MiB of workspace.
     """
     call = Call("reduce")
+    call.run(ctx, _abi.choose("reduction", reduction, _REDUCTIONS), byref(call.view("x", x)), byref(call.view("out",
+        out, True)))
+
+
+def reduce_over(
+    reduction: Reduction, x: Array, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Reduces x over each dimension in which out's extent is 1.
+
+    x    of any rank and strides; f64, f32, bf16, i32 or i64.
+    out  of x's rank and type; or f32 under bf16. It must not overlap x.
+
+    Arithmetic is fp64, or in 64-bit integers that wrap. The rest is as in `reduce`.
+    """
+    call = Call("reduce_over")
     call.run(ctx, _abi.choose("reduction", reduction, _REDUCTIONS), byref(call.view("x", x)), byref(call.view("out",
         out, True)))
 

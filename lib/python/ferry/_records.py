@@ -1,5 +1,6 @@
 """The operators' compound arguments, which are those of the C++ headers. For a number, None is the default there."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -8,6 +9,7 @@ from ._arrays import Array
 from ._context import Call
 
 Pairing = Literal["interleaved", "half_split"]
+Padding = Literal["zeros", "reflect", "circular", "replicate"]
 Scoring = Literal["sigmoid", "softmax"]
 
 
@@ -87,6 +89,30 @@ class Routing:
         scoring = _abi.choose("scoring", self.scoring, get_args(Scoring))
         scale = _abi.given("scale", self.scale)
         return _structs.Routing(call.view("bias", self.bias), *counts, scoring, not self.normalize, scale)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A number serves every spatial dimension."""
+
+    size: int | Sequence[int] = 0
+    stride: int | Sequence[int] = 0
+    padding: int | Sequence[int] = 0
+    dilation: int | Sequence[int] = 1
+    extra: int | Sequence[int] = 0
+    groups: int = 1
+    mode: Padding = "zeros"
+
+    def _in_c(self, call: Call) -> _structs.Window:
+        lists = []
+        for name in ("size", "stride", "padding", "dilation", "extra"):
+            given = getattr(self, name)
+            sizes = tuple(given) if isinstance(given, Iterable) else (given,) * 3
+            if len(sizes) > 3:
+                raise _abi.Error(f"{name} has {len(sizes)} entries; expected at most 3")
+            lists.append(tuple(_abi.fitting(name, size) for size in sizes))
+        mode = _abi.choose("mode", self.mode, get_args(Padding))
+        return _structs.Window(*lists, _abi.fitting("groups", self.groups), mode)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ class View(Structure):
         ("data", c_void_p),
         ("type", c_int32),
         ("rank", c_int32),
-        ("extents", c_int64 * 4),
-        ("strides", c_int64 * 4),
+        ("extents", c_int64 * 8),
+        ("strides", c_int64 * 8),
         ("strided", c_int64),
     )
 
@@ -58,6 +58,18 @@ class Weights(Structure):
         ("scales", View),
         ("block_rows", c_int64),
         ("block_columns", c_int64),
+    )
+
+
+class Window(Structure):
+    _fields_ = (
+        ("size", c_int64 * 3),
+        ("stride", c_int64 * 3),
+        ("padding", c_int64 * 3),
+        ("dilation", c_int64 * 3),
+        ("extra", c_int64 * 3),
+        ("groups", c_int64),
+        ("mode", c_int64),
     )
 
 

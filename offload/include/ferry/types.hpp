@@ -23,6 +23,7 @@ enum class Type : std::int32_t {
   i32 = 7,
   i64 = 8,
   f64 = 9,
+  boolean = 11,  ///< One byte, which is 0 or 1.
 };
 
 /// The bits of a bfloat16 number. `convert` in <ferry/formats.hpp> makes and reads arrays of them.
@@ -50,7 +51,7 @@ constexpr Index size_of(Type type) {
 /// The enumerator's name, such as "bf16".
 FERRY_API std::string_view name_of(Type type);
 
-/// The `Type` of double, float, bf16, std::int32_t or std::int64_t.
+/// The `Type` of double, float, bf16, bool, std::int32_t or std::int64_t.
 template <class T>
 constexpr Type type_of() {
   using Plain = std::remove_cv_t<T>;
@@ -60,6 +61,8 @@ constexpr Type type_of() {
     return Type::f64;
   } else if constexpr (std::is_same_v<Plain, bf16>) {
     return Type::bf16;
+  } else if constexpr (std::is_same_v<Plain, bool>) {
+    return Type::boolean;
   } else if constexpr (std::is_same_v<Plain, std::int32_t>) {
     return Type::i32;
   } else {

@@ -10,10 +10,10 @@
 
 namespace ferry {
 
-/// Up to four extents or strides, slowest dimension first. Throws Error if given more.
+/// Up to eight extents or strides, slowest dimension first. Throws Error if given more.
 class FERRY_API Shape {
  public:
-  static constexpr int kMaxRank = 4;
+  static constexpr int kMaxRank = 8;
 
   Shape() = default;
   Shape(std::initializer_list<Index> sizes) : Shape(std::span{sizes.begin(), sizes.size()}) {}

@@ -19,6 +19,7 @@ enum class Activation {
   gelu,       ///< v * (1 + erf(v / sqrt(2))) / 2
   gelu_tanh,  ///< v * (1 + tanh(sqrt(2 / pi) * (v + 0.044715 * v^3))) / 2
   tanh,
+  silu,  ///< v / (1 + exp(-v))
 };
 
 /// out[t, :] = activation(v), where v = x[t, :] + bias. NaN stays NaN.

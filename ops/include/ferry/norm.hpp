@@ -43,4 +43,28 @@ FERRY_API void add_rms_norm(Context& ctx, ConstView x, View residual, ConstView 
 /// Needs no workspace.
 FERRY_API void layer_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, double eps, View out);
 
+/// out = (x - mean) / sqrt(variance + eps) * gain[c] + bias[c], with the mean and the biased variance of each sample's
+/// group of channels.
+///
+/// x, out      [batch, channels, ...] with any strides and up to 7 dimensions; both f64, f32 or bf16. `out` may be `x`.
+/// groups      divides the channels.
+/// gain, bias  [channels], of the same type; each optional.
+///
+/// The moments are summed in fp64. With u = 2^-53 for f64 and otherwise 2^-24, and n elements in a group, the error is
+/// at most (12u + n^2 * 2^-51) * (|gain| * (|x| + |mean|) / sqrt(variance + eps) + |bias|), barring overflow and
+/// underflow, and before any rounding to bf16. Needs 16 bytes of workspace for each group of each sample, and 2 MiB.
+FERRY_API void group_norm(Context& ctx, ConstView x, Index groups, ConstView gain, ConstView bias, double eps,
+                          View out);
+
+/// `group_norm` with a group for each channel.
+FERRY_API void instance_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, double eps, View out);
+
+/// `instance_norm` with given moments, as a trained network has them.
+///
+/// mean, variance  [channels], of x's type.
+///
+/// Its bound is that of `group_norm` for n = 0. Needs no workspace.
+FERRY_API void batch_norm(Context& ctx, ConstView x, ConstView mean, ConstView variance, ConstView gain, ConstView bias,
+                          double eps, View out);
+
 }  // namespace ferry

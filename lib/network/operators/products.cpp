@@ -1,0 +1,140 @@
+#include <algorithm>
+
+#include "lib/network/operators/site.hpp"
+#include "offload/files/file.hpp"
+
+namespace ferry::network {
+namespace {
+
+Tensor lower_matmul(Site& s) {
+  const Tensor &a = s[0], &b = s[1];
+  if (a.rank() == 0 || b.rank() == 0) fail("it cannot multiply a scalar");
+  Tensor c = s.b.multiply(a.rank() == 1 ? a.unsqueezed(0) : a, b.rank() == 1 ? b.unsqueezed(1) : b);
+  if (a.rank() == 1) c = c.entry(c.rank() - 2, 0);
+  return b.rank() == 1 ? c.entry(c.rank() - 1, 0) : c;
+}
+
+Tensor lower_gemm(Site& s) {
+  const auto operand = [&](int input, const char* turned) {
+    if (s.real(input).rank() != 2)
+      fail("its input {} has the shape {}; expected a matrix", input, describe(s[input].shape));
+    return s[input].transposed(0, s.integer(turned, 0) != 0);
+  };
+  const auto scaled = [&](const Tensor& t, const char* factor) {
+    return s.number(factor, 1) == 1 ? t
+                                    : s.b.map({Term::of(0), Term::number(s.number(factor, 1)), Binary::multiply}, {t});
+  };
+  const Tensor c = scaled(s.b.multiply(operand(0, "transA"), operand(1, "transB")), "alpha");
+  return s.has(2) && s.number("beta", 1) != 0 ? s.b.apply(Binary::add, c, scaled(s[2], "beta").broadcast(c.shape)) : c;
+}
+
+// An array with a letter for each dimension. Those of an ellipsis are digits, counted from its end.
+struct Labelled {
+  bool has(char label) const { return labels.find(label) != labels.npos; }
+  Index extent(char label) const { return has(label) ? tensor.shape[int(labels.find(label))] : 1; }
+  // With these dimensions in this order. Any that it lacks have the extent 1.
+  Tensor arranged(const std::string& order) const {
+    Tensor t{tensor.storage, tensor.type, repeated(int(order.size()), 1), repeated(int(order.size()), 0),
+             tensor.offset};
+    for (int d = 0; d < tensor.rank(); ++d) {
+      const auto place = order.find(labels[d]);
+      if (place == order.npos || tensor.shape[d] == 1) continue;
+      if (t.shape[int(place)] != 1 && t.shape[int(place)] != tensor.shape[d])
+        fail("the diagonal of {} is not square", describe(tensor.shape));
+      t.shape[int(place)] = tensor.shape[d], t.strides[int(place)] += tensor.strides[d];
+    }
+    return t;
+  }
+
+  Tensor tensor;
+  std::string labels;
+};
+
+std::string expand_ellipsis(std::string labels, int count) {
+  if (const auto dots = labels.find("..."); dots != labels.npos)
+    labels.replace(dots, 3, std::string{"76543210"}.substr(8 - std::clamp(count, 0, 8)));
+  return labels;
+}
+
+std::string labels_where(const std::string& labels, const std::function<bool(char)>& holds) {
+  std::string result;
+  for (const char label : labels)
+    if (holds(label) && result.find(label) == result.npos) result += label;
+  return result;
+}
+
+// Takes diagonals, and sums over the labels that nothing else needs.
+Labelled keeping(Builder& b, const Labelled& x, const std::string& needed) {
+  const auto is_needed = [&](char label) { return needed.find(label) != needed.npos; };
+  const std::string kept = labels_where(x.labels, is_needed),
+                    all = kept + labels_where(x.labels, std::not_fn(is_needed));
+  const Tensor t = x.arranged(all);
+  return {all == kept ? t
+                      : b.reshape(b.reduce(Reduction::sum, t, axes_from(int(kept.size()))),
+                                  part_of(t.shape, 0, int(kept.size()))),
+          kept};
+}
+
+Labelled contract(Builder& b, const Labelled& left, const Labelled& right, const std::string& needed) {
+  const Labelled x = keeping(b, left, needed + right.labels), y = keeping(b, right, needed + left.labels);
+  const auto shared = [&](bool kept) {
+    return labels_where(x.labels, [&](char c) { return y.has(c) && (needed.find(c) != needed.npos) == kept; });
+  };
+  const std::string batch = shared(true), inner = shared(false);
+  const std::string rows = labels_where(x.labels, [&](char c) { return !y.has(c); }),
+                    columns = labels_where(y.labels, [&](char c) { return !x.has(c); });
+  const auto shape = [&](const std::string& labels) {
+    Shape extents = repeated(int(labels.size()), 1);
+    for (int d = 0; d < extents.rank(); ++d) extents[d] = common_shape({x.extent(labels[d])}, {y.extent(labels[d])})[0];
+    return extents;
+  };
+  const auto matrices = [&](const Labelled& t, const std::string& down, const std::string& across) {
+    return b.reshape(t.arranged(batch + down + across).broadcast(shape(batch + down + across)),
+                     joined(shape(batch), {checked_size(shape(down)), checked_size(shape(across))}));
+  };
+  return {b.reshape(b.multiply(matrices(x, rows, inner), matrices(y, inner, columns)), shape(batch + rows + columns)),
+          batch + rows + columns};
+}
+
+// From left to right, two operands at a time.
+Tensor lower_einsum(Site& s) {
+  std::string equation = s.text("equation", ""), all;
+  std::erase(equation, ' ');
+  const auto refuse = [&] { fail("the equation \"{}\" does not suit its inputs", excerpt(equation)); };
+  const std::size_t arrow = lesser(equation.find("->"), equation.size());
+  std::vector<Labelled> operands;
+  int dotted = 0;
+  for (std::size_t first = 0, end = 0; first <= arrow; first = end + 1) {
+    end = lesser(equation.find(',', first), arrow);
+    const Tensor t = s.alike(operands.size());
+    const std::string term = equation.substr(first, lesser<std::size_t>(end - first, 16)),
+                      labels = expand_ellipsis(term, t.rank() + 3 - int(term.size()));
+    if (std::ssize(labels) != t.rank()) refuse();
+    if (labels != term) dotted = greater(dotted, t.rank() + 3 - int(term.size()));
+    operands.push_back({t, labels}), all += labels;
+  }
+  std::string once = labels_where(all, [&](char c) { return c > '9' && std::ranges::count(all, c) == 1; });
+  std::ranges::sort(once);
+  const std::string result =
+      expand_ellipsis(arrow < equation.size() ? equation.substr(arrow + 2) : "..." + once, dotted);
+  if (operands.size() != s.in.size() || labels_where(result, [&](char c) { return all.find(c) != all.npos; }) != result)
+    refuse();
+  Labelled product = operands[0];
+  all.erase(0, product.labels.size());
+  for (const Labelled& next : std::span{operands}.subspan(1))
+    product = contract(s.b, product, next, result + all.erase(0, next.labels.size()));
+  return keeping(s.b, product, result).arranged(result);
+}
+
+}  // namespace
+
+std::span<const Operator> product_operators() {
+  static constexpr Operator kOperators[] = {
+      {"MatMul", lower_matmul, 2},
+      {"Gemm", lower_gemm, 3, 1, "alpha beta transA transB"},
+      {"Einsum", lower_einsum, 16, 1, "equation"},
+  };
+  return kOperators;
+}
+
+}  // namespace ferry::network
