@@ -9,7 +9,8 @@ if(NOT CLI11_FOUND)
 endif()
 
 # CLI11 is most of a program's compile time, and none of its run time.
-set_source_files_properties(ferry_run.cpp ferry_bench.cpp ferry_quantize.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(ferry_run.cpp ferry_bench.cpp ferry_quantize.cpp ferry_onnx.cpp
+                            PROPERTIES COMPILE_OPTIONS -O0)
 
 # It may run before a sanitizer has started.
 set_source_files_properties(brief_spin.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
@@ -34,6 +35,10 @@ add_executable(ferry-quantize ferry_quantize.cpp brief_spin.cpp)
 target_link_libraries(ferry-quantize PRIVATE ferry_quantizer ferry::omp ferry_run_support CLI11::CLI11)
 ferry_link_offload(ferry-quantize)
 ferry_install_program(ferry-quantize)
+
+add_executable(ferry-onnx ferry_onnx.cpp brief_spin.cpp)
+target_link_libraries(ferry-onnx PRIVATE ferry::omp ferry_support CLI11::CLI11 OpenMP::OpenMP_CXX)
+ferry_install_program(ferry-onnx)
 
 add_subdirectory(${PROJECT_SOURCE_DIR}/offload/doctor ${PROJECT_BINARY_DIR}/doctor)
 

@@ -43,6 +43,7 @@ module ferry
   integer(c_int32_t), parameter, public :: FERRY_INTERLEAVED = 0, FERRY_HALF_SPLIT = 1
   integer(c_int32_t), parameter, public :: FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1
   integer(c_int32_t), parameter, public :: FERRY_NO_MASK = 0, FERRY_CAUSAL = 1
+  integer(c_int32_t), parameter, public :: FERRY_BATCH_FIRST = 1, FERRY_BATCH_LAST = 2
   integer(c_int32_t), parameter, public :: FERRY_CACHE_WIDE = 0, FERRY_CACHE_FP8 = 1, FERRY_CACHE_FP4 = 2
   integer(c_int32_t), parameter, public :: FERRY_STEP_AUTO = 0, FERRY_STEP_LAUNCHES = 1, FERRY_STEP_GRAPH = 2, &
       FERRY_STEP_RESIDENT = 3
@@ -187,6 +188,22 @@ module ferry
     real(c_double) :: scale = 0
   end type
 
+  type, bind(c), public :: ferry_port
+    type(c_ptr) :: name = c_null_ptr
+    integer(c_int32_t) :: type = 0
+    integer(c_int32_t) :: rank = 0
+    integer(c_int64_t) :: extents(8) = 0
+  end type
+
+  type, bind(c), public :: ferry_network_info
+    integer(c_int64_t) :: inputs = 0
+    integer(c_int64_t) :: outputs = 0
+    integer(c_int64_t) :: steps = 0
+    integer(c_int64_t) :: scratch_bytes = 0
+    integer(c_int64_t) :: live_bytes = 0
+    integer(c_int64_t) :: reserved(3) = 0
+  end type
+
   type, bind(c), public :: ferry_decoder_options
     integer(c_int32_t) :: type = 0
     integer(c_int32_t) :: latent_cache = 0
@@ -262,10 +279,12 @@ module ferry
       ferry_rope_frequencies, ferry_rope, ferry_route, ferry_experts, ferry_weighted_sum, ferry_write_cache, &
       ferry_find_slots, ferry_multi_head_attention, ferry_mla_dense, ferry_mla_sparse, ferry_merge_attention, &
       ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, ferry_add_rms_norm_twice, ferry_moe, &
-      ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, ferry_read_model_info, ferry_decoder_open, &
-      ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, ferry_decoder_holding, &
-      ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, ferry_decoder_report, ferry_decoder_forward, &
-      ferry_generate, ferry_group_create, ferry_group_destroy, ferry_group_local_rank, ferry_group_agree
+      ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, ferry_network_open, ferry_network_close, &
+      ferry_network_describe, ferry_network_input, ferry_network_output, ferry_network_shapes, ferry_network_run, &
+      ferry_read_model_info, ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, &
+      ferry_decoder_info, ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, &
+      ferry_decoder_report, ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, &
+      ferry_group_local_rank, ferry_group_agree
   public :: ferry_array, ferry_array_at, ferry_text
 
   ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
@@ -274,7 +293,7 @@ module ferry
     module procedure array_f64, array_f32, array_bf16, array_i32, array_i64, array_boolean, array_bytes
   end interface
 
-  ! Contexts, decoders and groups are type(c_ptr). The groups need ferry::mpi; with mpi_f08, pass comm%mpi_val.
+  ! Contexts, networks, decoders and groups are type(c_ptr). Groups need ferry::mpi; with mpi_f08, pass comm%mpi_val.
   interface
     type(c_ptr) function c_version() bind(c, name="ferry_version")
       import
@@ -981,6 +1000,60 @@ module ferry
       type(ferry_view), intent(in), optional :: lse
     end function
 
+    integer(c_int32_t) function c_network_open(ctx, file, network) bind(c, name="ferry_network_open")
+      import
+      type(c_ptr), value :: ctx
+      character(kind=c_char), intent(in) :: file(*)
+      type(c_ptr), intent(out) :: network
+    end function
+
+    subroutine ferry_network_close(network) bind(c, name="ferry_network_close")
+      import
+      type(c_ptr), value :: network
+    end subroutine
+
+    integer(c_int32_t) function ferry_network_describe(network, info) bind(c, name="ferry_network_describe")
+      import
+      type(c_ptr), value :: network
+      type(ferry_network_info), intent(out) :: info
+    end function
+
+    integer(c_int32_t) function ferry_network_input(network, number, port) bind(c, name="ferry_network_input")
+      import
+      type(c_ptr), value :: network
+      integer(c_int64_t), value :: number
+      type(ferry_port), intent(out) :: port
+    end function
+
+    integer(c_int32_t) function ferry_network_output(network, number, port) bind(c, name="ferry_network_output")
+      import
+      type(c_ptr), value :: network
+      integer(c_int64_t), value :: number
+      type(ferry_port), intent(out) :: port
+    end function
+
+    integer(c_int32_t) function c_network_shapes(network, order, input_count, inputs, output_count, outputs) bind(c, &
+        name="ferry_network_shapes_fortran")
+      import
+      type(c_ptr), value :: network
+      integer(c_int32_t), value :: order
+      integer(c_int64_t), value :: input_count
+      type(ferry_view), intent(in) :: inputs(*)
+      integer(c_int64_t), value :: output_count
+      type(ferry_port), intent(inout) :: outputs(*)
+    end function
+
+    integer(c_int32_t) function c_network_run(network, order, input_count, inputs, output_count, outputs) bind(c, &
+        name="ferry_network_run_fortran")
+      import
+      type(c_ptr), value :: network
+      integer(c_int32_t), value :: order
+      integer(c_int64_t), value :: input_count
+      type(ferry_view), intent(in) :: inputs(*)
+      integer(c_int64_t), value :: output_count
+      type(ferry_view), intent(in) :: outputs(*)
+    end function
+
     integer(c_int32_t) function c_read_model_info(folder, info) bind(c, name="ferry_read_model_info")
       import
       character(kind=c_char), intent(in) :: folder(*)
@@ -1145,6 +1218,28 @@ contains
     type(ferry_decoder_options), intent(in), optional :: options
     type(c_ptr), intent(out) :: decoder
     ferry_decoder_open = c_decoder_open(ctx, trim(folder) // c_null_char, options, decoder)
+  end function
+
+  integer(c_int32_t) function ferry_network_open(ctx, file, network)
+    type(c_ptr), intent(in) :: ctx
+    character(*), intent(in) :: file
+    type(c_ptr), intent(out) :: network
+    ferry_network_open = c_network_open(ctx, trim(file) // c_null_char, network)
+  end function
+
+  integer(c_int32_t) function ferry_network_shapes(network, order, inputs, outputs) result(status)
+    type(c_ptr), intent(in) :: network
+    integer(c_int32_t), intent(in) :: order
+    type(ferry_view), intent(in) :: inputs(:)
+    type(ferry_port), intent(inout) :: outputs(:)
+    status = c_network_shapes(network, order, size(inputs, 1, c_int64_t), inputs, size(outputs, 1, c_int64_t), outputs)
+  end function
+
+  integer(c_int32_t) function ferry_network_run(network, order, inputs, outputs) result(status)
+    type(c_ptr), intent(in) :: network
+    integer(c_int32_t), intent(in) :: order
+    type(ferry_view), intent(in) :: inputs(:), outputs(:)
+    status = c_network_run(network, order, size(inputs, 1, c_int64_t), inputs, size(outputs, 1, c_int64_t), outputs)
   end function
 
   ! c = alpha * matmul(a, b) + beta * c, in Fortran's own order: a(m, k), b(k, n) and c(m, n), and then any batch.

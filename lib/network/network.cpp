@@ -15,7 +15,7 @@
 
 namespace ferry {
 
-using network::Builder, network::Storage, network::Tensor;
+using network::Builder, network::Storage;
 
 struct Network::State {
   static constexpr std::size_t kKept = 16;
@@ -113,13 +113,13 @@ struct Network::State {
     }
   }
 
-  std::vector<Tensor> lower(Builder& b, std::span<const ConstView> inputs) {
-    std::vector<Tensor> given;
+  std::vector<network::Tensor> lower(Builder& b, std::span<const ConstView> inputs) {
+    std::vector<network::Tensor> given;
     std::vector<std::string> shapes;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Port& port = model.graph.inputs[i];
       const bool is_scalar = port.shape && port.shape->empty();
-      Tensor t = b.port(Storage::input, int(i), inputs[i], is_scalar);
+      network::Tensor t = b.port(Storage::input, int(i), inputs[i], is_scalar);
       if (decides[i]) {
         auto held = std::make_shared<Buffer>(host, t.type, Shape{t.size()});
         std::copy_n(reinterpret_cast<const std::byte*>(values[i].data()), held->bytes(),
@@ -145,9 +145,9 @@ struct Network::State {
     if (const auto found = std::ranges::find(known, key, &Known::key); found != known.end())
       return known.splice(known.begin(), known, found), known.front();
     Builder b{host, Call::state_of(ctx, "network").launch, 4 * model.constant_bytes + (Index{256} << 20)};
-    const std::vector<Tensor> results = lower(b, inputs);
+    const std::vector<network::Tensor> results = lower(b, inputs);
     Known made{key};
-    for (const Tensor& t : results) made.shapes.push_back(t.shape);
+    for (const network::Tensor& t : results) made.shapes.push_back(t.shape);
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       check_shape("output", model.graph.outputs[i], outputs[i], results[i].shape);
       if (is_integral(results[i].type) != is_integral(outputs[i].type()))

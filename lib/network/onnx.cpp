@@ -9,7 +9,7 @@
 #include "offload/numbers.hpp"
 #include "offload/text.hpp"
 
-#ifdef FERRY_PROTOZERO_INCLUDE
+#if FERRY_PROTOZERO_INCLUDE
 #include <protozero/pbf_reader.hpp>
 #endif
 
@@ -42,7 +42,7 @@ std::string name_of_type_numbered(Index number) {
   return number >= 0 && number < std::ssize(kNames) ? kNames[number] : fmt::format("number {}", number);
 }
 
-#ifdef FERRY_PROTOZERO_INCLUDE
+#if FERRY_PROTOZERO_INCLUDE
 namespace {
 
 using Message = protozero::pbf_reader;

@@ -10,7 +10,7 @@ from .headers import C_HEADERS, NOTICE, OPERATOR_HEADERS, ROOT, operators_in, wr
 OTHER_HEADERS = sorted(
     path for part in ("offload", "lib", "lib/parallel") for path in (ROOT / part).glob("include/ferry/*.hpp")
 )
-PYTHON_MODULES = ("_abi", "_arrays", "_context", "_records", "_decoder", "chat")
+PYTHON_MODULES = ("_abi", "_arrays", "_context", "_records", "_network", "_decoder", "chat")
 
 
 def _block(language: str, text: str) -> str:
@@ -70,7 +70,9 @@ def _python_page() -> str:
             for item in node.body:
                 if isinstance(item, ast.AnnAssign):
                     text += f"    {ast.unparse(item)}\n"
-                elif isinstance(item, ast.FunctionDef) and (item.name == "__init__" or item.name[0] != "_"):
+                elif isinstance(item, ast.FunctionDef) and (
+                    item.name in ("__init__", "__call__") or item.name[0] != "_"
+                ):
                     text += "\n" + _documented(item, _signature(item, "    "), " " * 8)
             body += f"## {node.name}\n\n" + _block("python", text)
     return _page("Python's classes", body)

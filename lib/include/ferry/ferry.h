@@ -444,6 +444,48 @@ ferry_status ferry_attend(ferry_context* ctx, const ferry_attention* attention,
                           FERRY_OPTIONAL const ferry_view* selection, const ferry_view* out,
                           FERRY_OPTIONAL const ferry_view* lse);
 
+/* ---- <ferry/network.hpp> */
+
+typedef struct ferry_network ferry_network;
+
+/* The name lasts as long as the network. A rank or an extent of -1 is free. */
+typedef struct ferry_port {
+  const char* name;
+  int32_t type, rank;
+  int64_t extents[8];
+} ferry_port;
+
+typedef struct ferry_network_info {
+  int64_t inputs, outputs;
+  int64_t steps, scratch_bytes, live_bytes; /* of the latest run */
+  int64_t reserved[3];
+} ferry_network_info;
+
+/* On failure *network is null. A context may be destroyed before its networks. */
+ferry_status ferry_network_open(ferry_context* ctx, const char* file, ferry_network** network);
+/* Null is allowed. */
+void ferry_network_close(ferry_network* network);
+
+ferry_status ferry_network_describe(const ferry_network* network, ferry_network_info* info);
+ferry_status ferry_network_input(const ferry_network* network, int64_t number, ferry_port* port);
+ferry_status ferry_network_output(const ferry_network* network, int64_t number, ferry_port* port);
+/* Gives the outputs, with the extents that they have for these inputs. */
+ferry_status ferry_network_shapes(ferry_network* network, int64_t input_count, FERRY_ARRAY const ferry_view* inputs,
+                                  int64_t output_count, FERRY_ARRAY ferry_port* outputs);
+ferry_status ferry_network_run(ferry_network* network, int64_t input_count, FERRY_ARRAY const ferry_view* inputs,
+                               int64_t output_count, FERRY_ARRAY const ferry_view* outputs);
+
+/* For column-major arrays: PyTorch's x[n, c, h, w] is x(n, c, h, w) with the batch first, and x(w, h, c, n) with it
+ * last. Errors and results have extents in that order. In Fortran these two take the names of those above, and no
+ * counts: ferry_network_run(network, order, inputs, outputs). */
+enum { FERRY_BATCH_FIRST = 1, FERRY_BATCH_LAST = 2 };
+ferry_status ferry_network_shapes_fortran(ferry_network* network, int32_t order, int64_t input_count,
+                                          FERRY_ARRAY const ferry_view* inputs, int64_t output_count,
+                                          FERRY_ARRAY ferry_port* outputs);
+ferry_status ferry_network_run_fortran(ferry_network* network, int32_t order, int64_t input_count,
+                                       FERRY_ARRAY const ferry_view* inputs, int64_t output_count,
+                                       FERRY_ARRAY const ferry_view* outputs);
+
 /* ---- <ferry/decoder.hpp> */
 
 typedef struct ferry_decoder ferry_decoder;

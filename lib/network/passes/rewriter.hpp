@@ -1,6 +1,8 @@
 // A program while its steps are rewritten, and the passes that do so.
 #pragma once
 
+#include <utility>
+
 #include "lib/network/builder.hpp"
 
 namespace ferry::network {

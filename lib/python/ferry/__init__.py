@@ -1,4 +1,4 @@
-"""Ferry's operators and decoder, on NumPy, PyTorch and other DLPack arrays. Nothing is copied.
+"""Ferry's operators, networks and decoder, on NumPy, PyTorch and other DLPack arrays. Nothing is copied.
 
 The text front end is `ferry.chat`.
 """
@@ -8,6 +8,7 @@ from ._abi import Error, NoDevice, OutOfMemory, version
 from ._arrays import Array, Typed
 from ._context import Context, DeviceInfo, KernelUse, context_of
 from ._decoder import Decoder, Holding, ModelInfo, read_model_info
+from ._network import Network, PlanInfo, Port
 from ._operators import *  # noqa: F403
 from ._records import Attention, Batch, Embedding, Indexer, Mlp, Rope, Routing, Sampling, Weights, Window, Yarn
 from ._wrappers import gemm, quantize, rope_frequencies
@@ -33,8 +34,11 @@ __all__ = [
     "KernelUse",
     "Mlp",
     "ModelInfo",
+    "Network",
     "NoDevice",
     "OutOfMemory",
+    "PlanInfo",
+    "Port",
     "Rope",
     "Routing",
     "Sampling",

@@ -170,6 +170,26 @@ class Indexer(Structure):
     )
 
 
+class Port(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_int32),
+        ("rank", c_int32),
+        ("extents", c_int64 * 8),
+    )
+
+
+class NetworkInfo(Structure):
+    _fields_ = (
+        ("inputs", c_int64),
+        ("outputs", c_int64),
+        ("steps", c_int64),
+        ("scratch_bytes", c_int64),
+        ("live_bytes", c_int64),
+        ("reserved", c_int64 * 3),
+    )
+
+
 ShouldStop = CFUNCTYPE(c_int32, c_void_p)
 
 
