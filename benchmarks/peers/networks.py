@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -144,12 +144,39 @@ KINDS = {
 }
 
 
+class Sentences(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: Tensor, mask: Tensor) -> Any:
+        return self.model(input_ids=ids, attention_mask=mask).last_hidden_state
+
+
+def trained() -> Iterator[tuple[str, nn.Module, tuple[int, ...], dict[str, Tensor], dict[str, Tensor]]]:
+    """A name, the model, its dynamic sizes, and inputs to export it with and to run it on."""
+    import timm
+    import transformers
+
+    def sentences(batch: int, length: int) -> dict[str, Tensor]:
+        mask = torch.arange(length) < length - 2 * torch.arange(batch)[:, None]
+        return {"ids": torch.randint(1000, 30000, (batch, length)), "mask": mask.long()}
+
+    resnet = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    yield "resnet-18", resnet, (0,), {"x": torch.randn(2, 3, 224, 224)}, {"x": torch.randn(3, 3, 224, 224)}
+    encoder = Sentences(transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")).eval()
+    yield "all-MiniLM-L6-v2", encoder, (0, 1), sentences(2, 9), sentences(5, 50)
+
+
 def export(model: nn.Module, inputs: dict[str, Tensor], dynamic: tuple[int, ...], path: Path, dynamo: bool) -> None:
     """With the exporter's own defaults, but for names and dynamic sizes."""
     axes = {name: {d: f"{name}{d}" for d in ((1,) if name == "edges" else dynamic)} for name in inputs}
     shapes = [dict.fromkeys(sizes, torch.export.Dim.DYNAMIC) for sizes in axes.values()]
     sizes: dict[str, Any] = {"dynamic_shapes": shapes, "verbose": False} if dynamo else {"dynamic_axes": axes}
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # which has no export
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model, tuple(inputs.values()), path, input_names=list(inputs), output_names=["y"], dynamo=dynamo, **sizes
         )
+    torch.backends.mha.set_fastpath_enabled(fused)

@@ -89,7 +89,7 @@ struct MatrixLoops {
                                          Real* sums, Index pitch, bool add) {
     for (Index i = 0; i < rows; i += kStripRows) {
       const Strip strip{a.at(i).data,
-                        a.row * size_of(a.type),
+                        a ? a.row * size_of(a.type) : 0,
                         a.column * Index(sizeof(Real)),
                         lesser<Index>(rows - i, kStripRows),
                         depth,

@@ -106,7 +106,6 @@ std::span<const Operator> elementwise_operators() {
       {"Floor", of_one<floor>},
       {"HardSwish", of_one<hard_swish>},
       {"IsNaN", of_one<is_nan>},
-      {"Log", of_one<log>},
       {"Neg", of_one<negate>},
       {"Not", of_one<logical_not>},
       {"Relu", of_one<relu>},

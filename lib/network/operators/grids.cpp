@@ -115,13 +115,16 @@ Tensor lower_convolution(Site& s) {
 Tensor lower_pool(Site& s) {
   const Tensor& x = grid_of(s);
   s.attribute("kernel_shape");
-  const op::Pool pool{s.node.op == "MaxPool"              ? Pooling::max
-                      : s.integer("count_include_pad", 0) ? Pooling::mean_with_padding
-                                                          : Pooling::mean,
-                      slides_of(s, spatial(s, "kernel_shape", 1))};
+  op::Pool pool{s.node.op == "MaxPool"              ? Pooling::max
+                : s.integer("count_include_pad", 0) ? Pooling::mean_with_padding
+                                                    : Pooling::mean,
+                slides_of(s, spatial(s, "kernel_shape", 1))};
   const bool rounds_up = s.integer("ceil_mode", 0) && s.text("auto_pad", "NOTSET") == "NOTSET";
   const Tensor out = s.b.scratch(
       x.type, outputs_of(x, x.shape[1], pool.slides, rounds_up ? &Slide::outputs_rounded_up : &Slide::outputs));
+  // What a last window overhangs is padding to ONNX's reference. PyTorch does not count it, and exports no sign of
+  // that.
+  for (Slide& slide : pool.slides) slide.after += s.model.producer == "pytorch" ? 0 : slide.stride;
   s.b.emit({pool, {as_volume(x)}, {as_volume(out)}});
   return out;
 }
@@ -136,9 +139,7 @@ Sampler sampler_of(Site& s, double n, double m, double scale) {
                   : mode == "linear" ? 2
                                      : 4};
   if (place == "half_pixel_symmetric") sampler.start += (n - m / scale) / 2;
-  // ONNX aligns the corner with that fraction too, and PyTorch means the last output.
-  if (place == "align_corners")
-    sampler.step = (n - 1) / ((s.model.producer == "pytorch" ? m : n * scale) - 1), sampler.start = 0;
+  if (place == "align_corners") sampler.step = (n - 1) / (m - 1), sampler.start = 0;
   if (m == 1 && (place == "pytorch_half_pixel" || place == "align_corners")) sampler.step = sampler.start = 0;
   const std::string rounding = s.text("nearest_mode", old ? "floor" : "round_prefer_floor");
   if (mode == "nearest")

@@ -35,7 +35,7 @@ Tensor lower_gather_elements(Site& s) {
 // is out of range if any of its subscripts is.
 Tensor flat_indices(Site& s, int first) {
   using enum Binary;
-  const Tensor &x = s[0], &indices = s[1];
+  const Tensor &x = s[0], indices = s[1].type == Type::i32 ? s.b.cast(s[1], Type::i64) : s[1];
   if (first >= indices.rank() || indices.type != Type::i64 || indices.last() < 1 || indices.last() > x.rank() - first)
     fail("indices of {} and the shape {} do not suit the shape {}", name_of(indices.type), describe(indices.shape),
          describe(x.shape));

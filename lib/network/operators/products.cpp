@@ -15,16 +15,15 @@ Tensor lower_matmul(Site& s) {
 }
 
 Tensor lower_gemm(Site& s) {
-  const auto operand = [&](int input, const char* turned) {
-    if (s.real(input).rank() != 2)
-      fail("its input {} has the shape {}; expected a matrix", input, describe(s[input].shape));
-    return s[input].transposed(0, s.integer(turned, 0) != 0);
-  };
+  const int rank = s.real(0, 1).rank();
+  if (s[1].rank() != 2) fail("its input 1 has the shape {}; expected a matrix", describe(s[1].shape));
+  if (rank > 1 && s.integer("transA", 0)) s.in[0] = s[0].transposed(rank - 2, rank - 1);
+  if (s.integer("transB", 0)) s.in[1] = s[1].transposed(0, 1);
   const auto scaled = [&](const Tensor& t, const char* factor) {
     return s.number(factor, 1) == 1 ? t
                                     : s.b.map({Term::of(0), Term::number(s.number(factor, 1)), Binary::multiply}, {t});
   };
-  const Tensor c = scaled(s.b.multiply(operand(0, "transA"), operand(1, "transB")), "alpha");
+  const Tensor c = scaled(lower_matmul(s), "alpha");
   return s.has(2) && s.number("beta", 1) != 0 ? s.b.apply(Binary::add, c, scaled(s[2], "beta").broadcast(c.shape)) : c;
 }
 

@@ -32,19 +32,40 @@ Tensor reduced(Builder& b, const Tensor& x, unsigned axes) {
   return b.apply(Binary::greater, b.reduce(kReduction, b.cast(x, Type::i32), axes), 0);
 }
 
-// x's largest entries, and what the logarithm of the sum of its exponentials exceeds them by.
+// x's largest entries, and what the logarithm of the sum of its exponentials exceeds them by. That is ln(1 + t), where
+// t leaves out one largest entry; a quotient makes up for the rounding of 1 + t.
 std::pair<Tensor, Tensor> log_mass(Builder& b, const Tensor& x, unsigned axes) {
-  const Term v = Term::of(0);
-  const Tensor peak = b.map({v, Unary::abs, Term::number(kInfinity), Binary::less, v, Term::number(0), Term::select},
-                            {b.reduce(Reduction::max, x, axes)});
-  return {peak,
-          b.apply(Unary::log, b.reduce(Reduction::sum, b.apply(Unary::exp, b.apply(Binary::subtract, x, peak)), axes))};
+  using enum Binary;
+  const Term v = Term::of(0), w = Term::of(1), zero = Term::number(0), one = Term::number(1);
+  const Tensor peak =
+      b.map({v, Unary::abs, Term::number(kInfinity), less, v, zero, Term::select}, {b.reduce(Reduction::max, x, axes)});
+  const auto sum = [&](std::vector<Term> terms) {
+    return b.reduce(Reduction::sum, b.map(std::move(terms), {x, peak}), axes);
+  };
+  const Tensor t = b.map({w, one, subtract, v, add},
+                         {sum({v, w, equal, zero, v, w, subtract, Unary::exp, Term::select}), sum({v, w, equal})});
+  const Tensor mass = b.apply(add, t, 1), ratio = b.map({v, w, one, subtract, divide}, {t, mass});
+  const Tensor factor = b.map({v, one, less, w, one, Term::select}, {t, ratio});
+  return {peak, b.map({v, one, equal, w, v, Unary::log, Term::of(2), multiply, Term::select}, {mass, t, factor})};
 }
 
 Tensor log_sum_exp(Builder& b, const Tensor& x, unsigned axes) {
-  const auto [peak, rest] = log_mass(b, b.cast(x, is_integral(x.type) ? Type::f64 : x.type), axes);
+  const auto [peak, rest] = log_mass(b, b.cast(x, is_integral(x.type) ? Type::f64 : arithmetic_type(x.type)), axes);
   return b.cast(b.apply(Binary::add, peak, rest), x.type);
 }
+
+// Also finds a log-sum-exp that is spelt out.
+Tensor lower_log(Site& s) {
+  const Step* sum = s.b.maker<op::Reduce>(s[0]);
+  const Step* terms =
+      sum && sum->as<op::Reduce>()->reduction == Reduction::sum ? s.b.maker<op::Map>(sum->in[0]) : nullptr;
+  if (!terms || !terms->as<op::Map>()->is({Term::of(0), Unary::exp}) || terms->in[0].shape != sum->in[0].shape)
+    return s.b.apply(Unary::log, s[0]);
+  unsigned axes = 0;
+  for (int d = 0; d < sum->out[0].rank(); ++d) axes |= unsigned(sum->out[0].shape[d] == 1) << d;
+  return s.b.reshape(log_sum_exp(s.b, Tensor{terms->in[0]}, axes), s[0].shape);
+}
+
 Tensor log_sum(Builder& b, const Tensor& x, unsigned axes) {
   return b.apply(Unary::log, b.reduce(Reduction::sum, x, axes));
 }
@@ -94,8 +115,9 @@ Tensor lower_softmax(Site& s) {
   const bool old = s.model.opset < 13;
   const int axis = axis_of(s.integer("axis", old ? 1 : -1), given.rank()), last = given.rank() - 1;
   if (s.node.op == "LogSoftmax") {
-    const auto [peak, rest] = log_mass(s.b, given, old ? axes_from(axis) : 1U << axis);
-    return s.b.apply(Binary::subtract, s.b.apply(Binary::subtract, given, peak), rest);
+    const Tensor wide = s.b.cast(given, arithmetic_type(given.type));
+    const auto [peak, rest] = log_mass(s.b, wide, old ? axes_from(axis) : 1U << axis);
+    return s.b.cast(s.b.apply(Binary::subtract, s.b.apply(Binary::subtract, wide, peak), rest), given.type);
   }
   const Tensor x = old ? given : given.moved(axis, last), rows = s.b.with_runs(s.b.matrix(x, old ? axis : last));
   const Tensor out = s.b.reshape(s.b.compute(op::Softmax{}, {rows}, x.type, rows.shape), x.shape);
@@ -189,6 +211,7 @@ std::span<const Operator> reducing_operators() {
       reducing("ReduceL2", over_axes<l2_norm>),
       reducing("ReduceLogSum", over_axes<log_sum>),
       reducing("ReduceLogSumExp", over_axes<log_sum_exp>),
+      {"Log", lower_log},
       {"ArgMax", place_of_extreme<max>, 1, 1, "axis keepdims select_last_index"},
       {"ArgMin", place_of_extreme<min>, 1, 1, "axis keepdims select_last_index"},
       {"CumSum", lower_cumulative_sum, 2, 1, "exclusive reverse", 0b10},

@@ -169,9 +169,11 @@ Tensor lower_pad(Site& s) {
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const int d = axis_of(axes[i], s[0].rank());
     const auto pad = [&](std::size_t at) { return clamp_index(pads[at], -2 * kMostElements, 2 * kMostElements); };
-    const Index before = pad(i), after = pad(i + axes.size()), cut = greater<Index>(-before, 0);
-    p.inner = p.inner.sliced(d, cut, checked_size({p.inner.shape[d] - cut + lesser<Index>(after, 0)}));
-    p.before[d] = before + cut, p.after[d] = greater<Index>(after, 0);
+    const Index before = pad(i), after = pad(i + axes.size()), n = p.inner.shape[d],
+                total = checked_size({before + n + after});
+    const Index first = clamp_index(-before, 0, n), kept = clamp_index(n + after, first, n) - first;
+    p.inner = p.inner.sliced(d, first, kept);
+    p.before[d] = clamp_index(before, 0, total), p.after[d] = total - kept - p.before[d];
   }
   return s.b.pad(p, s.has(2) ? s.single(2) : s.b.scalar(s[0].type, s.number("value", 0)));
 }
