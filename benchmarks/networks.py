@@ -6,7 +6,6 @@ later with onnx and onnxscript; onnxruntime for the host's timings; and timm and
 """
 
 import argparse
-import math
 import statistics
 import tempfile
 import time
@@ -126,9 +125,8 @@ def main() -> None:
         raise SystemExit("an output is wrong" if results else "no case matches")
     if not arguments.check:
         ratios = [ratio for _, ratio in results]
-        print(
-            f"time over the last peer's: mean {math.exp(statistics.fmean(map(math.log, ratios))):.2f}, worst {max(ratios):.2f}"
-        )
+        mean = statistics.geometric_mean(ratios)
+        print(f"time over the last peer's: mean {mean:.2f}, worst {max(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -455,9 +455,9 @@ module ferry
       type(c_ptr), value :: ctx
       type(ferry_view), intent(in) :: x
       type(ferry_view), intent(in) :: weights
-      type(ferry_view), intent(in) :: bias
+      type(ferry_view), intent(in), optional :: bias
       integer(c_int32_t), value :: activation
-      type(ferry_view), intent(in) :: addend
+      type(ferry_view), intent(in), optional :: addend
       type(ferry_view), intent(in) :: out
     end function
 

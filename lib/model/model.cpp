@@ -22,7 +22,7 @@ Model::Model(const Config& c, const DecoderOptions& options, const Placement& pl
              Type type)
     : config_(c), type_(type) {
   Loader& loader = loaders[0];
-  const Module root{loader, type, "", Part::embedding};
+  const Module root{loader, type, "", Component::embedding};
   const std::string name = loader.tensors() ? embedding_name(c, *loader.tensors()) : kEmbedding;
   const StoredRows table = root.tensor(name, {c.vocabulary, c.hidden}, Form::table);
   table_ = loader.load_wide({&table, 1}, root.wide_type(table))[0];
@@ -33,7 +33,7 @@ Model::Model(const Config& c, const DecoderOptions& options, const Placement& pl
               : root.matrix(root.tensor(kHead, {c.vocabulary, c.hidden}, Form::wide_matrix));
   if (options.drafts == 0) return;
 
-  const Module mtp = layer_module(loader, type, std::ssize(c.layers)).as(Part::mtp);
+  const Module mtp = layer_module(loader, type, std::ssize(c.layers)).as(Component::mtp);
   if (!loader.is_synthetic() && !mtp.has("eh_proj.weight"))
     fail("drafts need an MTP layer, but the checkpoint has none: there is no tensor {}eh_proj.weight", mtp.prefix);
   mtp_ = {mtp.gain("enorm", c.hidden), mtp.gain("hnorm", c.hidden), mtp.gain("shared_head.norm", c.hidden),

@@ -134,7 +134,7 @@ class Run {
       std::span<const float> importance;
       if (calibrator && item.action == Action::to_mxfp4) {
         const internal::Importance& expert = experts.at(item.expert);
-        importance = item.part == Part::expert_down ? expert.inner : expert.hidden;
+        importance = item.part == Component::expert_down ? expert.inner : expert.hidden;
         outcomes[i].tokens = expert.tokens;
       }
       outcomes[i].squares = converter_.convert(item, importance, file);
@@ -155,7 +155,7 @@ class Run {
       InputFile{out.note(shard.file)}.read(0, std::ssize(bytes_of(outcomes)), outcomes.data());
       for (std::size_t i = 0; i < outcomes.size(); ++i) {
         report.add(shard.items[i], config_.fp8_block, outcomes[i].squares);
-        if (shard.items[i].part != Part::expert_down || outcomes[i].tokens < 0) continue;
+        if (shard.items[i].part != Component::expert_down || outcomes[i].tokens < 0) continue;
         ++experts;
         starved += outcomes[i].tokens < internal::kLeastExpertTokens;
       }

@@ -27,7 +27,7 @@ bool is_scale_of_a_weight(const std::string& name, const TensorIndex& tensors) {
 
 // The tensor, kept as it is.
 Item describe_tensor(const Tensor& tensor, const Config& config, const TensorIndex& tensors) {
-  Item item{tensor.name, tensor.shape, Part::other, Action::copy, {&tensor, 0, 0}};
+  Item item{tensor.name, tensor.shape, Component::other, Action::copy, {&tensor, 0, 0}};
   const Index packed = tensor.type == Type::e2m1x2 ? 2 : tensor.type == Type::i32 ? 8 : 1;
   const bool scaled = tensors.find(tensor.name + "_scale") || tensors.find(tensor.name + "_scale_inv");
   if (tensor.bytes == 0) return item;
@@ -51,11 +51,16 @@ Item describe_tensor(const Tensor& tensor, const Config& config, const TensorInd
 // Other engines read a tensor for each expert.
 void unstack(const Item& stack, std::span<const internal::ExpertMatrix> matrices, std::vector<Item>& items) {
   for (const auto& [name, rows, part, expert] : matrices)
-    items.push_back(
-        {name, {rows.rows, rows.columns}, stack.part == Part::mtp ? Part::mtp : part, stack.action, rows, 1, expert});
+    items.push_back({name,
+                     {rows.rows, rows.columns},
+                     stack.part == Component::mtp ? Component::mtp : part,
+                     stack.action,
+                     rows,
+                     1,
+                     expert});
 }
 
-bool is_of_an_mlp(Role role) { return role.part <= Part::dense || role.part == Part::router; }
+bool is_of_an_mlp(Role role) { return role.part <= Component::dense || role.part == Component::router; }
 
 }  // namespace
 
@@ -118,7 +123,7 @@ Plan make_plan(const Config& config, const TensorIndex& tensors, bool rest_fp8, 
     const bool in_blocks = matrices != inventory.experts.end() && name.ends_with("_blocks");
     if (in_blocks) item.source = matrices->second[0].rows, item.action = Action::keep;
     const bool in_mtp = layer_of(name) >= std::ssize(config.layers);
-    item.part = in_mtp ? Part::mtp : role.form == Form::gain ? Part::other : role.part;
+    item.part = in_mtp ? Component::mtp : role.form == Form::gain ? Component::other : role.part;
     const Encoding from = item.source.encoding;
     const bool routed = matrices != inventory.experts.end() && !in_mtp;
     if (item.action == Action::copy || from == Encoding::mxfp4) {

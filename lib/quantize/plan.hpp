@@ -18,7 +18,7 @@ enum class Action {
 struct Item {
   std::string name;
   std::vector<Index> shape;  // in values
-  Part part;                 // in the report
+  Component part;            // in the report
   Action action;
   StoredRows source;  // the first of `matrices`
   Index matrices = 1;

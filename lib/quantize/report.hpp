@@ -15,7 +15,7 @@ class Report {
     Index before = 0, after = 0;
     Squares squares;
   };
-  std::map<std::tuple<Part, std::string, std::string>, Row> rows_;
+  std::map<std::tuple<Component, std::string, std::string>, Row> rows_;
 };
 
 }  // namespace ferry::quantizer

@@ -137,8 +137,9 @@ enum { FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, FERRY_NO_TRANSPOSE = 111
 
 ferry_status ferry_gemm(ferry_context* ctx, double alpha, const ferry_view* a, const ferry_view* b, double beta,
                         const ferry_view* c);
-ferry_status ferry_dense(ferry_context* ctx, const ferry_view* x, const ferry_view* weights, const ferry_view* bias,
-                         int32_t activation, const ferry_view* addend, const ferry_view* out);
+ferry_status ferry_dense(ferry_context* ctx, const ferry_view* x, const ferry_view* weights,
+                         FERRY_OPTIONAL const ferry_view* bias, int32_t activation,
+                         FERRY_OPTIONAL const ferry_view* addend, const ferry_view* out);
 ferry_status ferry_sgemm(ferry_context* ctx, int32_t layout, int32_t transpose_a, int32_t transpose_b, int64_t m,
                          int64_t n, int64_t k, float alpha, FERRY_ARRAY const float* a, int64_t lda,
                          FERRY_ARRAY const float* b, int64_t ldb, float beta, FERRY_ARRAY float* c, int64_t ldc);

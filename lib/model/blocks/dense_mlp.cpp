@@ -30,7 +30,7 @@ Mlp load_mlp(const Module& module, Index inner, const LayerSource& source) {
 }
 
 std::unique_ptr<LayerBlock> load_block(const DenseMlpConfig& config, const LayerSource& source) {
-  return std::make_unique<DenseMlp>(load_mlp((source.module / "mlp").as(Part::dense), config.inner, source));
+  return std::make_unique<DenseMlp>(load_mlp((source.module / "mlp").as(Component::dense), config.inner, source));
 }
 
 }  // namespace ferry

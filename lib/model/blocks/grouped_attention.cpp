@@ -17,7 +17,7 @@ class GroupedAttention final : public LayerBlock {
         key_heads_(source.placement.share(c_.key_heads)) {
     if (const CacheFormat format = source.options.caches.latent; format != CacheFormat::wide)
       fail("Decoder: a {} model has no {} cache", source.model.model_type, format == CacheFormat::fp8 ? "FP8" : "FP4");
-    if (heads_.count > 0) load((source.module / "self_attn").as(Part::attention), source);
+    if (heads_.count > 0) load((source.module / "self_attn").as(Component::attention), source);
   }
 
   void allocate(Allocator& allocator, Index site) override {

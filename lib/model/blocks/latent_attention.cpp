@@ -22,7 +22,7 @@ class LatentAttention final : public LayerBlock {
         always_selects_(source.options.drafts > 0 && source.model.drafts_share_keys),
         heads_(source.placement.share(c_.heads)) {
     check_formats();
-    if (heads_.count > 0) load((source.module / "self_attn").as(Part::attention), source.model.hidden);
+    if (heads_.count > 0) load((source.module / "self_attn").as(Component::attention), source.model.hidden);
   }
 
   void allocate(Allocator& allocator, Index site) override {
@@ -113,7 +113,7 @@ class LatentAttention final : public LayerBlock {
   }
 
   void load(const Module& module, Index hidden) {
-    const Module indexer = (module / "indexer").as(Part::indexer);
+    const Module indexer = (module / "indexer").as(Component::indexer);
     const Index query_width = c_.plain_width + c_.rope.width;
     std::vector<StoredRows> first, second;
     rope_ = load_rope(c_.rope, module.loader);

@@ -12,8 +12,8 @@ class RoutedExperts final : public LayerBlock {
  public:
   RoutedExperts(const RoutedExpertsConfig& config, const LayerSource& source)
       : c_(config), hidden_(source.model.hidden) {
-    const Module block = experts_module(source.module), router = block.as(Part::router);
-    const Module shared = (block / "shared_experts").as(Part::shared);
+    const Module block = experts_module(source.module), router = block.as(Component::router);
+    const Module shared = (block / "shared_experts").as(Component::shared);
     const char* name = router.has("router.weight")         ? "router"
                        : router.has("router.layer.weight") ? "router.layer"
                                                            : "gate";

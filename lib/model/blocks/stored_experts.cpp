@@ -26,11 +26,11 @@ StoredExperts::StoredExperts(const RoutedExpertsConfig& c, const Module& layer, 
   auto& [gate, up, down] = matrices;
   if (!module_.has("gate_up_proj") && !module_.has("gate_up_proj_blocks") && !block_.has("input_linear.weight")) {
     for (Index e = run.first; e < run.first + run.count; ++e)
-      for (int m = 0; m < 3; ++m) matrices[m].push_back(find((module_ / std::to_string(e)).as(Part(m)), m));
+      for (int m = 0; m < 3; ++m) matrices[m].push_back(find((module_ / std::to_string(e)).as(Component(m)), m));
     return;
   }
-  StoredRows fused = find_stack("gate_up_proj", "input_linear.weight", Part::expert_gate, 2 * c.inner, hidden);
-  StoredRows stacked = find_stack("down_proj", "output_linear.weight", Part::expert_down, hidden, c.inner);
+  StoredRows fused = find_stack("gate_up_proj", "input_linear.weight", Component::expert_gate, 2 * c.inner, hidden);
+  StoredRows stacked = find_stack("down_proj", "output_linear.weight", Component::expert_down, hidden, c.inner);
   for (Index e = run.first; e < run.first + run.count; ++e) {
     fused.matrix = stacked.matrix = e;
     gate.push_back(c.interleaved ? fused.alternate(0) : fused.part(0, c.inner));
@@ -39,7 +39,7 @@ StoredExperts::StoredExperts(const RoutedExpertsConfig& c, const Module& layer, 
   }
 }
 
-StoredRows StoredExperts::find_stack(const char* name, const char* granite_name, Part part, Index rows,
+StoredRows StoredExperts::find_stack(const char* name, const char* granite_name, Component part, Index rows,
                                      Index columns) const {
   if (block_.has(granite_name)) return block_.as(part).tensor(granite_name, {c_.count, rows, columns}, Form::matrix);
   const Module experts = module_.as(part);

@@ -26,7 +26,7 @@ class StoredExperts {
 
  private:
   StoredRows find(const Module& mlp, int matrix) const;
-  StoredRows find_stack(const char* name, const char* granite_name, Part part, Index rows, Index columns) const;
+  StoredRows find_stack(const char* name, const char* granite_name, Component part, Index rows, Index columns) const;
 
   RoutedExpertsConfig c_;
   Module block_, module_;

@@ -62,7 +62,7 @@ Inventory take_inventory(const Config& config, const TensorIndex& tensors) {
     for (Index e = 0; e < experts->count; ++e)
       for (int m = 0; m < 3; ++m)
         inventory.experts[stored.matrices[m][e].values].push_back(
-            {stored.name_of(e, m), stored.matrices[m][e], Part(m), e});
+            {stored.name_of(e, m), stored.matrices[m][e], Component(m), e});
   }
   return inventory;
 }

@@ -17,7 +17,7 @@ FERRY_API void check_weights(const Config& config, const TensorIndex& tensors);
 struct ExpertMatrix {
   std::string name;  // as a tensor of its own
   StoredRows rows;
-  Part part;
+  Component part;
   Index expert;
 };
 

@@ -8,7 +8,7 @@ namespace ferry {
 /// The tensors under one prefix. A matrix or a gain is named without its ".weight".
 struct Module {
   Module operator/(std::string_view name) const { return {loader, type, prefix + std::string{name} + ".", part}; }
-  Module as(Part other) const { return {loader, type, prefix, other}; }
+  Module as(Component other) const { return {loader, type, prefix, other}; }
   bool has(std::string_view name) const { return loader.has(prefix + std::string{name}); }
 
   StoredRows tensor(std::string_view name, const std::vector<Index>& shape, Form form) const;
@@ -28,7 +28,7 @@ struct Module {
   Loader& loader;
   Type type;  // of the activations
   std::string prefix;
-  Part part = Part::other;
+  Component part = Component::other;
 };
 
 }  // namespace ferry

@@ -4,7 +4,7 @@
 namespace ferry {
 
 /// In the order of ferry-quantize's report.
-enum class Part {
+enum class Component {
   expert_gate,
   expert_up,
   expert_down,
@@ -27,11 +27,11 @@ enum class Form {
 };
 
 struct Role {
-  bool is_routed() const { return part <= Part::expert_down; }
+  bool is_routed() const { return part <= Component::expert_down; }
   /// Whether its products only choose among experts or keys.
-  bool chooses() const { return part == Part::router || part == Part::indexer; }
+  bool chooses() const { return part == Component::router || part == Component::indexer; }
 
-  Part part = Part::other;
+  Component part = Component::other;
   Form form = Form::wide_matrix;
 };
 

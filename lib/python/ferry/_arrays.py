@@ -126,7 +126,8 @@ def borrow(op: str, name: str, array: Array) -> Loan:
     """DLPack takes longer than a launch. So PyTorch and NumPy go through it once for each shape, strides and type."""
     source, as_type = (array.array, array.type) if type(array) is Typed else (array, None)
     key = None
-    if read := _reader_of(type(source)):
+    kind: type = type(source)
+    if read := _reader_of(kind):
         try:
             facts, address = read(source)
         except RuntimeError:  # a tensor with no strides or no storage, which DLPack refuses by name

@@ -560,7 +560,7 @@ def scatter_add(
 
 
 def dense(
-    x: Array, weights: Array, bias: Array, activation: Activation, addend: Array, out: Array, *,
+    x: Array, weights: Array, bias: Array | None, activation: Activation, addend: Array | None, out: Array, *,
     ctx: Context | None = None
 ) -> None:
     """
