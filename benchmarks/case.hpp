@@ -48,6 +48,7 @@ void add_attention_cases(std::vector<Case>& cases, const Widths& widths);
 void add_indexer_cases(std::vector<Case>& cases, const Widths& widths);
 void add_fused_cases(std::vector<Case>& cases, const Widths& widths);
 void add_simulation_cases(std::vector<Case>& cases, const Widths& widths);
+void add_tensor_cases(std::vector<Case>& cases, const Widths& widths);
 void add_model_cases(std::vector<Case>& cases, const Widths& widths);
 /// Some of the expert cases, with fewer experts, under "host/".
 void add_host_cases(std::vector<Case>& cases, Widths widths);

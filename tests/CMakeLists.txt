@@ -12,7 +12,7 @@ add_library(ferry_test_cases OBJECT
   ops/norm_test.cpp ops/recall_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp
   ops/tuned_product_test.cpp ops/edges_test.cpp ops/dependencies_test.cpp
   ops/arithmetic_test.cpp ops/convolution_test.cpp ops/gather_test.cpp
-  lib/c_interface_test.cpp lib/spread_test.cpp
+  lib/c_interface_test.cpp lib/network_test.cpp lib/spread_test.cpp
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
   lib/generate_test.cpp lib/step_test.cpp offload/context_test.cpp
   offload/overlap_test.cpp offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp
@@ -49,6 +49,12 @@ endif()
 foreach(name ferry_run ferry_bench ferry_quantize routing ferry_bench_node devices)
   ferry_add_python_test(${name} ${device})
 endforeach()
+foreach(name nodes graphs ferry_onnx)
+  ferry_add_test(network_${name} ${device} ${FERRY_TEST_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/network/${name}_test.py)
+endforeach()
+if(FERRY_STANDIN)
+  ferry_add_test(network_graphs host ${FERRY_TEST_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/network/graphs_test.py)
+endif()
 if(FERRY_MPI)
   ferry_add_python_test(mpi ${device})
   set_property(TEST mpi.${suffix} APPEND PROPERTY ENVIRONMENT FERRY_MPI_EXAMPLE=$<TARGET_FILE:mpi-teams>)
@@ -63,7 +69,7 @@ endif()
 # An interpreter has no sanitizer's runtime.
 if(NOT FERRY_SANITIZE)
   find_program(FERRY_TORCH_PYTHON python3 HINTS /usr/bin DOC "With PyTorch")
-  foreach(name bindings operators edges checkpoints families decoder text chat torch)
+  foreach(name bindings operators network edges checkpoints families decoder text chat torch)
     set(python ${FERRY_TEST_PYTHON})
     if(name STREQUAL "torch")
       set(python ${FERRY_TORCH_PYTHON})

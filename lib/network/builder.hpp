@@ -22,6 +22,10 @@ class Builder {
   Tensor constant(std::span<const Index> integers);
   /// As an array of i64.
   Tensor constant(std::span<const std::byte> bytes);
+  /// 0 up to `end`, as i64.
+  Tensor count(Index end) {
+    return constant(Type::i64, end, [](Index i) { return double(i); });
+  }
   Tensor scalar(Type type, double value) {
     return constant(type, 1, [=](Index) { return value; }).entry(0, 0);
   }

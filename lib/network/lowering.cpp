@@ -126,6 +126,7 @@ class Checker {
       const auto values = listed(known.attributes, ' ', name);
       if (!values || name.empty()) unsupported_.insert(fmt::format("{} with the attribute {}", node.op, excerpt(name)));
       std::vector<std::string> given = attribute.texts;
+      for (const double number : attribute.numbers) given.push_back(fmt::to_string(number));
       for (const Index number : attribute.integers) {
         if (name == "to" && !type_numbered(number)) unsupported_.insert("the type " + name_of_type_numbered(number));
         if (values && !values->empty()) given.push_back(std::to_string(number));

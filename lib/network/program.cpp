@@ -23,7 +23,7 @@ struct Kernels {
   void operator()(const op::Reduce& r) const { reduce_over_omp(launch, r.reduction, v[0], v[1], pass); }
   void operator()(const op::Moments& m) const { moments_omp(launch, v[0], m.eps, v[1], v[2], pass); }
   void operator()(const op::Attention& a) const {
-    multi_head_omp(launch, {v[0], v[1], v[2], a.scale, false, v[3]}, pass);
+    multi_head_omp(launch, {v[0], v[1], v[2], a.scale, a.causal, v[3]}, pass);
   }
   void operator()(const auto& kind) const {
     if (pass.launches) start(kind);
@@ -35,7 +35,7 @@ struct Kernels {
     map_omp(launch, call);
   }
   void start(const op::Pool& p) const { pool_omp(launch, {p.pooling, v[0], p.slides, v[1]}); }
-  void start(const op::Resize& r) const { resize_omp(launch, {v[0], r.samplers, v[1], r.cubic}); }
+  void start(const op::Resize& r) const { resize_omp(launch, {v[0], r.spacings, v[1], r.cubic}); }
   void start(op::Softmax) const { softmax_omp(launch, v[0], v[1]); }
   void start(const op::Norm& n) const {
     if (v[0].type() == Type::f64) return norm_f64_omp(launch, v[0], {}, v[1], v[2], n.eps, v[3]);

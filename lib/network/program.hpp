@@ -39,7 +39,7 @@ struct Pool {
   Slides slides;
 };
 struct Resize {
-  std::array<Sampler, 3> samplers;
+  std::array<Spacing, 3> spacings;
   double cubic;
 };
 struct Reduce {
@@ -70,6 +70,7 @@ struct Scatter {
 /// q, k and v.
 struct Attention {
   double scale;
+  bool causal = false;
 };
 /// x, the stages as bytes, and their values.
 struct Perceptron {

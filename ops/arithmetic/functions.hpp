@@ -20,9 +20,14 @@ FERRY_INLINE Real applied(Unary operation, Real v) {
     case Unary::sigmoid:
       return 1 / (1 + std::exp(-v));
     case Unary::softplus:
-      return (v < 0 ? 0 : v) + std::log1p(std::exp(-std::fabs(v)));
+    case Unary::log1p: {
+      const bool plain = operation == Unary::log1p;
+      const Real logarithm = std::log1p(plain ? v : std::exp(-std::fabs(v)));
+      return plain || v < 0 ? logarithm : v + logarithm;
+    }
     case Unary::elu:
-      return v > 0 ? v : std::expm1(v);
+    case Unary::expm1:
+      return operation == Unary::elu && v > 0 ? v : std::expm1(v);
     case Unary::hard_swish:
       return v <= -3 ? 0 : v >= 3 ? v : v * (v + 3) * Real(1.0 / 6);
     case Unary::floor:

@@ -120,10 +120,10 @@ void resize(Context& ctx, Interpolation interpolation, ConstView x, View out) {
     const auto n = double(r.x.extent(2 + d)), m = double(r.out.extent(2 + d));
     if (n == m) continue;
     const Index taps = interpolation >= cubic_cells ? 4 : 2;
-    r.samplers[d] = interpolation == nearest ? Sampler{n / m, kNudge}
+    r.spacings[d] = interpolation == nearest ? Spacing{n / m, kNudge}
                     : interpolation == linear_cells || interpolation == cubic_cells
-                        ? Sampler{n / m, (n / m - 1) / 2, taps}
-                        : Sampler{m > 1 ? (n - 1) / (m - 1) : 0, 0, taps};
+                        ? Spacing{n / m, (n / m - 1) / 2, taps}
+                        : Spacing{m > 1 ? (n - 1) / (m - 1) : 0, 0, taps};
   }
   call.run_portable([&](const Launch& launch) { resize_omp(launch, r); });
 }

@@ -17,7 +17,7 @@ class Patches {
         call_(call),
         c_(Convolver<Real>::of(call)),
         taps_(call.taps()),
-        strips_(ceil_div(c_.positions, loops.panel)) {
+        strips_(ceil_div(c_.positions, kPanel)) {
     const auto even = [](Index all, Index most) {
       return ceil_div(greater<Index>(all, 1), ceil_div(greater<Index>(all, 1), most));
     };
@@ -39,39 +39,40 @@ class Patches {
   Index items() const { return blocks_ * bands_ * strips_; }
 
   void run(Index item) const {
-    const Index panel = loops_.panel, first = item % strips_ * panel, filter = item / strips_ % bands_ * band_;
+    const Index first = item % strips_ * kPanel, filter = item / strips_ % bands_ * band_;
     const Index group = item / strips_ / bands_ * together_, groups = lesser(together_, call_.groups() - group);
-    const Index columns = lesser(panel, c_.positions - first), filters = lesser(band_, c_.filters - filter);
-    alignas(64) Real patch[kDepth * kWidest], sums[kRows * kWidest];
-    Line lines[kWidest];
+    const Index columns = lesser(kPanel, c_.positions - first), filters = lesser(band_, c_.filters - filter);
+    alignas(64) Real patch[kDepth * kPanel], sums[kRows * kPanel];
+    Line lines[kPanel];
     int line_count = 0;
     for (Index column = 0; column < columns; column += lines[line_count++].length) {
       const Position p = c_.out.position(first + column);
       lines[line_count] = {p, column, lesser(columns - column, c_.out.extents[4] - p.w)};
     }
     const std::span<const Line> all{lines, std::size_t(line_count)};
-    for (Index g = 0; g < groups; ++g) start((group + g) * c_.filters + filter, filters, sums + g * band_ * panel);
-    loops_.copy_rows({}, tap_count_ * channels_ * groups, panel - columns, patch + columns, panel);
+    for (Index g = 0; g < groups; ++g) start((group + g) * c_.filters + filter, filters, sums + g * band_ * kPanel);
+    loops_.copy_rows({}, tap_count_ * channels_ * groups, round_up(columns, loops_.lanes) - columns, patch + columns,
+                     kPanel);
     for (Index tap = 0; tap < taps_; tap += tap_count_)
       for (Index channel = 0; channel < c_.channels; channel += channels_) {
         const Index taps = lesser(tap_count_, taps_ - tap), channels = lesser(channels_, c_.channels - channel);
         for (Index t = 0; t < taps; ++t)
           gather(all, taps_of(tap + t), group * c_.channels + channel, channels * groups,
-                 patch + t * channels * groups * panel);
+                 patch + t * channels * groups * kPanel);
         const auto [td, th, tw] = taps_of(tap);
         for (Index g = 0; g < groups; ++g)
           loops_.multiply(Part::of(c_.weights + c_.weight(group + g, filter, td, th, tw) + channel * c_.steps[5],
                                    c_.steps[1], c_.steps[5]),
-                          {patch + g * panel, groups * panel, 0}, filters, columns, taps * channels,
-                          sums + g * band_ * panel, panel, true);
+                          {patch + g * kPanel, groups * kPanel, loops_.panel}, filters, columns, taps * channels,
+                          sums + g * band_ * kPanel, kPanel, true);
       }
-    if (filters == c_.filters && filters == 1) return finish(all, group, groups, Part::of(sums, band_ * panel));
+    if (filters == c_.filters && filters == 1) return finish(all, group, groups, Part::of(sums, band_ * kPanel));
     for (Index g = 0; g < groups; ++g)
-      finish(all, (group + g) * c_.filters + filter, filters, Part::of(sums + g * band_ * panel, panel));
+      finish(all, (group + g) * c_.filters + filter, filters, Part::of(sums + g * band_ * kPanel, kPanel));
   }
 
  private:
-  static constexpr Index kWidest = 256 / sizeof(Real), kDepth = 144, kRows = 384;
+  static constexpr Index kPanel = 256 / sizeof(Real), kDepth = 144, kRows = 384;
 
   // Positions that differ only in w.
   struct Line {
@@ -88,8 +89,7 @@ class Patches {
     Real biases[kRows] = {};
     for (Index f = 0; f < filters && c_.bias; ++f)
       biases[f] = read_real<Real>(c_.type, c_.bias, (filter + f) * c_.bias_step);
-    loops_.unary(Unary::identity, Part::of(biases, 1, 0), round_up(filters, 2), loops_.panel,
-                 Part::of(sums, loops_.panel));
+    loops_.unary(Unary::identity, Part::of(biases, 1, 0), round_up(filters, 2), kPanel, Part::of(sums, kPanel));
   }
 
   void gather(std::span<const Line> lines, const std::array<Index, 3>& tap, Index channel, Index channels,
@@ -111,7 +111,7 @@ class Patches {
                 : from < 0  ? (w < low ? lesser(low, end) : end) - w
                             : 1;
         loops_.copy_rows(from < 0 ? Part{} : x.after(c_.x.at({p.n, d, h, from}, channel)), channels, count,
-                         to + column + w - p.w, loops_.panel);
+                         to + column + w - p.w, kPanel);
       }
     }
   }

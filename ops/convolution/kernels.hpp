@@ -23,9 +23,10 @@ struct Slide {
   constexpr Index transposed_outputs(Index extent) const { return (extent - 1) * stride + reach() - before - after; }
   constexpr Index reach() const { return dilation * (taps - 1) + 1; }
 
+  constexpr Index place(Index output, Index tap) const { return output * stride + tap * dilation - before; }
   /// The entry that a tap reads; -1 for a zero.
   constexpr Index source(Index output, Index tap, Index extent, Padding mode) const {
-    Index i = output * stride + tap * dilation - before;
+    Index i = place(output, tap);
     if (i >= 0 && i < extent) return i;
     if (mode == Padding::zeros) return -1;
     if (mode == Padding::replicate || extent == 1) return i < 0 ? 0 : extent - 1;
@@ -75,19 +76,20 @@ struct PoolCall {
   View out;
 };
 void pool_omp(const Launch& launch, const PoolCall& call);
+void pool_on_host(const Launch& launch, const PoolCall& call);
 
 /// Output o lies at o * step + start. One tap is the entry at or before that, two are linear and four cubic.
-struct Sampler {
+struct Spacing {
   double step = 1, start = 0;
   Index taps = 1;
 };
 struct ResizeCall {
   ConstView x;
-  std::array<Sampler, 3> samplers;
+  std::array<Spacing, 3> spacings;
   View out;
   double cubic = -0.75;  ///< Keys' a.
 };
-/// Added to the start of a sampler with one tap, lest rounding put a place just short of an entry.
+/// Added to the start of a spacing with one tap, lest rounding put a place just short of an entry.
 constexpr double kNudge = 0x1p-26;
 void resize_omp(const Launch& launch, const ResizeCall& call);
 

@@ -2,6 +2,7 @@
 #include "ops/common/elements.hpp"
 #include "ops/common/nest.hpp"
 #include "ops/convolution/grid.hpp"
+#include "ops/convolution/pooling.hpp"
 
 namespace ferry {
 namespace {
@@ -36,65 +37,31 @@ struct Strips {
   Type type;
 };
 
-// The whole numbers from `low` on and below `high`.
-struct Span {
-  // Those i below `count` for which first + i * step lies from 0 on and below `extent`.
-  static FERRY_INLINE Span within(Index first, Index step, Index count, Index extent) {
-    const Index high = first + (count - 1) * step < extent ? count
-                       : first < extent                    ? ceil_div(extent - first, step)
-                                                           : 0;
-    return {first < 0 ? lesser(ceil_div(-first, step), high) : 0, high};
-  }
-  Index low, high;
-};
-
 template <class Real>
 struct PoolKernel {
-  FERRY_INLINE Span taps(const Slide& s, Index output, Index extent) const {
-    return Span::within(output * s.stride - s.before, s.dilation, s.taps, extent);
-  }
-  FERRY_INLINE Index divisor(const Slide& s, Index output, Index extent) const {
-    const Span span = pooling == Pooling::mean
-                          ? taps(s, output, extent)
-                          : Span::within(output * s.stride, s.dilation, s.taps, extent + s.before + s.after);
-    return span.high - span.low;
-  }
-
   FERRY_INLINE void run(Index item) const {
-    auto [p, channel, end, count] = s.find(item);
     const Volume& x = s.x;
-    const Elements in{x.data, s.type}, out{s.out.data, s.type};
-    const Span deep = taps(d, p.d, x.extents[2]),
-               wide{taps(w, p.w + count - 1, x.extents[4]).low, taps(w, p.w, x.extents[4]).high};
-    Real results[kThreadRun], values[kThreadRun], widths[kThreadRun];
-    for (int i = 0; i < count; ++i) widths[i] = pooling == Pooling::max ? 1 : Real(divisor(w, p.w + i, x.extents[4]));
-    for (; p.h < end; ++p.h) {
-      for (int i = 0; i < count; ++i) results[i] = pooling == Pooling::max ? -Real(kInfinity) : 0;
-      const Span high = taps(h, p.h, x.extents[3]);
-      for (Index tw = wide.low; tw < wide.high; ++tw) {
-        const Index first = p.w * w.stride + tw * w.dilation - w.before;
-        const Span run = kThreadRun == 1 ? Span{0, 1} : Span::within(first, w.stride, count, x.extents[4]);
-        const int length = int(run.high - run.low);
+    const auto [first, channel, end, count] = s.find(item);
+    for (Position p = first; p.h < end; ++p.h)
+      for (p.w = first.w; p.w < first.w + count; ++p.w) {
+        const Stretch deep = taps_within(d, p.d, x.extents[2]), high = taps_within(h, p.h, x.extents[3]),
+                      wide = taps_within(w, p.w, x.extents[4]);
+        Real result = pooling == Pooling::max ? -Real(kInfinity) : 0;
         for (Index td = deep.low; td < deep.high; ++td)
+          for (Index th = high.low; th < high.high; ++th)
 #pragma GCC unroll 1
-          for (Index th = high.low; th < high.high; ++th) {
-            const Position from{p.n, p.d * d.stride + td * d.dilation - d.before,
-                                p.h * h.stride + th * h.dilation - h.before, first + run.low * w.stride};
-            in.read(x.at(from, channel), x.strides[4] * w.stride, length, values);
-            Real* to = results + run.low;
-            // NOLINTNEXTLINE(misc-redundant-expression)
-            for (int i = 0; i < length; ++i)
-              to[i] = pooling != Pooling::max                          ? to[i] + values[i]
-                      : (values[i] > to[i]) | (values[i] != values[i]) ? values[i]
-                                                                       : to[i];
-          }
+            for (Index tw = wide.low; tw < wide.high; ++tw) {
+              const Real v = read_real<Real>(
+                  s.type, x.data, x.at({p.n, d.place(p.d, td), h.place(p.h, th), w.place(p.w, tw)}, channel));
+              result = pooling != Pooling::max ? result + v
+                       : v > result || v != v  ? v
+                                               : result;  // NOLINT(misc-redundant-expression)
+            }
+        if (pooling != Pooling::max)
+          result /= Real(divisor(pooling, d, p.d, x.extents[2])) * Real(divisor(pooling, h, p.h, x.extents[3])) *
+                    Real(divisor(pooling, w, p.w, x.extents[4]));
+        write_real(s.type, s.out.data, s.out.at(p, channel), result);
       }
-      if (pooling != Pooling::max) {
-        const auto area = Real(divisor(d, p.d, x.extents[2]) * divisor(h, p.h, x.extents[3]));
-        for (int i = 0; i < count; ++i) results[i] /= area * widths[i];
-      }
-      out.write(s.out.at(p, channel), s.out.strides[4], count, results);
-    }
   }
 
   Strips s;
@@ -108,14 +75,14 @@ struct ResizeKernel {
     Index at;
     Real weight;
   };
-  FERRY_INLINE Tap tap(const Sampler& sampler, Index output, Index number, int dimension) const {
+  FERRY_INLINE Tap tap(const Spacing& spacing, Index output, Index number, int dimension) const {
     const Index last = s.x.extents[dimension] - 1;
-    const double place = double(output) * sampler.step + sampler.start,
-                 entry = std::floor(place) + double(number - (sampler.taps - 1) / 2);
+    const double place = double(output) * spacing.step + spacing.start,
+                 entry = std::floor(place) + double(number - (spacing.taps - 1) / 2);
     const double t = std::fabs(place - entry);
     const double curve = t <= 1 ? ((cubic + 2) * t - (cubic + 3)) * t * t + 1 : (((t - 5) * t + 8) * t - 4) * cubic;
-    return {clamp_index(converted<Index>(entry), 0, last) * s.x.strides[dimension], Real(sampler.taps == 1   ? 1
-                                                                                         : sampler.taps == 2 ? 1 - t
+    return {clamp_index(converted<Index>(entry), 0, last) * s.x.strides[dimension], Real(spacing.taps == 1   ? 1
+                                                                                         : spacing.taps == 2 ? 1 - t
                                                                                                              : curve)};
   }
 
@@ -143,7 +110,7 @@ struct ResizeKernel {
   }
 
   Strips s;
-  Sampler d, h, w;
+  Spacing d, h, w;
   double cubic;
 };
 
@@ -160,11 +127,12 @@ void launch_strips(const Launch& launch, const ConstView& x, const View& out, co
 }  // namespace
 
 void pool_omp(const Launch& launch, const PoolCall& call) {
+  if (launch.has_host_loops()) return pool_on_host(launch, call);
   launch_strips<PoolKernel>(launch, call.x, call.out, call.slides, call.pooling);
 }
 
 void resize_omp(const Launch& launch, const ResizeCall& call) {
-  launch_strips<ResizeKernel>(launch, call.x, call.out, call.samplers, call.cubic);
+  launch_strips<ResizeKernel>(launch, call.x, call.out, call.spacings, call.cubic);
 }
 
 }  // namespace ferry

@@ -66,7 +66,7 @@ void recur(const host::RealLoops<Real>& loops, const RecurrenceCall& c, Index di
   Real* weights = static_cast<Real*>(const_cast<void*>(c.weights.data())) + direction * hidden * pitch;
   for (Index turn = 0; turn < steps; ++turn) {
     const Index step = direction == 1 || c.reversed ? steps - 1 - turn : turn;
-    const auto part = [&](const Columns& columns) {
+    const auto part = [&](const CellPart& columns) {
       const ConstView& a = c.arrays[columns.array];
       return Part::of(static_cast<const Real*>(a.data()) + step * a.stride(0) + direction * a.stride(1), a.stride(2),
                       a.stride(3))

@@ -7,7 +7,7 @@
 namespace ferry {
 
 /// Some columns of one of the call's arrays.
-struct Columns {
+struct CellPart {
   Index array, first;
 };
 
@@ -19,7 +19,7 @@ struct Assignment {
   };
   Kind kind;
   Index width, weights;
-  Columns to, from[Formula::kInputs];
+  CellPart to, from[Formula::kInputs];
   Formula terms;
 };
 

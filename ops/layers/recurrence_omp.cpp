@@ -19,7 +19,7 @@ struct RecurrenceKernel {
     Index step, direction, row;
   };
 
-  FERRY_INLINE Block block(const Columns& columns, const Place& at) const {
+  FERRY_INLINE Block block(const CellPart& columns, const Place& at) const {
     const int a = int(columns.array);
     const Index row = picked(strides[2], a), column = picked(strides[3], a);
     return {picked(arrays, a) + at.step * picked(strides[0], a) + at.direction * picked(strides[1], a) + at.row * row +

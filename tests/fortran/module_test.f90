@@ -15,6 +15,7 @@ program module_test
   if (device == "host") call test_sections()
   if (device == "host") call test_components()
   if (device == "host") call test_threads()
+  if (device == "host") call test_network()
   call test_device_addresses()
   call test_failures()
   call test_decoder()
@@ -34,6 +35,30 @@ contains
     integer(c_int32_t), intent(in) :: status, expected
     character(*), intent(in) :: words
     call require(status == expected .and. index(ferry_last_error(), words) > 0, words)
+  end subroutine
+
+  subroutine test_network()
+    real(dp), target :: first(6, 11), last(11, 6), by_first(6, 5), by_last(5, 6)
+    type(ferry_port) :: ports(1)
+    type(c_ptr) :: network
+    character(4096) :: model
+    integer :: i
+    call get_command_argument(1, model)
+    call require(ferry_network_open(ctx, trim(model) // "/../networks/mlp/dynamo.onnx", network) == FERRY_OK, "a network")
+    first = reshape([(sin(1.0_dp * i), i = 1, size(first))], shape(first))
+    last = transpose(first)
+    call require(ferry_network_run(network, FERRY_BATCH_FIRST, [ferry_array(first)], [ferry_array(by_first)]) == FERRY_OK, &
+                 "x(ncol, nfeat)")
+    call require(ferry_network_run(network, FERRY_BATCH_LAST, [ferry_array(last)], [ferry_array(by_last)]) == FERRY_OK, &
+                 "x(nfeat, ncol)")
+    call require(all(by_first == transpose(by_last)) .and. any(by_first(1, :) /= by_first(2, :)), "one result in both orders")
+    call require(ferry_network_shapes(network, FERRY_BATCH_LAST, [ferry_array(last)], ports) == FERRY_OK, "the shapes")
+    call require(ferry_text(ports(1)%name) == "y" .and. all(ports(1)%extents(:2) == [5, 6]), "extents in Fortran's order")
+    call refused(ferry_network_run(network, FERRY_BATCH_LAST, [ferry_array(first)], [ferry_array(by_last)]), FERRY_FAILED, &
+                 "has shape [6, 11]; expected [11, *]")
+    call refused(ferry_network_run(network, FERRY_BATCH_FIRST, [ferry_array(last)], [ferry_array(by_first)]), FERRY_FAILED, &
+                 "has shape [11, 6]; expected [*, 11]")
+    call ferry_network_close(network)
   end subroutine
 
   subroutine test_sections()

@@ -13,8 +13,8 @@ clang++-19 -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -fno-sanitize-r
   tests/fuzz/fuzzer.cpp lib/checkpoint/{json,quantization,safetensors}.cpp lib/model/{,generation_}config.cpp \
   lib/model/families/{,common/}*.cpp offload/files/file.cpp offload/text.cpp
 
-for folder in tests/data/*/; do
-  { printf c && tr -d ' \n' <"$folder/config.json"; } >"build-fuzz/corpus/$(basename "$folder")"
+for config in tests/data/*/config.json; do
+  { printf c && tr -d ' \n' <"$config"; } >"build-fuzz/corpus/${config//\//-}"
 done
 header='{"a":{"dtype":"F32","shape":[2,3],"data_offsets":[0,24]},"b":{"dtype":"BF16","shape":[],"data_offsets":[24,26]}}'
 printf 'h%s' "$header" >build-fuzz/corpus/header

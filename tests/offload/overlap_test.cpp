@@ -1,6 +1,7 @@
 // Overlap, as operators judge it, against the sets of elements themselves.
 #include <ferry/gemm.hpp>
 
+#include <algorithm>
 #include <random>
 #include <set>
 

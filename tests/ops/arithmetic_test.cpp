@@ -16,7 +16,8 @@ TEST_CASE("each unary function keeps its bound from tiny arguments to large ones
     for (Index i = 0; i < x.size(); ++i) {
       const double v = std::clamp(x.values[i] * std::array{1e-6, 0.3, 1.0, 3.0, 30.0}[i % 5], -85.0, 88.5);
       x.values[i] = reference::round_to(type, i < 8 ? double(i) - 3.5 : v);
-      if (operation == Unary::sqrt || operation == Unary::log) x.values[i] = std::abs(x.values[i]);
+      if (operation == Unary::sqrt || operation == Unary::log || operation == Unary::log1p)
+        x.values[i] = std::abs(x.values[i]);
     }
     const Type to = operation >= Unary::is_nan ? Type::boolean : type;
     const OnDevice out{ctx, Array{to, x.shape, 1.0}};

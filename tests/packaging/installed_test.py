@@ -45,7 +45,7 @@ class Installed(ProjectTest):
         self.assertNotIn("libmpi", must("ldd", ferry_run))
         self.assertEqual(mpirun([2, ferry_run, "--mpi", *PROMPT]).stdout, expected_ids())
         (version,) = self.pkg_config("--modversion", "ferry")
-        for name in ("ferry-bench", "ferry-doctor", "ferry-quantize"):
+        for name in ("ferry-bench", "ferry-doctor", "ferry-onnx", "ferry-quantize"):
             self.assertEqual(must(self.prefix / "bin" / name, "--version"), f"{name} {version}\n")
 
     def shell(self, command):

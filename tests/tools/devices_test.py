@@ -29,7 +29,7 @@ def holdings(result):
 
 class Devices(ProgramTest):
     def test_what_outgrows_the_first_goes_to_the_host_and_changes_no_id(self):
-        for model in sorted(CHECKPOINTS.iterdir()):
+        for model in sorted(config.parent for config in CHECKPOINTS.glob("*/config.json")):
             with self.subTest(model.name):
                 (layers, _, experts, everything), rest = holdings(generate(model, f"{DEVICE},host"))
                 self.assertEqual(rest, (0, 0, 0, 0))

@@ -52,7 +52,7 @@ class Ranks(ProgramTest):
         )
 
     def test_any_number_of_ranks_gives_the_ids_and_logits_of_one(self):
-        for model in sorted(CHECKPOINTS.iterdir()):
+        for model in sorted(config.parent for config in CHECKPOINTS.glob("*/config.json")):
             if "FERRY_FAKE_NCCL" in os.environ and not model.name.endswith(("odd-deepseek-v3-fp8", "format-1")):
                 continue  # the sanitizers are slow; these two cut blocks of scales
             for ranks in (1, 2, 3, 4) if HOST else (2,):

@@ -130,24 +130,24 @@ Tensor lower_pool(Site& s) {
 }
 
 // `scale` is that of the coordinates, and may give a fraction more than the m outputs.
-Sampler sampler_of(Site& s, double n, double m, double scale) {
+Spacing spacing_of(Site& s, double n, double m, double scale) {
   const bool old = s.model.opset < 11;
   const std::string mode = s.text("mode", "nearest"),
                     place = s.text("coordinate_transformation_mode", old ? "asymmetric" : "half_pixel");
-  Sampler sampler{1 / scale, place == "asymmetric" ? 0 : (1 / scale - 1) / 2,
+  Spacing spacing{1 / scale, place == "asymmetric" ? 0 : (1 / scale - 1) / 2,
                   mode == "nearest"  ? 1
                   : mode == "linear" ? 2
                                      : 4};
-  if (place == "half_pixel_symmetric") sampler.start += (n - m / scale) / 2;
-  if (place == "align_corners") sampler.step = (n - 1) / (m - 1), sampler.start = 0;
-  if (m == 1 && (place == "pytorch_half_pixel" || place == "align_corners")) sampler.step = sampler.start = 0;
+  if (place == "half_pixel_symmetric") spacing.start += (n - m / scale) / 2;
+  if (place == "align_corners") spacing.step = (n - 1) / (m - 1), spacing.start = 0;
+  if (m == 1 && (place == "pytorch_half_pixel" || place == "align_corners")) spacing.step = spacing.start = 0;
   const std::string rounding = s.text("nearest_mode", old ? "floor" : "round_prefer_floor");
   if (mode == "nearest")
-    sampler.start += rounding == "floor"               ? kNudge
+    spacing.start += rounding == "floor"               ? kNudge
                      : rounding == "ceil"              ? 1 - kNudge
                      : rounding == "round_prefer_ceil" ? 0.5 + kNudge
                                                        : 0.5 - kNudge;
-  return sampler;
+  return spacing;
 }
 
 Tensor lower_resize(Site& s) {
@@ -160,7 +160,7 @@ Tensor lower_resize(Site& s) {
   if (axes_of(axes, x.rank()); given.size() != axes.size())
     fail("it has {} scales or sizes; expected {}", given.size(), axes.size());
   Shape shape = x.shape;
-  std::array<Sampler, Shape::kMaxRank> samplers;
+  std::array<Spacing, Shape::kMaxRank> spacings;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const int d = axis_of(axes[i], x.rank());
     const auto n = double(x.shape[d]);
@@ -171,16 +171,16 @@ Tensor lower_resize(Site& s) {
       fail("it cannot resize {} entries to {}", n, wanted);
     shape[d] = Index(exact ? whole : wanted);
     if (shape[d] > 0 && !(exact && whole == n))
-      samplers[d] = sampler_of(s, n, double(shape[d]), exact ? whole / n : given[i]);
+      spacings[d] = spacing_of(s, n, double(shape[d]), exact ? whole / n : given[i]);
   }
   // Three dimensions at a time.
   for (int end = x.rank(); end > 0; end -= 3) {
     const int first = greater(end - 3, 0), count = end - first;
     const Shape next = spliced(x.shape, first, count, part_of(shape, first, end));
     op::Resize resize{{}, s.number("cubic_coeff_a", -0.75)};
-    std::copy(samplers.begin() + first, samplers.begin() + end, resize.samplers.end() - count);
+    std::copy(spacings.begin() + first, spacings.begin() + end, resize.spacings.end() - count);
     if (next == x.shape &&
-        std::ranges::all_of(resize.samplers, [](const Sampler& a) { return a.step == 1 && a.start == 0; }))
+        std::ranges::all_of(resize.spacings, [](const Spacing& a) { return a.step == 1 && a.start == 0; }))
       continue;
     const auto volume = [&](const Tensor& t) {
       const Shape lead{checked_size(part_of(t.shape, 0, first))}, rest{checked_size(part_of(t.shape, end, t.rank()))};

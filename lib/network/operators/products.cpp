@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "lib/network/operators/site.hpp"
 #include "offload/files/file.hpp"
@@ -25,6 +26,48 @@ Tensor lower_gemm(Site& s) {
   };
   const Tensor c = scaled(lower_matmul(s), "alpha");
   return s.has(2) && s.number("beta", 1) != 0 ? s.b.apply(Binary::add, c, scaled(s[2], "beta").broadcast(c.shape)) : c;
+}
+
+// With a mask, or where queries and keys would not line up under a causal one, it is spelt out.
+Tensor lower_attention(Site& s) {
+  Builder& b = s.b;
+  const bool joined_heads = s.real(0, 3).rank() == 3, causal = s.integer("is_causal", 0);
+  const auto heads_of = [&](int input, const char* count) {
+    if (s.alike(input).rank() != 4 - joined_heads)
+      fail("its input {} has the shape {}", input, describe(s[input].shape));
+    return b.with_runs(joined_heads ? s[input].split(2, s.integer(count)) : s[input].transposed(1, 2));
+  };
+  const Tensor q = heads_of(0, "q_num_heads"), k = heads_of(1, "kv_num_heads"), v = heads_of(2, "kv_num_heads");
+  if (part_of(k.shape, 0, 3) != part_of(v.shape, 0, 3) || k.shape[0] != q.shape[0] || k.last() != q.last())
+    fail("its keys and values do not suit its queries");
+  const Tensor grouped = q.split(2, k.shape[2]);
+  const double scale = s.number("scale", 1 / std::sqrt(double(greater<Index>(q.last(), 1))));
+  const Index queries = q.shape[1], keys = k.shape[1];
+  Tensor out;
+  if (!s.has(3) && (!causal || queries == keys) && lesser(q.size(), k.size()) > 0 && std::isfinite(float(scale))) {
+    out = b.scratch(q.type, spliced(q.shape, 3, 1, {v.last()}));
+    b.emit({op::Attention{scale, causal}, {q, k, v}, {out}});
+  } else {
+    const Shape shape{q.shape[0], q.shape[2], queries, keys};
+    const Tensor products = b.multiply(grouped.moved(1, 3), k.moved(1, 3).unsqueezed(2)),
+                 hidden = b.scalar(q.type, -kInfinity);
+    Tensor scores = b.apply(Binary::multiply, b.reshape(products, shape), scale);
+    if (s.has(3)) {
+      Tensor mask = s[3].type == Type::boolean ? b.where(s[3], b.scalar(q.type, 0), hidden) : b.cast(s[3], q.type);
+      const Shape none = repeated(mask.rank(), 0);
+      if (mask.rank() > 0 && mask.last() < keys)
+        mask = b.pad({mask, none, spliced(none, mask.rank() - 1, 1, {keys - mask.last()}), Padding::zeros}, hidden);
+      scores = b.apply(Binary::add, scores, mask.broadcast(shape));
+    }
+    if (causal)
+      scores = b.where(b.apply(Binary::less_equal, b.count(keys), b.count(queries).unsqueezed(1)), scores, hidden);
+    const Tensor rows = b.with_runs(b.matrix(scores, 3)),
+                 weights = b.reshape(b.compute(op::Softmax{}, {rows}, q.type, rows.shape), products.shape);
+    out = b.reshape(b.multiply(weights, v.transposed(1, 2).unsqueezed(2)), spliced(shape, 3, 1, {v.last()}))
+              .transposed(1, 2);
+  }
+  return joined_heads ? b.reshape(out, {q.shape[0], queries, checked_size({q.shape[2], v.last()})})
+                      : out.transposed(1, 2);
 }
 
 // An array with a letter for each dimension. Those of an ellipsis are digits, counted from its end.
@@ -131,6 +174,9 @@ std::span<const Operator> product_operators() {
   static constexpr Operator kOperators[] = {
       {"MatMul", lower_matmul, 2},
       {"Gemm", lower_gemm, 3, 1, "alpha beta transA transB"},
+      {"Attention", lower_attention, 4, 1,
+       "is_causal scale q_num_heads kv_num_heads softcap=0 softmax_precision qk_matmul_output_mode left_window_size=-1 "
+       "right_window_size=-1"},
       {"Einsum", lower_einsum, 16, 1, "equation"},
   };
   return kOperators;

@@ -16,26 +16,26 @@ class Cell {
     assign(h, {kA}, {{Array::first_hidden}}, Assignment::once);
   }
 
-  Columns take(Index gates) {
+  CellPart take(Index gates) {
     const Index first = columns;
-    return columns += round_up(gates * hidden, kRecurrencePadding), Columns{Array::state, first};
+    return columns += round_up(gates * hidden, kRecurrencePadding), CellPart{Array::state, first};
   }
-  Columns gate(Columns all, Index number) const { return {all.array, all.first + number * hidden}; }
+  CellPart gate(CellPart all, Index number) const { return {all.array, all.first + number * hidden}; }
 
-  void assign(Columns to, const std::vector<Term>& terms, const std::vector<Columns>& from,
+  void assign(CellPart to, const std::vector<Term>& terms, const std::vector<CellPart>& from,
               Assignment::Kind kind = Assignment::formula) {
     Assignment& a = assignments.emplace_back(Assignment{kind, hidden, 0, to, {}, Formula::of(terms).value()});
     std::ranges::fill(a.from, from[0]), std::ranges::copy(from, a.from);
   }
   // Gives start + left * the weights of so many gates.
-  Columns multiply(Columns left, Index first_gate, Index gates, Columns start) {
+  CellPart multiply(CellPart left, Index first_gate, Index gates, CellPart start) {
     return assignments
         .emplace_back(Assignment{Assignment::product, gates * hidden, first_gate * hidden, take(gates), {left, start}})
         .to;
   }
   // A sequence that has ended keeps its state, and gives zeros.
-  void advance(Columns state, const std::vector<Term>& terms, const std::vector<Columns>& from) {
-    const Columns next = masks_ ? take(1) : state;
+  void advance(CellPart state, const std::vector<Term>& terms, const std::vector<CellPart>& from) {
+    const CellPart next = masks_ ? take(1) : state;
     assign(next, terms, from);
     if (masks_) assign(state, {kA, kB, kC, Term::select}, {{Array::active}, next, state});
   }
@@ -47,7 +47,7 @@ class Cell {
   static inline const Term kA = Term::of(0), kB = Term::of(1), kC = Term::of(2), kD = Term::of(3);
   std::vector<Assignment> assignments;
   Index hidden, columns = 0;
-  Columns h, c;
+  CellPart h, c;
 
  private:
   bool masks_;
@@ -71,9 +71,9 @@ void write_lstm(Site& s, Cell& cell, Index directions) {
   using enum Binary;
   const auto f = activations_of(s, {Unary::sigmoid, Unary::tanh, Unary::tanh}, directions);
   cell.assign(cell.c, {Cell::kA}, {{Cell::Array::first_cell}}, Assignment::once);
-  const Columns all = cell.multiply(cell.h, 0, 4, {Cell::Array::projected});
+  const CellPart all = cell.multiply(cell.h, 0, 4, {Cell::Array::projected});
   const auto gate = [&](Index number) {
-    const Columns own = cell.gate(all, number);
+    const CellPart own = cell.gate(all, number);
     if (s.has(7) && number < 3)
       cell.assign(own, {Cell::kA, Cell::kB, Cell::kC, multiply, add},
                   {own, cell.gate({Cell::Array::constants}, number), cell.c});
@@ -88,11 +88,11 @@ void write_lstm(Site& s, Cell& cell, Index directions) {
 void write_gru(Site& s, Cell& cell, Index directions) {
   using enum Binary;
   const auto f = activations_of(s, {Unary::sigmoid, Unary::tanh}, directions);
-  const Columns update = cell.multiply(cell.h, 0, 2, {Cell::Array::projected}), reset = cell.gate(update, 1),
-                own = cell.gate({Cell::Array::projected}, 2);
+  const CellPart update = cell.multiply(cell.h, 0, 2, {Cell::Array::projected}), reset = cell.gate(update, 1),
+                 own = cell.gate({Cell::Array::projected}, 2);
   const bool resets_last = s.integer("linear_before_reset", 0);
   if (!resets_last) cell.assign(reset, {Cell::kA, f[0], Cell::kB, multiply}, {reset, cell.h});
-  const Columns candidate = cell.multiply(resets_last ? cell.h : reset, 2, 1, {Cell::Array::constants});
+  const CellPart candidate = cell.multiply(resets_last ? cell.h : reset, 2, 1, {Cell::Array::constants});
   cell.assign(candidate,
               resets_last ? std::vector<Term>{Cell::kA, Cell::kC, f[0], multiply, Cell::kB, add, f[1]}
                           : std::vector<Term>{Cell::kA, Cell::kB, add, f[1]},
@@ -164,7 +164,7 @@ Tensor lower_recurrent(Site& s) {
           {in_time(projected), in_time(constants.unsqueezed(1)), first_state(5), first_state(6),
            active.broadcast(ordered.shape), weights, b.constant(std::as_bytes(std::span{cell.assignments}))},
           {in_time(state), ordered}});
-  for (const Columns& last : {cell.h, cell.c})
+  for (const CellPart& last : {cell.h, cell.c})
     s.more.push_back(b.cast(state.sliced(2, last.first, hidden).transposed(0, turned), type));
   return b.cast(turned ? out : ordered, type);
 }

@@ -33,20 +33,17 @@ Tensor reduced(Builder& b, const Tensor& x, unsigned axes) {
 }
 
 // x's largest entries, and what the logarithm of the sum of its exponentials exceeds them by. That is ln(1 + t), where
-// t leaves out one largest entry; a quotient makes up for the rounding of 1 + t.
+// t leaves out one largest entry.
 std::pair<Tensor, Tensor> log_mass(Builder& b, const Tensor& x, unsigned axes) {
   using enum Binary;
-  const Term v = Term::of(0), w = Term::of(1), zero = Term::number(0), one = Term::number(1);
+  const Term v = Term::of(0), w = Term::of(1), zero = Term::number(0);
   const Tensor peak =
       b.map({v, Unary::abs, Term::number(kInfinity), less, v, zero, Term::select}, {b.reduce(Reduction::max, x, axes)});
   const auto sum = [&](std::vector<Term> terms) {
     return b.reduce(Reduction::sum, b.map(std::move(terms), {x, peak}), axes);
   };
-  const Tensor t = b.map({w, one, subtract, v, add},
-                         {sum({v, w, equal, zero, v, w, subtract, Unary::exp, Term::select}), sum({v, w, equal})});
-  const Tensor mass = b.apply(add, t, 1), ratio = b.map({v, w, one, subtract, divide}, {t, mass});
-  const Tensor factor = b.map({v, one, less, w, one, Term::select}, {t, ratio});
-  return {peak, b.map({v, one, equal, w, v, Unary::log, Term::of(2), multiply, Term::select}, {mass, t, factor})};
+  const Tensor others = sum({v, w, equal, zero, v, w, subtract, Unary::exp, Term::select});
+  return {peak, b.map({w, Term::number(1), subtract, v, add, Unary::log1p}, {others, sum({v, w, equal})})};
 }
 
 Tensor log_sum_exp(Builder& b, const Tensor& x, unsigned axes) {
@@ -87,8 +84,7 @@ Tensor place_of_extreme(Site& s) {
   const Tensor found =
       s.b.map({Term::of(0), Term::of(1), Binary::equal, Term::of(0), Unary::is_nan, Binary::logical_or},
               {x, s.b.reduce(kExtreme, x, 1U << axis)}, Type::boolean);
-  const Tensor places =
-      s.b.constant(Type::i64, extent, [](Index i) { return double(i); }).unsqueezed(1, x.rank() - axis - 1);
+  const Tensor places = s.b.count(extent).unsqueezed(1, x.rank() - axis - 1);
   const Tensor marked = s.b.where(found, places, s.b.scalar(Type::i64, last ? 0 : double(extent)));
   return without_axes(s, s.b.reduce(last ? Reduction::max : Reduction::min, marked, 1U << axis), 1U << axis);
 }

@@ -196,7 +196,7 @@ Tensor lower_blocks(Site& s) {
 Tensor lower_trilu(Site& s) {
   const Tensor& x = s[0];
   const Index rows = x.shape[axis_of(-2, x.rank())], diagonal = s.has(1) ? s.b.values<Index>(s.single(1))[0] : 0;
-  const Tensor columns = s.b.constant(Type::i64, x.last(), [](Index j) { return double(j); });
+  const Tensor columns = s.b.count(x.last());
   const Tensor limits =
       s.b.constant(Type::i64, rows, [&](Index i) { return double(i) + double(diagonal); }).unsqueezed(1);
   return s.b.where(s.b.apply(s.integer("upper", 1) ? Binary::greater_equal : Binary::less_equal, columns, limits), x,

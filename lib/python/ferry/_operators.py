@@ -23,8 +23,8 @@ __all__ = ["unary", "binary", "where", "copy", "multi_head_attention", "mla_dens
     "batch_norm", "reduce", "reduce_over", "softmax", "rope", "sample"]
 
 Unary = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh", "silu", "sigmoid", "softplus", "elu", "hard_swish",
-    "negate", "abs", "sign", "floor", "ceil", "round", "sqrt", "exp", "log", "sin", "cos", "tan", "atan", "erf",
-    "is_nan", "logical_not"]
+    "negate", "abs", "sign", "floor", "ceil", "round", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan",
+    "atan", "erf", "is_nan", "logical_not"]
 _UNARYS = get_args(Unary)
 Binary = Literal["add", "subtract", "multiply", "divide", "power", "maximum", "minimum", "modulo", "remainder", "prelu",
     "equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "logical_and", "logical_or"]

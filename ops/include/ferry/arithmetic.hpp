@@ -29,7 +29,9 @@ enum class Unary {
   round,  ///< Ties go to the even integer.
   sqrt,
   exp,
+  expm1,  ///< exp(x) - 1
   log,
+  log1p,  ///< ln(1 + x)
   sin,
   cos,
   tan,

@@ -17,7 +17,9 @@ class Ferry(CMakePackage, CudaPackage, ROCmPackage):  # type: ignore[misc]
     version("main", branch="main")
 
     variant("mpi", default=False, description="Build ferry::mpi")
-    variant("tools", default=True, description="Build ferry-run, ferry-doctor, ferry-bench and ferry-quantize")
+    variant(
+        "tools", default=True, description="Build ferry-run, ferry-onnx, ferry-doctor, ferry-bench and ferry-quantize"
+    )
 
     depends_on("cxx", type="build")
     depends_on("cmake@3.25:", type="build")
@@ -33,6 +35,8 @@ class Ferry(CMakePackage, CudaPackage, ROCmPackage):  # type: ignore[misc]
     requires(
         "%cxx=llvm@19:", "%cxx=llvm-amdgpu", when="+rocm", policy="any_of", msg="offload needs Clang with libomptarget"
     )
+
+    resource(name="protozero", git="https://github.com/mapbox/protozero.git", tag="v1.7.1", placement="protozero")
 
     def cmake_args(self) -> list[str]:
         architectures = []
