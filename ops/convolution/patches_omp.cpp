@@ -49,7 +49,7 @@ struct PatchKernel {
         FERRY_UNROLL for (int i = 0; i < kRun; ++i) held[q][i] =
             inputs[lesser(channel + i, c.channels - 1) * c.x.strides[1]];
         counts[q] = from < 0 ? 0 : inside;
-        if (q % 2 == half) {
+        if (q % 2 == int(half)) {
           FERRY_UNROLL for (int i = 0; i < kRun; ++i) factors[q / 2][i] =
               weights[lesser(channel + i, c.channels - 1) * c.steps[5]];
           factor_counts[q / 2] = inside;

@@ -199,4 +199,5 @@ class Graphs(unittest.TestCase):
             with self.subTest(seed=seed, operators=" ".join(node.op_type for node in graph.nodes)):
                 results = run(graph.model(graph.nodes, graph.inputs, graph.outputs, graph.constants), graph.inputs)
                 for name, result in zip(graph.outputs, results, strict=True):
-                    np.testing.assert_allclose(result, graph.values[name], rtol=1e-7, atol=1e-8, strict=True)
+                    # The reference's layer norm is in f32.
+                    np.testing.assert_allclose(result, graph.values[name], rtol=1e-4, atol=1e-4, strict=True)

@@ -43,6 +43,7 @@ class Ferry(CMakePackage, CudaPackage, ROCmPackage):  # type: ignore[misc]
         arguments = [
             self.define_from_variant("FERRY_MPI", "mpi"),
             self.define_from_variant("FERRY_BUILD_TOOLS", "tools"),
+            self.define("FERRY_PROTOZERO_INCLUDE", f"{self.stage.source_path}/protozero/include"),
         ]
         if self.spec.satisfies("+cuda"):
             architectures += [f"sm_{number.rstrip('a')}" for number in self.spec.variants["cuda_arch"].value]
