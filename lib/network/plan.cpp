@@ -59,7 +59,7 @@ void Plan::lay_out_scratch() {
   for (const auto& [storage, life] : by_storage)
     lives.push_back(life), changes[life.first] += life.bytes, changes[life.last + 1] -= life.bytes;
   for (Index live = 0; const Index change : changes) info_.live_bytes = greater(info_.live_bytes, live += change);
-  std::ranges::stable_sort(lives, std::greater{}, &Life::bytes);
+  std::ranges::sort(lives, {}, [](const Life& life) { return std::pair{-life.bytes, life.storage}; });
   for (const Life& life : lives) {
     Index end = 0, best = -1, tightest = INT64_MAX;
     for (const Life& other : placed) {

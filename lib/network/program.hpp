@@ -1,6 +1,7 @@
 // A network at given shapes, as steps that each run one kernel. Every element of a storage is written once.
 #pragma once
 
+#include <algorithm>
 #include <variant>
 
 #include "lib/network/tensor.hpp"

@@ -35,6 +35,7 @@ if $sanitize; then
 else
   for tests in ./ferry-tests-*; do run "$tests" '*,[.large],[.soak]'; done
   for example in ./heat-closure-* ./own-memory* ./surrogate; do run "$example" "$FERRY_TEST_DEVICE"; done
+  run ./closure-solver closure.onnx host  # its own target regions are built for no GPU
   [[ ! -e own-stream ]] || run ./own-stream
   model=data/odd-llama
   run ./fortran-module-test "$model" "$(../bin/ferry-run --model "$model" --tokens 1,5,7 --max-new 8 --ignore-eos --device host)"

@@ -48,7 +48,7 @@ double error_of(Context& ctx, Network& network, const std::string& kind, Type ty
 TEST_CASE("each kind of network, from both exporters, gives PyTorch's output at other sizes", "[network]") {
   const std::string kind = GENERATE(from_range(kKinds)),
                     form = GENERATE("script", "dynamo", "script-f64", "dynamo-f64");
-  if (is_emulated() && (form != (kind.size() % 2 ? "dynamo" : "script-f64") || kind == "unet-3d")) return;
+  if (is_emulated() && form != "dynamo" && form != "script-f64") return;
   CAPTURE(kind, form);
   const bool wide = form.ends_with("f64");
   Context ctx = context();
@@ -56,8 +56,7 @@ TEST_CASE("each kind of network, from both exporters, gives PyTorch's output at 
   CHECK(error_of(ctx, network, kind, wide ? Type::f64 : Type::f32, false) <= (wide ? 1e-7 : 1e-5));
   CHECK(network.last_plan().scratch_bytes <= 1.25 * network.last_plan().live_bytes);
   // As a Fortran solver has its arrays.
-  if (!is_emulated() || kind.starts_with("mlp"))
-    CHECK(error_of(ctx, network, kind, Type::f64, true) <= (wide ? 1e-7 : 1e-5));
+  CHECK(error_of(ctx, network, kind, Type::f64, true) <= (wide ? 1e-7 : 1e-5));
 }
 
 TEST_CASE("plans fuse what they can", "[network]") {
@@ -72,7 +71,6 @@ TEST_CASE("plans fuse what they can", "[network]") {
     CHECK(steps("mlp", form, Type::f32, false) == 1);
     CHECK(steps("mlp", form, Type::f64, true) == 1);
     CHECK(steps("mlp-smooth", form, Type::f64, false) == 1);
-    if (is_emulated()) continue;
     CHECK(steps("encoder", form, Type::f32, false) <= 19);  // two layers of five products, attention and two norms
     CHECK(steps("unet", form, Type::f32, false) <= 25);     // with no padding or concatenation of its own
     CHECK(steps("lstm", form, Type::f32, false) <= 6);

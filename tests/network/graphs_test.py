@@ -164,6 +164,21 @@ class Graph:
             stash_type=1,
         )
 
+    def add_spelt_norm(self, x, shape):
+        def mean(values):
+            return self.node("ReduceMean", values, [self.pick([-1, -1, -1, 0])])
+
+        x = self.node("Sub", x, mean(x)) if self.random.random() < 0.6 else x
+        root = self.node("Sqrt", self.node("Add", mean(self.node("Pow", x, 2.0)), 0.125))
+        x = (
+            self.node("Div", x, root)
+            if self.random.random() < 0.5
+            else self.node("Mul", x, self.node("Reciprocal", root))
+        )
+        for op in self.random.choice(["Mul", "Add"], self.random.integers(4)):
+            x = self.node(str(op), x, self.weights(shape[-1]))
+        return x
+
     def add_reduction(self, x, shape):
         return self.node(
             self.pick(["ReduceMean", "ReduceMax", "ReduceSum"]), x, [self.axis(shape)], keepdims=self.pick([0, 1])

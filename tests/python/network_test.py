@@ -1,10 +1,13 @@
 """Networks, and the operators on arrays of any rank, from Python."""
 
 import os
+import tempfile
 import unittest
 from pathlib import Path
 
 import numpy as np
+import onnx
+from onnx import parser
 
 import ferry
 
@@ -22,6 +25,17 @@ class Networks(unittest.TestCase):
             self.assertGreater(network.last_plan().scratch_bytes, 0)
         with self.assertRaisesRegex(ferry.Error, "network is null"):
             network(x, edges)
+
+    def test_a_layer_norm_that_is_spelt_out_is_one_step(self):
+        text = """<ir_version: 8, opset_import: ["" : 14]> g (float[n, 2] x) => (float[n, 2] y)
+            <float two = {2}, float eps = {3}, float[2] gain = {2, 4}, float[2] bias = {1, 5}> {
+            m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  s = Pow(d, two)  v = ReduceMean<axes=[-1]>(s)  e = Add(v, eps)
+            r = Sqrt(e)  q = Div(d, r)  p = Mul(q, gain)  y = Add(p, bias) }"""
+        with tempfile.NamedTemporaryFile() as file:
+            onnx.save(parser.parse_model(text), file.name)
+            network = ferry.Network(file.name)
+        self.assertEqual(network(np.array([[1, 3], [9, 7]], "f")).tolist(), [[0, 7], [2, 3]])
+        self.assertEqual(network.last_plan().steps, 1)
 
     def test_the_operators_take_their_records_and_names(self):
         x = np.random.default_rng(1).normal(size=(2, 1, 4, 4, 4))

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "lib/network/operators/site.hpp"
+#include "lib/network/operators/spelt_norms.hpp"
 
 namespace ferry::network {
 namespace {
@@ -26,6 +28,12 @@ Tensor of_two(Site& s) {
   return s.b.apply(kOperation, s[0], s[1]);
 }
 
+template <Binary kOperation>
+Tensor norm_or_binary(Site& s) {
+  const auto norm = as_norm(s.b, kOperation, s[0], s[1]);
+  return norm ? *norm : of_two<kOperation>(s);
+}
+
 Tensor formula(Site& s, std::vector<Term> terms) { return s.b.map(std::move(terms), {s.real(0)}); }
 
 // Attention with no mask is exported with one of zeros.
@@ -34,7 +42,7 @@ Tensor lower_add(Site& s) {
   const auto zeros = [&] { return std::ranges::count(s.b.values<double>(mask), 0.0) == mask.size(); };
   if (s.b.maker<op::Product>(s[0]) && s.b.is_constant(mask) && mask.size() <= kMostEntries && zeros())
     return s[0].broadcast(common_shape(s[0].shape, s[1].shape));
-  return of_two<Binary::add>(s);
+  return norm_or_binary<Binary::add>(s);
 }
 
 bool is_function_of(const Builder& b, const Tensor& y, Unary operation, const Tensor& x) {
@@ -45,7 +53,7 @@ bool is_function_of(const Builder& b, const Tensor& y, Unary operation, const Te
 Tensor lower_multiply(Site& s) {
   for (const int i : {0, 1})
     if (is_function_of(s.b, s[i], Unary::sigmoid, s[1 - i])) return s.b.apply(Unary::silu, s[1 - i]);
-  return s.b.uniform(s[0]) ? s.b.apply(Binary::multiply, s[1], s[0]) : of_two<Binary::multiply>(s);
+  return s.b.uniform(s[0]) ? s.b.apply(Binary::multiply, s[1], s[0]) : norm_or_binary<Binary::multiply>(s);
 }
 
 Tensor lower_power(Site& s) {
@@ -84,6 +92,27 @@ Tensor lower_cast(Site& s) {
   return s.b.cast(s.b.cast(s[0], type), held_type(type));
 }
 
+// ln(1 + excess), which for a large x is ln(2x). So nothing cancels or overflows.
+Tensor inverse_hyperbolic(Builder& b, const Tensor& x, std::vector<Term> excess) {
+  using enum Binary;
+  return b.map({kX, n(0x1p30), less, kY, Unary::log1p, kX, Unary::log, n(std::numbers::ln2), add, Term::select},
+               {x, b.map(std::move(excess), {x})});
+}
+
+Tensor lower_asinh(Site& s) {
+  using enum Binary;
+  const Tensor size =
+      inverse_hyperbolic(s.b, s.b.apply(Unary::abs, s.real(0)),
+                         {kX, kX, multiply, kX, kX, multiply, n(1), add, Unary::sqrt, n(1), add, divide, kX, add});
+  return s.b.map({kX, Unary::sign, kY, multiply}, {s[0], size});
+}
+
+Tensor lower_acosh(Site& s) {
+  using enum Binary;
+  return inverse_hyperbolic(
+      s.b, s.real(0), {kX, n(1), subtract, Unary::sqrt, kX, n(1), add, Unary::sqrt, multiply, kX, n(1), subtract, add});
+}
+
 // The halves of x keep the largest results finite.
 std::vector<Term> hyperbolic_cosine() {
   return {kX,         Unary::abs,    n(0.5),     Binary::multiply, Unary::exp,       n(0.5),           Binary::multiply,
@@ -119,6 +148,8 @@ std::span<const Operator> elementwise_operators() {
       {"Tanh", of_one<tanh>},
       {"Expm1", of_one<expm1>},
       {"Log1p", of_one<log1p>},
+      {"Asinh", lower_asinh},
+      {"Acosh", lower_acosh},
       {"Atanh", [](Site& s) { return formula(s, {kX, log1p, kX, negate, log1p, subtract, n(0.5), multiply}); }},
       {"Acos",
        [](Site& s) { return formula(s, {n(1), kX, subtract, n(1), kX, add, divide, sqrt, atan, n(2), multiply}); }},
@@ -160,7 +191,7 @@ std::span<const Operator> elementwise_operators() {
       {"Add", lower_add, 2},
       {"Sub", of_two<subtract>, 2},
       {"Mul", lower_multiply, 2},
-      {"Div", of_two<divide>, 2},
+      {"Div", norm_or_binary<divide>, 2},
       {"Pow", lower_power, 2},
       {"Mod", [](Site& s) { return s.b.apply(s.integer("fmod", 0) ? remainder : modulo, s[0], s[1]); }, 2, 1, "fmod"},
       {"PRelu", of_two<prelu>, 2},

@@ -104,6 +104,17 @@ Tensor lower_scatter_nd(Site& s) {
       s[0].shape);
 }
 
+Tensor lower_one_hot(Site& s) {
+  const int axis = axis_of(s.integer("axis", -1), s[0].rank() + 1);
+  const Index depth = checked_size({converted<Index>(s.b.values<double>(s.single(1))[0])});
+  const Tensor places = s.b.count(depth).unsqueezed(1, s[0].rank() - axis), values = s.b.reshape(s[2], {2});
+  const Term index = Term::of(0), place = Term::of(1);
+  const Tensor hot = s.b.map({index, place, Binary::equal, index, place, Term::number(double(depth)), Binary::subtract,
+                              Binary::equal, Binary::logical_or},
+                             {s.b.cast(s[0], Type::i64).unsqueezed(axis), places}, Type::boolean);
+  return s.b.where(hot, values.entry(0, 1), values.entry(0, 0));
+}
+
 }  // namespace
 
 std::span<const Operator> indexing_operators() {
@@ -111,6 +122,7 @@ std::span<const Operator> indexing_operators() {
       {"Gather", lower_gather, 2, 1, "axis"},
       {"GatherElements", lower_gather_elements, 2, 1, "axis"},
       {"GatherND", lower_gather_nd, 2, 1, "batch_dims"},
+      {"OneHot", lower_one_hot, 3, 1, "axis", 0b10},
       {"ScatterElements", lower_scatter_elements, 3, 1, "axis reduction=none|add|mul|max|min"},
       {"ScatterND", lower_scatter_nd, 3, 1, "reduction=none|add|mul|max|min"},
   };

@@ -62,7 +62,7 @@ std::vector<int> Rewriter::users(const Tensor& t) const {
 std::optional<Step> Rewriter::in_storage_order(const Step& map, const Tensor& operand) const {
   std::vector<int> order(operand.rank());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](int d) { return operand.strides[d]; });
+  std::ranges::sort(order, {}, [&](int d) { return std::pair{-operand.strides[d], d}; });
   if (!operand.permuted(order).contiguous() || operand.size() != storage_of(operand).size) return std::nullopt;
   Step ordered = map;
   for (auto* list : {&ordered.in, &ordered.out})
