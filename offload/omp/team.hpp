@@ -92,9 +92,13 @@ FERRY_INLINE void run_items(Index items, Word... words) {
 #define FERRY_BOUND(threads) FERRY_MANY_REGISTERS
 #endif
 
+/// LLVM's device runtime traps in a parallel region that captures over 64 values, of which a loop takes three.
+constexpr std::size_t kMostWords = 61;
+
 // A structure would be copied to the device at each launch, which takes longer than the launch. Scalars travel with it.
 template <class Kernel, class... Word>
 void launch_words(const Grid& grid, Index items, Word... words) {
+  static_assert(sizeof...(Word) <= kMostWords);
   const int teams = grid.teams, threads = grid.threads;
   // NOLINTBEGIN(bugprone-branch-clone): their clauses differ
   if constexpr (Kernel::kRegisters == 255) {
@@ -129,9 +133,10 @@ void launch(const Launch& launch, Index items, const typename Kernel::Arguments&
 
 template <class Kernel, class... Word>
 void launch_wave_words(const Grid& grid, Word... words) {
+  static_assert(sizeof...(Word) <= kMostWords);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
-    thread_limit(grid.threads) schedule(static, wave::kChunk)
+    thread_limit(grid.threads) schedule(static, wave::kChunk) FERRY_MANY_REGISTERS
   for (Index id = 0; id < lanes; ++id)
     Kernel::run(__builtin_bit_cast(typename Kernel::Arguments, std::array{words...}), id);
 }

@@ -16,9 +16,9 @@ constexpr int kThreadRun = wave::kWidth > 1 ? 1 : 64;
 inline Index thread_run(const Launch& launch) { return launch.has_teams() ? 1 : 64; }
 
 /// A loop nest, innermost first, with as few loops as the strides allow. An item is a run of the innermost.
-template <int kArrays>
+template <int kArrays, int kLoops = Shape::kMaxRank>
 struct Nest {
-  /// Loops are ordered by the first array's strides.
+  /// Loops are ordered by the first array's strides. They must fit.
   static Nest of(const Shape& shape, const std::array<Shape, kArrays>& steps, Index run = 1) {
     std::array<int, Shape::kMaxRank> order{};
     int count = 0;
@@ -50,7 +50,7 @@ struct Nest {
     Index rest = rank > 1 ? item / runs : 0;
     const Index first = (item - rest * runs) * run;
     FERRY_UNROLL for (int a = 0; a < kArrays; ++a) at[a] = first * strides[a][0];
-    FERRY_UNROLL for (int d = 1; d < Shape::kMaxRank; ++d) {
+    FERRY_UNROLL for (int d = 1; d < kLoops; ++d) {
       if (d >= rank) break;
       const Index next = d + 1 < rank ? rest / extents[d] : 0, i = rest - next * extents[d];
       FERRY_UNROLL for (int a = 0; a < kArrays; ++a) at[a] += i * strides[a][d];
@@ -59,7 +59,7 @@ struct Nest {
     return kThreadRun == 1 ? 1 : int(lesser(run, extents[0] - first));
   }
 
-  Index rank, run, runs, extents[Shape::kMaxRank], strides[kArrays][Shape::kMaxRank];
+  Index rank, run, runs, extents[kLoops], strides[kArrays][kLoops];
 };
 
 template <class Kernel>

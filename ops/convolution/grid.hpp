@@ -1,6 +1,8 @@
 // The arrays of a call as plain data, and what every kernel of a convolution does with them.
 #pragma once
 
+#include <algorithm>
+
 #include "offload/omp/real.hpp"
 #include "ops/common/activation.hpp"
 #include "ops/convolution/kernels.hpp"
@@ -12,24 +14,33 @@ struct Position {
   Index n, d, h, w;
 };
 
-struct Volume {
-  static Volume of(const ConstView& view) {
-    Volume volume{const_cast<void*>(view.data())};
-    for (int d = 0; d < view.rank(); ++d) volume.extents[d] = view.extent(d), volume.strides[d] = view.stride(d);
-    return volume;
-  }
-
-  /// Counting in row-major order.
-  FERRY_INLINE Position position(Index number) const {
-    const Index line = number / extents[4], plane = line / extents[3], n = plane / extents[2];
-    return {n, plane - n * extents[2], line - plane * extents[3], number - line * extents[4]};
+struct Placed {
+  static Placed of(const ConstView& view) {
+    Placed placed{const_cast<void*>(view.data())};
+    std::ranges::copy(view.strides(), placed.strides);
+    return placed;
   }
   FERRY_INLINE Index at(const Position& p, Index channel = 0) const {
     return p.n * strides[0] + channel * strides[1] + p.d * strides[2] + p.h * strides[3] + p.w * strides[4];
   }
 
   void* data;
-  Index extents[5], strides[5];
+  Index strides[5];
+};
+
+struct Volume : Placed {
+  static Volume of(const ConstView& view) {
+    Volume volume{Placed::of(view)};
+    std::ranges::copy(view.extents(), volume.extents);
+    return volume;
+  }
+  /// Counting in row-major order.
+  FERRY_INLINE Position position(Index number) const {
+    const Index line = number / extents[4], plane = line / extents[3], n = plane / extents[2];
+    return {n, plane - n * extents[2], line - plane * extents[3], number - line * extents[4]};
+  }
+
+  Index extents[5];
 };
 
 template <class Real>
@@ -37,7 +48,7 @@ struct Convolver {
   static Convolver of(const ConvolutionCall& c) {
     const Shape& s = c.filters.strides();
     return {Volume::of(c.x),
-            Volume::of(c.addend),
+            Placed::of(c.addend),
             Volume::of(c.out),
             {c.slides[0], c.slides[1], c.slides[2]},
             static_cast<const Real*>(c.filters.data()),
@@ -68,7 +79,9 @@ struct Convolver {
     write_real(type, out.data, out.at(p, filter), activated(activation, sum));
   }
 
-  Volume x, addend, out;
+  Volume x;
+  Placed addend;
+  Volume out;
   Slide slides[3];
   const Real* weights;
   Index steps[6];

@@ -118,13 +118,13 @@ class Patches {
 
   // Lines that follow one another in memory are finished together.
   void finish(std::span<const Line> lines, Index filter, Index filters, const Part& sums) const {
-    const auto part = [&](const Volume& v, const Line& line) {
+    const auto part = [&](const Placed& v, const Line& line) {
       return Part{static_cast<std::byte*>(v.data), c_.type, v.strides[1], v.data ? v.strides[4] : 1}.after(
           v.at(line.p, filter));
     };
     for (std::size_t i = 0; i < lines.size();) {
       Line line = lines[i];
-      const auto follows = [&](const Volume& v) {
+      const auto follows = [&](const Placed& v) {
         return v.at(lines[i].p) == v.at(line.p) + line.length * v.strides[4];
       };
       while (++i < lines.size() && follows(c_.out) && follows(c_.addend)) line.length += lines[i].length;

@@ -16,8 +16,15 @@ struct PatchKernel {
   using Word = std::conditional_t<sizeof(T) == 2, std::uint16_t, T>;
 
   struct Arguments {
+    FERRY_INLINE Index strips() const { return ceil_div(c.positions, kThreads); }
+    FERRY_INLINE Index bands() const { return ceil_div(c.filters, kFilters); }
+    FERRY_INLINE Index groups() const { return c.out.extents[1] / c.filters; }
+    FERRY_INLINE Index quads() const {
+      return c.slides[0].taps * c.slides[1].taps * c.slides[2].taps * ceil_div(c.channels, kRun);
+    }
+
     Convolver<Real> c;
-    Index strips, bands, groups, quads, share;  // the last two count quads
+    Index share;  // of the quads
     Real* partial;
   };
   union Memory {
@@ -93,9 +100,9 @@ struct PatchKernel {
 
   static FERRY_INLINE void run(const Arguments& a, Memory& memory, Index item, unsigned thread) {
     const Convolver<Real>& c = a.c;
-    const Index band = item % a.bands, strip = item / a.bands % a.strips, matrix = item / a.bands / a.strips;
-    const Index group = matrix % a.groups, split = matrix / a.groups, number = strip * kThreads + thread;
-    const Index first = band * kFilters, quads = lesser(a.share, a.quads - split * a.share);
+    const Index band = item % a.bands(), strip = item / a.bands() % a.strips(), matrix = item / a.bands() / a.strips();
+    const Index group = matrix % a.groups(), split = matrix / a.groups(), number = strip * kThreads + thread;
+    const Index first = band * kFilters, quads = lesser(a.share, a.quads() - split * a.share);
     const int filters = int(lesser<Index>(c.filters - first, kFilters));
     const unsigned lane = thread % wave::kWidth, left = thread - lane;
     const Position p = c.out.position(lesser(number, c.positions - 1));
@@ -140,14 +147,13 @@ void convolve_in_tiles(const Launch& launch, const ConvolutionCall& call, Pass& 
   with_stored_type(call.x.type(), [&]<class T>(T) {
     using K = PatchKernel<T>;
     using Real = RealOf<T>;
-    typename K::Arguments a{Convolver<Real>::of(call), ceil_div(call.positions(), K::kThreads),
-                            ceil_div(call.group_filters(), K::kFilters), call.groups(),
-                            call.taps() * ceil_div(call.group_channels(), K::kRun)};
-    const Index tiles = a.strips * a.bands * a.groups, room = lesser<Index>(pass.room - pass.carver.bytes(), 16 << 20);
+    typename K::Arguments a{Convolver<Real>::of(call)};
+    const Index tiles = a.strips() * a.bands() * a.groups(),
+                room = lesser<Index>(pass.room - pass.carver.bytes(), 16 << 20);
     const Index wanted =
-        lesser(lesser(2 * launch.compute_units / tiles, a.quads / 32), room / Index(sizeof(Real)) / call.out.size());
-    a.share = round_up(ceil_div(a.quads, greater<Index>(wanted, 1)), K::kQuads);
-    const Index splits = ceil_div(a.quads, a.share);
+        lesser(lesser(2 * launch.compute_units / tiles, a.quads() / 32), room / Index(sizeof(Real)) / call.out.size());
+    a.share = round_up(ceil_div(a.quads(), greater<Index>(wanted, 1)), K::kQuads);
+    const Index splits = ceil_div(a.quads(), a.share);
     if (splits > 1) a.partial = pass.carver.take<Real>(splits * call.out.size(), 1);
     if (!pass.launches) return;
     team::launch<K>(launch, splits * tiles, a);

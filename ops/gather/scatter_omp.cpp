@@ -54,9 +54,9 @@ struct ScatterKernel {
   using Wrapping = std::conditional_t<std::is_integral_v<Real>, std::uint64_t, Real>;
 
   FERRY_INLINE void run(Index item) const {
-    Index at[5];
+    Index at[4];
     const int count = nest.find(item, at);
-    const Index *keys = order + at[3], place = at[4];
+    const Index *keys = order + (at[3] >> 32) * length, place = at[3] & UINT32_MAX;
     Real sums[kThreadRun], terms[kThreadRun];
     before.read(at[1], nest.strides[1][0], count, sums);
     for (Index k = keys_below(keys, length, place << 32); k < length && keys[k] >> 32 == place; ++k) {
@@ -73,7 +73,7 @@ struct ScatterKernel {
     return joining == Joining::replace || b != b || (joining == Joining::maximum ? b > a : b < a) ? b : a;
   }
 
-  Nest<5> nest;  // of out, before, x, order and the place along the axis
+  Nest<4> nest;  // of out, before and x; and of the line of `order` times 2^32, plus the place along the axis
   Elements before, x, out;
   const Index* order;
   Index length, step;
@@ -105,10 +105,11 @@ void sort_omp(const Launch& launch, const SortCall& s) {
 
 void scatter_omp(const Launch& launch, const ScatterCall& s) {
   const int last = s.out.rank() - 1;
-  const auto across = [&](const Shape& strides, Index along) { return spliced(strides, last, 1, {along}); };
-  auto nest = Nest<5>::of(s.out.extents(), {s.out.strides(), s.before.strides(), across(s.x.strides(), 0),
-                                            across(s.order.strides(), 0), across(repeated(last + 1, 0), 1)});
-  if (nest.strides[3][0] == 0 && nest.strides[4][0] == 0) nest.cut(thread_run(launch));
+  Shape places = repeated(last + 1, 1);
+  for (int d = 0; d < last; ++d) places[d] = s.out.extent(d) > 1 ? s.order.stride(d) / s.x.extent(last) << 32 : 0;
+  auto nest =
+      Nest<4>::of(s.out.extents(), {s.out.strides(), s.before.strides(), spliced(s.x.strides(), last, 1, {0}), places});
+  if (nest.strides[3][0] == 0) nest.cut(thread_run(launch));
   const auto run = [&]<class Real>(Real) {
     launch_threads(
         launch, nest.items(), double(s.x.size() + s.out.size()),

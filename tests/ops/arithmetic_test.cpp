@@ -99,6 +99,12 @@ TEST_CASE("copy goes between any two types and orders, with one rounding", "[ari
       copy(ctx, Permuted{ctx, x, 1, 5}, out);
       CHECK(out.download().values == expected);
     }
+  // No two of its dimensions follow one another in both arrays.
+  const Array deep = normal(Type::f32, {2, 3, 2, 3, 2, 3, 2}, Seed{3});
+  const OnDevice stored{ctx, deep}, back{ctx, nans(Type::f32, deep.shape)}, between{ctx, nans(Type::f32, deep.shape)};
+  const View reversed = between.transpose(0, 6).transpose(1, 5).transpose(2, 4);
+  copy(ctx, stored, reversed), copy(ctx, reversed, back);
+  CHECK(back.download().values == deep.values);
   const Array wide = normal(Type::f32, {sized(70, 18), sized(150, 80)}, Seed{2});
   const OnDevice turned{ctx, nans(Type::f32, wide.shape)}, limits{ctx, Array{Type::i32, {3}}};
   copy(ctx, Permuted{ctx, wide, 0, 1}, turned);
