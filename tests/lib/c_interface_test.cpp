@@ -79,7 +79,7 @@ TEST_CASE("C gets a status and a text for each kind of failure", "[context][c]")
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &unknown), FERRY_FAILED, "out has the unknown type 77");
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &negative), FERRY_FAILED, "must not be negative");
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &x), FERRY_FAILED, "out has shape [1, 8192]; expected [1]");
-  fails(ferry_reduce(c.ctx, 9, &x, &sum), FERRY_FAILED, "reduction is 9; expected 0 to 4");
+  fails(ferry_reduce(c.ctx, 9, &x, &sum), FERRY_FAILED, "reduction is 9; expected 0 to 6");
 
   REQUIRE(ferry_use_workspace(c.ctx, nullptr, 0) == FERRY_OK);
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &sum), FERRY_WORKSPACE_TOO_SMALL, "needs a workspace of 16 bytes");

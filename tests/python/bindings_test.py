@@ -96,7 +96,8 @@ class Bindings(ProgramTest):
 
         in_c = HEADER.read_text() + (ROOT / "lib/parallel/include/ferry/ferry_mpi.h").read_text()
         expected = functions(in_c)
-        del expected["ferry_group_create"]
+        for name in ("ferry_group_create", "ferry_network_shapes", "ferry_network_run"):
+            del expected[name]  # each has a form of its own for Fortran
         self.assertEqual(functions(prototypes), expected)
         constants = re.compile(r"(FERRY_\w+) = (\d+)")
         self.assertEqual(constants.findall(MODULE.read_text()), constants.findall(in_c))

@@ -192,7 +192,7 @@ class Use(unittest.TestCase):
             (lambda: ferry.softmax(x.astype(">f4"), out), 1, "cannot be shared"),
             (lambda: ferry.softmax(ferry.Typed(x, "bf16"), out), 1, "32 bits, but bf16 has 16"),
             (lambda: ferry.softmax(x, out, ctx=closed), 1, "ctx is null"),
-            (lambda: ferry.reduce("mean", x, out), 1, "expected one of sum"),
+            (lambda: ferry.reduce("median", x, out), 1, "expected one of sum"),
             (lambda: ferry.sample(x, ferry.Sampling(top_p=0), None, out), 1, "top_p must not be 0"),
             (lambda: ferry.Context("host").reserve_workspace(1 << 50), 2, "out of memory"),
             (lambda: ferry.Context("gpu:63"), 3, "GPU 63"),
