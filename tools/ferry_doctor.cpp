@@ -18,6 +18,10 @@ int run(int argc, char** argv) {
   app.footer("Exit status: 0 healthy, 1 warnings, 2 cannot offload, 3 misuse.");
   app.set_version_flag("--version", "ferry-doctor " FERRY_DOCTOR_VERSION);
   app.add_flag("--json", json, "Print the report as JSON");
+  std::optional<int> expected_gpus;
+  app.add_option("--expect-gpus", expected_gpus, "Fail unless this many GPUs work")
+      ->check(CLI::Range(1, 1024))
+      ->option_text("N");
   const CLI::Validator named([](const std::string& path) { return path.empty() ? "the name is empty" : ""; }, "");
   CLI::Option* const probing[] = {
       app.add_option("BINARY", options.binary, "A program or library whose device code to check; it is not run")
@@ -47,7 +51,7 @@ int run(int argc, char** argv) {
                              std::array<std::filesystem::path, 1>{options.binary});
   const doctor::Facts facts = replay.empty() ? doctor::gather(options) : doctor::load_snapshot(replay);
   const doctor::Node node(facts);
-  const std::vector<doctor::Finding> findings = doctor::diagnose(node);
+  const std::vector<doctor::Finding> findings = doctor::diagnose(node, expected_gpus);
   const std::string report = json ? doctor::json_report(node, findings) : doctor::text_report(node, findings);
   if (std::fputs(report.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
     throw std::runtime_error("cannot write the report: " + doctor::error_text(errno));

@@ -1,10 +1,12 @@
 find_package(Threads REQUIRED)
 
 add_library(ferry_doctor STATIC
-  child.cpp facts.cpp gather.cpp json.cpp masks.cpp node.cpp report.cpp system.cpp targets.cpp text.cpp
-  findings/driver.cpp findings/environment.cpp findings/hardware.cpp findings/images.cpp findings/kernels.cpp
-  findings/launch.cpp findings/linking.cpp findings/rules.cpp findings/runtimes.cpp findings/visibility.cpp
-  probes/binary.cpp probes/elf.cpp probes/files.cpp probes/images.cpp probes/paths.cpp probes/runtimes.cpp)
+  child.cpp condition.cpp facts.cpp gather.cpp json.cpp masks.cpp node.cpp report.cpp system.cpp targets.cpp text.cpp
+  findings/advice.cpp findings/driver.cpp findings/environment.cpp findings/hardware.cpp findings/images.cpp
+  findings/kernels.cpp findings/launch.cpp findings/limits.cpp findings/linking.cpp findings/probes.cpp
+  findings/rules.cpp findings/runtimes.cpp findings/state.cpp findings/visibility.cpp
+  probes/binary.cpp probes/cgroups.cpp probes/elf.cpp probes/files.cpp probes/images.cpp probes/nvml.cpp
+  probes/paths.cpp probes/runtimes.cpp)
 target_compile_features(ferry_doctor PUBLIC cxx_std_20)
 target_include_directories(ferry_doctor PUBLIC ${PROJECT_SOURCE_DIR})
 # The doctor spends its time waiting for other processes. Optimising it would only multiply the time it takes to build.

@@ -71,6 +71,12 @@ const Record* Probe::last(std::string_view kind) const {
   return found.empty() ? nullptr : found.back();
 }
 
+bool Probe::broke() const {
+  constexpr int cannot_execute = 126, not_found = 127;  // the loader gives the second too, for a missing library
+  if (end == End::signal) return code == SIGKILL && !finished();
+  return end == End::exit && records.empty() && (code == cannot_execute || code == not_found);
+}
+
 std::string Probe::fate() const {
   std::string how = end == End::timeout  ? cat("gave no answer in ", code, " s")
                     : end == End::signal ? cat("was killed by signal ", code, signal_name(code))
@@ -110,6 +116,7 @@ void anonymise(Facts& facts, const Strings& names, const std::string& home) {
     if (question.starts_with("access ")) scrub(file.text);
   for (auto& [name, probe] : facts.probes) {
     scrub(probe.log);
+    std::erase_if(probe.records, [](const Record& record) { return record.kind == "host"; });
     // Probes put free text in these places alone, so a host called "gfx942" cannot spoil an architecture.
     for (Record& record : probe.records)
       for (auto& [key, value] : record.fields)

@@ -32,6 +32,8 @@ struct Probe {
   const Record* last(std::string_view kind) const;
   /// Whether it reached its closing record. A runtime that calls exit(0) half way has not.
   bool finished() const { return last("done") != nullptr; }
+  /// Whether it never started, or was killed from outside, as for memory. It then says nothing of what it was to probe.
+  bool broke() const;
   /// Such as "was killed by signal 11 (SIGSEGV)", with the end of the log.
   std::string fate() const;
 };

@@ -13,17 +13,21 @@ inline constexpr int misuse_status = 3;
 inline constexpr std::string_view finding_ids[] = {
     // Driver and access
     "no-gpu", "driver-missing", "device-missing", "device-denied", "gpus-confined", "wsl", "file-unreadable",
+    "probe-failed", "gpu-count",
     // Runtimes and toolchain
     "runtime-missing", "runtime-link-missing", "runtime-broken", "runtime-failed", "runtime-crash", "runtime-hang",
-    "runtime-lost-gpu", "compute-mode", "rocm-mixed", "compiler-failed",
+    "runtime-lost-gpu", "compute-mode", "rocm-mixed", "compiler-failed", "generic-isa",
     // Environment
     "offload-disabled", "default-device", "gpus-hidden", "mask-invalid", "masks-disagree", "gfx-override", "xnack",
     "slow-variable", "device-order",
     // Hardware
     "mixed-gpus", "integrated-gpu", "rare-arch", "partitioned", "pcie-atomics", "pcie-link", "peer-access", "iommu",
     "acs", "numa-balancing",
+    // State
+    "gpu-down", "memory-errors", "throttled", "power-limit", "clocks-held", "gpu-in-use", "apu-memory",
     // Job launch
     "queues-oversubscribed", "cpu-affinity", "ranks-unbound", "ranks-isolated", "mpi-gpu-support", "resource-limit",
+    "cgroup-limit",
     // The binary
     "no-device-code", "host-image", "arch-mismatch", "feature-mismatch", "image-version", "image-unchecked",
     "unified-memory", "generic-kernels", "fp-atomics", "library-missing", "toolchain-mismatch", "openmp-runtimes",
@@ -37,7 +41,7 @@ struct Finding {
 };
 
 /// The worst first, and within one severity the lowest layer first.
-std::vector<Finding> diagnose(const Node& node);
+std::vector<Finding> diagnose(const Node& node, std::optional<int> expected_gpus = {});
 Severity worst(const std::vector<Finding>& findings);
 
 /// Whether a variable belongs among the facts. The rest of the environment, which may hold secrets, is never kept.

@@ -127,7 +127,7 @@ class Gatherer {
     for (const auto& [name, value] : options_.environment)
       if (is_read_by_findings(name)) facts_.environment[name] = value;
 
-    read_files();  // first, or the doctor's own queues would be counted
+    read_files();  // first, or the doctor's own queues and memory would be counted
     call_runtimes();
     follow_up();
     return std::move(facts_);
@@ -140,6 +140,8 @@ class Gatherer {
 
   void read_files() {
     start_probe("paths", {"paths"}, options_.environment);
+    start_probe("cgroups", {"cgroups", facts_.root}, options_.environment);
+    start_probe("nvml", {"nvml"}, options_.environment);
     // The loader is a child of that probe, and must run out of time first.
     if (!facts_.binary.empty())
       start_probe("binary", {"binary", facts_.binary, cat((options_.seconds + 1) / 2)}, options_.environment);
@@ -240,6 +242,10 @@ void serve_probe(const Strings& arguments) {
     probe_files(arguments[1], Strings(arguments.begin() + 2, arguments.end()));
   } else if (is("paths", 0)) {
     probe_paths();
+  } else if (is("cgroups", 1)) {
+    probe_cgroups(arguments[1]);
+  } else if (is("nvml", 0)) {
+    probe_nvml();
   } else if (is("identity", 0)) {
     probe_identity();
   } else if (is("runtime", 2)) {

@@ -86,6 +86,9 @@ Facts load_facts(const Json& json) {
 std::string json_report(const Node& node, const std::vector<Finding>& findings) {
   Json json;
   json["status"] = status_names[static_cast<int>(worst(findings))];
+  json["host"] = text_or_null(node.host());
+  const auto rank = node.rank();
+  json["rank"] = rank ? Json(*rank) : Json();
   for (const char* list : {"gpus", "findings", "runtimes", "images"}) json[list] = Json::array();
   for (const Gpu& gpu : node.gpus) json["gpus"].push_back(gpu_json(gpu));
   for (const Finding& finding : findings) {

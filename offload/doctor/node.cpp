@@ -174,8 +174,10 @@ void settle_lower_layers(const Node& node, Gpu& gpu) {
   if (!error && !system.dxg && gpu.vendor == Vendor::nvidia && devices_of(node, gpu.vendor).empty())
     error = system.nvidia_control.error;
   gpu.layers[driver_layer] = !error ? State::ok : error == EPERM ? State::hidden : State::lost;
+  const Library* runtime = node.runtime(gpu.vendor);
+  const bool unasked = runtime ? runtime->probe && runtime->probe->broke() : node.cut_short("paths");
   gpu.layers[runtime_layer] = gpu.in_runtime ? State::ok
-                              : gpu.visible  ? State::lost
+                              : gpu.visible  ? (unasked ? State::unchecked : State::lost)
                               : error        ? State::unchecked
                                              : State::hidden;
 }
@@ -197,8 +199,9 @@ std::vector<OpenMpDevice> read_table(const Node& node) {
       if (device >= devices.size() || check >= check_names.size()) continue;
       Cell& cell = devices[device].capabilities[check];
       if (record.kind == "kind") devices[device].kind = record.text("name");
-      if (record.kind == "start") cell = {probe->end == Probe::End::timeout ? "hang" : "crash", probe->fate()};
-      if (record.kind == "result") cell = {record.text("outcome"), ""};
+      if (record.kind == "start" && !probe->broke())
+        cell = {probe->end == Probe::End::timeout ? "hang" : "crash", probe};
+      if (record.kind == "result") cell = {record.text("outcome")};
     }
   return devices;
 }
@@ -213,7 +216,7 @@ void follow_into_openmp(Node& node) {
         expected.push_back(gpu);
   for (const int gpu : node.visible)
     if (std::find(expected.begin(), expected.end(), gpu) == expected.end())
-      node.gpus[gpu].capabilities.fill({"not built", ""});
+      node.gpus[gpu].capabilities.fill({"not built"});
 
   const std::vector<OpenMpDevice> devices = read_table(node);
   for (std::size_t i = 0; i < devices.size(); ++i) {
@@ -232,7 +235,7 @@ void follow_into_openmp(Node& node) {
     if (const std::string& first = gpu.capabilities[0].outcome; !first.empty())
       gpu.layers[kernel_layer] = first == "pass" ? State::ok : State::lost;
   }
-  if (node.facts.probe("kernels 0"))
+  if (const Probe* first = node.facts.probe("kernels 0"); first && !first->broke())
     for (const int gpu : expected)
       if (node.gpus[gpu].in_runtime) node.gpus[gpu].layers[openmp_layer] = State::lost;
 }
@@ -259,6 +262,8 @@ Node::Node(const Facts& facts) : facts(facts), system(read_system(facts)) {
   for (Gpu& gpu : gpus) {
     settle_isa(*this, gpu);
     settle_lower_layers(*this, gpu);
+    for (const Record* record : records("nvml", "condition"))
+      if (gpu.vendor == Vendor::nvidia && record->text("pci") == gpu.pci) gpu.condition = nvidia_condition(*record);
   }
   follow_into_openmp(*this);
 }
@@ -282,6 +287,19 @@ bool Node::has(Vendor vendor) const {
 
 bool Node::any_gpu_works() const {
   return std::any_of(gpus.begin(), gpus.end(), [](const Gpu& gpu) { return gpu.works(); });
+}
+
+bool Node::cut_short(std::string_view scan) const { return facts.probe(scan) && !facts.probe(scan)->finished(); }
+
+std::string Node::host() const {
+  const auto names = records("paths", "host");
+  return names.empty() ? "" : names[0]->text("text");
+}
+
+std::optional<std::uint64_t> Node::rank() const {
+  for (const char* name : rank_variables)
+    if (const std::string* value = facts.variable(name); value && to_number(*value)) return to_number(*value);
+  return std::nullopt;
 }
 
 std::string override_target(std::string_view value) {

@@ -16,8 +16,8 @@ enum Layer : int { pci_layer, driver_layer, runtime_layer, openmp_layer, kernel_
 inline constexpr std::array layer_names = {"pci", "driver", "runtime", "openmp", "kernel"};
 
 struct Cell {
-  std::string outcome;  ///< Empty if the check was not reached.
-  std::string detail;
+  std::string outcome;           ///< Empty if the check was not reached.
+  const Probe* probe = nullptr;  ///< The run that it ended, if it crashed or hung.
 };
 using Capabilities = std::array<Cell, check_names.size()>;
 
@@ -70,7 +70,16 @@ struct Node {
   /// Whether the bus or a driver shows a GPU of this vendor.
   bool has(Vendor vendor) const;
   bool any_gpu_works() const;
+  /// Whether a scan did not reach its end, so that what it did not find may yet be there.
+  bool cut_short(std::string_view scan) const;
+  /// Empty if unknown, as the host of a snapshot is.
+  std::string host() const;
+  std::optional<std::uint64_t> rank() const;
 };
+
+/// Where launchers put a process's rank. Those of MPI come first, as an mpirun may start within a job of Slurm's.
+inline constexpr std::array rank_variables = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK",      "PMI_RANK",
+                                              "PALS_RANKID",          "FLUX_TASK_RANK", "SLURM_PROCID"};
 
 /// The processor that a value of HSA_OVERRIDE_GFX_VERSION names; empty if ROCr would reject it.
 std::string override_target(std::string_view value);

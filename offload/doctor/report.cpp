@@ -80,7 +80,11 @@ std::vector<int> gpus_for(const Node& node, const Image& image) {
 }
 
 std::string text_report(const Node& node, const std::vector<Finding>& findings) {
-  std::string text = gpu_table(node) + library_table(node) + capability_table(node) + image_table(node);
+  Strings place;
+  if (!node.host().empty()) place.push_back("host " + printable(node.host()));
+  if (const auto rank = node.rank()) place.push_back(cat("rank ", *rank));
+  std::string text = place.empty() ? "" : join(place) + "\n\n";
+  text += gpu_table(node) + library_table(node) + capability_table(node) + image_table(node);
   for (const Finding& finding : findings)
     text += cat(severity_names[static_cast<int>(finding.severity)], " [", finding.id, "]: ", finding.cause,
                 "\n  fix: ", finding.fix, "\n\n");

@@ -23,6 +23,11 @@ std::string entry(std::string_view text, std::string_view key) {
 
 std::string digest_allowed_cpus(std::string_view status) { return entry(status, "Cpus_allowed_list"); }
 
+std::string digest_kibibytes(std::string_view meminfo) {
+  const std::string total = entry(meminfo, "MemTotal");
+  return total.substr(0, total.find(' '));
+}
+
 std::string digest_hypervisor(std::string_view cpuinfo) {
   return is_among(words(entry(cpuinfo, "flags")), "hypervisor") ? "hypervisor" : "";
 }
@@ -139,6 +144,8 @@ class Reader {
     system_.numa_balancing = text("/proc/sys/kernel/numa_balancing");
     system_.allowed_cpus = text("/proc/self/status", digest_allowed_cpus);
     system_.virtual_machine = !text("/proc/cpuinfo", digest_hypervisor).empty();
+    const std::uint64_t kib = to_number(text("/proc/meminfo", digest_kibibytes)).value_or(0);
+    system_.memory_bytes = kib < 1ULL << 50 ? static_cast<std::int64_t>(kib * 1024) : 0;
     system_.container = exists("/.dockerenv") || exists("/run/.containerenv");
     system_.dxg = exists("/dev/dxg");
   }
@@ -190,7 +197,6 @@ class Reader {
     if (device.vram) return;
     device.vram = number(directory + "/mem_info_vram_total");
     device.visible_vram = number(directory + "/mem_info_vis_vram_total");
-    device.busy_percent = small(number(directory + "/gpu_busy_percent"));
   }
 
   void read_bus() {
@@ -264,6 +270,7 @@ class Reader {
         gpu.bus = read_device(attributes, gpu.pci, Vendor::amd);
       }
     }
+    if (!gpu.bus.address.empty()) gpu.condition = read_amd_condition(tree_, gpu.bus.directory);
     for (const int bank : numbered(directory + "/mem_banks")) {
       const std::string path = cat(directory, "/mem_banks/", bank, "/properties");
       const Properties memory = parse(path, ask("read", path));

@@ -1,7 +1,7 @@
 // The machine as /sys, /proc and /dev describe it.
 #pragma once
 
-#include "offload/doctor/facts.hpp"
+#include "offload/doctor/condition.hpp"
 
 namespace ferry::doctor {
 
@@ -35,7 +35,7 @@ struct PciHop {
 struct PciDevice {
   std::string address, directory;
   Vendor vendor = Vendor::amd;
-  int device_class = 0, busy_percent = 0;
+  int device_class = 0;
   std::string driver, iommu, local_cpus, partition_mode;
   std::uint64_t vram = 0, visible_vram = 0;
   std::vector<PciHop> hops;  ///< The device first, the root port last.
@@ -55,6 +55,7 @@ struct DriverGpu {
   std::uint64_t memory = 0;
   DeviceFile device;  ///< The render node, or /dev/nvidiaN.
   PciDevice bus;      ///< With no address if the bus does not show it.
+  Condition condition;
 
   // From KFD alone.
   int node = -1, queue_slots = 0, queues = 0;
@@ -73,6 +74,7 @@ struct System {
   std::vector<int> cpu_nodes;
   Strings confined;  ///< Files of GPUs that a device cgroup withholds.
   int unread_nodes = 0;
+  std::int64_t memory_bytes = 0;
   std::vector<BadFile> bad_files;
   DeviceFile kfd, nvidia_control, nvidia_uvm;
   std::string kernel, amdgpu_state, noretry, nvidia_version, numa_balancing, allowed_cpus;

@@ -40,6 +40,19 @@ TEST_CASE("the exit status tells healthy, warnings and cannot offload apart", "[
   expect(2, "cannot offload");
 }
 
+TEST_CASE("a prologue learns whether all GPUs work, and on which host and rank", "[doctor]") {
+  Command node("sm_90 sm_90");
+  node["SLURM_PROCID"] = "0";
+  node["PMI_RANK"] = "7";
+  const auto [expected, code] = GENERATE(table<std::string, int>({{"1", 1}, {"2", 0}, {"3", 2}}));
+  const Probe result = node.run({"--json", "--root", node.path("root"), "--expect-gpus", expected});
+  CHECK(result.code == code);
+  CHECK(contains(result.log, "gpu-count") == (code != 0));
+  const Json report = Json::parse(result.log);
+  CHECK(report.value("rank", -1) == 7);
+  CHECK(report.value("host", "") + "\n" == contents("/proc/sys/kernel/hostname"));
+}
+
 TEST_CASE("misuse ends with status 3 and says what is wrong", "[doctor]") {
   Command node("");
   node.write("newer", R"({"ferry_doctor_snapshot": 2})");
@@ -122,6 +135,7 @@ TEST_CASE("a snapshot holds no names or secrets, and replays without its node", 
   const Probe replayed = node.run({"--json", "--replay", node.path("saved")});
   CHECK(replayed.code == 2);
   Json before = Json::parse(live.log), after = Json::parse(replayed.log);
+  CHECK(after["host"].is_null());
   CHECK(after["gpus"].dump() == before["gpus"].dump());
   REQUIRE(after["findings"].size() == 1);
   CHECK(after["findings"][0].value("id", "") == "arch-mismatch");

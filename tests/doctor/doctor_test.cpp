@@ -30,7 +30,7 @@ void play(const Scenario& scenario) {
   if (scenario.change) scenario.change(fake);
   const Facts facts = fake.facts();
   const Node node(facts);
-  const std::vector<Finding> findings = diagnose(node);
+  const std::vector<Finding> findings = diagnose(node, fake.expected_gpus);
   const std::string report = text_report(node, findings);
   INFO(scenario.claim << "\n" << report);
   CHECK(summary(findings) == scenario.expected);
@@ -44,7 +44,7 @@ void play(const Scenario& scenario) {
   ferry::write_file(fake.path("snapshot"), snapshot_text(facts));
   const Facts replayed = load_snapshot(fake.path("snapshot"));
   const Node again(replayed);
-  CHECK(text_report(again, diagnose(again)) == report);
+  CHECK(text_report(again, diagnose(again, fake.expected_gpus)) == report);
 }
 
 Strings outcomes(const Capabilities& capabilities) {
@@ -160,7 +160,7 @@ TEST_CASE("the real kernels list the architectures they were built for, and pass
   for (const Image& image : node.helper_images) CHECK(is_among(built_for, image.arch));
   for (const Gpu& gpu : node.gpus)
     for (const Cell& cell : gpu.capabilities) {
-      INFO(cell.outcome << " " << cell.detail);
+      INFO(cell.outcome << " " << (cell.probe ? cell.probe->fate() : ""));
       CHECK(is_among({"", "pass", "not built"}, cell.outcome));
     }
   if (built_for != Strings{"host"}) return;

@@ -1,6 +1,7 @@
 // Stands in for ferry-doctor-kernels.
 //   FAKE_KERNELS  a letter for each OpenMP device: 'a' for AMD, 'n' for NVIDIA
 //   FAKE_CELL     "DEVICE CHECK OUTCOME", the one cell that does not pass
+//   FAKE_SAYS     what the runtime prints
 #include <unistd.h>
 
 #include <csignal>
@@ -28,6 +29,7 @@ int main(int, char** argv) {
       std::printf("@ferry\tstart\tdevice=%d\tcheck=%zu\n", device, check);
       const char* outcome =
           device == bad_device && std::strcmp(bad_check, check_names[check]) == 0 ? bad_outcome : usual;
+      if (const char* said = std::getenv("FAKE_SAYS")) std::puts(said);
       if (std::strcmp(outcome, "crash") == 0) std::abort();
       if (std::strcmp(outcome, "hang") == 0) pause();
       if (check == 0)

@@ -43,7 +43,8 @@ FakeNode::FakeNode(const std::string& gpus)
   link("bin/ferry-doctor", built("bin/ferry-doctor"));
 
   static const std::string runtime = contents(built("tests/doctor-fake-runtime.so"));
-  for (const std::string name : {"libhsa-runtime64.so.1", "libcuda.so.1", "libamdhip64.so.6", "libomptarget.so.19"}) {
+  for (const std::string name :
+       {"libhsa-runtime64.so.1", "libcuda.so.1", "libnvidia-ml.so.1", "libamdhip64.so.6", "libomptarget.so.19"}) {
     write("lib/" + name, runtime);
     link("lib/" + name.substr(0, name.rfind('.')), name);
   }
@@ -102,6 +103,14 @@ void FakeNode::add_amd(int index, const std::string& arch, int gpus) {
   for (int peer = 0; peer < gpus; ++peer)
     if (peer != index)
       write(cat(kfd(index), "/p2p_links/", peer, "/properties"), cat("type 2\nnode_to ", peer + 1, "\nflags 3\n"));
+  write(pci(index) + "/power_dpm_force_performance_level", "auto\n");
+  write(pci(index) + "/pp_dpm_sclk", "0: 500Mhz *\n1: 1700Mhz \n");
+  write(pci(index) + "/ras/umc_err_count", "ue: 0\nce: 7\n");
+  for (const auto& [name, value] : {std::pair{"power1_cap", 560'000'000},
+                                    {"power1_cap_default", 560'000'000},
+                                    {"temp2_input", 45'000},
+                                    {"temp2_crit", 100'000}})
+    write(cat(pci(index), "/hwmon/hwmon3/", name), cat(value, "\n"));
   write("root/sys/module/amdgpu/initstate", "live\n");
   write("root/dev/kfd", "");
   write(cat("root/dev/dri/renderD", 128 + index), "");
@@ -152,6 +161,8 @@ void FakeNode::pretend(const std::string& question, int error, const std::string
 Facts FakeNode::facts() const {
   Facts facts = gather(options);
   for (const auto& [question, file] : pretended_) facts.files[question] = file;
+  for (const auto& [name, probe] : ended_) facts.probes[name] = probe;
+  if (ended_.contains("files")) facts.files.clear();
   std::erase_if(facts.probes["paths"].records,
                 [&](const Record& record) { return record.kind == "limit" || is_among(lost_, record.text("name")); });
   for (const Record& limit : limits_) facts.probes["paths"].records.push_back(limit);

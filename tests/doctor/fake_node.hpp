@@ -39,10 +39,16 @@ class FakeNode {
     limits_.push_back({"limit", {{"flag", flag}, {"value", value}}});
   }
 
+  /// Makes a probe end so, with nothing found.
+  void end(const std::string& probe, Probe::End how, int code, const std::string& log = "") {
+    ended_[probe] = {how, code, {}, log};
+  }
+
   Facts facts() const;
   std::string& operator[](const std::string& variable) { return options.environment[variable]; }
 
   Options options;
+  std::optional<int> expected_gpus;
 
  private:
   void add_to_bus(int index, const std::string& above, bool amd);
@@ -51,6 +57,7 @@ class FakeNode {
 
   std::string directory_;
   std::map<std::string, File> pretended_;
+  std::map<std::string, Probe> ended_;
   Strings lost_;
   std::vector<Record> limits_;
 };

@@ -1,4 +1,4 @@
-// Stands in for ROCr, the CUDA driver and HIP, according to the name it is copied to.
+// Stands in for ROCr, the CUDA driver, NVML and HIP, according to the name it is copied to.
 //   FAKE_HSA, FAKE_CUDA  the devices, as "ISA@BUS ..." and "SM@BUS ..."
 //   FAKE_FAULT           "WHERE=crash", "=hang", "=flood", "=exit" or "=NUMBER", where WHERE is a function, a device
 //                        attribute, or the file name of the library for its constructor
@@ -89,8 +89,14 @@ int hsa_agent_get_info(std::uint64_t agent, int attribute, void* value) {
   return 0x1001;
 }
 
+int hsa_agent_iterate_isas(std::uint64_t agent, int (*visit)(std::uint64_t, void*), void* data) {
+  visit(agent, data);
+  return fault("generic_isa") ? visit(1000, data) : 0;
+}
+
 int hsa_isa_get_info_alt(std::uint64_t isa, int, void* value) {
-  std::snprintf(static_cast<char*>(value), 128, "amdgcn-amd-amdhsa--%s", devices[isa - 1].name);
+  std::snprintf(static_cast<char*>(value), 128, "amdgcn-amd-amdhsa--%s",
+                isa == 1000 ? "gfx9-4-generic" : devices[isa - 1].name);
   return 0;
 }
 
@@ -138,6 +144,35 @@ int cuDeviceGetAttribute(int* value, int attribute, int device) {
     default:
       return put(value, 0);
   }
+}
+
+// NVML obeys no mask. A handle is the device's address in the list.
+int nvmlInit_v2() {
+  find_devices("FAKE_CUDA", "FAKE_NO_MASK");
+  return fault("nvmlInit_v2");
+}
+int nvmlDeviceGetCount_v2(unsigned* number) { return put(number, count); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device** device) {
+  *device = &devices[index];
+  return index == 1 ? fault("second_handle") : 0;
+}
+int nvmlDeviceGetPciInfo_v3(Device* device, char* info) { return put(info + 20, device->bus); }
+int nvmlDeviceGetUtilizationRates(Device*, unsigned* rates) { return put(rates, fault("clock") ? 100 : 0); }
+int nvmlDeviceGetClockInfo(Device*, int, unsigned* mhz) { return put(mhz, fault("clock", 345)); }
+int nvmlDeviceGetMaxClockInfo(Device*, int, unsigned* mhz) { return put(mhz, 1980); }
+int nvmlDeviceGetCurrentClocksThrottleReasons(Device*, void* reasons) { return put(reasons, fault("reasons", 1)); }
+int nvmlDeviceGetEnforcedPowerLimit(Device*, unsigned* limit) { return put(limit, 1000 * fault("watts", 700)); }
+int nvmlDeviceGetPowerManagementDefaultLimit(Device*, unsigned* limit) { return put(limit, 700'000); }
+int nvmlDeviceGetTotalEccErrors(Device*, int kind, int, void* errors) {
+  return put(errors, kind == 1 ? fault("ecc") : 9);
+}
+int nvmlDeviceGetRemappedRows(Device*, unsigned*, unsigned*, unsigned* pending, unsigned* failed) {
+  return put(pending, fault("remap") == 1) | put(failed, fault("remap") == 2);
+}
+int nvmlDeviceGetMemoryInfo(Device*, std::uint64_t* bytes) {
+  bytes[0] = std::uint64_t{80} << 30;
+  bytes[2] = std::uint64_t(fault("used", 1)) << 30;
+  return 0;
 }
 
 int hipGetDeviceCount(int* number) {

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include <cerrno>
+#include <csignal>
 
 #include "scenarios.hpp"
 
@@ -25,6 +26,24 @@ void hold_queues(FakeNode& n, int count, const char* type) {
     n.write(queue + "/type", type);
     n.write(queue + "/gpuid", "1000");
   }
+}
+
+void link_awake(FakeNode& n) {
+  for (const char* hop : {"", "/.."}) n.write(cat(pci(0), hop, "/current_link_speed"), "16.0 GT/s PCIe\n");
+}
+
+void compiler_says(FakeNode& n, const char* text) {
+  n.write("bin/clang++", cat("#!/bin/sh\necho ", quote(text), "; exit 1\n"));
+}
+
+void in_cgroup(FakeNode& n, const char* line, const char* file, const char* limit) {
+  n.write("root/proc/self/cgroup", line);
+  n.write(cat("root/sys/fs/cgroup/", file), limit);
+}
+
+void with_llvm_19(FakeNode& n, const char* mark) {
+  n.write("lib/libomptarget.so.19.1", cat(contents(n.path("lib/libomptarget.so.19")), "__tgt_register_lib", mark));
+  n.link("lib/libomptarget.so", "libomptarget.so.19.1");
 }
 
 // An AER capability, then ACS with this control word.
@@ -75,6 +94,7 @@ std::vector<Scenario> node_scenarios() { return {
   {"a cgroup hides one GPU", two, "FAKE_HSA=gfx90a@16", "note gpus-confined", "nodes/2",
    [](FakeNode& n) { confine(n, 1); }},
   {"a cgroup hides all", one, "FAKE_HSA=", "error gpus-confined", "--gpus", [](FakeNode& n) { confine(n, 0); }},
+  {"a GPU fewer than expected", two, "", "error gpu-count", "is 4|GPUs 0-1", [](FakeNode& n) { n.expected_gpus = 4; }},
   {"WSL that works", "gfx1030", "", "note wsl", "@/root/dev/dxg", on_wsl},
   {"WSL with the wrong runtime", "gfx1030", "FAKE_HSA=", "error wsl", "HSA_ENABLE_DXG_DETECTION", on_wsl},
   {"a malformed file", one, "", "warning file-unreadable",
@@ -127,6 +147,31 @@ std::vector<Scenario> node_scenarios() { return {
    [](FakeNode& n) { n.write("bin/clang++", "#!/bin/sh\necho \"$2: cannot find ROCm device library\"; exit 1\n"); }},
   {"a compiler that works", one, "CXX=clang++", "", "",
    [](FakeNode& n) { n.write("bin/clang++", "#!/bin/sh\ntest -s \"$3\"\n"); }},
+  {"the compiler's disk is full", one, "CXX=clang++", "warning compiler-failed", "export TMPDIR",
+   [](FakeNode& n) { compiler_says(n, "LLVM ERROR: IO failure on output stream: No space left on device"); }},
+  {"the compiler's flags are wrong", one, "CXX=clang++", "warning compiler-failed", "out of CXXFLAGS",
+   [](FakeNode& n) { compiler_says(n, "clang++: error: unknown argument: '-fast'"); }},
+  {"the compiler has no device runtime", one, "CXX=clang++", "warning compiler-failed", "OpenMP device runtime",
+   [](FakeNode& n) { compiler_says(n, "ld: cannot find -lomptarget.devicertl"); }},
+  {"no guess is made at what is unknown", one, "CXX=clang++", "warning compiler-failed", "new to the doctor",
+   [](FakeNode& n) { compiler_says(n, "licence server down"); }},
+  {"a generic ISA under LLVM 19", "gfx942", "FAKE_FAULT=generic_isa=1", "warning generic-isa",
+   "@/lib/libomptarget.so.19.1|build_llvm.sh", [](FakeNode& n) { with_llvm_19(n, ""); }},
+  {"a generic ISA under the runtime that Ferry builds", "gfx942", "FAKE_FAULT=generic_isa=1", "", "",
+   [](FakeNode& n) { with_llvm_19(n, "ferry_keeps_first_isa"); }},
+  {"one ISA under LLVM 19", "gfx942", "", "", "", [](FakeNode& n) { with_llvm_19(n, ""); }},
+
+  // The doctor's own failures
+  {"the scan cannot start", one, "", "warning probe-failed", "ulimit -u", [](FakeNode& n) {
+     n.end("files", Probe::End::exit, 126, "cannot start a process: Resource temporarily unavailable"); }},
+  {"the search for libraries is killed", h100, "FAKE_KERNELS=", "warning probe-failed", "LD_LIBRARY_PATH and PATH",
+   [](FakeNode& n) { n.end("paths", Probe::End::signal, SIGKILL); }},
+  {"a runtime's probe is killed", one, "FAKE_KERNELS=", "warning probe-failed", "SIGKILL",
+   [](FakeNode& n) { n.end("paths libhsa-runtime64.so.1", Probe::End::signal, SIGKILL); }},
+  {"the kernels lack a library", h100, "", "warning probe-failed", "to LD_LIBRARY_PATH", [](FakeNode& n) {
+     n.end("kernels 0", Probe::End::exit, 127, "error while loading shared libraries: libomp.so"); }},
+  {"NVML crashes", h100, "FAKE_FAULT=nvmlInit_v2=crash", "warning probe-failed", "state of NVIDIA's GPUs"},
+  {"NVML does not start", h100, "FAKE_FAULT=nvmlInit_v2=9", "", ""},
 
   // Environment
   {"offload is disabled", h100, "OMP_TARGET_OFFLOAD=Disabled", "error offload-disabled", "OMP_TARGET_OFFLOAD=Disabled"},
@@ -213,7 +258,50 @@ std::vector<Scenario> node_scenarios() { return {
   {"NUMA balancing", one, "", "warning numa-balancing", "@/root/proc/sys/kernel/numa_balancing",
    [](FakeNode& n) { n.write("root/proc/sys/kernel/numa_balancing", "1\n"); }},
 
+  // State
+  {"a GPU has left the bus", two_h100, "FAKE_FAULT=second_handle=15", "warning gpu-down", "numbers 1|Xid"},
+  {"a hot H100", h100, "FAKE_FAULT=reasons=72", "warning throttled", "temperature|345 of 1980 MHz"},
+  {"a power brake", h100, "FAKE_FAULT=reasons=136", "warning throttled", "power supply"},
+  {"meeting the default power limit is normal", h100, "FAKE_FAULT=reasons=4", "", ""},
+  {"application clocks", h100, "FAKE_FAULT=reasons=2", "warning clocks-held", "nvidia-smi -rac"},
+  {"a low clock under load", h100, "FAKE_FAULT=clock=600", "warning clocks-held", "600 of 1980 MHz", link_awake},
+  {"a usual clock under load", h100, "FAKE_FAULT=clock=1400", "", "", link_awake},
+  {"half the power", h100, "FAKE_FAULT=watts=350", "warning power-limit", "350 W|-i 0000:10:00.0 -pl 700"},
+  {"uncorrected errors", h100, "FAKE_FAULT=ecc=3", "warning memory-errors", "3 uncorrected"},
+  {"a row waits to be remapped", h100, "FAKE_FAULT=remap=1", "warning memory-errors", "next reset"},
+  {"a row cannot be remapped", h100, "FAKE_FAULT=remap=2", "warning memory-errors", "replaced"},
+  {"a job left its process", h100, "FAKE_FAULT=used=78", "warning gpu-in-use", "78 GiB of the 80 GiB"},
+  {"a hot MI250X", two, "", "warning throttled", "GPU 1 is at",
+   [](FakeNode& n) { n.write(pci(1) + "/hwmon/hwmon3/temp2_input", "99000\n"); }},
+  {"another job's GPU is not judged", two, "ROCR_VISIBLE_DEVICES=0", "", "",
+   [](FakeNode& n) { n.write(pci(1) + "/hwmon/hwmon3/temp2_input", "99000\n"); }},
+  {"a site's power cap", one, "", "note power-limit", "500 W",
+   [](FakeNode& n) { n.write(pci(0) + "/hwmon/hwmon3/power1_cap", "500000000\n"); }},
+  {"a low performance level", one, "", "warning clocks-held", "low|500 of 1700 MHz|--setperflevel auto",
+   [](FakeNode& n) { n.write(pci(0) + "/power_dpm_force_performance_level", "low\n"); }},
+  {"errors in AMD's memory", one, "", "warning memory-errors", "2 uncorrected",
+   [](FakeNode& n) { n.write(pci(0) + "/ras/umc_err_count", "ue: 2\nce: 0\n"); }},
+  {"a page that cannot be retired", one, "", "warning memory-errors", "replaced", [](FakeNode& n) {
+     n.write(pci(0) + "/ras/gpu_vram_bad_pages", "0x00000001 : 0x00001000 : R\n0x00000002 : 0x00001000 : F\n"); }},
+  {"an APU gets half of the memory", "gfx1151", "FAKE_KERNELS=", "note kernels-not-built, note apu-memory", "",
+   [](FakeNode& n) { n.write("root/proc/meminfo", "MemTotal:       131072000 kB\n");
+                     n.write(pci(0) + "/mem_info_gtt_total", "67108864000\n"); }},
+
   // Job launch
+  {"an ancestor's memory limit", h100, "", "warning cgroup-limit", "512 MiB|--mem",
+   [](FakeNode& n) { in_cgroup(n, "0::/job/step\n", "job/step/memory.max", "max\n");
+                     in_cgroup(n, "0::/job/step\n", "job/memory.max", "536870912\n"); }},
+  {"no limit, in version 1", h100, "", "", "",
+   [](FakeNode& n) { in_cgroup(n, "4:memory:/job\n", "memory/job/memory.limit_in_bytes", "9223372036854771712\n"); }},
+  {"a container's share of the CPUs", h100, "", "note cgroup-limit", "may run on 5|OMP_NUM_THREADS=2",
+   [](FakeNode& n) { in_cgroup(n, "0::/\n", "cpu.max", "200000 100000\n"); }},
+  {"half a CPU, in version 1", h100, "", "warning cgroup-limit", "50%", [](FakeNode& n) {
+     in_cgroup(n, "3:cpu,cpuacct:/pod\n", "cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+     in_cgroup(n, "3:cpu,cpuacct:/pod\n", "cpu,cpuacct/cpu.cfs_period_us", "100000\n"); }},
+  {"few threads", h100, "", "warning cgroup-limit", "--pids-limit",
+   [](FakeNode& n) { in_cgroup(n, "0::/\n", "pids.max", "12\n"); }},
+  {"Docker's small /dev/shm", two_h100, "", "warning cgroup-limit", "64 MiB|--shm-size",
+   [](FakeNode& n) { n.write("root/proc/self/mounts", "shm /dev/shm tmpfs rw,nosuid,size=65536k,inode64 0 0\n"); }},
   {"too many queues", two, "", "warning queues-oversubscribed", "22 compute queues on GPU 0",
    [](FakeNode& n) { hold_queues(n, 22, "0"); }},
   {"copy queues do not count", two, "", "", "", [](FakeNode& n) { hold_queues(n, 22, "1"); }},
@@ -232,6 +320,10 @@ std::vector<Scenario> node_scenarios() { return {
   {"no kernels", h100, "", "note kernels-not-built", "FERRY_GPU_ARCHS=sm_90", [](FakeNode& n) { n.remove("libexec"); }},
   {"no kernels for this GPU", "sm_80", "FAKE_KERNELS=", "note kernels-not-built", "no image for sm_80"},
   {"OpenMP finds no GPU", h100, "FAKE_KERNELS=", "error openmp-lost-gpu", "GPU 0"},
+  {"a generic ISA hides it from OpenMP", "gfx942", "FAKE_KERNELS=;FAKE_FAULT=generic_isa=1", "error openmp-lost-gpu",
+   "generic ISA"},
+  {"the GPU's memory is full", h100, "FAKE_CELL=0 teams crash;FAKE_SAYS=Error in cuMemAlloc: out of memory",
+   "error kernel-failed", "no memory to spare"},
   {"a plain kernel crashes", h100, "FAKE_CELL=0 teams crash", "error kernel-failed", "SIGABRT"},
   {"atomics are lost on one GPU", two, "FAKE_CELL=0 host_memory wrong value;ROCR_VISIBLE_DEVICES=1,0",
    "warning kernel-failed",

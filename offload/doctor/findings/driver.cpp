@@ -20,12 +20,6 @@ void check_files(const Node& node, Findings& findings) {
         cat(paths.size() > 1 ? "Each of " : "", join(paths), more, " ", problem, ". What it describes is unknown."),
         cat("ls -ld ", quote(paths[0]), "  # then look for driver errors in dmesg, or copy the tree again"));
   }
-  for (const auto& [probe, subject] :
-       {std::pair{"files", "/sys, /proc and /dev"}, {"paths", "LD_LIBRARY_PATH and PATH"}})
-    if (const Probe* scan = node.facts.probe(probe); scan && !scan->finished())
-      findings.add("file-unreadable", warning,
-                   cat("The scan of ", subject, " ", scan->fate(), ", so this report is incomplete."),
-                   "Look for a hung driver or file system in dmesg, or allow more time with --timeout.");
 }
 
 bool is_listed(const Node& node, const PciDevice& device) {
@@ -183,7 +177,7 @@ void check_device_files(const Node& node, Findings& findings) {
 }  // namespace
 
 void check_driver(const Node& node, Findings& findings) {
-  if (!check_wsl(node, findings)) {
+  if (!node.cut_short("files") && !check_wsl(node, findings)) {
     if (node.gpus.empty() && node.system.pci.empty() && node.system.confined.empty())
       findings.add(
           "no-gpu", error,

@@ -22,6 +22,11 @@ constexpr SlowVariable slow_variables[] = {
     {"HSA_CU_MASK", Active::if_not_empty, Vendor::amd, "withholds compute units"},
     {"ROC_GLOBAL_CU_MASK", Active::if_not_empty, Vendor::amd, "withholds compute units from HIP"},
     {"HSA_TOOLS_LIB", Active::if_not_empty, Vendor::amd, "loads a profiler or debugger into every GPU program"},
+    {"HSA_ENABLE_INTERRUPT", Active::if_zero, Vendor::amd, "makes every wait spin on a CPU"},
+    {"HSA_DISABLE_FRAGMENT_ALLOCATOR", Active::if_nonzero, Vendor::amd, "sends every small allocation to the driver"},
+    {"HIP_FORCE_DEV_KERNARG", Active::if_zero, Vendor::amd,
+     "keeps kernels' arguments in host memory, so each starts later"},
+    {"ROCBLAS_LAYER", Active::if_nonzero, Vendor::amd, "makes rocBLAS log every call"},
     {"AMD_SERIALIZE_KERNEL", Active::if_nonzero, Vendor::amd, "makes HIP wait around every kernel"},
     {"AMD_SERIALIZE_COPY", Active::if_nonzero, Vendor::amd, "makes HIP wait around every copy"},
     {"AMD_LOG_LEVEL", Active::if_nonzero, Vendor::amd, "makes HIP log as it runs"},
@@ -29,11 +34,24 @@ constexpr SlowVariable slow_variables[] = {
     {"CUDA_LAUNCH_BLOCKING", Active::if_nonzero, Vendor::nvidia, "makes every CUDA launch synchronous"},
     {"CUDA_FORCE_PTX_JIT", Active::if_nonzero, Vendor::nvidia,
      "ignores compiled kernels, and fails where there is no PTX"},
+    {"CUDA_DISABLE_PTX_JIT", Active::if_nonzero, Vendor::nvidia, "fails any kernel that has only PTX for this GPU"},
+    {"CUDA_DEVICE_WAITS_ON_EXCEPTION", Active::if_nonzero, Vendor::nvidia, "turns a kernel's fault into a hang"},
+    {"CUDA_INJECTION64_PATH", Active::if_not_empty, Vendor::nvidia, "loads a profiler into every GPU program"},
+    {"CUBLAS_LOGINFO_DBG", Active::if_nonzero, Vendor::nvidia, "makes cuBLAS log every call"},
     {"CUDA_CACHE_DISABLE", Active::if_nonzero, Vendor::nvidia, "compiles PTX again at every start"},
     {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", Active::unless_100, Vendor::nvidia, "withholds compute units under MPS"},
     {"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", Active::if_not_empty, Vendor::nvidia, "withholds GPU memory under MPS"},
     {"LIBOMPTARGET_INFO", Active::if_nonzero, {}, "makes libomptarget log as it runs"},
     {"LIBOMPTARGET_DEBUG", Active::if_nonzero, {}, "makes a debug build of libomptarget log every call"},
+    {"LIBOMPTARGET_DEVICE_RTL_DEBUG", Active::if_nonzero, {}, "turns on the device runtime's checks"},
+    {"LIBOMPTARGET_PROFILE", Active::if_not_empty, {}, "makes libomptarget time every call"},
+    {"LIBOMPTARGET_RECORD", Active::if_nonzero, {}, "saves the GPU's memory around every kernel"},
+    {"LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD", Active::if_zero, {}, "sends every small allocation to the driver"},
+    {"OMP_NUM_TEAMS", Active::if_nonzero, {}, "caps the teams of every kernel, which may leave compute units idle"},
+    {"OMP_TEAMS_THREAD_LIMIT", Active::if_nonzero, {}, "caps the threads of every team, and Ferry refuses a low cap"},
+    {"NCCL_P2P_DISABLE", Active::if_nonzero, {}, "keeps collectives off the links between GPUs"},
+    {"NCCL_SHM_DISABLE", Active::if_nonzero, {}, "keeps collectives out of shared memory"},
+    {"NCCL_IB_DISABLE", Active::if_nonzero, {}, "keeps collectives off InfiniBand"},
 };
 
 bool is_active(Active active, const std::string& value) {
@@ -142,6 +160,7 @@ void check_environment(const Node& node, Findings& findings) {
 bool is_read_by_findings(std::string_view variable) {
   for (const SlowVariable& slow : slow_variables)
     if (variable == slow.name) return true;
+  if (std::ranges::count(rank_variables, variable)) return true;
   return variable.starts_with("HSA_OVERRIDE_GFX_VERSION") ||
          is_among(
              words("OMP_TARGET_OFFLOAD OMP_DEFAULT_DEVICE ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES "

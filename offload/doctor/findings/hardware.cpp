@@ -97,7 +97,7 @@ void check_pcie_link(const Node& node, Findings& findings, const Gpu& gpu) {
     if (hops[i].max_speed) speed = std::min(speed, hops[i].max_speed);
   }
   // An idle link drops its speed, so the present one counts only under load.
-  const bool loaded = gpu.bus.busy_percent >= 50;
+  const bool loaded = gpu.condition.busy_percent >= 50;
   const PciHop *narrow = nullptr, *slow = nullptr;
   const auto speed_of = [&](const PciHop& hop) { return loaded ? hop.speed : hop.max_speed; };
   for (const PciHop& hop : hops) {

@@ -30,13 +30,13 @@ void check_lost(const Node& node, Findings& findings) {
       "Mend any runtime finding first. Otherwise libomptarget lacks the plugin for this GPU or rejects the image: see "
       "ferry-doctor " +
       quote(helper_path(node));
-  if (contains(probe.log, "error while loading shared libraries"))
-    fix = "Add the compiler's lib folder to LD_LIBRARY_PATH.";
+  if (has_generic_isa(node.gpus[lost[0]]))
+    fix = cat("This ROCm lists a generic ISA, which LLVM 19's libomptarget takes for the GPU's own. ", newer_runtime);
   findings.add(
       "openmp-lost-gpu", losing_gpus(node),
       cat("The runtime shows ", name_gpus(lost), ", but OpenMP does not: ", helper_path(node), " ",
           probe.last("devices") ? "finds no such device, so target regions would run on the host" : probe.fate(), "."),
-      fix);
+      advice(probe, fix));
 }
 
 void check_cells(const Node& node, Findings& findings, std::size_t check) {
@@ -44,16 +44,16 @@ void check_cells(const Node& node, Findings& findings, std::size_t check) {
   for (const std::string_view outcome : {"wrong value", "crash", "hang"}) {
     const auto gpus = gpus_where(node, [&](const Gpu& gpu) { return gpu.capabilities[check].outcome == outcome; });
     if (gpus.empty()) continue;
-    const std::string& detail = node.gpus[gpus[0]].capabilities[check].detail;
+    const Cell& cell = node.gpus[gpus[0]].capabilities[check];
+    const std::string usual =
+        name == "host_memory"   ? "Keep atomics in device memory, and build without -munsafe-fp-atomics."
+        : name == "device_copy" ? "Boot with iommu=pt and turn ACS off (administrator), or copy through the host."
+        : check == 0            ? "Mend any other finding first, then look in dmesg for a GPU fault."
+                                : "Avoid this feature with this toolchain, or rebuild with another LLVM release.";
     findings.add("kernel-failed", check == 0 ? losing_gpus(node) : warning,
                  cat("The check ", name, " on ", name_gpus(gpus), " ends in a ", outcome,
-                     detail.empty() ? "" : cat(": ", helper_path(node), " ", detail), "."),
-                 name == "host_memory" ? "Keep atomics in device memory, and build without -munsafe-fp-atomics."
-                 : name == "device_copy"
-                     ? "Boot with iommu=pt and turn ACS off (administrator), or copy through the host."
-                 : check == 0 ? "Mend any other finding first, then look in dmesg for a GPU fault, and check that the "
-                                "GPU has free memory."
-                              : "Avoid this feature with this toolchain, or rebuild with another LLVM release.");
+                     cell.probe ? cat(": ", helper_path(node), " ", cell.probe->fate()) : "", "."),
+                 cell.probe ? advice(*cell.probe, usual) : usual);
   }
 }
 

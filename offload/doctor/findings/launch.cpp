@@ -51,33 +51,6 @@ void check_affinity(const Node& node, Findings& findings) {
       cat("taskset -c ", quote(bus.local_cpus), " PROGRAM  # under Slurm: --gpus-per-task=1 --gpu-bind=closest"));
 }
 
-struct Limit {
-  const char* flag;
-  std::int64_t enough;
-  const char* need;
-};
-
-constexpr Limit limits[] = {
-    {"v", INT64_MAX, "reserve address space for all of the GPUs' and the host's memory"},
-    {"d", INT64_MAX, "map large ranges of memory"},
-    {"l", 64, "pin host memory"},
-    {"n", 256, "open several files for each GPU"},
-    {"u", 256, "start threads of their own"},
-};
-
-void check_limits(const Node& node, Findings& findings) {
-  const auto fails = [&](Vendor vendor) {
-    return node.has(vendor) && node.runtime(vendor) && !node.runtime(vendor)->started();
-  };
-  const bool some_fail = fails(Vendor::amd) || fails(Vendor::nvidia);
-  for (const Record* set : node.records("paths", "limit"))
-    for (const Limit& limit : limits)
-      if (set->text("flag") == limit.flag && set->number("value") < limit.enough)
-        findings.add("resource-limit", some_fail ? warning : note,
-                     cat("ulimit -", limit.flag, " is ", set->text("value"), ", and GPU runtimes ", limit.need, "."),
-                     cat("ulimit -", limit.flag, " hard  # if that is no higher, the batch system has set it"));
-}
-
 void check_queues(const Node& node, Findings& findings, const Ranks& ranks) {
   const std::string fix =
       "export GPU_MAX_HW_QUEUES=2 LIBOMPTARGET_AMDGPU_NUM_HSA_QUEUES=2  # or run fewer processes on each GPU";
@@ -149,7 +122,6 @@ void check_cray(const Node& node, Findings& findings) {
 }  // namespace
 
 void check_launch(const Node& node, Findings& findings) {
-  check_limits(node, findings);
   const Ranks ranks = local_ranks(node);
   check_affinity(node, findings);
   check_queues(node, findings, ranks);

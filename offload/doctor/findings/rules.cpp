@@ -28,6 +28,10 @@ std::string setting(const Node& node, std::string_view variable) {
   return cat(variable, "=", quote(*node.facts.variable(variable)));
 }
 
+std::string name_bytes(std::int64_t bytes) {
+  return bytes >> 30 < 4 ? cat(bytes >> 20, " MiB") : cat(bytes >> 30, " GiB");
+}
+
 std::string located(const Node& node, std::string_view path) { return cat(node.facts.root, path); }
 
 std::vector<const Record*> linked(const Node& node, std::string_view prefix) {
@@ -61,14 +65,25 @@ bool xnack_is_on(const Node& node, const Gpu& gpu) {
   return contains(gpu.isa, "xnack+");
 }
 
-std::vector<Finding> diagnose(const Node& node) {
+static void check_count(const Node& node, Findings& findings, int expected) {
+  const auto working = gpus_where(node, [](const Gpu& gpu) { return gpu.visible && gpu.works(); });
+  if (std::ssize(working) == expected) return;
+  const bool fewer = std::ssize(working) < expected;
+  findings.add("gpu-count", fewer ? error : warning,
+               cat("--expect-gpus is ", expected, ", and what is known to work is ", name_gpus(working), "."),
+               fewer ? "See the other findings. If there are none, the bus has lost a GPU: look in dmesg, and reboot."
+                     : "Bind the job to its own GPUs, as with srun --gpus=N.");
+}
+
+std::vector<Finding> diagnose(const Node& node, std::optional<int> expected_gpus) {
   Findings findings;
-  for (const auto check : {check_driver, check_environment, check_runtimes, check_kernels, check_images, check_linking,
-                           check_hardware, check_launch})
+  for (const auto check : {check_probes, check_driver, check_environment, check_runtimes, check_kernels, check_images,
+                           check_linking, check_hardware, check_state, check_limits, check_launch})
     check(node, findings);
   // Whatever the rules made of it, a node where no GPU gets through does not pass.
-  if (!node.any_gpu_works() && worst(findings.list) != error)
+  if (!node.any_gpu_works() && worst(findings.list) != error && !node.cut_short("files"))
     findings.add("no-gpu", error, "No GPU gets through all the layers.", "Start with the warnings below.");
+  if (expected_gpus) check_count(node, findings, *expected_gpus);
 
   std::vector<Finding> sorted;
   for (const Severity severity : {error, warning, note})

@@ -30,7 +30,15 @@ void check_kernels(const Node& node, Findings& findings);
 void check_images(const Node& node, Findings& findings);
 void check_linking(const Node& node, Findings& findings);
 void check_hardware(const Node& node, Findings& findings);
+void check_state(const Node& node, Findings& findings);
 void check_launch(const Node& node, Findings& findings);
+void check_limits(const Node& node, Findings& findings);
+void check_probes(const Node& node, Findings& findings);
+
+/// What to do about what a compiler, a loader or a runtime printed; `otherwise` if none of it is known.
+std::string advice(const Probe& probe, const std::string& otherwise);
+/// Such as "64 MiB" or "124 GiB".
+std::string name_bytes(std::int64_t bytes);
 
 /// For a fault that costs some GPUs: an error if no GPU is left.
 Severity losing_gpus(const Node& node);
@@ -47,6 +55,9 @@ bool may_matter(const Node& node, Vendor vendor);
 /// The command that lifts the process's limits on memory; empty if it has none.
 std::string lift_memory_limits(const Node& node);
 bool needs_unified_memory(const Node& node);
+inline bool has_generic_isa(const Gpu& gpu) { return gpu.in_runtime && gpu.in_runtime->number("generic_isa"); }
+inline constexpr const char* newer_runtime =
+    "Use amdclang, LLVM 20 or later, or the libomptarget of scripts/build_llvm.sh --runtimes-only.";
 bool xnack_is_on(const Node& node, const Gpu& gpu);
 
 /// The GPUs for which `wanted(gpu)` holds.

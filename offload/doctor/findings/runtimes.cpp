@@ -31,6 +31,7 @@ void check_presence(const Node& node, Findings& findings, Vendor vendor) {
       return gpu.vendor == vendor && (gpu.layers[openmp_layer] == State::ok) == reached;
     });
   };
+  if (node.cut_short("paths")) return;
   if (!with(true).empty()) return;  // libomptarget has its own way to the runtime
   const std::string name = library_name(vendor);
   const Library* runtime = node.runtime(vendor);
@@ -109,7 +110,7 @@ void check_library(const Node& node, Findings& findings, const Library& library)
                  "Look for a stuck GPU or driver in dmesg. If the node is merely slow to start, raise --timeout.");
   } else if (!probe.finished()) {
     findings.add("runtime-crash", severity, cat(path, " crashes in ", call, ": it ", probe.fate(), "."),
-                 cure_crash(node, library));
+                 advice(probe, cure_crash(node, library)));
   } else if (const Record* unloadable = probe.last("unloadable")) {
     findings.add("runtime-broken", severity, cat(path, " cannot be loaded: ", unloadable->text("text"), "."),
                  reinstall);
@@ -151,6 +152,16 @@ void check_plugins(const Node& node, Findings& findings) {
                    cat("Build LLVM with ", plugin->text("name"),
                        " in LIBOMPTARGET_PLUGINS_TO_BUILD, as scripts/build_llvm.sh does."));
   }
+}
+
+void check_generic_isa(const Node& node, Findings& findings) {
+  const Library* openmp = node.library("openmp");
+  const auto gpus = gpus_where(node, has_generic_isa);
+  if (!openmp || gpus.empty() || node.records(openmp->key, "reads_last_isa").empty()) return;
+  findings.add("generic-isa", openmp->of_binary && gpus.size() == node.visible.size() ? error : warning,
+               cat("ROCm lists a generic ISA after that of ", name_gpus(gpus), ", and ", openmp->path(),
+                   " reads only the last. Target regions will run on the host."),
+               newer_runtime);
 }
 
 void check_devices(const Node& node, Findings& findings, Vendor vendor) {
@@ -228,19 +239,18 @@ void check_rocm_mix(const Node& node, Findings& findings) {
 void check_compiler(const Node& node, Findings& findings) {
   for (const Record* compiler : node.records("paths", "compiler"))
     for (const auto& [name, probe] : node.facts.probes) {
-      if (!name.starts_with("compile ") || (probe.end == Probe::End::exit && probe.code == 0)) continue;
+      if (!name.starts_with("compile ") || probe.broke() || (probe.end == Probe::End::exit && probe.code == 0))
+        continue;
       // A compiler that merely lies on PATH says nothing against a node that runs programs built elsewhere.
       const bool chosen = compiler->number("chosen") != 0;
       findings.add(
           "compiler-failed", chosen ? warning : note,
           cat(compiler->text("path"), chosen ? " (CXX)" : "", " cannot build a target region for ", name.substr(8),
               ": it ", probe.fate(), "."),
-          contains(probe.log, "ROCm device library") ? "Add --rocm-device-lib-path=ROCM/amdgcn/bitcode to CXXFLAGS."
-          : contains(probe.log, "-lomptarget")
-              ? "export LDFLAGS=\"-L$(llvm-config --libdir) -Wl,-rpath,$(llvm-config --libdir)\""
-          : contains(probe.log, "--cuda-path")
-              ? "Add --cuda-path=CUDA to CXXFLAGS."
-              : "Use a clang that has the OpenMP device runtime for this GPU: scripts/build_llvm.sh builds one.");
+          advice(probe,
+                 probe.end == Probe::End::timeout
+                     ? "Allow more time with --timeout."
+                     : "What it said is new to the doctor: build any target region by hand, and read all of it."));
     }
 }
 
@@ -249,9 +259,10 @@ void check_compiler(const Node& node, Findings& findings) {
 void check_runtimes(const Node& node, Findings& findings) {
   for (const Vendor vendor : {Vendor::amd, Vendor::nvidia}) check_presence(node, findings, vendor);
   for (const Library& library : node.libraries)
-    if (library.probe) check_library(node, findings, library);
+    if (library.probe && !library.probe->broke()) check_library(node, findings, library);
   for (const Vendor vendor : {Vendor::amd, Vendor::nvidia}) check_devices(node, findings, vendor);
   check_plugins(node, findings);
+  check_generic_isa(node, findings);
   check_rocm_mix(node, findings);
   check_compiler(node, findings);
 }

@@ -70,7 +70,13 @@ void emit_limits() {
       emit("limit", {{"flag", flag}, {"value", limit.rlim_cur / unit}});
   };
   one("v", RLIMIT_AS, 1024), one("d", RLIMIT_DATA, 1024), one("l", RLIMIT_MEMLOCK, 1024);
-  one("n", RLIMIT_NOFILE, 1), one("u", RLIMIT_NPROC, 1);
+  one("n", RLIMIT_NOFILE, 1), one("u", RLIMIT_NPROC, 1), one("s", RLIMIT_STACK, 1024);
+}
+
+std::string host_name() {
+  char host[HOST_NAME_MAX + 1] = {};
+  gethostname(host, sizeof host - 1);
+  return host;
 }
 
 }  // namespace
@@ -89,6 +95,7 @@ void emit_library(const std::string& name, const std::string& path) {
 }
 
 void probe_paths() {
+  emit("host", {{"text", host_name()}});
   emit_limits();
   const std::string cache = read_file("/etc/ld.so.cache", 1 << 24).text;
   const std::string rocm = variable("ROCM_PATH");
@@ -114,9 +121,7 @@ void probe_paths() {
 }
 
 void probe_identity() {
-  char host[HOST_NAME_MAX + 1] = {};
-  gethostname(host, sizeof host - 1);
-  emit("name", {{"text", host}});
+  emit("name", {{"text", host_name()}});
   if (const passwd* user = getpwuid(getuid())) emit("name", {{"text", user->pw_name}});
 }
 

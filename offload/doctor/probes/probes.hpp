@@ -9,6 +9,10 @@ namespace ferry::doctor {
 void probe_files(const std::string& root, const Strings& skipped);
 /// Finds the GPU runtimes and the compiler without loading or running them.
 void probe_paths();
+/// The limits of the process's control groups, and the size of /dev/shm, under `root`.
+void probe_cgroups(const std::string& root);
+/// The clocks, power and memory errors of NVIDIA's GPUs.
+void probe_nvml();
 /// The names that a snapshot must not hold.
 void probe_identity();
 /// Loads the library at `path` and, for `kind` "hsa", "cuda" or "hip", lists its devices.

@@ -73,11 +73,20 @@ void list_hsa_agent(const Runtime& hsa, std::uint64_t agent) {
       hsa.call("hsa_isa_get_info_alt", isa_handle, 1, static_cast<void*>(target.data())) != 0)
     hsa.call("hsa_agent_get_info", agent, int{name}, static_cast<void*>(target.data()));
   hsa.call("hsa_agent_get_info", agent, int{product}, static_cast<void*>(model.data()));
+  Name last{};
+  std::uint64_t last_handle = 0;
+  int (*const keep)(std::uint64_t, void*) = [](std::uint64_t handle, void* to) {
+    *static_cast<std::uint64_t*>(to) = handle;
+    return 0;
+  };
+  if (hsa.call("hsa_agent_iterate_isas", agent, keep, static_cast<void*>(&last_handle)) == 0 && last_handle)
+    hsa.call("hsa_isa_get_info_alt", last_handle, 1, static_cast<void*>(last.data()));
   const std::string_view full = target.data();  // "amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-"
   emit("device", {{"isa", full.substr(std::min(full.find("gfx"), full.size()))},
                   {"model", model.data()},
                   {"pci", pci_address(number(domain), number(bdf))},
-                  {"compute_units", number(compute_units)}});
+                  {"compute_units", number(compute_units)},
+                  {"generic_isa", int{contains(last.data(), "-generic")}}});
 }
 
 void probe_hsa(const Runtime& hsa) {
@@ -155,6 +164,7 @@ void probe_hip(const Runtime& hip) {
 void probe_libomptarget(const std::string& path) {
   const std::string code = read_file(path, 1 << 28).text;
   if (!contains(code, "__tgt_register_lib")) return;
+  if (path.ends_with(".so.19.1") && !contains(code, "ferry_keeps_first_isa")) emit("reads_last_isa");
   const std::size_t suffix = file_name(path).find(".so");
   for (const auto& [plugin, entry] : {std::pair{"amdgpu", "hsa_init"}, {"cuda", "cuInit"}}) {
     const std::string beside = cat(directory_of(path), "/libomptarget.rtl.", plugin);
