@@ -70,6 +70,12 @@ elseif(FERRY_GPU_ARCHS)
       message(FATAL_ERROR "${CMAKE_CXX_COMPILER} does not know gfx950. Set CMAKE_CXX_COMPILER to ROCm 7's amdclang++")
     endif()
   endif()
+  # ROCm 6's default offload linker is known to free twice in a library that is opened at run time.
+  include(CheckCXXCompilerFlag)
+  check_cxx_compiler_flag(--no-opaque-offload-linker FERRY_HAS_OPAQUE_LINKER)
+  if(FERRY_HAS_OPAQUE_LINKER)
+    list(APPEND ferry_offload_flags --no-opaque-offload-linker)
+  endif()
   message(STATUS "Ferry: portable kernels for ${archs}")
 endif()
 
@@ -80,17 +86,37 @@ if(FERRY_GPU_ARCHS MATCHES "sm_")
   endif()
   execute_process(COMMAND ${FERRY_PTXAS} --version OUTPUT_VARIABLE ptxas_version)
   if(ptxas_version MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER 12
-     AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 21)
+     AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 21.1.2)
     set(ptxas ${FERRY_PTXAS})
     unset(FERRY_PTXAS CACHE)
     message(FATAL_ERROR "${ptxas} is from CUDA 13 or later, whose code this LLVM's libomptarget cannot load. "
-                        "Set FERRY_CUDA_PATH to a CUDA 12 toolkit")
+                        "Set FERRY_CUDA_PATH to a CUDA 12 toolkit, or use LLVM 21.1.2 or later")
+  endif()
+  if(FERRY_GPU_ARCHS MATCHES "sm_[0-9][0-9][0-9]" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 21)
+    message(FATAL_ERROR "This LLVM's libomptarget cannot load code for ${CMAKE_MATCH_0}. Use LLVM 21 or later")
   endif()
   cmake_path(GET FERRY_PTXAS PARENT_PATH ferry_ptxas_dir)
   # The device link takes its CUDA tools from PATH, whatever --cuda-path says. It also hands ptxas's flag to the
   # clang that it runs for AMD, which only the environment can tell not to warn of it.
   set(ferry_device_link_launcher ${CMAKE_COMMAND} -E env "CCC_OVERRIDE_OPTIONS=#^-Qunused-arguments"
                                  --modify PATH=path_list_prepend:${ferry_ptxas_dir} --)
+endif()
+
+# Linking is the last step of a long build, so a toolchain that cannot is found out now.
+if(FERRY_GPU_ARCHS)
+  set(trial ${PROJECT_BINARY_DIR}/CMakeFiles/offload_trial)
+  separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS} ${CMAKE_SHARED_LINKER_FLAGS}")
+  set(command ${ferry_device_link_launcher} ${CMAKE_CXX_COMPILER} ${flags} ${ferry_openmp_flags} ${ferry_offload_flags}
+              -O1 -fPIC -shared -L${ferry_runtime_dir} -L${llvm_libraries} ${trial}.cpp -o ${trial}.so)
+  if(NOT command STREQUAL FERRY_OFFLOAD_LINKED)
+    file(WRITE ${trial}.cpp "void trial(int* x) {\n#pragma omp target is_device_ptr(x)\n  *x = 1;\n}\n")
+    execute_process(COMMAND ${command} RESULT_VARIABLE failed OUTPUT_VARIABLE said ERROR_VARIABLE said)
+    if(failed)
+      message(FATAL_ERROR "${CMAKE_CXX_COMPILER} cannot build a target region for ${archs}; see docs/toolchain.md for one "
+                          "that can. It said:\n${said}")
+    endif()
+    set(FERRY_OFFLOAD_LINKED "${command}" CACHE INTERNAL "The command that last linked a target region")
+  endif()
 endif()
 
 function(ferry_enable_openmp target)
@@ -121,11 +147,12 @@ function(ferry_enable_offload target)
   ferry_link_offload(${target})
 endfunction()
 
-# Linking device code takes minutes. For two libraries it is done once, into a relocatable object, which LLVM 19
-# makes with the help of its objcopy. With any other version, where that is untried, it is done twice.
+# Linking device code takes minutes. For two libraries it is done once, into a relocatable object, which LLVM 19.1
+# makes with the help of its objcopy. With any other version, such as ROCm 6.4's 19.0, it is done twice.
 function(ferry_link_kernels library)
-  set(device_runtime ${ferry_runtime_dir}/libomptarget.devicertl.a)  # which -r does not bring in by itself
-  if(NOT FERRY_TUNED_ARCHS OR NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^19" OR NOT EXISTS ${device_runtime}
+  # -r does not bring it in by itself.
+  find_library(device_runtime omptarget.devicertl HINTS ${ferry_runtime_dir} ${llvm_libraries} NO_DEFAULT_PATH NO_CACHE)
+  if(NOT FERRY_TUNED_ARCHS OR NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^19\\.1" OR NOT EXISTS ${device_runtime}
      OR NOT EXISTS ${llvm_libraries}/../bin/llvm-objcopy)
     target_link_libraries(${library} PRIVATE ferry_kernels)
     ferry_link_offload(${library})

@@ -4,6 +4,10 @@ target_sources(ferry_objects PRIVATE call.cpp context.cpp driver/amd.cpp driver/
                                      driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp overlap.cpp processors.cpp
                                      queueing.cpp ranges.cpp target_runtime.cpp view.cpp)
 target_sources(ferry_kernels PRIVATE omp/probe_omp.cpp)
+if(FERRY_OFFLOAD)
+  target_sources(ferry_objects PRIVATE omp/registration.cpp)
+  target_link_options(ferry_objects INTERFACE LINKER:--wrap=__tgt_register_lib,--wrap=__tgt_unregister_lib)
+endif()
 
 # NVTX is headers alone, which come with the CUDA toolkit.
 if(FERRY_GPU_ARCHS MATCHES "sm_")

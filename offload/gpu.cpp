@@ -22,9 +22,14 @@ std::optional<int> parse_number(std::string_view text) {
   return error == std::errc{} && end == text.data() + text.size() && value >= 0 ? std::optional{value} : std::nullopt;
 }
 
+std::optional<int> capability(std::string_view architecture) {
+  return architecture.starts_with("sm_") ? parse_number(architecture.substr(3)) : std::nullopt;
+}
+
 std::string wrong_architecture(const DeviceInfo& gpu) {
-  return fmt::format("the {} is {}, but this library was built for {} (add {} to FERRY_GPU_ARCHS)", gpu.name,
-                     gpu.architecture, FERRY_GPU_ARCHS, gpu.architecture);
+  return fmt::format("the {} is {}, but this library was built for {} (add {} to FERRY_GPU_ARCHS{})", gpu.name,
+                     gpu.architecture, FERRY_GPU_ARCHS, gpu.architecture,
+                     capability(gpu.architecture) >= 100 ? ", and build with LLVM 21 or later" : "");
 }
 
 // libomptarget numbers only the GPUs that it has code for, and gives no reason for the rest.
@@ -43,6 +48,7 @@ std::string why_absent(int devices) {
         add(wrong_architecture(gpu));
       } else if (devices == 0) {
         add(fmt::format("the driver shows the {}, but the OpenMP offload runtime does not", gpu.name));
+        add(survey.pitfall);
       }
     }
   }
@@ -96,9 +102,6 @@ void choose_kernels(Backend& gpu, const std::vector<KernelTable>& tables) {
 }  // namespace
 
 bool runs_on(std::string_view built, std::string_view architecture) {
-  const auto capability = [](std::string_view name) {
-    return name.starts_with("sm_") ? parse_number(name.substr(3)) : std::nullopt;
-  };
   while (!built.empty()) {
     const std::string_view entry = built.substr(0, built.find(','));
     built.remove_prefix(std::min(built.size(), entry.size() + 1));

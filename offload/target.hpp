@@ -12,6 +12,7 @@ struct Target {
   bool warpgroups = false;        ///< Products by four waves, bulk copies and clusters: see arch/hopper.hpp.
   bool dependent_launch = false;  ///< Whether a kernel may start before the one ahead of it ends.
   bool scalar_loads = false;      ///< Whether a wave reads constants through a cache that no acquire empties.
+  int tick_nanoseconds = 10;      ///< Of AMD's steady clock.
 
   // Tuning.
   int copy_stages;                          ///< The most tiles that are worth copying ahead.
@@ -34,6 +35,7 @@ constexpr Target kTargets[] = {
     {.name = "gfx90a",
      .shared_bytes = 64 << 10,
      .scalar_loads = true,
+     .tick_nanoseconds = 40,
      .copy_stages = 2,
      .stream_workgroups = 4,
      .merge_workgroups = 2},

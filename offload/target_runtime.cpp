@@ -4,18 +4,15 @@
 
 #include "offload/build_config.hpp"
 #include "offload/driver/driver.hpp"
+#include "offload/omp/registration.hpp"
 #include "offload/text.hpp"
-
-#if FERRY_OFFLOAD
-extern "C" void __tgt_register_lib(void*);  // the routine that took this library's device images
-#endif
 
 namespace ferry {
 
 #if FERRY_OFFLOAD
 TargetRuntime::TargetRuntime() {
   Dl_info where{};
-  dladdr(reinterpret_cast<void*>(&__tgt_register_lib), &where);
+  dladdr(register_images(), &where);
   const SharedLibrary library{{where.dli_fname}, RTLD_NOLOAD};
   const auto bind = [&]<class Signature>(Signature*& function, const char* name) {
     function = library.find<Signature>(name);

@@ -13,11 +13,8 @@ archive=$(realpath -m -- "${1:-$ROOT/dist/ferry.tar.xz}")
 [[ ! -s $archive ]] || tar -tJf "$archive" ferry/COMMIT &>/dev/null ||
   die "$archive is not a bundle, so it is not replaced; name another, or remove it first"
 mkdir -p "${archive%/*}"
-"$ROOT/scripts/setup.sh" bundle
 
-# Debian's libomptarget needs all of LLVM as a shared library.
-runtime=${XDG_CACHE_HOME:-$HOME/.cache}/ferry/runtime
-"$ROOT/scripts/build_llvm.sh" --runtimes-only --arch host --source apt --prefix "$runtime" >&2
+runtime=$(build_runtime) # Debian's needs all of LLVM as a shared library
 build bundle build-bundle "-DFERRY_GPU_ARCHS=$(gpu_archs)"
 
 stage=$(mktemp -d)

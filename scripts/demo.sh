@@ -8,7 +8,13 @@ source "$(dirname "$0")/lib/common.sh"
 help_or_refuse 0 "$@"
 
 "$ROOT/scripts/setup.sh" build
-configure default build "-DFERRY_GPU_ARCHS=$(gpu_archs)"
+options=("-DFERRY_GPU_ARCHS=$(gpu_archs)")
+if [[ $(node_archs 2>/dev/null) == *gfx* ]]; then
+  say "Debian's OpenMP runtime finds no MI300 or Radeon on ROCm 6.4 or later, so one that does comes first."
+  runtime=$(build_runtime)
+  options+=("-DFERRY_LIBOMPTARGET=$runtime/lib/libomptarget.so")
+fi
+configure default build "${options[@]}"
 if [[ $(node_archs 2>/dev/null) || -x $ROOT/build/bin/ferry-run ]]; then
   first=build
 else

@@ -37,7 +37,7 @@ FERRY_DEVICE void wave_barrier() {
 /// Waits for all of the wave's loads from, and stores to, global memory.
 FERRY_DEVICE void s_waitcnt_vmcnt_0() { __builtin_amdgcn_s_waitcnt(0x0F70); }
 FERRY_DEVICE void s_sleep() { __builtin_amdgcn_s_sleep(2); }
-/// Counts at 100 MHz.
+/// Counts at a steady rate: see Target::tick_nanoseconds.
 FERRY_DEVICE Word s_memrealtime() { return Word(__builtin_amdgcn_s_memrealtime()); }
 
 FERRY_DEVICE Word ds_bpermute(int byte_address, Word value) {

@@ -134,6 +134,6 @@ FERRY_DEVICE Word flag_load(const Word* flag) { return amdgcn::load_relaxed_agen
 FERRY_DEVICE void flag_store(Word* flag, Word value) { amdgcn::store_relaxed_agent(flag, value); }
 FERRY_DEVICE Word flag_add(Word* flag, Word value) { return amdgcn::add_relaxed_agent(flag, value); }
 FERRY_DEVICE void pause() { amdgcn::s_sleep(); }
-FERRY_DEVICE Word nanoseconds() { return 10 * amdgcn::s_memrealtime(); }
+FERRY_DEVICE Word nanoseconds() { return kTarget.tick_nanoseconds * amdgcn::s_memrealtime(); }
 
 }  // namespace ferry::tile

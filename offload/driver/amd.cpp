@@ -16,10 +16,12 @@ namespace {
 constexpr int kName = 0, kWaveWidth = 6, kDeviceKind = 17, kGpuKind = 1;
 constexpr int kComputeUnits = 0xA002, kPciId = 0xA006, kProductName = 0xA009, kPciDomain = 0xA00F;
 constexpr int kMemoryAvailable = 0xA015;
+constexpr int kIsaNameLength = 0, kIsaName = 1;
 
-struct Agent {
+struct Handle {
   std::uint64_t handle;
 };
+using Agent = Handle;
 
 struct PointerInfo {
   std::uint32_t size = sizeof(PointerInfo);
@@ -47,6 +49,28 @@ class Hsa : public SharedLibrary {
             fmt::format("{:04x}:{:02x}:{:02x}.{}", get<std::uint32_t>(agent, kPciDomain), id >> 8 & 0xFF,
                         id >> 3 & 0x1F, id & 7),
             get<int>(agent, kComputeUnits), get<int>(agent, kWaveWidth)};
+  }
+
+  /// What one of the runtime's iterators visits.
+  template <class... Owner>
+  std::vector<Handle> list(const char* iterator, Owner... owner) const {
+    std::vector<Handle> handles;
+    const auto collect = [](Handle handle, void* to) {
+      static_cast<std::vector<Handle>*>(to)->push_back(handle);
+      return 0;
+    };
+    call(iterator, owner..., +collect, static_cast<void*>(&handles));
+    return handles;
+  }
+
+  bool lists_generic_isa_last(Agent agent) const {
+    const std::vector<Handle> isas = list("hsa_agent_iterate_isas", agent);
+    std::uint32_t length = 0;
+    if (isas.size() < 2 || call("hsa_isa_get_info_alt", isas.back(), kIsaNameLength, static_cast<void*>(&length)) != 0)
+      return false;
+    std::string name(length + 1, '\0');
+    call("hsa_isa_get_info_alt", isas.back(), kIsaName, static_cast<void*>(name.data()));
+    return name.find("-generic") != std::string::npos;
   }
 };
 
@@ -119,20 +143,21 @@ std::unique_ptr<Backend> open_amd(int number, const void* address) {
 }
 
 Survey survey_amd() {
-  if (access("/dev/kfd", F_OK) != 0 && access("/dev/dxg", F_OK) != 0) return {{}, "no AMD driver (/dev/kfd)"};
   const Hsa hsa{0};
-  if (!hsa) return {{}, "no ROCm runtime (libhsa-runtime64.so) on the library path"};
-  if (const int status = hsa.call("hsa_init"))
+  if (const int status = hsa.call("hsa_init")) {
+    if (access("/dev/kfd", F_OK) != 0 && access("/dev/dxg", F_OK) != 0) return {{}, "no AMD driver (/dev/kfd)"};
+    if (!hsa) return {{}, "no ROCm runtime (libhsa-runtime64.so) on the library path"};
     return {{}, fmt::format("the ROCm runtime does not start (HSA error {:#x})", status)};
-  std::vector<Agent> agents;
-  const auto collect = [](Agent agent, void* list) {
-    static_cast<std::vector<Agent>*>(list)->push_back(agent);
-    return 0;
-  };
-  hsa.call("hsa_iterate_agents", +collect, static_cast<void*>(&agents));
+  }
   Survey survey;
-  for (const Agent agent : agents)
-    if (hsa.get<int>(agent, kDeviceKind) == kGpuKind) survey.gpus.push_back(hsa.info(agent));
+  for (const Agent agent : hsa.list("hsa_iterate_agents")) {
+    if (hsa.get<int>(agent, kDeviceKind) != kGpuKind) continue;
+    survey.gpus.push_back(hsa.info(agent));
+    if (hsa.lists_generic_isa_last(agent))
+      survey.pitfall =
+          "this ROCm also lists a generic ISA for it, which LLVM 19's libomptarget takes for the GPU's own (use the "
+          "runtime of scripts/build_llvm.sh, amdclang, or LLVM 20 or later)";
+  }
   hsa.call("hsa_shut_down");
   if (survey.gpus.empty()) survey.problem = "the ROCm runtime shows no device";
   return survey;

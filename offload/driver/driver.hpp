@@ -2,9 +2,9 @@
 // library starts on any node.
 #pragma once
 
-#include <dlfcn.h>
-
 #include "offload/backend.hpp"
+#include "offload/omp/probe.hpp"
+#include "offload/shared_library.hpp"
 #include "offload/target_runtime.hpp"
 
 namespace ferry {
@@ -21,12 +21,18 @@ class OpenMpDevice : public Backend {
     const int host = runtime_.device_count();
     return runtime_.copy(to, from, bytes, 0, 0, to_device ? number_ : host, to_device ? host : number_) == 0;
   }
-  void* mapped(void* host) override { return runtime_.mapped(host, number_); }
+  /// The runtime keeps no entry for an array that the device reads in place.
+  void* mapped(void* host) override {
+    if (void* address = runtime_.mapped(host, number_)) return address;
+    if (!host_addresses_) host_addresses_ = uses_host_addresses(number_);
+    return *host_addresses_ ? host : nullptr;
+  }
   bool runs_portable() const override { return true; }
 
  private:
   const TargetRuntime runtime_;
   int number_;
+  std::optional<bool> host_addresses_;
 };
 
 /// OpenMP's device `number`, which holds the allocation at `address`; or null if it is not this vendor's.
@@ -37,36 +43,10 @@ std::unique_ptr<Backend> open_amd(int number, const void* address);
 struct Survey {
   std::vector<DeviceInfo> gpus;
   std::string problem;  ///< Why there are none.
+  std::string pitfall;  ///< What may hide them from OpenMP.
 };
 Survey survey_nvidia();
 Survey survey_amd();
-
-/// A shared library that is opened by name and never closed, as GPU drivers do not survive unloading.
-class SharedLibrary {
- public:
-  explicit SharedLibrary(std::initializer_list<const char*> names, int flags = 0) {
-    for (const char* name : names)
-      if (!handle_) handle_ = dlopen(name, RTLD_NOW | RTLD_NODELETE | flags);
-  }
-  explicit operator bool() const { return handle_ != nullptr; }
-
-  /// Null if the library or the function is missing.
-  template <class Signature>
-  Signature* find(const char* name) const {
-    return handle_ ? reinterpret_cast<Signature*>(dlsym(handle_, name)) : nullptr;
-  }
-
-  /// Calls a C function that returns a status. The arguments must have its parameters' exact types.
-  /// A missing function gives the status -1.
-  template <class... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    auto* function = find<int(Arguments...)>(name);
-    return function ? function(arguments...) : -1;
-  }
-
- private:
-  void* handle_ = nullptr;
-};
 
 /// Restores the thread's CUDA context, if it has one, at the end of a scope. libomptarget changes it at every call.
 class NvidiaContextKeeper {

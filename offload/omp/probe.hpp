@@ -8,4 +8,7 @@ namespace ferry {
 /// the size of a team, if a GPU's is held under kTeamThreads.
 int probe_wave_width(const TargetRuntime& runtime, int device);
 
+/// Whether a map gives the device the host's own address, as under unified shared memory or an APU's zero-copy.
+bool uses_host_addresses(int device);
+
 }  // namespace ferry

@@ -23,4 +23,12 @@ int probe_wave_width(const TargetRuntime& runtime, int device) {
   return width;
 }
 
+bool uses_host_addresses(int device) {
+  char byte = 0, *mapped = &byte;
+  const void* seen = nullptr;
+#pragma omp target data device(device) map(alloc : mapped[0 : 1]) use_device_ptr(mapped)
+  seen = mapped;
+  return seen == &byte;
+}
+
 }  // namespace ferry

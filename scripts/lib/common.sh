@@ -41,6 +41,13 @@ gpu_archs() {
   tr ', ' ';' <<<"${archs:-sm_90,gfx942}"
 }
 
+# build_runtime: builds Ferry's own libomptarget for the installed LLVM, once, and prints its prefix.
+build_runtime() {
+  local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/ferry/runtime
+  "$ROOT/scripts/setup.sh" bundle >&2 &&
+    "$ROOT/scripts/build_llvm.sh" --runtimes-only --arch host --source apt --prefix "$prefix" >&2 && echo "$prefix"
+}
+
 # configure PRESET FOLDER [CMAKE_OPTION...]: quietly.
 configure() {
   local log

@@ -34,6 +34,7 @@ build_libomptarget() {
   # Every plugin opens its driver at run time, so one library serves any node. omp.h comes from libomp's build: in
   # the prefix it may lie among the new clang's built-in headers, which would hide the host compiler's own.
   configure offload "$TREE/offload" "${options[@]}" "-DLLVM_DIR=$WORK/cmake" "-DFERRY_LLVM_DIR=$LLVM_CMAKE_DIR" \
+    "-DCMAKE_PROJECT_offload_INCLUDE=$WORK/cmake/first_isa.cmake" \
     -DLIBOMPTARGET_{PLUGINS_TO_BUILD,DLOPEN_PLUGINS}='amdgpu;cuda;host' \
     "-DLIBOMP_STANDALONE=$PREFIX/lib/libomp.so" -DLIBOMP_{,OMP_TOOLS_}INCLUDE_DIR="$WORK/openmp/runtime/src"
   logged ninja -C "$WORK/offload" -j "$COMPILE_JOBS" omptarget

@@ -22,6 +22,7 @@ TargetRuntime::TargetRuntime()
       copy([](void*, const void*, std::size_t, std::size_t, std::size_t, int, int) { return 0; }) {}
 
 int probe_wave_width(const TargetRuntime&, int) { return 64; }
+bool uses_host_addresses(int) { return false; }
 
 namespace {
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from spack.package import conflicts, depends_on, license, requires, variant, version
+from spack.package import conflicts, depends_on, license, requires, resource, variant, version
 from spack_repo.builtin.build_systems.cmake import CMakePackage
 from spack_repo.builtin.build_systems.cuda import CudaPackage
 from spack_repo.builtin.build_systems.rocm import ROCmPackage
@@ -33,7 +33,11 @@ class Ferry(CMakePackage, CudaPackage, ROCmPackage):  # type: ignore[misc]
     conflicts("cuda_arch=none", when="+cuda", msg="name the GPUs, as in cuda_arch=90")
     requires("%cxx=llvm@19:", when="+cuda", msg="offload needs Clang with libomptarget")
     requires(
-        "%cxx=llvm@19:", "%cxx=llvm-amdgpu", when="+rocm", policy="any_of", msg="offload needs Clang with libomptarget"
+        "%cxx=llvm@20:",
+        "%cxx=llvm-amdgpu@7.1:",
+        when="+rocm",
+        policy="any_of",
+        msg="llvm@19 finds no MI300 or Radeon on ROCm 6.4, and llvm-amdgpu has no libomptarget before 7.1",
     )
 
     resource(name="protozero", git="https://github.com/mapbox/protozero.git", tag="v1.7.1", placement="protozero")

@@ -34,7 +34,11 @@ FERRY_DEVICE void s_waitcnt_vmcnt_0() {
   emulator::drain_stores();
 }
 FERRY_DEVICE void s_sleep() { emulator::sleep(); }
+#if defined(__gfx90a__)
+FERRY_DEVICE Word s_memrealtime() { return emulator::nanoseconds() / 40; }
+#else
 FERRY_DEVICE Word s_memrealtime() { return emulator::nanoseconds() / 10; }
+#endif
 
 FERRY_DEVICE Word ds_bpermute(int byte_address, Word value) { return emulator::exchange(value, byte_address >> 2); }
 FERRY_DEVICE Word readfirstlane(Word value) {
