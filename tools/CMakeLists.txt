@@ -51,3 +51,12 @@ add_executable(ferry-bench ferry_bench.cpp)
 target_link_libraries(ferry-bench PRIVATE ferry_benchmarks ferry_node CLI11::CLI11)
 ferry_link_offload(ferry-bench)
 ferry_install_program(ferry-bench)
+
+# Python follows the link, and finds the script's package beside it.
+set(scripts ${CMAKE_INSTALL_DATADIR}/ferry)
+install(PROGRAMS ${PROJECT_SOURCE_DIR}/benchmarks/node_report.py DESTINATION ${scripts} COMPONENT ferry)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/benchmarks/reporting DESTINATION ${scripts} COMPONENT ferry
+        PATTERN __pycache__ EXCLUDE)
+file(RELATIVE_PATH script ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/ferry/node_report.py)
+file(CREATE_LINK ${script} ${CMAKE_CURRENT_BINARY_DIR}/ferry-node-report SYMBOLIC)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/ferry-node-report TYPE BIN COMPONENT ferry)

@@ -12,10 +12,9 @@ class Blas : public VendorBlas {
 
   // The library counts by columns, where the product is b * a^T.
   void multiply(const Gemm& p) {
-    constexpr Type kTypes[] = {Type::f64, Type::f32, Type::f16, Type::bf16};
-    const Type in = kTypes[int(p.type)], out = in == Type::f64 ? in : Type::f32;
     const int n = int(p.size);
-    gemm({in, out, n, n, n, 1, 1, 0, {p.b, false, n}, {p.a, true, n}, {p.c, false, n}}, gpu_.select());
+    gemm({p.operand_type(), p.sum_type(), n, n, n, 1, 1, 0, {p.b, false, n}, {p.a, true, n}, {p.c, false, n}},
+         gpu_.select());
     gpu_.wait();
   }
 

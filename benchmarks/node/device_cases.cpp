@@ -1,4 +1,6 @@
 // The cases of one device.
+#include <ferry/gemm.hpp>
+
 #include <fmt/core.h>
 
 #include <cstdlib>
@@ -115,6 +117,13 @@ NodeCase gemm_case(Site& site, Number type, Index size, const char* side, const 
           .prepare = prepare};
 }
 
+void multiply_with_ferry(Context& ctx, const Gemm& p) {
+  const Index n = p.size;
+  gemm(ctx, 1, ConstView{p.a, p.operand_type(), {n, n}, {1, n}}, ConstView{p.b, p.operand_type(), {n, n}}, 0,
+       View{p.c, p.sum_type(), {n, n}});
+  ctx.synchronize();
+}
+
 void add_gemms(std::vector<NodeCase>& cases, Site& site, bool small) {
   // On the host no power of two, whose rows would all fall into one set of the cache.
   const Index size = small ? 256 : site.kind() == "gpu" ? 4096 : site.ctx->info().compute_units > 16 ? 2176 : 640;
@@ -122,6 +131,9 @@ void add_gemms(std::vector<NodeCase>& cases, Site& site, bool small) {
     for (const Site::Opened& opened : site.sides)
       cases.push_back(gemm_case(site, type, size, opened.side->name(), opened.side->kind(),
                                 [&opened](const Gemm& product) { opened.side->gemm(product); }));
+    // It is fast enough to take the larger size on any host, which it needs to reach its rate.
+    cases.push_back(gemm_case(site, type, small ? size : greater<Index>(size, 2176), "ferry", "ferry::gemm",
+                              [&site](const Gemm& product) { multiply_with_ferry(*site.ctx, product); }));
     if (site.blas && *site.blas)
       cases.push_back(gemm_case(site, type, size, "blas", site.blas->name(),
                                 [&site](const Gemm& product) { site.blas->multiply(product); }));

@@ -3,6 +3,7 @@
 
 #include <ferry/context.hpp>
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <string>
@@ -18,6 +19,9 @@ struct Gemm {
   Index size;
   const void *a, *b;
   void* c;
+
+  Type operand_type() const { return std::array{Type::f64, Type::f32, Type::f16, Type::bf16}[int(type)]; }
+  Type sum_type() const { return type == Number::f64 ? Type::f64 : Type::f32; }
 };
 
 constexpr double kTriadFactor = 3;

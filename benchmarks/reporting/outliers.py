@@ -1,4 +1,4 @@
-"""Compares each device with the others of its model."""
+"""Compares each device with the others of its model, or with those of a baseline."""
 
 import re
 from collections import Counter, defaultdict
@@ -32,19 +32,31 @@ class Group:
     model: str
     case: Case
     values: dict[Device, float]
+    spreads: dict[Device, float]
 
     @property
     def typical(self) -> float:
         return typical(self.case, self.values.values())
 
-    def outliers(self, tolerance: float) -> list[tuple[float, Device]]:
-        """Shares of the typical speed. The first call is timed once, which is too little to judge by."""
-        if self.case.name == "first_call":
-            return []
-        usual, is_time = self.typical, self.case.unit == "us"
-        shares = [(usual / value if is_time else value / usual, device) for device, value in self.values.items()]
-        deviation = median_low(abs(share - 1) for share, _ in shares) / MEDIAN_DEVIATION
-        return [(share, device) for share, device in shares if 1 - share > max(tolerance, min(4 * deviation, WIDEST))]
+    def share(self, value: float) -> float:
+        """Of the typical speed."""
+        return self.typical / value if self.case.unit == "us" else value / self.typical
+
+    def least_share(self, tolerance: float) -> float:
+        deviation = median_low(abs(self.share(value) - 1) for value in self.values.values()) / MEDIAN_DEVIATION
+        return 1 - max(tolerance, min(4 * deviation, WIDEST), WIDEST if self.is_lone_latency else 0)
+
+    @property
+    def is_lone_latency(self) -> bool:
+        """A latency varies between runs far more than within one, and a lone device cannot show by how much."""
+        return self.case.unit == "us" and len(self.values) == 1
+
+
+@dataclass
+class Comparison:
+    slow: list[str]  # the worst first
+    noisy: list[str]
+    compared: int  # figures
 
 
 def figure(value: float) -> str:
@@ -55,17 +67,39 @@ def group(results: Results) -> list[Group]:
     groups: dict[tuple[str, Case], dict[Device, float]] = defaultdict(dict)
     for (device, case), value in results.medians().items():
         groups[device.model, case][device] = value
-    return [Group(model, case, values) for (model, case), values in groups.items()]
-
-
-def slow(groups: list[Group], tolerance: float) -> list[str]:
-    """The worst first."""
-    found = [
-        (share, f"{device}: {g.case} is {figure(g.values[device])} {g.case.unit}, against {figure(g.typical)}")
-        for g in groups
-        for share, device in g.outliers(tolerance)
+    return [
+        Group(model, case, values, {device: median_low(results.spreads[device, case]) for device in values})
+        for (model, case), values in groups.items()
     ]
-    return [f"{text} ({share:.0%} of the typical speed)" for share, text in sorted(found)]
+
+
+def compare(groups: list[Group], baseline: list[Group] | None, tolerance: float) -> Comparison:
+    references = {(g.model, g.case): g for g in baseline or groups if baseline or len(g.values) > 1}
+    slow, noisy, compared = [], [], 0
+    for g in groups:
+        reference = references.get((g.model, g.case))
+        # The first call is timed once, which is too little to judge by.
+        if not reference or g.case.name == "first_call":
+            continue
+        compared += len(g.values)
+        if g.case.unit != "us" and (usual := median_low(reference.spreads.values())) > WIDEST:
+            noisy.append(f"{g.model}: the samples of {g.case} that set the standard vary by {usual:.0%}")
+        least = reference.least_share(tolerance)
+        for device, value in g.values.items():
+            if (share := reference.share(value)) >= least:
+                continue
+            text = f"{device}: {g.case} is {figure(value)} {g.case.unit}, against {figure(reference.typical)}"
+            if g.spreads[device] >= 1 - share and share >= 1 - 2 * WIDEST:
+                noisy.append(f"{text}, but its samples vary by {g.spreads[device]:.0%}")
+            else:
+                slow.append((share, f"{text} ({share:.0%} of the typical speed)"))
+    return Comparison([text for _, text in sorted(slow)], noisy, compared)
+
+
+def unmatched(groups: list[Group], baseline: list[Group]) -> list[str]:
+    known = {(g.model, g.case) for g in baseline}
+    judged = {g.model for g in groups if (g.model, g.case) in known}
+    return [f"{model}: the baseline has none of its cases" for model in sorted({g.model for g in groups} - judged)]
 
 
 def failed(results: Results, groups: list[Group]) -> list[str]:
@@ -78,30 +112,42 @@ def failed(results: Results, groups: list[Group]) -> list[str]:
     ] + [failure for run in results.operator_runs for failure in run.failures]
 
 
-def short_of_gpus(results: Results) -> list[str]:
-    gpus: dict[str, dict[str, set[str]]] = {device.host: defaultdict(set) for device in results.settings}
-    for device in results.settings:
-        if device.kind == "gpu":
-            gpus[device.host][device.model].add(device.pci_address)
-    found = (
-        [f"{host}: no GPU was measured" for host, models in gpus.items() if not models] if any(gpus.values()) else []
-    )
-    for model in sorted({model for models in gpus.values() for model in models}):
-        counts = {host: len(models[model]) for host, models in gpus.items() if model in models}
-        usual = median_high(counts.values())
-        found += [f"{host}: {count} of the usual {usual} {model}" for host, count in counts.items() if count < usual]
+def count_gpus(results: Results) -> dict[str, Counter[str]]:
+    """By host, then by model."""
+    gpus = {(device.host, device.model, device.pci_address) for device in results.settings if device.kind == "gpu"}
+    counts: dict[str, Counter[str]] = {device.host: Counter() for device in results.settings}
+    for host, model, _ in gpus:
+        counts[host][model] += 1
+    return counts
+
+
+def short_of_gpus(results: Results, reference: Results) -> list[str]:
+    gpus, others = count_gpus(results), count_gpus(reference).values()
+    found = [f"{host}: no GPU was measured" for host, models in gpus.items() if not models and any(others)]
+    for model in sorted({model for models in others for model in models}):
+        usual = median_high(models[model] for models in others if model in models)
+        found += [
+            f"{host}: {models[model]} of the usual {usual} {model}"
+            for host, models in gpus.items()
+            if 0 < models[model] < usual
+        ]
     return found
 
 
-def differences(results: Results) -> list[str]:
+def differences(results: Results, reference: Results) -> list[str]:
     """Settings in which a node is unlike most with its model of device. They often explain an outlier."""
+
+    def shown(settings: dict[str, str], key: str) -> str:
+        return repr(settings[key]) if key in settings else "unset"
+
     found: dict[str, None] = {}
-    for model in sorted({device.model for device in results.settings}):
+    for model in sorted({device.model for device in reference.settings}):
         alike = {device: settings for device, settings in results.settings.items() if device.model == model}
-        for key in sorted({key for settings in alike.values() for key in settings if not OWN_TO_A_RANK.search(key)}):
-            values = {device: repr(settings[key]) if key in settings else "unset" for device, settings in alike.items()}
-            [(usual, _)] = Counter(values.values()).most_common(1)
-            for device, value in values.items():
-                if value != usual:
+        others = [settings for device, settings in reference.settings.items() if device.model == model]
+        keys = {key for settings in (*alike.values(), *others) for key in settings if not OWN_TO_A_RANK.search(key)}
+        for key in sorted(keys):
+            [(usual, _)] = Counter(shown(settings, key) for settings in others).most_common(1)
+            for device, settings in alike.items():
+                if (value := shown(settings, key)) != usual:
                     found[f"{device.host}: {key} is {value}, elsewhere {usual}"] = None
     return list(found)

@@ -61,6 +61,7 @@ class OperatorRun:
 @dataclass
 class Results:
     values: dict[tuple[Device, Case], list[float]] = field(default_factory=lambda: defaultdict(list))
+    spreads: dict[tuple[Device, Case], list[float]] = field(default_factory=lambda: defaultdict(list))
     problems: dict[tuple[Device, Case], str] = field(default_factory=dict)
     settings: dict[Device, dict[str, str]] = field(default_factory=dict)
     operator_runs: list[OperatorRun] = field(default_factory=list)
@@ -117,6 +118,7 @@ def read_node(report: Json, results: Results) -> None:
         if record.get("verified") == 1:
             value = number(record["real_time" if case.unit == "us" else case.unit])
             results.values[device, case].append(value)
+            results.spreads[device, case].append(number(record["spread"], 0))
         else:
             results.problems[device, case] = str(record.get("problem", "not verified"))
 

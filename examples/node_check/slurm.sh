@@ -3,10 +3,10 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
 #SBATCH --time=5
-# Usage: sbatch --nodes=64 --gpus-per-node=4 slurm.sh FERRY_BENCH REPORT_PY [FERRY_BENCH'S ARGUMENT...]
+# Usage: sbatch --nodes=64 --gpus-per-node=4 slurm.sh FERRY_BENCH FERRY_NODE_REPORT [FERRY_BENCH'S ARGUMENT...]
 # Measures every GPU of every node into node-check-JOB/, and fails if the report names one.
 set -euo pipefail
-bench=${1:?give the path of ferry-bench} report=${2:?give the path of node_report.py}
+bench=${1:?give the path of ferry-bench} report=${2:?give the path of ferry-node-report}
 shift 2
 (($#)) || set -- --device gpus
 

@@ -47,6 +47,7 @@ class Installed(ProjectTest):
         (version,) = self.pkg_config("--modversion", "ferry")
         for name in ("ferry-bench", "ferry-doctor", "ferry-onnx", "ferry-quantize"):
             self.assertEqual(must(self.prefix / "bin" / name, "--version"), f"{name} {version}\n")
+        self.assertIn("--baseline", must(self.prefix / "bin/ferry-node-report", "--help"))
 
     def shell(self, command):
         env = {"PKG_CONFIG_PATH": str(self.libraries / "pkgconfig"), "PATH": f"{self.prefix}/bin:{os.environ['PATH']}"}

@@ -37,7 +37,7 @@ class Node(ProgramTest):
         if kind != "host":
             ways = itertools.product(("to_device", "to_host"), ("pinned", "pageable"))
             cases += [f"host_transfer/{way}/{memory}" for way, memory in ways]
-        expected = set(itertools.product(cases, sides))
+        expected = set(itertools.product(cases, sides)) | {(case, "ferry") for case in cases if "gemm" in case}
         if kind != "host":
             expected.add(("peer_copy", "openmp"))
         if records[0]["native_runtime"]:

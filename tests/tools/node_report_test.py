@@ -31,7 +31,7 @@ class Report(ProgramTest):
         report = {"context": self.node["context"], "benchmarks": []}
         for gpu in range(gpus) or [None]:
             for record in copy.deepcopy(self.node["benchmarks"]):
-                record |= {"host": host, "GB/s": 1000.0, "TFLOP/s": 100.0, "real_time": 10.0}
+                record |= {"host": host, "GB/s": 1000.0, "TFLOP/s": 100.0, "real_time": 10.0, "spread": 0.01}
                 if gpus:
                     record |= {"device": model, "device_kind": "gpu", "device_id": f"gpu:{gpu}"}
                     record |= {"pci_address": f"0000:0{gpu}:00.0"}
@@ -82,6 +82,40 @@ class Report(ProgramTest):
         for host, speed in (("a", 1000), ("b", 900), ("c", 550)):
             self.save(host, 1, lambda record, speed=speed: record.update({"GB/s": speed}))
         self.assertEqual({line.split()[0] for line in self.section("Outliers")}, {"c"})
+
+    def baseline(self, *arguments, **options):
+        (self.folder / "kept").mkdir(exist_ok=True)
+        return "--baseline", self.save("good", *arguments, **options).replace(self.folder / "kept/good.json")
+
+    def test_a_baseline_finds_what_a_fleet_has_in_common(self):
+        baseline = self.baseline(2)
+        self.save("a", 2)
+        self.assertIn("Verdict: pass", self.report(*baseline).stdout)
+        for host in ("a", "b"):
+            self.save(host, 1, lambda record: record.update({"TFLOP/s": 80, "driver": "newer"}))
+        self.assertEqual(self.section("Outliers", status=0), [])
+        self.assertEqual({line.split()[0] for line in self.section("Outliers", *baseline)}, {"a", "b"})
+        self.assertEqual(self.section("Missing GPUs", *baseline)[0], "a: 1 of the usual 2 Model A")
+        self.assertIn("a: driver is 'newer'", self.section("Settings that differ", *baseline)[0])
+
+    def test_a_baseline_that_does_not_fit_gives_no_pass(self):
+        self.save("a", 1)
+        baseline = self.baseline(1, model="Model B")
+        self.assertRegex(self.section("Not in the baseline", *baseline, status=3)[0], "^Model A")
+        self.save("a", 0)
+        self.assertEqual(self.section("Missing GPUs", *baseline), ["a: no GPU was measured"])
+        baseline[1].write_text("")
+        self.assert_fails(self.report(*baseline), "baseline", "it is empty", status=2)
+
+    def test_noise_gives_no_verdict_unless_the_fault_is_larger(self):
+        def triad(rate, spread):
+            return lambda record: record["case"] == "triad" and record.update({"GB/s": rate, "spread": spread})
+
+        baseline = self.baseline(1)
+        for rate, spread, status in ((800, 0.3, 3), (800, 0.05, 1), (400, 0.9, 1), (990, 0.3, 0)):
+            self.save("a", 1, triad(rate, spread))
+            self.assertEqual(bool(self.section("Too noisy to judge", *baseline, status=status)), status == 3)
+        self.assertIn("set the standard", self.section("judge", *self.baseline(1, triad(1000, 0.4)), status=3)[0])
 
     def test_a_roofline_replaces_only_a_roofline(self):
         self.save("a", 1)
