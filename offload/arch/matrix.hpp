@@ -126,6 +126,22 @@ FERRY_IN_KERNEL void wmma_16x16x16(f16, Values<float, 8>& d, Values<Register, 8>
 #endif
 }
 
+FERRY_IN_KERNEL void wmma_16x16x16(bf16, Values<float, 8>& d, Values<Register, 4> a, Values<Register, 4> b) {
+#if defined(__gfx1200__) || defined(__gfx1201__)
+  using Operand = Vector<short, 8>;
+  d = as<Values<float, 8>>(
+      __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(as<Operand>(a), as<Operand>(b), as<Vector<float, 8>>(d)));
+#endif
+}
+
+FERRY_IN_KERNEL void wmma_16x16x16(f16, Values<float, 8>& d, Values<Register, 4> a, Values<Register, 4> b) {
+#if defined(__gfx1200__) || defined(__gfx1201__)
+  using Operand = Vector<_Float16, 8>;
+  d = as<Values<float, 8>>(
+      __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(as<Operand>(a), as<Operand>(b), as<Vector<float, 8>>(d)));
+#endif
+}
+
 #pragma GCC diagnostic pop
 
 }  // namespace ferry::matrix

@@ -125,6 +125,19 @@ struct Rdna3 {
   }
 };
 
+/// RDNA 4's, whose halves share each operand between them.
+template <class T>
+struct Rdna4 : Rdna3<T> {
+  using Run = Values<Register, 4>;
+
+  static constexpr int run_start(unsigned lane) { return int(lane / 16) * 8; }
+  static constexpr int sum_column(unsigned lane, int i) { return int(lane / 16) * 8 + i; }
+
+  static FERRY_IN_KERNEL void multiply_add(typename Rdna3<T>::Sums& sums, const Run (&a)[1], const Run& b) {
+    matrix::wmma_16x16x16(T{}, sums, b, a[0]);
+  }
+};
+
 /// One of the two values in a register.
 FERRY_IN_KERNEL float widen(bf16, Register pair, int half) { return float_of(half ? pair & 0xFFFF0000 : pair << 16); }
 FERRY_IN_KERNEL float widen(f16, Register pair, int half) {

@@ -22,6 +22,8 @@ using MmaFor = std::conditional_t<kWidened, mma::Widened,
 using MmaFor = mma::Cdna<T>;
 #elif defined(__GFX11__)
 using MmaFor = std::conditional_t<sizeof(T) == 2, mma::Rdna3<T>, mma::Plain<T, wave::kWidth>>;
+#elif defined(__gfx1200__) || defined(__gfx1201__)
+using MmaFor = std::conditional_t<sizeof(T) == 2, mma::Rdna4<T>, mma::Plain<T, wave::kWidth>>;
 #else
 using MmaFor = mma::Plain<T, wave::kWidth>;
 #endif

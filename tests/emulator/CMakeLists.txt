@@ -123,12 +123,13 @@ foreach(wave wave32 wave64)
                  ~[host]~[tuned]~[long]~[decoder]~[context]~[config]~[files]~[stream])
 endforeach()
 
-# The kernels of teams again, with RDNA 3's instructions and with none.
+# The kernels of teams again, with RDNA's instructions and with none.
 set(team_kernels "(tiles|patches|fragments|flash|panels)")
 list(FILTER portable INCLUDE REGEX "/${team_kernels}_omp.cpp$")
+set(rdna4_macros __AMDGPU__ __gfx1201__)
 set(rdna3_macros __AMDGPU__ __GFX11__)
 set(rdna2_macros __AMDGPU__)
-foreach(layout rdna3 rdna2)
+foreach(layout rdna4 rdna3 rdna2)
   ferry_add_portable_kernels(ferry_${layout} "${${layout}_macros}" ${portable} core/target.cpp)
   ferry_add_emulated_program(ferry-emulated-${layout} ferry_${layout} ferry_team_cases)
   target_sources(ferry-emulated-${layout} PRIVATE "$<FILTER:$<TARGET_OBJECTS:ferry_wave32>,EXCLUDE,/(${team_kernels}_omp|target).cpp>")

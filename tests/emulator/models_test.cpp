@@ -152,12 +152,13 @@ TEST_CASE("the MFMA models agree with every table of CDNA layouts", "[mfma]") {
   }
 }
 
-TEST_CASE("the WMMA model agrees with RDNA 3's table, in a wave of 32", "[wmma]") {
+TEST_CASE("the WMMA models agree with RDNA's tables, in a wave of 32", "[wmma]") {
   const char* data = std::getenv("FERRY_TEST_DATA");
   const fs::path folder = fs::path{data ? data : ""} / "mfma-layouts";
   if (!data || !is_directory(folder)) SKIP("FERRY_TEST_DATA has no mfma-layouts folder");
-  const std::string table = "gfx1100_v_wmma_f32_16x16x16_bf16";
-  check_against_tables(folder, {table, table, Type::bf16, Type::bf16, execute<emulator::Wmma<Element::bf16>, 32>});
+  const std::string third = "gfx1100_v_wmma_f32_16x16x16_bf16", fourth = "gfx1201_v_wmma_f32_16x16x16_bf16";
+  check_against_tables(folder, {third, third, Type::bf16, Type::bf16, execute<emulator::Wmma<Element::bf16, 3>, 32>});
+  check_against_tables(folder, {fourth, fourth, Type::bf16, Type::bf16, execute<emulator::Wmma<Element::bf16, 4>, 32>});
 }
 
 TEST_CASE("only gfx90a's MFMA flushes subnormal bf16", "[mfma]") {

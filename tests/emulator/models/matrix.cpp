@@ -98,27 +98,30 @@ auto Mfma<kSide, kDepth, kA, kB>::run(A a, B b, D c, std::uint32_t scale_a, std:
   return operands.d;
 }
 
-template <Element kElement>
-auto Wmma<kElement>::run(A a, B b, D c) -> D {
+template <Element kElement, int kGeneration>
+auto Wmma<kElement, kGeneration>::run(A a, B b, D c) -> D {
   using Operands = MatrixOperands<A, B, D>;
-  static constexpr Instruction kInstruction{"a WMMA", true, [](void* const* lanes) {
-                                              const auto lane = [&](int number) -> Operands& {
-                                                return *static_cast<Operands*>(lanes[number]);
-                                              };
-                                              Factors<16, 16, 16> factors;
-                                              for (int x = 0; x < 16; ++x) {
-                                                if (lane(x).a != lane(x + 16).a || lane(x).b != lane(x + 16).b)
-                                                  fault("the halves of a WMMA's wave differ");
-                                                for (int k = 0; k < 16; ++k)
-                                                  factors.a[x][k] = element_of<kElement>(lane(x).a.data(), k),
-                                                  factors.b[k][x] = element_of<kElement>(lane(x).b.data(), k);
-                                              }
-                                              for (int i = 0; i < 16; ++i) {
-                                                const auto row = factors.row(i);
-                                                for (int j = 0; j < 16; ++j)
-                                                  add_to<kElement>(lane(i % 2 * 16 + j).d[i / 2], row[j]);
-                                              }
-                                            }};
+  constexpr auto execute = [](void* const* lanes) {
+    const auto lane = [&](int half, int x) -> Operands& { return *static_cast<Operands*>(lanes[16 * half + x]); };
+    Factors<16, 16, 16> factors;
+    for (int x = 0; x < 16; ++x) {
+      if (kGeneration == 3 && (lane(0, x).a != lane(1, x).a || lane(0, x).b != lane(1, x).b))
+        fault("the halves of a WMMA's wave differ");
+      for (int k = 0; k < 16; ++k) {
+        // RDNA 4 deals runs of 4 columns to the halves in turn.
+        const Operands& holder = lane(kGeneration == 3 ? 0 : k / 4 % 2, x);
+        const int element = kGeneration == 3 ? k : k / 8 * 4 + k % 4;
+        factors.a[x][k] = element_of<kElement>(holder.a.data(), element);
+        factors.b[k][x] = element_of<kElement>(holder.b.data(), element);
+      }
+    }
+    for (int i = 0; i < 16; ++i) {
+      const auto row = factors.row(i);
+      for (int j = 0; j < 16; ++j)
+        add_to<kElement>(kGeneration == 3 ? lane(i % 2, j).d[i / 2] : lane(i / 8, j).d[i % 8], row[j]);
+    }
+  };
+  static constexpr Instruction kInstruction{"a WMMA", true, execute};
   Operands operands{a, b, c};
   converge(kInstruction, &operands);
   return operands.d;
@@ -187,7 +190,8 @@ std::array<double, 4> mma_sync_f64(std::array<double, 4> a, std::array<double, 2
 template std::array<float, 4> wide_mfma(float, float, std::array<float, 4>);
 template std::array<double, 4> wide_mfma(double, double, std::array<double, 4>);
 template struct Mfma<16, 16, Element::f16>;
-template struct Wmma<Element::f16>;
+template struct Wmma<Element::f16, 3>;
+template struct Wmma<Element::f16, 4>;
 template Registers<4> mma_sync<Element::f16>(Registers<4>, Registers<2>, Registers<4>);
 template struct Mfma<4, 4, Element::bf16_flushed>;
 template struct Mfma<16, 16, Element::bf16_flushed>;
@@ -205,7 +209,8 @@ template struct Mfma<16, 128, Element::e4m3>;
 template struct Mfma<16, 128, Element::e4m3, Element::e2m1>;
 template struct Mfma<16, 128, Element::e2m1, Element::e4m3>;
 template struct Mfma<16, 128, Element::e2m1>;
-template struct Wmma<Element::bf16>;
+template struct Wmma<Element::bf16, 3>;
+template struct Wmma<Element::bf16, 4>;
 template Registers<4> mma_sync<Element::bf16>(Registers<4>, Registers<2>, Registers<4>);
 template Registers<4> mma_sync<Element::e4m3>(Registers<4>, Registers<2>, Registers<4>);
 

@@ -21,12 +21,12 @@ struct Mfma {
   static D run(A a, B b, D c, std::uint32_t scale_a = 127, std::uint32_t scale_b = 127);
 };
 
-/// RDNA 3's WMMA of 16 x 16 x 16, in a wave of 32. Lanes 16 apart must have the same operands.
-template <Element kElement>
+/// RDNA's WMMA of 16 x 16 x 16, in a wave of 32. On RDNA 3, lanes 16 apart must have the same operands.
+template <Element kElement, int kGeneration>
 struct Wmma {
-  using A = Registers<8>;
+  using A = Registers<kGeneration == 3 ? 8 : 4>;
   using B = A;
-  using D = A;
+  using D = Registers<8>;
 
   static D run(A a, B b, D c);
 };

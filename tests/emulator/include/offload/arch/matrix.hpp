@@ -66,9 +66,10 @@ FERRY_IN_KERNEL void mfma_16x16x16(T, Four& d, Values<Register, 2> a, Values<Reg
   d = __builtin_bit_cast(Four, Model::run(registers(a), registers(b), registers(d)));
 }
 
-template <class T>
-FERRY_IN_KERNEL void wmma_16x16x16(T, Eight& d, Values<Register, 8> a, Values<Register, 8> b) {
-  d = __builtin_bit_cast(Eight, emulator::Wmma<kElement<T>>::run(registers(a), registers(b), registers(d)));
+template <class T, int kWords>
+FERRY_IN_KERNEL void wmma_16x16x16(T, Eight& d, Values<Register, kWords> a, Values<Register, kWords> b) {
+  using Model = emulator::Wmma<kElement<T>, kWords == 8 ? 3 : 4>;
+  d = __builtin_bit_cast(Eight, Model::run(registers(a), registers(b), registers(d)));
 }
 
 }  // namespace ferry::matrix
