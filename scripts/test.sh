@@ -3,9 +3,10 @@
 # Sets up, then builds and runs all tests, or those of one preset:
 #   host      g++, host only
 #   standin   clang, on the x86-64 stand-in device, under ASan and UBSan
-#   all-gpus  clang, for every supported GPU: that it all compiles, what it says where the GPU is not there, its
+#   all-gpus  clang, for a GPU of each kind: that it all compiles, what it says where the GPU is not there, its
 #             packages, and the audit of AMD's machine code
 #   nvcc      that NVIDIA's tuned kernels compile
+#   release   only when named: all-gpus for every supported GPU, without the audit
 # Each builds in build-PRESET/. Tests that need data from outside the repository look in FERRY_TEST_DATA.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
@@ -14,7 +15,7 @@ help_or_refuse 1 "$@"
 
 presets=(host standin all-gpus nvcc)
 if (($#)); then
-  contains "$1" "${presets[@]}" || die "the preset is \"$1\"; expected one of ${presets[*]}"
+  contains "$1" "${presets[@]}" release || die "the preset is \"$1\"; expected one of ${presets[*]} release"
   presets=("$1")
 elif [[ $(uname -m) != x86_64 ]]; then
   say "Skipping standin, which needs an x86-64 host."
