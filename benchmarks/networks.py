@@ -60,10 +60,12 @@ def seconds(calls: dict[str, Callable[[], object]], wait: Callable[[], None]) ->
     for _ in range(5):
         for name, call in calls.items():
             time.sleep(0.1)
-            call(), wait()
+            call()
+            wait()
             count, start = 0, time.perf_counter()
             while count == 0 or time.perf_counter() - start < 0.05:
-                call(), wait()
+                call()
+                wait()
                 count += 1
             samples[name].append((time.perf_counter() - start) / count)
     return {name: statistics.median(times) for name, times in samples.items()}

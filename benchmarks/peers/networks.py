@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class Closure(nn.Module):
+class Closure(nn.Module):  # type: ignore[misc]
     """An MLP between a scaling of its inputs and one of its outputs."""
 
     def __init__(self, widths: list[int], activation: Callable[[], nn.Module]) -> None:
@@ -26,7 +26,7 @@ class Closure(nn.Module):
         return self.layers((x - self.mean) / self.deviation) * self.scale
 
 
-class Residual(nn.Module):
+class Residual(nn.Module):  # type: ignore[misc]
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
         self.layers = nn.Sequential(*layers)
@@ -52,7 +52,7 @@ def column(c: int) -> nn.Module:
     )
 
 
-class UNet(nn.Module):
+class UNet(nn.Module):  # type: ignore[misc]
     """On a periodic grid. One way up is a transposed convolution, and one an interpolation."""
 
     def __init__(self, dimensions: int, c: int) -> None:
@@ -75,7 +75,7 @@ class UNet(nn.Module):
         return self.last(self.joins[1](torch.cat([y, fine], 1)))
 
 
-class Recurrent(nn.Module):
+class Recurrent(nn.Module):  # type: ignore[misc]
     def __init__(self, kind: Any, width: int, **options: Any) -> None:
         super().__init__()
         self.cells = kind(6, width, batch_first=True, **options)
@@ -90,7 +90,7 @@ def encoder(width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(6, width), nn.TransformerEncoder(layer, 2, enable_nested_tensor=False))
 
 
-class MessagePassing(nn.Module):
+class MessagePassing(nn.Module):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
         super().__init__()
 
@@ -144,7 +144,7 @@ KINDS = {
 }
 
 
-class Sentences(nn.Module):
+class Sentences(nn.Module):  # type: ignore[misc]
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
