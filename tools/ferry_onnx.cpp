@@ -104,7 +104,7 @@ void run_model(Context& ctx, Network& network, const Arguments& arguments) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   CLI::App app{
       "Runs an ONNX model on .npy files. With no inputs it describes the model, and says whether Ferry can run it.",
       "ferry-onnx"};
@@ -134,4 +134,6 @@ int main(int argc, char** argv) {
     if (std::fflush(stdout) != 0) fail("standard output cannot be written");
     return 0;
   });
+} catch (...) {
+  return tools::kFailure;
 }

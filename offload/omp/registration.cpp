@@ -19,6 +19,7 @@ namespace {
 
 constinit void* waiting_images = nullptr;
 
+// NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as numbers
 std::string_view dynamic_names(const dl_phdr_info& object) {
   ElfW(Addr) address = 0, bytes = 0;
   for (const auto* segment = object.dlpi_phdr; segment != object.dlpi_phdr + object.dlpi_phnum; ++segment) {
@@ -31,6 +32,7 @@ std::string_view dynamic_names(const dl_phdr_info& object) {
   // The loader relocates the entry only where it can write to it.
   return {reinterpret_cast<const char*>(address < object.dlpi_addr ? address + object.dlpi_addr : address), bytes};
 }
+// NOLINTEND(performance-no-int-to-ptr)
 
 bool others_have_images() {
   const auto has_images = [](dl_phdr_info* object, std::size_t, void*) -> int {
