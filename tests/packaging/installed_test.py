@@ -64,7 +64,8 @@ class Installed(ProjectTest):
             self.assertEqual(self.shell(command), output)
 
     def test_the_readmes_calls_give_the_product(self):
-        snippets = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), flags=re.S))
+        first_screen = (ROOT / "README.md").read_text().partition("scripts/demo.sh")[0]
+        snippets = dict(re.findall(r"```(\w+)\n(.*?)```", first_screen, flags=re.S))
         use, statements = snippets["fortran"].split("\n", 1)
         start = f"use iso_c_binding\n{use}\ntype(c_ptr) :: ctx\ninteger :: status\n"
         (self.folder / "a.f90").write_text(f"{start}{statements}print '(i0)', int(minval(y))\nend\n")
