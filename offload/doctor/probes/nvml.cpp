@@ -46,7 +46,7 @@ void emit_condition(const SharedLibrary& nvml, void* gpu) {
 void probe_nvml() {
   constexpr int gpu_is_lost = 15, reset_required = 16;
   emit("step", {{"call", "nvmlInit_v2"}});
-  const SharedLibrary nvml{{"libnvidia-ml.so.1"}};
+  const SharedLibrary nvml{"libnvidia-ml.so.1"};
   unsigned count = 0;
   if (nvml.call("nvmlInit_v2") != 0 || nvml.call("nvmlDeviceGetCount_v2", &count) != 0) return;
   for (unsigned index = 0; index < std::min(count, 256U); ++index) {
