@@ -56,6 +56,7 @@ class OperatorRun:
     device: str
     operators: list[Operator]
     failures: list[str]
+    ceiling: float  # of its memory, in GB/s
 
 
 @dataclass
@@ -100,7 +101,8 @@ def read_operators(report: Json) -> OperatorRun:
         for record in report["benchmarks"]
         if not record.get("error_message", "skipped").startswith("skipped")
     ]
-    return OperatorRun(str(report["context"]["device"]), operators, failures)
+    context = report["context"]
+    return OperatorRun(str(context["device"]), operators, failures, number(float(context["ceiling_GB/s"]), 0))
 
 
 def read_node(report: Json, results: Results) -> None:

@@ -65,6 +65,8 @@ def gather(results: Results, groups: list[Group]) -> Roofline:
             teraflops[g.case.name[5:]] = max(g.typical, teraflops.get(g.case.name[5:], 0))
     if not rates or not teraflops:
         raise ValueError("the roofs need a gemm case, and one of copy, triad and dot")
+    # A host thread reads faster from several places at once than from the one or two of those cases.
+    rates += [run.ceiling for run in results.operator_runs]
     return Roofline(model, max(rates), teraflops, operators, True in sizes)
 
 

@@ -9,12 +9,12 @@
 namespace ferry {
 
 TEST_CASE("under unified memory, a mapped array is the host's own") {
-  Context ctx{Device::gpu(0)};
   float x[3] = {1, 2, 3}, y[3] = {};
 #pragma omp target data map(to : x) map(from : y)
   {
 #pragma omp target
     x[0] = 5;
+    Context ctx{Device::gpu(0)};  // Ferry's images come after the program's first kernel
     const View in = ctx.mapped(View{x, {3}}), out = ctx.mapped(View{y, {3}});
     CHECK(in.data() == x);
     copy(ctx, in, out);

@@ -186,6 +186,12 @@ class Report(ProgramTest):
         [ridge] = {path.get("d").split("L")[1].split("H")[0] for path in paths if "L" in path.get("d")}
         self.assertEqual({path.get("transform") for path in paths if len(path)}, {f"translate({ridge})"})
 
+    def test_the_memory_roof_is_no_lower_than_the_ceiling_that_the_operators_had(self):
+        self.save("a", 0)
+        self.write("operators.json", self.operators | {"context": self.operators["context"] | {"ceiling_GB/s": "1234"}})
+        self.section("", "--roofline", self.folder / "roofline.svg", status=0)
+        self.assertIn("1,234 GB/s", (self.folder / "roofline.svg").read_text())
+
     def test_operators_of_the_host_are_not_drawn_under_a_gpus_roofs(self):
         self.save("a")
         self.write("operators.json", self.operators)
