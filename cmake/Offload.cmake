@@ -38,6 +38,7 @@ if(FERRY_GPU_ARCHS OR FERRY_STANDIN)
     message(FATAL_ERROR "${CMAKE_CXX_COMPILER} has no libomptarget in ${llvm_libraries} (Debian: libomp-19-dev)")
   endif()
   cmake_path(GET FERRY_LIBOMPTARGET PARENT_PATH ferry_runtime_dir)
+  list(PREPEND CMAKE_BUILD_RPATH ${ferry_runtime_dir})  # ahead of the compiler's own, if it is another
 else()
   message(STATUS "Ferry: host only; set FERRY_GPU_ARCHS and use Clang for GPUs")
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
