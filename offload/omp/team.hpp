@@ -59,6 +59,21 @@ FERRY_INLINE Quad load_leading(const void* address) {
 #endif
 }
 
+#if defined(__clang__) && defined(__NVPTX__) && __CUDA_ARCH__ >= 800
+constexpr bool kMultipliesPairs = true;
+/// (a * b) * c, for two bf16 in each word. Adding -0 changes no product.
+FERRY_INLINE std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
+  std::uint32_t products;
+  asm("{.reg .b32 t; fma.rn.bf16x2 t, %1, %2, %4; fma.rn.bf16x2 %0, t, %3, %4;}"
+      : "=r"(products)
+      : "r"(a), "r"(b), "r"(c), "r"(0x80008000));
+  return products;
+}
+#else
+constexpr bool kMultipliesPairs = false;
+std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c);  // named only in code that is left out
+#endif
+
 /// By a product that takes one instruction.
 FERRY_INLINE const std::byte* advance(const std::byte* base, std::uint32_t index, std::uint32_t stride) {
   return base + std::uint64_t{index} * stride;

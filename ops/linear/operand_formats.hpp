@@ -1,6 +1,7 @@
 // Each format of weights as an Mma's operand: bf16, exactly. A lane takes kValues of a row, and decodes 8 at a time.
 #pragma once
 
+#include "offload/omp/team.hpp"
 #include "ops/linear/weight_formats.hpp"
 
 namespace ferry::operand {
@@ -35,21 +36,19 @@ struct Mxfp4 {
     return std::uint32_t(scales[column >> 5]);
   }
   static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t scale) {
-#if defined(__clang__) && defined(__NVPTX__) && __CUDA_ARCH__ >= 800
-    // A code's bits in a bf16's place are its value times 2^-126.
-    const std::uint32_t word = raw[0][piece], power = (bits_of(from_e8m0(scale)) >> 16) * 0x10001;
-    Quad pairs;
-    FERRY_UNROLL for (int i = 0; i < 4; ++i) {
-      const std::uint32_t codes = word >> i / 2 * 8 & 0x000F000F << i % 2 * 4;  // a product shifts them both ways
-      asm("{.reg .b32 t; fma.rn.bf16x2 t, %1, %2, %4; fma.rn.bf16x2 %0, t, %3, %4;}"
-          : "=r"(pairs[i])
-          : "r"(codes * (0x1040 >> i % 2 * 4) & 0x81C081C0), "r"(0x7E807E80), "r"(power), "r"(0x80008000));
+    if constexpr (team::kMultipliesPairs) {
+      // A code's bits in a bf16's place are its value times 2^-126.
+      const std::uint32_t word = raw[0][piece], power = (bits_of(from_e8m0(scale)) >> 16) * 0x10001;
+      Quad pairs;
+      FERRY_UNROLL for (int i = 0; i < 4; ++i) {
+        const std::uint32_t codes = word >> i / 2 * 8 & 0x000F000F << i % 2 * 4;  // a product shifts them both ways
+        pairs[i] = team::multiply_pairs(codes * (0x1040 >> i % 2 * 4) & 0x81C081C0, 0x7E807E80, power);
+      }
+      return pairs;
+    } else {
+      const Floats v = format::Mxfp4::decode(raw[0], piece) * format::Mxfp4::kUnit * from_e8m0(scale);
+      return narrowed(__builtin_shufflevector(v, v, 0, 4, 1, 5, 2, 6, 3, 7));
     }
-    return pairs;
-#else
-    const Floats v = format::Mxfp4::decode(raw[0], piece) * format::Mxfp4::kUnit * from_e8m0(scale);
-    return narrowed(__builtin_shufflevector(v, v, 0, 4, 1, 5, 2, 6, 3, 7));
-#endif
   }
 };
 
