@@ -55,9 +55,11 @@ def read(parser: argparse.ArgumentParser, paths: list[Path]) -> results.Results:
     return found
 
 
-def judge(found: results.Results, baseline: results.Results | None, tolerance: float) -> int:
+def judge(
+    found: results.Results, groups: list[outliers.Group], baseline: results.Results | None, tolerance: float
+) -> int:
     """Prints the lists and the verdict, and gives the exit status."""
-    groups, standards = outliers.group(found), outliers.group(baseline) if baseline else None
+    standards = outliers.group(baseline) if baseline else None
     print_typical(found, groups)
     comparison = outliers.compare(groups, standards, tolerance)
     faults = {
@@ -102,12 +104,13 @@ def main() -> int:
     if baseline and (baseline.unreadable or not baseline.values):
         parser.error(f"the baseline cannot serve: {(baseline.unreadable or ['it has no verified figure'])[0]}")
     found = read(parser, arguments.paths)
-    status = judge(found, baseline, arguments.tolerance)
+    groups = outliers.group(found)
+    status = judge(found, groups, baseline, arguments.tolerance)
 
     if arguments.roofline:
         try:
             output = OutputFile(arguments.roofline, "a roofline", rb"<svg .*?Measured roofs: ")
-            output.write(roofline.draw(roofline.gather(found, outliers.group(found))))
+            output.write(roofline.draw(roofline.gather(found, groups)))
         except (OSError, ValueError) as error:
             raise SystemExit(f"no roofline: {error}") from None
     return status

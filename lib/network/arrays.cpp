@@ -11,6 +11,11 @@ void require_alike(const Tensor& a, const Tensor& b) {
   if (a.type != b.type) fail("its operands are {} and {}; expected one type", name_of(a.type), name_of(b.type));
 }
 
+void require_integers(const Tensor& indices) {
+  if (indices.type != Type::i32 && indices.type != Type::i64)
+    fail("its indices are {}; expected integers", name_of(indices.type));
+}
+
 }  // namespace
 
 // Booleans alone are worked on in f32, so that they fuse with the comparisons that make them.
@@ -102,8 +107,7 @@ Tensor Builder::concatenate(const std::vector<Tensor>& parts, int axis) {
 }
 
 Tensor Builder::gather(const Tensor& x, int axis, const Tensor& indices) {
-  if (indices.type != Type::i32 && indices.type != Type::i64)
-    fail("its indices are {}; expected integers", name_of(indices.type));
+  require_integers(indices);
   const Shape shape = spliced(x.shape, axis, 1, {indices.shape[axis]});
   const Tensor out = result(x.type, shape, {x, indices});
   emit({op::Gather{axis}, {x, indices.broadcast(shape)}, {out}});
@@ -116,8 +120,7 @@ Tensor Builder::pick(const Tensor& x, int axis, Index count, const std::function
 
 // A graph's layers scatter by the same indices, which are sorted once.
 Tensor Builder::sort(const Tensor& indices, Index extent) {
-  if (indices.type != Type::i32 && indices.type != Type::i64)
-    fail("its indices are {}; expected integers", name_of(indices.type));
+  require_integers(indices);
   if (greater(extent, indices.last()) > INT32_MAX) fail("its axis has 2^31 entries or more");
   const Shape shape = spliced(indices.distinct().shape, indices.rank() - 1, 1, {indices.last()});
   const Tensor lines = matrix(indices.distinct().broadcast(shape), shape.rank() - 1);

@@ -3,6 +3,7 @@
 import sys
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import byref, c_int32, c_int64, c_void_p
@@ -48,7 +49,20 @@ def _destroy(handle: c_void_p, lock: AbstractContextManager[bool]) -> None:
         handle.value = None
 
 
-class Context:
+class Closing(ABC):
+    """What a `with` block closes."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Context(Closing):
     """A device and a workspace, as in <ferry/context.hpp>. `device` is "host", "gpu", "gpu:N" or "auto".
 
     Threads that share one take turns. The workspace grows when an operator needs more, which ends the life of graphs
@@ -83,12 +97,6 @@ class Context:
 
     def close(self) -> None:
         self._destroy()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def set_kernels(self, kernels: Kernels) -> None:
         self._call("set_kernels", _abi.choose("kernels", kernels, get_args(Kernels)))

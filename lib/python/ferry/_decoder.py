@@ -6,11 +6,11 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from ctypes import byref, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, get_args
 
 from . import _abi, _structs
 from ._arrays import TYPES, Array
-from ._context import Call, Context
+from ._context import Call, Closing, Context
 from ._job import Job, call_interruptibly, should_stop
 from ._records import Sampling
 
@@ -78,7 +78,7 @@ def _close(handle: c_void_p, contexts: Iterable[Context], jobs: Iterable[Job]) -
         handle.value = None
 
 
-class Decoder:
+class Decoder(Closing):
     """As in <ferry/decoder.hpp>, which has the defaults. `device` is a context or several, or their names, such as
     "gpu:0,host". `threads` is for contexts that are named.
 
@@ -134,12 +134,6 @@ class Decoder:
     def close(self) -> None:
         """A generation that is still running ends with Error."""
         self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def holdings(self) -> list[Holding]:
         """For each of its devices."""

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from ctypes import byref, c_int64, c_void_p
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from . import _abi, _structs
 from ._arrays import TYPES, Array
-from ._context import Call, Context
+from ._context import Call, Closing, Context
 
 _DTYPES = {"f64": "float64", "f32": "float32", "bf16": "bfloat16", "f16": "float16", "i32": "int32", "i64": "int64"}
 
@@ -48,7 +48,7 @@ def _views(call: Call, side: str, arrays: Sequence[Array], written: bool = False
     return c_int64(len(views)), (_structs.View * len(views))(*views)
 
 
-class Network:
+class Network(Closing):
     """As in <ferry/network.hpp>. It runs on the host, unless it is given a context such as `context_of(tensor)`."""
 
     def __init__(self, file: str | os.PathLike[str], *, ctx: Context | None = None) -> None:
@@ -62,12 +62,6 @@ class Network:
 
     def close(self) -> None:
         self._close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def output_shapes(self, inputs: Sequence[Array]) -> list[tuple[int, ...]]:
         call, ports = Call("network"), (_structs.Port * len(self.outputs))()

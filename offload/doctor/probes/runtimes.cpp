@@ -1,5 +1,4 @@
 // Calls into ROCr, the CUDA driver and HIP through dlsym. The constants are those of hsa.h, hsa_ext_amd.h and cuda.h.
-#include <dlfcn.h>
 #include <link.h>
 
 #include <algorithm>
@@ -7,23 +6,17 @@
 
 #include "offload/doctor/probes/probes.hpp"
 #include "offload/doctor/targets.hpp"
+#include "offload/shared_library.hpp"
 
 namespace ferry::doctor {
 namespace {
 
 constexpr int max_devices = 256, max_peers = 16;
 
-class Runtime {
+class Runtime : public SharedLibrary {
  public:
-  explicit Runtime(void* handle) : handle_(handle) {}
-  bool has(const char* name) const { return dlsym(handle_, name) != nullptr; }
-
-  /// Calls a function that returns a status, which is 0 for success. Gives -1 if there is no such function.
-  template <class... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(handle_, name));
-    return function ? function(arguments...) : -1;
-  }
+  explicit Runtime(const std::string& path) : SharedLibrary{path.c_str()} {}
+  bool has(const char* name) const { return find<void()>(name) != nullptr; }
 
   /// A call that the rest depends on. It is announced first, so that a crash or hang can be placed.
   template <class... Arguments>
@@ -44,12 +37,18 @@ class Runtime {
     if (call("hsa_status_string", status, &text) != 0) call("cuGetErrorString", status, &text);
     return text ? text : "";
   }
-
-  void* handle_;
 };
 
 // Room for any name these runtimes write, with a terminator that they cannot reach.
 using Name = std::array<char, 1024>;
+
+// The callback of HSA's iterators.
+using Handles = std::vector<std::uint64_t>;
+int collect(std::uint64_t handle, void* handles) {
+  auto& found = *static_cast<Handles*>(handles);
+  if (found.size() < max_devices) found.push_back(handle);
+  return 0;
+}
 
 void list_hsa_agent(const Runtime& hsa, std::uint64_t agent) {
   enum {
@@ -74,13 +73,9 @@ void list_hsa_agent(const Runtime& hsa, std::uint64_t agent) {
     hsa.call("hsa_agent_get_info", agent, int{name}, static_cast<void*>(target.data()));
   hsa.call("hsa_agent_get_info", agent, int{product}, static_cast<void*>(model.data()));
   Name last{};
-  std::uint64_t last_handle = 0;
-  int (*const keep)(std::uint64_t, void*) = [](std::uint64_t handle, void* to) {
-    *static_cast<std::uint64_t*>(to) = handle;
-    return 0;
-  };
-  if (hsa.call("hsa_agent_iterate_isas", agent, keep, static_cast<void*>(&last_handle)) == 0 && last_handle)
-    hsa.call("hsa_isa_get_info_alt", last_handle, 1, static_cast<void*>(last.data()));
+  Handles isas;
+  if (hsa.call("hsa_agent_iterate_isas", agent, collect, static_cast<void*>(&isas)) == 0 && !isas.empty())
+    hsa.call("hsa_isa_get_info_alt", isas.back(), 1, static_cast<void*>(last.data()));
   const std::string_view full = target.data();  // "amdgcn-amd-amdhsa--gfx90a:sramecc+:xnack-"
   emit("device", {{"isa", full.substr(std::min(full.find("gfx"), full.size()))},
                   {"model", model.data()},
@@ -99,12 +94,7 @@ void probe_hsa(const Runtime& hsa) {
   if (std::uint64_t xnack = 0; hsa.call("hsa_system_get_info", xnack_enabled, static_cast<void*>(&xnack)) == 0)
     emit("xnack", {{"on", xnack & 1}});
 
-  std::vector<std::uint64_t> agents;
-  int (*const collect)(std::uint64_t, void*) = [](std::uint64_t agent, void* data) {
-    auto& found = *static_cast<std::vector<std::uint64_t>*>(data);
-    if (found.size() < max_devices) found.push_back(agent);
-    return 0;
-  };
+  Handles agents;
   if (!hsa.step("hsa_iterate_agents", collect, static_cast<void*>(&agents))) return;
   for (const std::uint64_t agent : agents) list_hsa_agent(hsa, agent);
 }
@@ -188,12 +178,11 @@ void list_loaded_rocm_libraries() {
 
 void probe_runtime(const std::string& kind, const std::string& path) {
   emit("step", {{"call", "dlopen"}});
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!handle) {
+  const Runtime runtime(path);
+  if (!runtime) {
     emit("unloadable", {{"text", dlerror()}});
     return;
   }
-  const Runtime runtime(handle);
   if (kind == "hsa") probe_hsa(runtime);
   if (kind == "cuda") probe_cuda(runtime);
   if (kind == "hip") probe_hip(runtime);
