@@ -114,7 +114,7 @@ function(ferry_compile_tuned arch)
   endif()
   # These have no kernel, so nearly all their compile time goes into headers. They are joined.
   set(choosers ${sources})
-  list(FILTER choosers INCLUDE REGEX "/(choice|experts|mla|product|tuned_kernels).hip$")
+  list(FILTER choosers INCLUDE REGEX "/(choice|experts|heads|mla|product|tuned_kernels).hip$")
   list(REMOVE_ITEM sources ${choosers})
   list(TRANSFORM choosers REPLACE ".+" "#include \"\\0\"\n")
   string(JOIN "" text ${choosers})

@@ -46,6 +46,10 @@ class Backend {
   virtual void* mapped(void* /*host*/) { return nullptr; }
   /// Whether the portable kernels can reach its memory.
   virtual bool runs_portable() const { return false; }
+  /// Whether they can go on a stream. If not, libomptarget waits for each.
+  virtual bool queues_portable() const { return false; }
+  /// Then this puts the target regions of `launches` on it. With no stream, they are complete on return.
+  virtual void queue_portable(std::optional<void*> /*stream*/, const std::function<void()>& /*launches*/) {}
   /// Whether NVIDIA's f64 matrix instruction is as fast here as f32 multiply-adds.
   virtual bool fast_f64() const { return false; }
 

@@ -144,7 +144,7 @@ bool Call::run_vendor(const BlasGemm& product) {
   const BackendScope scope{*state_.backend};
   const Range range{state_.ranges, op_};
   state_.blas->gemm(product, pass(true).stream);
-  if (!state_.options.stream) state_.backend->wait(nullptr);
+  if (!state_.queue()) state_.backend->wait(nullptr);
   record({.vendor = true});
   return true;
 }
@@ -156,7 +156,8 @@ Pass Call::pass(bool launches) const {
           state_.counters,
           Carver{launches ? state_.workspace : nullptr},
           launches,
-          state_.room()};
+          state_.room(),
+          state_.launch.fast_f64};
 }
 
 void Call::run_passes(const std::function<void(Pass&)>& kernel) {
@@ -165,10 +166,17 @@ void Call::run_passes(const std::function<void(Pass&)>& kernel) {
   Pass sizing = pass(false), launching = pass(true);
   kernel(sizing);
   if (!claim(sizing.carver.bytes())) return;
-  const BackendScope scope{*state_.backend};
-  state_.drain(op_);
+  Backend& backend = *state_.backend;
+  const BackendScope scope{backend};
   const Range range{state_.ranges, op_};
-  kernel(launching);
+  if (backend.queues_portable()) {
+    const std::optional<void*> stream = state_.queue();
+    backend.queue_portable(stream, [&] { kernel(launching); });
+    if (stream && !state_.queued && !backend.capturing(*stream)) backend.wait(*stream);
+  } else {
+    state_.drain(op_);
+    kernel(launching);
+  }
   record({});
 }
 
@@ -183,11 +191,11 @@ bool Call::run_candidates(const char* tag, const void* arguments, const std::fun
     const BackendScope scope{*state_.backend};
     const Range range{state_.ranges, op_};
     candidate.run(launching, arguments);
-    if (!state_.options.stream) state_.backend->wait(nullptr);
+    if (!state_.queue()) state_.backend->wait(nullptr);
     record({.tuned = true, .fp8_activations = sizing.fp8_activations});
     return true;
   }
-  if (declined_ && state_.options.kernels == Kernels::tuned)
+  if (declined_ && !portable_allowed_ && state_.options.kernels == Kernels::tuned)
     fail("{}: the tuned kernel declines these arguments: {}", op_, declined_);
   return false;
 }

@@ -75,6 +75,10 @@ class Call {
     }
   }
 
+  /// For an operator whose tuned kernels serve only some of its types: to decline is then no error under
+  /// `Kernels::tuned`.
+  void allow_portable() { portable_allowed_ = true; }
+
   /// The first half of `run`. False if all decline.
   template <class Arguments>
   bool run_tuned(const Arguments& arguments) {
@@ -113,6 +117,7 @@ class Call {
   const char* op_;
   std::vector<Argument> arguments_;
   Decline declined_ = nullptr;
+  bool portable_allowed_ = false;
 };
 
 }  // namespace ferry

@@ -59,10 +59,10 @@ Context::State::~State() {
 }
 
 void Context::State::drain(std::string_view what) {
-  if (!options.stream) return;
-  if (backend->capturing(*options.stream))
-    fail("{}: cannot run while the stream is being captured, as only tuned kernels are queued on it", what);
-  backend->wait(*options.stream);
+  const std::optional<void*> stream = queue();
+  if (!stream) return;
+  if (backend->capturing(*stream)) fail("{}: cannot run while the stream is being captured, as it waits for it", what);
+  backend->wait(*stream);
 }
 
 Context::Context(Device device, const ContextOptions& options) : state_(std::make_shared<State>(device, options)) {
@@ -100,14 +100,19 @@ KernelUse Context::last_kernel() const {
 std::vector<KernelUse> Context::kernels_run() const { return state_->kernels; }
 
 void Context::set_stream(std::optional<void*> stream) {
-  const std::optional<void*> old = state_->options.stream;
-  if (stream == old) return;
+  if (stream == state_->options.stream) return;
+  const std::optional<void*> old = state_->queue();
   if (!state_->device.is_gpu() || FERRY_STANDIN) fail("set_stream: a stream needs a GPU");
   Backend& backend = *state_->backend;
   backend.attach_runtime(stream);
   const BackendScope scope{backend};
   if (old && !(stream && backend.capturing(*stream)) && !backend.capturing(*old)) backend.wait(*old);
   state_->options.stream = stream;
+}
+
+void Context::set_queued(bool queued) {
+  if (state_->queued && !queued && !state_->options.stream) synchronize();
+  state_->queued = queued;
 }
 
 void Context::synchronize() {

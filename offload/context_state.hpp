@@ -26,6 +26,10 @@ struct Context::State {
 
   void* allocate(Index bytes);
   void release(void* address) noexcept;
+  /// Where kernels are left running: the caller's stream, or if `queued`, the default one.
+  std::optional<void*> queue() const {
+    return queued && (has_tuned || backend->queues_portable()) ? options.stream.value_or(nullptr) : options.stream;
+  }
   /// Lets queued kernels finish before `what` runs outside the stream. Needs a BackendScope.
   void drain(std::string_view what);
   /// Throws unless the view has an aligned address that, under `check_bounds`, lies in known memory.
@@ -38,7 +42,7 @@ struct Context::State {
   const Ranges ranges;
   DeviceInfo info;
   Launch launch{};
-  bool has_tuned = false;
+  bool has_tuned = false, queued = false;
   std::uint32_t* counters = nullptr;  // see Pass
 
   bool checks_first_use = false;

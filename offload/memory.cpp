@@ -56,7 +56,7 @@ void Context::State::release(void* address) noexcept {
   known_memory.erase(std::uintptr_t(address));
   try {
     const BackendScope scope{*backend};
-    if (options.stream && !serves_first_use) backend->wait_before_free();
+    if (queue() && !serves_first_use) backend->wait_before_free();
     backend->release(address);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed has lost its memory anyway
   }

@@ -25,6 +25,7 @@ struct Pass {
   Carver carver;
   bool launches;
   Index room = INT64_MAX;  ///< The workspace that there is, for a kernel that can do with less than it would like.
+  bool fast_f64 = false;  ///< `Backend::fast_f64`.
   bool fp8_activations = false;  ///< Set by a kernel that rounds its input to FP8.
 };
 

@@ -8,43 +8,45 @@
 namespace ferry {
 namespace {
 
-void with_stream(Context::State& state, void* stream, const std::function<void()>& calls) {
-  const std::optional<void*> own = std::exchange(state.options.stream, stream);
-  try {
-    calls();
-  } catch (...) {
-    state.options.stream = own;
-    throw;
-  }
-  state.options.stream = own;
-}
+template <class T>
+class Replaced {
+ public:
+  Replaced(T& place, T value) : place_(place), before_(std::exchange(place, value)) {}
+  Replaced(const Replaced&) = delete;
+  Replaced& operator=(const Replaced&) = delete;
+  ~Replaced() { place_ = before_; }
+
+ private:
+  T &place_, before_;
+};
 
 }  // namespace
 
-// Without a stream, tuned kernels go on the default one in any case.
 void queue_together(Context& ctx, const std::function<void()>& calls) {
   Context::State& state = Call::state_of(ctx, "queue");
-  if (state.options.stream || !state.has_tuned) return calls();
-  with_stream(state, nullptr, [&] {
-    try {
-      calls();
-    } catch (...) {
-      ctx.synchronize();
-      throw;
-    }
-    ctx.synchronize();
-  });
+  const bool waits = !state.queued && !state.options.stream;
+  const Replaced queued{state.queued, true};
+  try {
+    calls();
+  } catch (...) {
+    if (waits) ctx.synchronize();
+    throw;
+  }
+  if (waits) ctx.synchronize();
 }
 
 bool Graph::available(Context& ctx) {
   const Context::State& state = Call::state_of(ctx, "graph");
-  return state.has_tuned && state.backend->has_graphs();
+  return (state.has_tuned || state.backend->queues_portable()) && state.backend->has_graphs();
 }
 
 Graph::Graph(Context& ctx, const std::function<void()>& calls) : ctx_(ctx) {
   Context::State& state = Call::state_of(ctx, "graph");
   const BackendScope scope{*state.backend};
-  replay_ = state.backend->capture([&](void* stream) { with_stream(state, stream, calls); });
+  replay_ = state.backend->capture([&](void* stream) {
+    const Replaced<std::optional<void*>> capturing{state.options.stream, stream};
+    calls();
+  });
 }
 
 void Graph::replay(Index times) {

@@ -10,10 +10,10 @@
 
 namespace ferry {
 
-/// Queues the tuned kernels of `calls`. On a context with no stream, they are complete on return.
+/// As under `Context::set_queued`. If the context has no queue of its own, they are complete on return.
 void queue_together(Context& ctx, const std::function<void()>& calls);
 
-/// The tuned kernels of some calls, captured once. The context's workspace must stay where it is.
+/// The kernels of some calls, captured once. The context's workspace must stay where it is.
 class Graph {
  public:
   static bool available(Context& ctx);

@@ -13,6 +13,7 @@ namespace ferry {
   X(write_rows, RowsCall) \
   X(mla, MlaCall) \
   X(merge_attention, MergeCall) \
+  X(multi_head, MultiHeadCall) \
   X(index_scores, ScoresCall) \
   X(top_k, TopKCall) \
   X(norm, NormCall) \
@@ -31,10 +32,17 @@ namespace ferry {
 
 FERRY_KERNELS(FERRY_DECLARE)
 FERRY_DECLARE(top_k_in_clusters, TopKCall)
+FERRY_DECLARE(gemm, GemmCall)
+FERRY_DECLARE(gemm_as_linear, GemmCall)
 
 KernelTable FERRY_JOIN(kernels_for_, FERRY_TARGET)() {
   KernelTable table{kTarget};
-  if constexpr (kTarget.warpgroups) FERRY_LIST(top_k_in_clusters, TopKCall)
+  if constexpr (kTarget.warpgroups) {
+    FERRY_LIST(top_k_in_clusters, TopKCall)
+    FERRY_LIST(gemm, GemmCall)
+  } else {
+    FERRY_LIST(gemm_as_linear, GemmCall)
+  }
   FERRY_KERNELS(FERRY_LIST)
   return table;
 }

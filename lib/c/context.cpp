@@ -105,6 +105,10 @@ ferry_status ferry_unset_stream(ferry_context* ctx) {
   return enter(__func__, [&](const Arguments& a) { a.context(ctx).set_stream(std::nullopt); });
 }
 
+ferry_status ferry_set_queued(ferry_context* ctx, int32_t queued) {
+  return enter(__func__, [&](const Arguments& a) { a.context(ctx).set_queued(queued != 0); });
+}
+
 ferry_status ferry_synchronize(ferry_context* ctx) {
   return enter(__func__, [&](const Arguments& a) { a.context(ctx).synchronize(); });
 }

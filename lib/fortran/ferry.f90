@@ -268,8 +268,8 @@ module ferry
 
   public :: ferry_version, ferry_last_error, ferry_context_create, ferry_context_destroy, ferry_context_info, &
       ferry_runtime_number, ferry_free_memory, ferry_set_kernels, ferry_set_activations, ferry_last_kernel, &
-      ferry_kernels_run, ferry_set_stream, ferry_unset_stream, ferry_synchronize, ferry_allocate, ferry_free, &
-      ferry_upload, ferry_download, ferry_mapped, ferry_begin_workspace_query, ferry_end_workspace_query, &
+      ferry_kernels_run, ferry_set_stream, ferry_unset_stream, ferry_set_queued, ferry_synchronize, ferry_allocate, &
+      ferry_free, ferry_upload, ferry_download, ferry_mapped, ferry_begin_workspace_query, ferry_end_workspace_query, &
       ferry_workspace_size, ferry_reserve_workspace, ferry_use_workspace, ferry_gemm, ferry_dense, ferry_sgemm, &
       ferry_dgemm, ferry_gemm_strided_batched, ferry_convert, ferry_quantize, ferry_dequantize, ferry_linear, &
       ferry_batched_linear, ferry_grouped_linear, ferry_rms_norm, ferry_add_rms_norm, ferry_layer_norm, &
@@ -368,6 +368,12 @@ module ferry
     integer(c_int32_t) function ferry_unset_stream(ctx) bind(c, name="ferry_unset_stream")
       import
       type(c_ptr), value :: ctx
+    end function
+
+    integer(c_int32_t) function ferry_set_queued(ctx, queued) bind(c, name="ferry_set_queued")
+      import
+      type(c_ptr), value :: ctx
+      integer(c_int32_t), value :: queued
     end function
 
     integer(c_int32_t) function ferry_synchronize(ctx) bind(c, name="ferry_synchronize")

@@ -1,4 +1,4 @@
-// What only Hopper has: bulk tensor copies, barriers in shared memory, and products by a warpgroup of four waves.
+// What only Hopper has: bulk tensor copies, clusters and barriers in shared memory; and in wgmma.hpp, its products.
 // The emulator models none of it, so a main loop that uses this file has a twin on tile.hpp alone.
 #pragma once
 
@@ -10,12 +10,17 @@ namespace ferry::hopper {
 
 using ptx::shared_address, tile::agreed;
 
+constexpr int kGroupThreads = 128;
+
 /// A stack of matrices of bytes, to be copied in boxes. Boxes of 128-byte rows get `swizzled`.
 inline CUtensorMap tensor_map(const void* data, const Index (&extents)[3], const Index (&strides)[2], int box_bytes,
                               int box_rows) {
-  void* encode = nullptr;
-  hip::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode, 12000, cudaEnableDefault),
-             "finding cuTensorMapEncodeTiled");
+  static void* const encode = [] {
+    void* function = nullptr;
+    hip::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+               "finding cuTensorMapEncodeTiled");
+    return function;
+  }();
   const cuuint64_t sizes[] = {cuuint64_t(extents[0]), cuuint64_t(extents[1]), cuuint64_t(extents[2])};
   const cuuint64_t steps[] = {cuuint64_t(extents[1] > 1 ? strides[0] : 16),
                               cuuint64_t(extents[2] > 1 ? strides[1] : 16)};
@@ -25,8 +30,8 @@ inline CUtensorMap tensor_map(const void* data, const Index (&extents)[3], const
       reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encode)(
           &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 3, const_cast<void*>(data), sizes, steps, box, ones,
           CU_TENSOR_MAP_INTERLEAVE_NONE, box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
-          CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
-    throw Error("GPU: the driver refused to describe the weights for bulk copies");
+          CUtensorMapL2promotion(dev("PROMO", 3)), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
+    throw Error("GPU: the driver refused to describe an array for bulk copies");
   return map;
 }
 
@@ -42,6 +47,14 @@ class Barrier {
   FERRY_DEVICE void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
   FERRY_DEVICE void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+  /// At this barrier's place in member `rank` of the cluster.
+  FERRY_DEVICE void arrive_in(int rank) {
+    asm volatile(
+        "{\n.reg .b32 far;\nmapa.shared::cluster.u32 far, %0, %1;\nmbarrier.arrive.shared::cluster.b64 _, [far];\n}" ::
+            "r"(address()),
+        "r"(rank)
+        : "memory");
   }
   /// Arrives once this thread's `copy` calls so far have finished.
   FERRY_DEVICE void arrive_after_copies() {
@@ -60,6 +73,14 @@ class Barrier {
   std::uint64_t state_;
 };
 
+/// A place in a ring, and the phase in which its barriers are.
+struct Cursor {
+  FERRY_DEVICE Cursor next(int slots, int step = 1) const {
+    return slot + step < slots ? Cursor{slot + step, phase} : Cursor{slot + step - slots, phase ^ 1};
+  }
+  int slot = 0, phase = 0;
+};
+
 /// Data that is read `once` is the first to leave the L2.
 FERRY_DEVICE void copy_box(void* to, const CUtensorMap& map, int byte, int row, int matrix, bool once,
                            const Barrier& done) {
@@ -71,6 +92,37 @@ FERRY_DEVICE void copy_box(void* to, const CUtensorMap& map, int byte, int row, 
       "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
       "l"(&map), "r"(byte), "r"(row), "r"(matrix), "r"(done.address()), "l"(once ? first : normal)
       : "memory");
+}
+
+/// To the same place in both members of a cluster, and likewise to their barriers.
+FERRY_DEVICE void copy_box_to_both(void* to, const CUtensorMap& map, int byte, int row, int matrix,
+                                   const Barrier& done) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+      "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(byte), "r"(row), "r"(matrix), "r"(done.address()), "h"(std::uint16_t{3})
+      : "memory");
+}
+
+/// What lies outside the matrix is dropped.
+FERRY_DEVICE void store_box(const CUtensorMap& map, int byte, int row, int matrix, const void* from) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
+      "cp.async.bulk.commit_group;" ::"l"(&map),
+      "r"(byte), "r"(row), "r"(matrix), "r"(shared_address(from))
+      : "memory");
+}
+/// Until all but kPending of this thread's boxes have been read.
+template <int kPending>
+FERRY_DEVICE void wait_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
+}
+
+/// The reverse of ldmatrix.
+FERRY_DEVICE void store_matrices(void* row, const Quad& words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+               "r"(words.word[0]), "r"(words.word[1]), "r"(words.word[2]), "r"(words.word[3])
+               : "memory");
 }
 
 /// True in one lane. The compiler then knows that only one goes on.
@@ -110,6 +162,18 @@ FERRY_DEVICE void copy(void* to, const void* from) {
   }
 }
 
+/// Zeros unless `valid`.
+template <int kBytes>
+FERRY_DEVICE void copy_or_clear(void* to, const void* from, bool valid) {
+  if constexpr (kBytes == 16) {
+    ptx::cp_async_16(to, from, valid ? 16 : 0);
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), "l"(from), "n"(kBytes),
+                 "r"(valid ? kBytes : 0)
+                 : "memory");
+  }
+}
+
 /// A thread must not end before its copies do.
 FERRY_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
@@ -122,6 +186,12 @@ FERRY_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.gl
 template <int kThreads>
 FERRY_DEVICE void meet(int number) {
   asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
+}
+
+/// Counts towards such a barrier, and goes on.
+template <int kThreads>
+FERRY_DEVICE void pass_by(int number) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
 }
 
 /// A barrier for a cluster of workgroups, which orders their shared memory.
@@ -161,91 +231,17 @@ FERRY_DEVICE Word transpose(Word pair) {
   return pair;
 }
 
-/// A wave's 16 rows of a product, as one Sums for each 8 columns.
-constexpr int kMostColumns = 160;
-using Products = Sums[kMostColumns / 8];
-
-FERRY_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-FERRY_DEVICE void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int kPending>
-FERRY_DEVICE void wait_products() {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
-}
-
-/// After a wait: keeps the compiler from reading the sums before it.
-template <int kColumns>
-FERRY_DEVICE void settle(Sums* sums) {
+/// Turns over the 4 x 4 words of a line's lanes. From a pair of each of four Sums, a lane so gets a Sums' whole row.
+FERRY_DEVICE Quad transpose_line(Quad quad) {
 #pragma unroll
-  for (int i = 0; i < kColumns / 2; ++i) asm volatile("" : "+f"(sums[i / 4].value[i % 4])::"memory");
-}
-
-/// Describes swizzled rows of 128 bytes, which start on a boundary of 1024. Adding 1 moves on by a Quad.
-FERRY_DEVICE std::uint64_t describe_rows(const void* rows) {
-  return shared_address(rows) >> 4 | std::uint64_t{1} << 16 | std::uint64_t{1024 >> 4} << 32 | std::uint64_t{1} << 62;
-}
-
-/// The same rows for a product that sums down them. Their columns go on in further blocks, `block_bytes` apart.
-FERRY_DEVICE std::uint64_t describe_columns(const void* rows, int block_bytes) {
-  return describe_rows(rows) + (std::uint64_t(block_bytes / 16 - 1) << 16);
-}
-
-// clang-format off
-// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are pieces of assembly
-#define FERRY_4(j) "+f"(sums[j].value[0]), "+f"(sums[j].value[1]), "+f"(sums[j].value[2]), "+f"(sums[j].value[3])
-#define FERRY_8(j) FERRY_4(j), FERRY_4(j + 1)
-#define FERRY_SUMS_8 FERRY_4(0)
-#define FERRY_SUMS_16 FERRY_8(0)
-#define FERRY_SUMS_32 FERRY_SUMS_16, FERRY_8(2)
-#define FERRY_SUMS_64 FERRY_SUMS_32, FERRY_8(4), FERRY_8(6)
-#define FERRY_SUMS_96 FERRY_SUMS_64, FERRY_8(8), FERRY_8(10)
-#define FERRY_SUMS_128 FERRY_SUMS_96, FERRY_8(12), FERRY_8(14)
-#define FERRY_SUMS_144 FERRY_SUMS_128, FERRY_8(16)
-#define FERRY_SUMS_160 FERRY_SUMS_144, FERRY_8(18)
-#define FERRY_NAMES_8 "%0, %1, %2, %3"
-#define FERRY_NAMES_16 FERRY_NAMES_8 ", %4, %5, %6, %7"
-#define FERRY_NAMES_32 FERRY_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define FERRY_NAMES_64 FERRY_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define FERRY_NAMES_96 FERRY_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define FERRY_NAMES_128 FERRY_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define FERRY_NAMES_144 FERRY_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
-#define FERRY_NAMES_160 FERRY_NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
-#define FERRY_SHARED_WGMMA(n, operands, flag, transposed)                                                        \
-  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " flag ", 0;\nwgmma.mma_async.sync.aligned.m64n" #n         \
-               "k16.f32.bf16.bf16 {" FERRY_NAMES_##n "}, " operands ", add, 1, 1, 0, " #transposed ";\n}"        \
-               : FERRY_SUMS_##n                                                                                  \
-               : "l"(a), "l"(b), "r"(int{add}))
-#define FERRY_WGMMA(n, types, ending, operands, flag)                                                           \
-  asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, " flag ", 0;\nwgmma.mma_async.sync.aligned.m64n" #n types  \
-               " {" FERRY_NAMES_##n "}, " operands ", add, " ending ";\n}"                                      \
-               : FERRY_SUMS_##n                                                                                 \
-               : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(b), "r"(int{add}))
-#define FERRY_WIDTH(n, operands, flag)                                                                \
-  if constexpr (kColumns == n && kFp8) FERRY_WGMMA(n, "k32.f32.e4m3.e4m3", "1, 1", operands, flag);   \
-  if constexpr (kColumns == n && !kFp8) FERRY_WGMMA(n, "k16.f32.bf16.bf16", "1, 1, 0", operands, flag)
-// NOLINTEND(bugprone-macro-parentheses)
-// clang-format on
-
-/// Starts sums = (add ? sums : 0) + a * b^T over 32 bytes of kColumns described rows. `a` is laid out as for mma.sync.
-template <int kColumns, bool kFp8>
-FERRY_DEVICE void multiply(Sums* sums, const Quad& a, std::uint64_t b, bool add) {
-  static_assert(kColumns <= kMostColumns && (kColumns % 32 == 0 || kColumns == 8 || kColumns == 16 || kColumns == 144));
-  FERRY_WIDTH(8, "{%4, %5, %6, %7}, %8", "%9");
-  FERRY_WIDTH(16, "{%8, %9, %10, %11}, %12", "%13");
-  FERRY_WIDTH(32, "{%16, %17, %18, %19}, %20", "%21");
-  FERRY_WIDTH(64, "{%32, %33, %34, %35}, %36", "%37");
-  FERRY_WIDTH(96, "{%48, %49, %50, %51}, %52", "%53");
-  FERRY_WIDTH(128, "{%64, %65, %66, %67}, %68", "%69");
-  FERRY_WIDTH(144, "{%72, %73, %74, %75}, %76", "%77");
-  FERRY_WIDTH(160, "{%80, %81, %82, %83}, %84", "%85");
-}
-
-/// The same in bf16 for 64 described rows of each side.
-FERRY_DEVICE void multiply_rows(Sums (&sums)[8], std::uint64_t a, std::uint64_t b, bool add) {
-  FERRY_SHARED_WGMMA(64, "%32, %33", "%34", 0);
-}
-/// Starts sums = (add ? sums : 0) + a * b, for 16 rows of b by 128 described columns.
-FERRY_DEVICE void multiply_columns(Sums* sums, std::uint64_t a, std::uint64_t b, bool add) {
-  FERRY_SHARED_WGMMA(128, "%64, %65", "%66", 1);
+  for (int i = 0; i < 4; ++i) {
+    const int step = 1 + i / 2, low = i / 2 ? i % 2 : i % 2 * 2;
+    const bool upper = tile::quarter() & step;
+    const Word other = tile::shuffle_xor(upper ? quad.word[low] : quad.word[low + step], step);
+    quad.word[low] = upper ? other : quad.word[low];
+    quad.word[low + step] = upper ? quad.word[low + step] : other;
+  }
+  return quad;
 }
 
 }  // namespace ferry::hopper

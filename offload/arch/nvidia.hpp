@@ -47,6 +47,9 @@ FERRY_DEVICE float quick_reciprocal(float value) { return ptx::rcp_approx(value)
 FERRY_DEVICE float quick_rsqrt(float value) { return ptx::rsqrt_approx(value); }
 FERRY_DEVICE Word pack_bf16(float low, float high) { return ptx::cvt_bf16x2(high, low); }
 
+FERRY_DEVICE Word low_halves(Word first, Word second) { return ptx::prmt(first, second, 0x5410); }
+FERRY_DEVICE Word high_halves(Word first, Word second) { return ptx::prmt(first, second, 0x7632); }
+
 FERRY_DEVICE Word multiply_pairs(Word a, Word b);
 
 // Narrow codes are moved to the bottom of a bf16's exponent, subnormals included, and one product mends the bias.

@@ -14,6 +14,7 @@
 //
 // Numbers. FP8 is the architecture's own, whose largest value is kFp8Max.
 //   pack_bf16(low, high)            two f32, rounded
+//   low_halves(a, b), high_halves   16 bits of each of two words
 //   pack_fp8(a, b, c, d)            four f32 within kFp8Max, rounded
 //   from_ocp(bytes)                 four OCP e4m3 as FP8, exactly, divided by kOcpFactor
 //   ocp_to_bf16(bytes)              the same as bf16

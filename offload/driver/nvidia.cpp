@@ -1,7 +1,11 @@
 #include <array>
 #include <cstdint>
+#include <map>
+#include <mutex>
+#include <unordered_map>
 
 #include "offload/driver/graphs.hpp"
+#include "offload/omp/regions.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {
@@ -10,6 +14,8 @@ namespace {
 // Values of the CUDA driver interface, which its ABI fixes.
 constexpr int kMultiprocessorCount = 16, kCapabilityMajor = 75, kCapabilityMinor = 76, kPointerDeviceOrdinal = 9;
 constexpr unsigned kScheduleSpin = 1, kScheduleMask = 7;
+constexpr std::uintptr_t kParameters = 1, kParameterBytes = 2;
+void* const kStreamOfThread = reinterpret_cast<void*>(2);  // NOLINT(performance-no-int-to-ptr)
 
 class Cuda : public SharedLibrary {
  public:
@@ -47,6 +53,22 @@ class Cuda : public SharedLibrary {
   }
 };
 
+// The portable kernels, loaded once more beside libomptarget's copy, which it gives no handle to. Like that one, this
+// lasts as long as the process. Null if no image fits the current device.
+void* portable_module(const Cuda& cuda, int ordinal) {
+  constexpr std::size_t kMachineByte = 18;
+  constexpr unsigned char kCudaMachine = 190;
+  static std::mutex mutex;
+  static std::map<int, void*> modules;
+  const std::lock_guard lock{mutex};
+  void*& module = modules[ordinal];
+  for (const std::string_view image : regions::images())
+    if (!module && static_cast<unsigned char>(image.at(kMachineByte)) == kCudaMachine &&
+        cuda.call("cuModuleLoadData", &module, image.data()) != 0)
+      module = nullptr;
+  return module;
+}
+
 class Nvidia final : public OpenMpDevice {
  public:
   Nvidia(int number, const Cuda& cuda, int ordinal)
@@ -54,6 +76,8 @@ class Nvidia final : public OpenMpDevice {
     if (!push_ || !pop_) fail("GPU: the NVIDIA driver is too old");
     // libomptarget and the CUDA runtime both work in the primary context.
     cuda_.must("cuDevicePrimaryCtxRetain", &context_, device_);
+    const BackendScope scope{*this};
+    module_ = portable_module(cuda_, ordinal_);
   }
   ~Nvidia() override { cuda_.call("cuDevicePrimaryCtxRelease_v2", device_); }
 
@@ -104,6 +128,14 @@ class Nvidia final : public OpenMpDevice {
   }
   void wait(void* stream) override { cuda_.must("cuStreamSynchronize", stream); }
 
+  bool queues_portable() const override { return module_ && launch_; }
+  void queue_portable(std::optional<void*> stream, const std::function<void()>& launches) override {
+    Queue queue{*this, stream.value_or(kStreamOfThread)};
+    launches();
+    if (!stream) wait(queue.stream);
+    if (queue.failure) std::rethrow_exception(queue.failure);
+  }
+
   bool has_graphs() const override { return true; }
   std::unique_ptr<Replay> capture(const std::function<void(void*)>& calls) override {
     return std::make_unique<CapturedGraph<Cuda>>(
@@ -114,9 +146,28 @@ class Nvidia final : public OpenMpDevice {
   }
 
  private:
+  struct Queue final : regions::Taker {
+    Queue(Nvidia& gpu, void* stream) : gpu(gpu), stream(stream) {}
+    void take(const regions::Launch& launch) override {
+      void*& function = gpu.functions_[launch.region];
+      if (!function) gpu.cuda_.must("cuModuleGetFunction", &function, gpu.module_, regions::name_of(launch.region));
+      std::size_t bytes = launch.parameters.size_bytes();
+      const std::uintptr_t extra[] = {kParameters, std::uintptr_t(launch.parameters.data()), kParameterBytes,
+                                      std::uintptr_t(&bytes), 0};
+      if (const int status = gpu.launch_(function, launch.teams, 1, 1, launch.threads, 1, 1, 0, stream, nullptr, extra))
+        fail("GPU: launching a kernel failed: {}", gpu.cuda_.explain(status));
+    }
+    Nvidia& gpu;
+    void* stream;
+  };
+  using LaunchKernel = int(void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void*, void**,
+                           const std::uintptr_t*);
+
   Cuda cuda_;
   int ordinal_, device_;
-  void* context_ = nullptr;
+  void *context_ = nullptr, *module_ = nullptr;
+  std::unordered_map<const void*, void*> functions_;  // by region
+  LaunchKernel* launch_ = cuda_.find<LaunchKernel>("cuLaunchKernel");
   int (*push_)(void*) = cuda_.find<int(void*)>("cuCtxPushCurrent_v2");
   int (*pop_)(void**) = cuda_.find<int(void**)>("cuCtxPopCurrent_v2");
 };

@@ -29,6 +29,7 @@ struct Shape {
   int threads;
   int shared_bytes = 0;  ///< For `dynamic_shared`.
   bool early = false;    ///< It may start before the kernel ahead of it ends, as it calls `begin_kernel`.
+  int cluster = 1;       ///< Of blocks, on Hopper.
 };
 
 /// Queues a kernel that takes one struct. No blocks is no launch.
@@ -41,14 +42,16 @@ void launch(const char* name, void (*kernel)(Parameters), Shape shape, void* str
 #ifdef __CUDACC__
   if (shape.shared_bytes > 48 << 10)
     check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes), name);
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[] = {{.id = cudaLaunchAttributeClusterDimension},
+                                      {.id = cudaLaunchAttributeProgrammaticStreamSerialization}};
+  attributes[0].val.clusterDim = {unsigned(shape.cluster), 1, 1};
+  attributes[1].val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{dim3(unsigned(shape.blocks)),
                                   dim3(shape.threads),
                                   std::size_t(shape.shared_bytes),
                                   static_cast<Stream>(stream),
-                                  &early,
-                                  shape.early};
+                                  attributes + (shape.cluster == 1),
+                                  unsigned(shape.cluster > 1) + shape.early};
   check(cudaLaunchKernelExC(&config, function, arguments), name);
 #else
   check(hipLaunchKernel(function, dim3(unsigned(shape.blocks)), dim3(shape.threads), arguments, shape.shared_bytes,

@@ -17,7 +17,7 @@ extern "C" void __real___tgt_unregister_lib(void* images);
 namespace ferry {
 namespace {
 
-constinit void* waiting_images = nullptr;
+constinit void *first_images = nullptr, *waiting_images = nullptr;
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as numbers
 std::string_view dynamic_names(const dl_phdr_info& object) {
@@ -53,7 +53,10 @@ const void* register_images() {
   return reinterpret_cast<const void*>(&__real___tgt_register_lib);
 }
 
+const void* own_images() { return first_images; }
+
 extern "C" void __wrap___tgt_register_lib(void* images) {
+  if (!first_images) first_images = images;
   if (!waiting_images && others_have_images())
     waiting_images = images;
   else

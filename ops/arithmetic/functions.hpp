@@ -3,6 +3,7 @@
 
 #include <ferry/arithmetic.hpp>
 
+#include "offload/omp/vector.hpp"
 #include "ops/common/activation.hpp"
 
 namespace ferry {

@@ -2,6 +2,7 @@
 
 #include "offload/call.hpp"
 #include "ops/attention/kernels.hpp"
+#include "ops/attention/multi_head.hpp"
 #include "ops/common/trial.hpp"
 
 namespace ferry {
@@ -33,6 +34,14 @@ void try_merge(Context& ctx) {
   const View parts = trial.random(Type::bf16, {37, 2, 3, 128}), part_lse = trial.random(Type::f32, {37, 2, 3}, -4, 4);
   const View out = trial.unwritten(Type::bf16, {2, 3, 128}), lse = trial.unwritten(Type::f32, {2, 3});
   trial.compare("37 parts", {out, lse}, [&] { merge_attention(ctx, parts, part_lse, out, lse); });
+}
+
+void try_heads(Context& ctx, Index queries, Index keys) {
+  Trial trial{ctx};
+  const View q = trial.random(Type::bf16, {1, queries, 4, 128}), out = trial.unwritten(Type::bf16, q.extents());
+  const View k = trial.random(Type::bf16, {1, keys, 2, 128}), v = trial.random(Type::bf16, k.extents());
+  trial.compare(fmt::format("{} queries on {} keys", queries, keys), {out},
+                [&] { multi_head_attention(ctx, q, k, v, 0.5, Mask::causal, out); });
 }
 
 // Every step at once, into f32. Packing is left out, since a last bit could move a value to another code.
@@ -67,6 +76,10 @@ FirstUse first_use(const MlaCall& call) {
             try_mla(ctx, call, 2, heads, 300);  // several do, and their results are merged
             try_mla(ctx, call, 1, heads, 40);   // the narrow loop
           }};
+}
+
+FirstUse first_use(const MultiHeadCall&) {
+  return {"bf16 heads", [](Context& ctx) { try_heads(ctx, 1, 520), try_heads(ctx, 21, 50); }};
 }
 
 FirstUse first_use(const MergeCall&) { return {"bf16 parts", try_merge}; }

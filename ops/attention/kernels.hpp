@@ -36,6 +36,12 @@ void write_rows_omp(const Launch& launch, const RowsCall& call);
 /// False without `Launch::isa`, and for a packed cache, a Hadamard rotation or rows too wide for a thread's stack.
 bool write_rows_on_host(const Launch& launch, const RowJob& job, const RowTokens& tokens);
 void mla_omp(const Launch& launch, const MlaCall& call, Pass& pass);
+namespace latent {
+/// Of MLA on the matrix units; or 0 if that does not take these arguments.
+Index splits_for(const Launch& launch, const MlaCall& call);
+/// out and lse are the call's own, or have a first dimension for the splits.
+void attend(const Launch& launch, const MlaCall& call, Index splits, const View& out, const View& lse);
+}  // namespace latent
 void merge_attention_omp(const Launch& launch, const MergeCall& call);
 
 FirstUse first_use(const RowsCall& call);

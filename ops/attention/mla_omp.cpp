@@ -1,4 +1,4 @@
-// Portable MLA. A wave takes a few heads of one token and one split of its keys, a wave's width of keys at a time:
+// Portable MLA for any sizes. A wave takes a few heads of one token and one split of its keys, a wave's width of keys at a time:
 // each lane scores one key, and then adds its own columns of all those keys to a running softmax.
 #include <cmath>
 
@@ -139,14 +139,18 @@ HostAttention as_one_key_head(const MlaCall& call) {
 
 void mla_omp(const Launch& launch, const MlaCall& call, Pass& pass) {
   if (attend_on_host(launch, as_one_key_head(call), pass)) return;
-  const Index splits = choose_splits(launch, call);
+  const Index of_teams = latent::splits_for(launch, call), splits = of_teams > 0 ? of_teams : choose_splits(launch, call);
   const Partials parts{call, splits, pass.carver};
   if (!pass.launches) return;
-  const bool wide =
-      call.q.extent(2) % 8 == 0 && call.out.extent(2) % 8 == 0 && rows_aligned(call.q, call.cache, call.out);
-  with_key_format(call.q, call.cache, wide, [&]<class Format>(std::type_identity<Format>) {
-    attend<Format>(launch, call, splits, parts.out.type(), parts.out.data(), static_cast<float*>(parts.lse.data()));
-  });
+  if (of_teams > 0) {
+    latent::attend(launch, call, splits, parts.out, parts.lse);
+  } else {
+    const bool wide =
+        call.q.extent(2) % 8 == 0 && call.out.extent(2) % 8 == 0 && rows_aligned(call.q, call.cache, call.out);
+    with_key_format(call.q, call.cache, wide, [&]<class Format>(std::type_identity<Format>) {
+      attend<Format>(launch, call, splits, parts.out.type(), parts.out.data(), static_cast<float*>(parts.lse.data()));
+    });
+  }
   if (splits > 1) merge_attention_omp(launch, {parts.out, parts.lse, call.out, call.lse});
 }
 

@@ -17,36 +17,37 @@ void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, d
   call.output_rows("out", out, {q.type()}, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
   call.require(std::isfinite(q.type() == Type::f64 ? scale : float(scale)), "scale is {}; expected a finite number",
                scale);
+  call.allow_portable();
   call.run(MultiHeadCall{q, k, v, scale, mask == Mask::causal, out}, multi_head_omp);
 }
 
-void attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& batch, const View& out) {
+void internal::attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& batch, const View& out) {
   const Index tokens = out.extent(0), heads = out.extent(1), width = out.extent(2),
-              key_heads = a.turned.extent(1) - heads;
+              key_heads = a.keys.extent(2) / width;
   Call writing{ctx, "write_rows"}, attending{ctx, "multi_head_attention"};
   const RowTokens places{.count = tokens,
                          .paging = check_batch(attending, batch, tokens, a.keys),
                          .frequencies = static_cast<const float*>(a.rotation.frequencies.data()),
                          .magnitude = a.rotation.magnitude};
-  const auto joined = [&](const ConstView& rows, Index first) {
-    return ConstView{
-        rows.slice(1, first, key_heads).data(), rows.type(), {tokens, key_heads * width}, {rows.stride(0), 1}};
-  };
-  const auto turn = [&](Index first, Index count, const ConstView& gain) {
-    RowJob job = query_job(a.projected.slice(1, first, count), a.turned.slice(1, first, count));
+  const auto turned = [&](RowJob job, const ConstView& gain) {
     job.pairs = int(a.rotation.frequencies.extent(0)), job.pairing = a.rotation.pairing;
     job.normed = gain ? job.width : 0, job.gain = gain.data(), job.eps = a.eps;
     return job;
   };
-  const Index alike = a.key_gain ? heads : heads + key_heads;
-  run_rows(writing, {{turn(0, alike, a.query_gain), cache_job(joined(a.projected, heads + key_heads), a.values),
-                      turn(alike, heads + key_heads - alike, a.key_gain)},
+  const auto cached = [&](Index first, const View& cache) {
+    const ConstView rows = a.projected.slice(1, first, key_heads);
+    RowJob job = cache_job({rows.data(), rows.type(), {tokens, width}, {rows.stride(0), 1}}, cache);
+    job.heads = int(key_heads), job.from_head = rows.stride(1);
+    return job;
+  };
+  run_rows(writing, {{turned(query_job(a.projected.slice(1, 0, heads), a.turned), a.query_gain),
+                      turned(cached(heads, a.keys), a.key_gain), cached(heads + key_heads, a.values)},
                      places});
-  run_rows(writing, {{cache_job(joined(a.turned, heads), a.keys)}, places});
 
   const Shape slots{1, a.keys.extent(0) * a.keys.extent(1), key_heads, width};
+  attending.allow_portable();
   attending.run(
-      MultiHeadCall{as_one_sequence(a.turned.slice(1, 0, heads)), a.keys.reshape(slots), a.values.reshape(slots),
+      MultiHeadCall{as_one_sequence(a.turned), a.keys.reshape(slots), a.values.reshape(slots),
                     a.scale, true, as_one_sequence(out), places.paging, a.window > 0 ? a.window : INT64_MAX,
                     static_cast<const float*>(a.sinks.data()), a.out_scale},
       multi_head_omp);

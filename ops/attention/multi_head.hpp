@@ -24,6 +24,7 @@ struct MultiHeadCall {
 };
 
 void multi_head_omp(const Launch& launch, const MultiHeadCall& call, Pass& pass);
+FirstUse first_use(const MultiHeadCall& call);
 
 /// Rows [tokens, heads, width] as a batch of one.
 template <class Void>
@@ -37,7 +38,7 @@ BasicView<Void> as_one_sequence(const BasicView<Void>& rows) {
 /// A layer's grouped-query attention, as its projection leaves it.
 struct GroupedHeads {
   ConstView projected;  ///< [tokens, heads + 2 * key heads, width]: queries, keys and values, before RoPE.
-  View turned;          ///< [tokens, heads + key heads, width], contiguous: scratch.
+  View turned;          ///< [tokens, heads, width], contiguous: scratch.
   Rope rotation;
   float scale;
   View keys, values;                         ///< Wide caches, with a row of key heads * width.
@@ -48,7 +49,9 @@ struct GroupedHeads {
   float out_scale = 1;
 };
 
+namespace internal {
 /// As `attend` with no indexer. out is [tokens, heads, width]. The decoder's arrays are taken as right.
-void attend_grouped(Context& ctx, const GroupedHeads& attention, const Batch& batch, const View& out);
+FERRY_API void attend_grouped(Context& ctx, const GroupedHeads& attention, const Batch& batch, const View& out);
+}  // namespace internal
 
 }  // namespace ferry

@@ -33,7 +33,7 @@ struct RowJob {
   void* to;
   Type to_type;
   CacheKind kind;
-  Index to_token, to_head;  // strides; a cache has none
+  Index to_token, to_head;  // strides; in a cache, the heads fill a row
   std::int32_t page_size;   // of a cache; else 0
 };
 
@@ -78,7 +78,7 @@ class RowBlock {
       if (target.page_size == 0) {
         block.write(target.to_type, target.to, token * target.to_token + head * target.to_head);
       } else if (place.slot >= 0) {
-        block.write_slot(place.slot);
+        block.write_slot(place.slot, head);
       }
     }
   }
@@ -206,8 +206,8 @@ class RowBlock {
     }
   }
 
-  FERRY_IN_KERNEL void write_slot(std::int32_t slot) {
-    if (job_->kind == CacheKind::wide) return write(job_->to_type, job_->to, Index{slot} * job_->width);
+  FERRY_IN_KERNEL void write_slot(std::int32_t slot, int head) {
+    if (job_->kind == CacheKind::wide) return write(job_->to_type, job_->to, (Index{slot} * job_->heads + head) * job_->width);
     auto* bytes = static_cast<std::uint8_t*>(job_->to);
     const Index latent = Index{slot} * packed::kLatentBytes;
     if (block_ * packed::kBlock == packed::kRank)

@@ -4,12 +4,12 @@
 
 #include <cmath>
 
-#include "offload/omp/vector.hpp"
+#include "offload/numbers.hpp"
 
 namespace ferry {
 
 template <class Real>
-FERRY_INLINE Real activated(Activation activation, Real v) {
+FERRY_IN_KERNEL Real activated(Activation activation, Real v) {
   if (activation == Activation::identity) return v;
   if (activation == Activation::relu) return v < 0 ? 0 : v;
   if (activation == Activation::gelu) return v / 2 * (1 + std::erf(v * Real(0.70710678118654752)));

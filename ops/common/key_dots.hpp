@@ -25,6 +25,12 @@ struct WideKeys {
   std::uint32_t width;
 };
 
+/// Eight codes. One moved to the bottom of an f32's exponent, subnormals included, lacks only the difference of the biases.
+FERRY_INLINE Floats widen_e4m3(std::uint32_t low, std::uint32_t high) {
+  const Words codes = Words{low, low, low, low, high, high, high, high} >> Words{0, 8, 16, 24, 0, 8, 16, 24};
+  return Floats((codes & 0x7F) << 20 | (codes & 0x80) << 24) * 0x1p120f;
+}
+
 /// Any packed cache.
 struct PackedKeys {
   using Width = Wide;
@@ -41,7 +47,6 @@ struct PackedKeys {
     return {cache + place.values, cache + place.scales};
   }
 
-  // A code moved to the bottom of an f32's exponent, subnormals included, lacks only the difference of the biases.
   FERRY_INLINE Floats entries(Key key, int j) const {
     using Word [[gnu::may_alias]] = std::uint32_t;
     if (j >= packed::kRank) return widen_bf16(load_quad(key.values + packed::kRotary + 2 * (j - packed::kRank)));
@@ -50,10 +55,8 @@ struct PackedKeys {
           (Words{} + *reinterpret_cast<const Word*>(key.values + j / 2)) >> Words{0, 4, 8, 12, 16, 20, 24, 28};
       return Floats((codes & 7) << 22 | (codes & 8) << 28) * 0x1p126f * from_e8m0(key.scales[j / 32]);
     }
-    const Word *words = reinterpret_cast<const Word*>(key.values + j), low = words[0], high = words[1];
-    const Words codes = Words{low, low, low, low, high, high, high, high} >> Words{0, 8, 16, 24, 0, 8, 16, 24};
-    return Floats((codes & 0x7F) << 20 | (codes & 0x80) << 24) * 0x1p120f *
-           float_of(reinterpret_cast<const Word*>(key.scales)[j / packed::kBlock]);
+    const Word* words = reinterpret_cast<const Word*>(key.values + j);
+    return widen_e4m3(words[0], words[1]) * float_of(reinterpret_cast<const Word*>(key.scales)[j / packed::kBlock]);
   }
 
   FERRY_INLINE Floats query(const void* q, Index i) const { return load(Wide{}, q_type, q, i); }

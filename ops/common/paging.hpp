@@ -73,11 +73,12 @@ struct Paging {
     return {sequence, begin - first_token, begin <= in_batch ? end - first_token : 0};
   }
 
+  /// As the lengths have it, which may be outside what the table holds.
+  constexpr Index visible(Index token, const Span& span) const {
+    return equal_lists() ? width : token < span.end ? lengths[span.sequence] - (span.end - 1 - token) : 0;
+  }
   constexpr Keys keys(Index token, const Span& span) const {
-    const Index visible = equal_lists()      ? width
-                          : token < span.end ? lengths[span.sequence] - (span.end - 1 - token)
-                                             : 0;
-    return {table + span.sequence * stride, clamp_index(visible, 0, most_keys()), listed, pages, page_size};
+    return {table + span.sequence * stride, clamp_index(visible(token, span), 0, most_keys()), listed, pages, page_size};
   }
   constexpr Keys keys(Index token) const { return keys(token, span(token)); }
 

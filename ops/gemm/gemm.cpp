@@ -52,7 +52,8 @@ GemmCall prepared(GemmCall g) {
 
 void run_gemm(Call& call, const GemmCall& arguments) {
   const GemmCall g = prepared(arguments);
-  if (!hand_over(call, g)) call.run_portable([&](const Launch& launch, Pass& pass) { gemm_omp(launch, g, pass); });
+  call.allow_portable();
+  if (!hand_over(call, g)) call.run(g, gemm_omp);
 }
 
 void gemm(Context& ctx, double alpha, ConstView a, ConstView b, double beta, View c) {

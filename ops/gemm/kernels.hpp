@@ -31,10 +31,16 @@ GemmCall prepared(GemmCall call);
 
 /// Takes up to 20 MiB of workspace, if that is there.
 void gemm_omp(const Launch& launch, const GemmCall& call, Pass& pass);
+/// What that is expected to take on a GPU with so many compute units, whose `Launch::fast_f64` is given.
+double portable_nanoseconds(const GemmCall& call, int compute_units, bool fast_f64);
 /// What the host runs in its place, given `Launch::isa`. There x and the weights of `linear` may differ in type.
 void gemm_on_host(const Launch& launch, const GemmCall& call, Pass& pass);
 
+FirstUse first_use(const GemmCall& call);
+
 namespace gemms {
+
+constexpr Index kMostPartialBytes = 20 << 20;
 
 /// How a product is shared out.
 struct Plan {

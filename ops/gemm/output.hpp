@@ -3,33 +3,17 @@
 
 #include "offload/omp/real.hpp"
 #include "ops/common/activation.hpp"
-#include "ops/gemm/kernels.hpp"
+#include "ops/gemm/epilogue.hpp"
 
 namespace ferry::gemms {
 
-/// A batch of matrices as plain data.
-struct Matrices {
-  static Matrices of(const ConstView& view) {
-    if (!view) return {};
-    return {const_cast<void*>(view.data()), view.stride(0), view.stride(1), view.stride(2)};
-  }
-  FERRY_INLINE Index at(Index b, Index i, Index j) const { return b * batch + i * row + j * column; }
-
-  void* data;
-  Index batch, row, column;
-};
-
-/// c = activation(alpha * sum + beta * c + bias) + addend, with all three of one type.
 template <class Real>
-struct Output {
-  static Output of(const GemmCall& g) {
-    return {Matrices::of(g.c), Matrices::of(g.bias), Matrices::of(g.addend), Real(g.alpha), Real(g.beta),
-            g.c.type(),        g.activation};
-  }
-  /// Sums as they are, in a contiguous array.
-  static Output partial(Real* sums, Index rows, Index columns) {
-    return {{sums, rows * columns, columns, 1}, {}, {}, 1, 0, type_of<Real>(), Activation::identity};
-  }
+struct Output : Epilogue<Real> {
+  using Base = Epilogue<Real>;
+  using Base::c, Base::bias, Base::addend, Base::alpha, Base::beta, Base::type, Base::activation;
+
+  static Output of(const GemmCall& g) { return {Base::of(g)}; }
+  static Output partial(Real* sums, Index rows, Index columns) { return {Base::partial(sums, rows, columns)}; }
 
   FERRY_INLINE Real read(const Matrices& from, Index at) const {
     if (sizeof(Real) == 4 && type == Type::f16) return real_at(static_cast<const f16*>(from.data), at);
@@ -64,11 +48,6 @@ struct Output {
     value = activated(activation, value);
     return addend.data ? value + read(addend, addend.at(b, i, j)) : value;
   }
-
-  Matrices c, bias, addend;
-  Real alpha, beta;
-  Type type;
-  Activation activation;
 };
 
 /// Calls `function` with a value of the C++ type of f64, f32, f16 or bf16.

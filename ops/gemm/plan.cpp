@@ -1,5 +1,6 @@
 // Chooses the tile, and the number of splits of k, that a model of the device makes fastest.
 #include <cmath>
+#include <cstdio>  // DEV
 
 #include "offload/omp/source.hpp"
 #include "ops/gemm/kernels.hpp"
@@ -9,10 +10,8 @@ namespace ferry {
 namespace gemms {
 namespace {
 
-constexpr Index kMostPartialBytes = 20 << 20;
-
 // In the units of `Cost`.
-constexpr double kLaunch = 10000, kOperandByte = 1.0 / 32, kPartialByte = 0.1;
+constexpr double kLaunch = 4000, kOperandByte = 1.0 / 22, kPartialByte = 0.1;
 constexpr double kEntry = 1.6, kEntryTerm = 0.22, kEntryLatency = 5;
 constexpr double kFillStages = 3;      // the latency of a tile's start and end
 constexpr double kSingleHalves = 1.6;  // the factor on a stage of 16-bit values that are read one by one
@@ -57,8 +56,10 @@ Choice choose_plan(const Launch& launch, const GemmCall& g, Index room) {
   const Index most_splits = greater<Index>(lesser(room, kMostPartialBytes) / (g.c.size() * greater<Index>(size, 4)), 1);
   const GemmCall forms[] = {g, transposed(g)};
   const bool single_halves = reads_single_halves(g.a) || reads_single_halves(forms[1].a);
+  const int forced = dev("OPLAN", -1);  // DEV
   Choice best{{Plan::kEntries, 1, k}, false, INFINITY};
   const auto consider = [&](const Plan& plan, bool turned) {
+    if (forced >= 0 && (forced % 10 != plan.tile + 1 || forced / 10 != turned)) return;  // DEV
     if (const double time = nanoseconds(launch, forms[turned], plan, single_halves); time < best.nanoseconds)
       best = {plan, turned, time};
   };
@@ -95,10 +96,15 @@ GemmCall transposed(const GemmCall& g) {
   return {g.alpha, turn(g.b), turn(g.a), g.beta, turn(g.c), turn(g.bias), turn(g.addend), g.activation};
 }
 
+double portable_nanoseconds(const GemmCall& g, int compute_units, bool fast_f64) {
+  return gemms::choose_plan({true, 0, 32, compute_units, fast_f64}, g, gemms::kMostPartialBytes).nanoseconds;
+}
+
 void gemm_omp(const Launch& launch, const GemmCall& g, Pass& pass) {
   if (g.c.size() == 0) return;
   if (launch.has_host_loops()) return gemm_on_host(launch, g, pass);
   const auto [plan, turned, _] = gemms::choose_plan(launch, g, pass.room - pass.carver.bytes());
+  if (dev("SAY", 0)) { char t[99]; std::snprintf(t, 99, "%d %d 1 %ld %.0f", plan.tile, int(turned), plan.splits, _); setenv("SAID", t, 1); }  // DEV
   const Index partial_bytes = plan.splits > 1 ? plan.splits * g.c.size() * greater<Index>(size_of(g.a.type()), 4) : 0;
   void* partial = pass.carver.take<std::byte>(partial_bytes, 1);
   if (pass.launches) gemms::run_plan(launch, turned ? transposed(g) : g, plan, partial_bytes > 0 ? partial : nullptr);

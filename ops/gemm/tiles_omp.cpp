@@ -113,8 +113,6 @@ struct TileKernel {
 
   static FERRY_INLINE void finish(const Arguments& g, Memory& memory, const Corner& tile, Seat seat, const Sums& sums) {
     const Output<Real>& out = g.out;
-    const bool scales_only =
-        out.beta == 0 && !out.bias.data && !out.addend.data && out.activation == Activation::identity;
     auto& band = memory.bands[seat.wave];
     constexpr int kAbreast = kWaveColumns / kBandColumns;
     const int turns = (lesser(kWaveRows, tile.rows) + kBandRows - 1) / kBandRows * kAbreast;
@@ -127,7 +125,7 @@ struct TileKernel {
       team::barrier();
       band.take(sums, number, out.alpha, team::fresh(seat.thread) % wave::kWidth);
       team::barrier();
-      if (!scales_only) {
+      if (!out.scales_only()) {
         if (any) band.finish(out, at, team::fresh(seat.thread) % wave::kWidth);
         team::barrier();
       }

@@ -137,9 +137,7 @@ void product_omp(const Launch& launch, const Product& p, Pass& pass) {
   const bool on_teams =
       launch.has_teams() && tokens > kTileTokens && w.type == p.x.type() && size_of(p.out.type()) >= size;
   if (!p.places && (on_teams || (launch.has_host_loops() && tokens >= 16 && size > 1))) {
-    const ConstView columns{
-        w.values, w.type, {p.x.extent(0), w.columns, w.rows}, {w.matrix_stride / size, 1, w.row_stride / size}};
-    return gemm_omp(launch, {1, p.x, columns, 0, p.out}, pass);
+    return gemm_omp(launch, {1, p.x, columns_of(w), 0, p.out}, pass);
   }
   if (const int tile = p.places ? p.tile : panels::tile_tokens(launch, p.x, w, tokens, false);
       launch.has_teams() && tile > kTileTokens)

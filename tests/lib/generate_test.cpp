@@ -16,6 +16,7 @@ namespace {
 using Prompts = std::vector<std::vector<std::int32_t>>;
 
 std::vector<StepForm> forms_of(const Context& ctx) {
+  if (!ctx.has_tuned_kernels() && queues_portable(ctx)) return {StepForm::launches, StepForm::graph};
   if (!ctx.has_tuned_kernels()) return {StepForm::launches};
   return {StepForm::launches, StepForm::graph, StepForm::resident};
 }

@@ -262,7 +262,8 @@ TEST_CASE("forced likewise, a step that verifies drafts has the portable kernels
 TEST_CASE("a form that cannot serve says why before any prompt is spent", "[decoder]") {
   Context ctx = context();
   Decoder decoder{ctx, checkpoint("odd-glm-dsa"), {.type = Type::f32, .cache_tokens = 9}};
-  CHECK_THROWS_WITH(generate(decoder, Batches{{1}}, {.form = StepForm::graph}), Says("a step cannot be a graph: "));
+  if (!queues_portable(ctx))
+    CHECK_THROWS_WITH(generate(decoder, Batches{{1}}, {.form = StepForm::graph}), Says("a step cannot be a graph: "));
   CHECK_THROWS_WITH(generate(decoder, Batches{{1}}, {.on_timeline = [](const Timeline&) {}}),
                     Says("cannot be resident: "));
   CHECK(decoder.length(0) == 0);

@@ -2,6 +2,7 @@
 #include <ferry/moe.hpp>
 #include <ferry/norm.hpp>
 
+#include <atomic>
 #include <bit>
 
 #include "offload/driver/driver.hpp"
@@ -53,8 +54,7 @@ TEST_CASE_METHOD(CudaCaller, "operators take the vendor's memory, and leave its 
   must("cuMemFree_v2", memory);
 }
 
-TEST_CASE_METHOD(CudaCaller, "on a stream, kernels follow the caller's work and only tuned ones are captured",
-                 "[stream]") {
+TEST_CASE_METHOD(CudaCaller, "on a stream, kernels follow the caller's work, and are captured", "[stream]") {
   enter();
   void* stream = nullptr;
   must("cuStreamCreate", &stream, 1U);
@@ -79,21 +79,52 @@ TEST_CASE_METHOD(CudaCaller, "on a stream, kernels follow the caller's work and 
 
     void *graph = nullptr, *executable = nullptr;
     must("cuStreamBeginCapture_v2", stream, 1);
-    if (tuned) {
-      weighted_sum(ctx, y, mix, {}, out);
-    } else {
-      CHECK_THROWS_WITH(weighted_sum(ctx, y, mix, {}, out),
-                        Says("weighted_sum: cannot run while the stream is being captured"));
-    }
+    weighted_sum(ctx, y, mix, {}, out);
+    CHECK_THROWS_WITH(last_row_is(0), Says("download: cannot run while the stream is being captured"));
     must("cuStreamEndCapture", stream, &graph);
     must("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
     fill(5);
     must("cuGraphLaunch", executable, stream);
-    CHECK(last_row_is(tuned ? 15 : 3));
+    CHECK(last_row_is(15));
     must("cuGraphExecDestroy", executable);
     must("cuGraphDestroy", graph);
   }
   must("cuStreamDestroy_v2", stream);
+}
+
+TEST_CASE_METHOD(CudaCaller, "a portable kernel is complete on return, unless the context is queued", "[stream]") {
+  enter();
+  void* stream = nullptr;
+  must("cuStreamCreate", &stream, 1U);
+  Context ctx{probe.device(), {.kernels = Kernels::portable, .stream = stream}};
+  const OnDevice x{ctx, normal(Type::f32, {2, 50}, Seed{1})}, out{ctx, nans(Type::f32, {2, 50})};
+  rms_norm(ctx, x, x[0], 1e-6f, out);
+  must("cuStreamQuery", stream);
+
+  // The stream is held until the call has returned.
+  std::atomic_flag open;
+  void (*hold)(void*) = [](void* flag) { static_cast<std::atomic_flag*>(flag)->wait(false); };
+  must("cuLaunchHostFunc", stream, hold, static_cast<void*>(&open));
+  ctx.set_queued(true);
+  rms_norm(ctx, x, x[0], 1e-6f, out);
+  CHECK(cuda.call("cuStreamQuery", stream) != 0);
+  open.test_and_set(), open.notify_one();
+  ctx.synchronize();
+  must("cuStreamDestroy_v2", stream);
+}
+
+TEST_CASE("queued operators run in order, whatever their kind", "[queue]") {
+  Context ctx = context();
+  const std::vector<Kernels> choices = kernel_choices(ctx);
+  const OnDevice two{ctx, Array{Type::f32, {3, 1}, 2.0}};
+  const OnDevice even{ctx, Array{Type::f32, {3, 1, 40}, 1.0}}, odd{ctx, nans(Type::f32, {3, 1, 40})};
+  ctx.set_queued(true);
+  for (int i = 0; i < 20; ++i) {
+    ctx.set_kernels(choices[i / 3 % choices.size()]);
+    weighted_sum(ctx, i % 2 ? odd : even, two, {}, (i % 2 ? even : odd).reshape({3, 40}));
+  }
+  ctx.set_queued(false);
+  CHECK(even.download().values == std::vector<double>(120, 0x1p20));
 }
 
 }  // namespace ferry::test

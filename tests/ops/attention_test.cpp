@@ -68,7 +68,7 @@ auto sizes() {
 
 }  // namespace
 
-TEST_CASE("mla_dense keeps its error bound over a ragged batch of prefill and decode", "[attention]") {
+TEST_CASE("mla_dense keeps its error bound over a ragged batch of prefill and decode", "[attention][teams]") {
   const Type type = GENERATE(Type::f32, Type::bf16);
   const Sizes s = GENERATE(sizes());
   const Index longest = GENERATE(65, 530);  // in one piece, and split
@@ -88,7 +88,7 @@ TEST_CASE("mla_sparse keeps its error bound", "[attention]") {
   check_against_reference(batch, s.heads, s.rank, slots);
 }
 
-TEST_CASE("a packed cache is read exactly, densely and sparsely", "[attention]") {
+TEST_CASE("a packed cache is read exactly, densely and sparsely", "[attention][teams]") {
   const Index heads = GENERATE(8, 20);
   CAPTURE(heads);
   const PagedBatch batch{Type::e4m3, 576, 64, {{63, 2}, {0, 1}, {to_fill_a_gpu(700, 130), 1}}};

@@ -1,6 +1,7 @@
 #include <ferry/gemm.hpp>
 #include <ferry/linear.hpp>
 
+#include <array>
 #include <cmath>
 #include <random>
 
@@ -96,6 +97,42 @@ TEST_CASE("gemm keeps its bound in every regime, and repeats bit for bit", "[gem
   }
 }
 
+TEST_CASE("tuned gemm keeps the bound in each layout, with ragged edges and an epilogue", "[gemm][linear]") {
+  Context ctx = context();
+  require_tuned(ctx);
+  const bool on_hopper = is_real_gpu() && ctx.info().architecture == "sm_90" && !std::getenv("FERRY_TUNED_TARGET");
+  std::mt19937 random{2};
+  Index tuned = 0;
+  for (int round = 0; round < (on_hopper ? 96 : 2); ++round) {
+    const Type type = on_hopper ? std::array{Type::bf16, Type::f16, Type::f32, Type::f64}[round % 4] : Type::bf16;
+    const auto draw = [&](double least, double most) {
+      return Index(least * std::pow(most / least, std::uniform_real_distribution{}(random)));
+    };
+    const Index batch = draw(1, 3), m = on_hopper ? draw(8, 6000) : 19, n = on_hopper ? draw(8, 6000) : 72;
+    const Index k = on_hopper ? draw(20, 3e6 / double(m + n)) : 136;
+    const bool turn_a = on_hopper && random() % 2, turn_b = !on_hopper || random() % 2, plain = !on_hopper || random() % 2;
+    const Type result_type = size_of(type) == 2 && round % 3 == 1 ? Type::f32 : type;
+    CAPTURE(round, type, batch, m, n, k, turn_a, turn_b, plain);
+    const Array a = normal(type, {batch, turn_a ? k : m, turn_a ? m : k}, Seed{1}, 0.25);
+    const Array b = normal(type, {batch, turn_b ? n : k, turn_b ? k : n}, Seed{2}, 0.25);
+    Array c{result_type, {batch, m, n}, plain ? NAN : 0.5};
+    const auto aligned = [&](const Array& array) { return OnDevice{ctx, array, -array.columns() & 7}; };
+    const OnDevice left = aligned(a), right = aligned(b), out = aligned(c);
+    gemm(ctx, plain ? 1 : 0.75, left.transpose(1, 1 + turn_a), right.transpose(1, 1 + turn_b), plain ? 0 : -2, out);
+    tuned += ctx.last_kernel().tuned;
+    const Array result = out.download(), last = result[batch - 1];
+    CHECK(std::ranges::none_of(result.values, [](double v) { return std::isnan(v); }));
+    const Array rows = turn_a ? transposed(a[batch - 1]) : a[batch - 1];
+    const Array columns = turn_b ? transposed(b[batch - 1]) : b[batch - 1];
+    for (const Index row : {Index{0}, m * 5 / 7, m - 1}) {
+      Array own = rows[row], made = last[row];
+      own.shape = {1, k}, made.shape = {1, n};
+      CHECK(worst_ratio(made, reference::gemm(plain ? 1 : 0.75, own, columns, plain ? 0 : -2, Array{result_type, {1, n}, 0.5})) <= 1);
+    }
+  }
+  CHECK(tuned >= (on_hopper ? 48 : 2));
+}
+
 TEST_CASE("gemm splits a long k only as far as the workspace allows", "[gemm]") {
   const Index k = sized(200000, 4000);
   const Array a = normal(Type::f32, {3, k}, Seed{1}), b = normal(Type::f32, {k, 2}, Seed{2}),
@@ -113,8 +150,9 @@ TEST_CASE("dense adds a bias, an activation and an addend in either layout", "[g
   const Type type = GENERATE(Type::f64, Type::f32, Type::f16, Type::bf16);
   const Activation activation = GENERATE(Activation::identity, Activation::relu, Activation::gelu, Activation::tanh);
   const bool by_columns = GENERATE(false, true);
-  const Index tokens = sized(300, 70), rows = 37, columns = 45;
-  CAPTURE(type, activation, by_columns);
+  const bool large = is_real_gpu() && GENERATE(false, true);  // for a tuned kernel
+  const Index tokens = large ? 1000 : sized(300, 70), rows = large ? 200 : 37, columns = large ? 200 : 45;
+  CAPTURE(type, activation, by_columns, large);
   const Array x = normal(type, {tokens, columns}, Seed{1}), w = normal(type, {rows, columns}, Seed{2}, 0.2);
   const Array bias = normal(type, {rows}, Seed{3}), addend = normal(type, {tokens, rows}, Seed{4});
   Context ctx = context();

@@ -1,8 +1,10 @@
 #include <ferry/attention.hpp>
 
 #include <cmath>
+#include <utility>
 
-#include "support/device.hpp"
+#include "ops/attention/multi_head.hpp"
+#include "support/paged.hpp"
 
 namespace ferry::test {
 
@@ -35,6 +37,97 @@ TEST_CASE("multi_head_attention keeps its bound, grouped or not, causal or not",
       const Index seen = mask == Mask::causal ? t + 1 + s.keys - s.queries : s.keys;
       CHECK(worst_ratio(token, reference::multi_head(q[b][t], k[b], v[b], std::max<Index>(seen, 0), 0.5)) <= 1);
     }
+}
+
+TEST_CASE("tuned attention keeps the bound for prompts and for a few queries", "[multi_head][tuned_heads]") {
+  struct Sizes {
+    Index queries, keys, heads, key_heads, width, values;
+  };
+  // Each width, ragged tiles, more items than compute units, splits, a group past an item's rows, and unseeing queries.
+  const Sizes s = GENERATE(Sizes{to_fill_a_gpu(1300, 45), to_fill_a_gpu(1400, 70), 8, 2, 40, 56},
+                           Sizes{sized(290, 35), sized(280, 30), 2, 2, 128, 128}, Sizes{9, sized(2100, 520), 1, 1, 80, 96},
+                           Sizes{1, 40, 131, 1, 8, 8}, Sizes{1, sized(5000, 300), 4, 1, 72, 128},
+                           Sizes{2, 1, 3, 3, 64, 32}, Sizes{1, 161, 18, 1, 128, 64});
+  const Mask mask = GENERATE(Mask::none, Mask::causal);
+  CAPTURE(s.queries, s.keys, s.width, mask);
+  Context ctx = context();
+  require_tuned(ctx);
+  const Array q = normal(Type::bf16, {2, s.queries, s.heads, s.width}, Seed{1});
+  const Array v = normal(Type::bf16, {2, s.keys, s.key_heads, s.values}, Seed{3});
+  Array k = normal(Type::bf16, {2, s.keys, s.key_heads, s.width}, Seed{2});
+  for (Index i = k.size() * 9 / 10; i < k.size(); ++i) k.values[i] *= 4;  // so that sums are rescaled
+  const OnDevice queries{ctx, q, 8}, keys{ctx, k, 16}, values{ctx, v, 8};
+  const OnDevice result{ctx, nans(Type::bf16, {2, s.queries, s.heads, s.values}), 8};
+  const auto run = [&] { return multi_head_attention(ctx, queries, keys, values, 0.25, mask, result), result.bytes(); };
+  CHECK((run() == run()));
+  CHECK(ctx.last_kernel().tuned);
+  const Array out = result.download();
+  for (Index b = 0; b < 2; ++b) {
+    const Array own_q = q[b], own_k = k[b], own_v = v[b], own_out = out[b];
+    for (Index t = s.queries - 1; t >= 0; t -= s.queries > 300 ? 37 : 1) {
+      const Index seen = mask == Mask::causal ? t + 1 + s.keys - s.queries : s.keys;
+      CHECK(worst_ratio(own_out[t], reference::multi_head(own_q[t], own_k, own_v, std::max<Index>(seen, 0), 0.25)) <= 1);
+    }
+  }
+}
+
+TEST_CASE("grouped attention keeps the bound on pages, with a window, sinks and a missing page",
+          "[multi_head][tuned_heads][teams]") {
+  constexpr Index kHeads = 4, kKeyHeads = 2, kWidth = 64, kPage = 16;
+  constexpr float kScale = 0.125f;
+  const bool prompts = GENERATE(false, true);
+  const Index window = GENERATE(0, 50), longest = sized(700, 140);
+  CAPTURE(prompts, window);
+  PagedBatch batch{Type::bf16, kKeyHeads * kWidth, kPage, {{longest, prompts ? 45 : 1}, {9, 0}, {5, prompts ? 5 : 2}, {70, 1}}};
+  const double lost = std::exchange(batch.page_table.at(0, longest / kPage - 4), -1);
+  const Array projected = normal(Type::bf16, {batch.tokens(), kHeads + 2 * kKeyHeads, kWidth}, Seed{1});
+  const Array sinks = normal(Type::bf16, {kHeads}, Seed{2}, 2);
+  Context ctx = context();
+  for (const Kernels kernels : kernel_choices(ctx)) {
+    ctx.set_kernels(kernels);
+    const CacheOnDevice keys{ctx, batch}, values{ctx, batch};
+    const OnDevice in{ctx, projected}, out{ctx, nans(Type::bf16, {batch.tokens(), kHeads, kWidth})};
+    const OnDevice turned{ctx, nans(Type::bf16, {batch.tokens(), kHeads, kWidth})};
+    const OnDevice frequencies{ctx, Array{Type::f32, {1}}}, of_heads{ctx, Array{Type::f32, {kHeads}, sinks.values}};
+    internal::attend_grouped(ctx, {in, turned, {frequencies}, kScale, keys, values, {}, {}, 0, window, of_heads},
+                             BatchOnDevice{ctx, batch}, out);
+    CHECK(ctx.last_kernel().tuned == (kernels == Kernels::tuned));
+    const Array result = out.download(), all_keys = keys.download(), all_values = values.download();
+    for (Index t = 0; t < batch.tokens(); ++t) {
+      std::vector<double> slots = batch.visible[t];
+      if (window > 0 && std::ssize(slots) > window) slots.erase(slots.begin(), slots.end() - window);
+      std::erase_if(slots, [&](double slot) { return Index(slot) / kPage == Index(lost); });
+      // A sink is one more key, which alone meets one more column of the queries.
+      const Index count = std::ssize(slots) + 1;
+      Array q{Type::bf16, {kHeads, kWidth + 1}}, k{Type::bf16, {count, kKeyHeads, kWidth + 1}};
+      Array v{Type::bf16, {count, kKeyHeads, kWidth}};
+      const Array token = projected[t];
+      for (Index h = 0; h < kHeads; ++h) {
+        std::ranges::copy(token[h].values, &q.at(h, 0));
+        q.at(h, kWidth) = sinks.values[h] / kScale;
+      }
+      for (Index row = 0; row < count * kKeyHeads; ++row) {
+        k.at(row, kWidth) = row / kKeyHeads == count - 1;
+        if (row / kKeyHeads == count - 1) continue;
+        const Index first = (Index(slots[row / kKeyHeads]) * kKeyHeads + row % kKeyHeads) * kWidth;
+        std::copy_n(&all_keys.values[first], kWidth, &k.at(row, 0));
+        std::copy_n(&all_values.values[first], kWidth, &v.at(row, 0));
+      }
+      CHECK(worst_ratio(result[t], reference::multi_head(q, k, v, count, kScale)) <= 1);
+    }
+  }
+}
+
+TEST_CASE("in bf16 too, a later key's NaN reaches no earlier query", "[multi_head][tuned_heads][edge][teams]") {
+  const Array q = normal(Type::bf16, {1, 20, 1, 16}, Seed{1});
+  Array k = normal(Type::bf16, {1, 20, 1, 16}, Seed{2});
+  k.at(19, 3) = NAN;
+  Context ctx = context();
+  const OnDevice keys{ctx, k}, out{ctx, Array{Type::bf16, q.shape}};
+  multi_head_attention(ctx, OnDevice{ctx, q}, keys, keys, 1, Mask::causal, out);
+  const Array result = out.download()[0];
+  for (Index t = 0; t < 19; ++t) CHECK(worst_ratio(result[t], reference::multi_head(q[0][t], k[0], k[0], t + 1, 1)) <= 1);
+  CHECK(std::isnan(result.at(19, 0)));
 }
 
 TEST_CASE("causal attention never reads a later key, and takes scores that would overflow exp",

@@ -32,6 +32,7 @@ template <class T>
 T to_fill_a_gpu(T full, T elsewhere) {
   return is_real_gpu() ? full : elsewhere;
 }
+inline bool queues_portable(const Context& ctx) { return is_real_gpu() && ctx.info().architecture.starts_with("sm_"); }
 /// For a case that cannot be sized down.
 void skip_if_emulated();
 

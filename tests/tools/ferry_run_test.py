@@ -322,7 +322,7 @@ class Steps(ProgramTest):
     def test_misuse(self):
         self.assert_fails(self.synthetic("--layers", 1, "--dense-layers", 2), "2 dense layers")
         self.assert_fails(generate(CHECKPOINTS / SINGLE, "--layers", 2), "--synthetic", status=2)
-        self.assert_fails(generate(CHECKPOINTS / SINGLE, "--step", "graph"), "cannot be a graph")
+        self.assert_fails(generate(CHECKPOINTS / SINGLE, "--step", "resident"), "cannot be resident")
         out = self.folder / "trace.json"
         self.assert_fails(generate(CHECKPOINTS / SINGLE, "--trace", out), "cannot be resident")
         self.assertFalse(out.exists())

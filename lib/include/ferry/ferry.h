@@ -114,6 +114,8 @@ ferry_status ferry_kernels_run(const ferry_context* ctx, int64_t room, FERRY_ARR
 ferry_status ferry_set_stream(ferry_context* ctx, void* stream);
 /* Results are then complete on return again, as in a new context. */
 ferry_status ferry_unset_stream(ferry_context* ctx);
+/* While it is not 0, operators return without waiting. */
+ferry_status ferry_set_queued(ferry_context* ctx, int32_t queued);
 ferry_status ferry_synchronize(ferry_context* ctx);
 
 /* For callers who have no allocator of their own. No bytes give null, which may be freed. */

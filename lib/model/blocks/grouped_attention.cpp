@@ -23,7 +23,7 @@ class GroupedAttention final : public LayerBlock {
   void allocate(Allocator& allocator, Index site) override {
     const Index n = allocator.capacity.chunk, heads = heads_.count, key_heads = key_heads_.count;
     projected_ = allocator.scratch(site, "qkv", allocator.type, {n, round_up((heads + 2 * key_heads) * c_.width, 8)});
-    turned_ = allocator.scratch(site, "turned", allocator.type, {n, heads + key_heads, c_.width});
+    turned_ = allocator.scratch(site, "turned", allocator.type, {n, heads, c_.width});
     attended_ = allocator.scratch(site, "attended", allocator.type, {n, heads, c_.width});
     const Index pages = c_.window > 0 ? allocator.capacity.window_pages() : allocator.capacity.pages;
     for (View* cache : {&keys_, &values_}) *cache = allocator.cache(site, allocator.type, pages, key_heads * c_.width);

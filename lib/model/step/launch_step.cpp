@@ -80,7 +80,7 @@ void LaunchStep::attend(const Attention& a, const std::optional<Indexer>& indexe
 void LaunchStep::attend(const GroupedHeads& attention, const View& out) {
   Batch batch = chunk_.batch;
   if (attention.window > 0 && chunk_.window_table) batch.page_table = chunk_.window_table;
-  attend_grouped(ctx(), attention, batch, out);
+  internal::attend_grouped(ctx(), attention, batch, out);
 }
 
 void LaunchStep::route(const View& logits, const Routing& routing, const Choices& chosen) {

@@ -91,8 +91,6 @@ void Stepper::step(const Burst& burst, const RoutingObserver& observer) {
 }
 
 void Stepper::require_tuned(const Burst& burst) {
-  if (model_.is_spread()) fail("the model is on several devices or ranks");
-  if (observer_) fail("routing is observed, which takes the host in every layer");
   const Kernels kernels = Call::state_of(ctx_, "generate").options.kernels;
   if (kernels == Kernels::portable) fail("portable kernels were asked for");
   ctx_.set_kernels(Kernels::tuned);
@@ -114,7 +112,10 @@ StepForm Stepper::choose_form(const Burst& burst, const Generation& generation) 
   for (const StepForm form : {StepForm::resident, StepForm::graph}) {
     if (form != asked && (asked != StepForm::automatic || (form == StepForm::resident && !resident_pays))) continue;
     try {
-      require_tuned(burst);
+      if (model_.is_spread()) fail("the model is on several devices or ranks");
+      if (observer_) fail("routing is observed, which takes the host in every layer");
+      if (form == StepForm::resident || !Call::state_of(ctx_, "generate").backend->queues_portable())
+        require_tuned(burst);
       if (form == StepForm::graph) {
         if (!Graph::available(ctx_)) fail("this device has no graphs");
         graph_.emplace(ctx_, [&] { step(burst); });

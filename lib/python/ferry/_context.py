@@ -104,6 +104,10 @@ class Context(Closing):
     def set_activations(self, activations: Activations) -> None:
         self._call("set_activations", _abi.choose("activations", activations, get_args(Activations), 1))
 
+    def set_queued(self, queued: bool) -> None:
+        """While on, all calls on PyTorch's tensors are left running on its current stream, as its own are."""
+        self._call("set_queued", int(queued))
+
     def reserve_workspace(self, size: int) -> None:
         self._call("reserve_workspace", c_int64(_abi.fitting("size", size)))
 

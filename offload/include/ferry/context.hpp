@@ -35,8 +35,9 @@ struct ContextOptions {
   Activations activations = Activations::wide;
 
   /// A hipStream_t or cudaStream_t of the context's GPU. Without one, results are complete when an operator returns.
-  /// With one, tuned kernels are queued on it and can be captured in a graph. A portable kernel or a copy first waits
-  /// for the stream, is complete on return, and is an error during capture. On AMD GPUs, destroying the context
+  /// With one, tuned kernels are queued on it and can be captured in a graph. A portable kernel or a copy follows
+  /// the stream's work and is complete on return; but see `set_queued`. During capture a copy is an error, and so is a
+  /// portable kernel on an AMD GPU. On AMD GPUs, destroying the context
   /// or one of its Buffers waits for the device, as hipFree does.
   std::optional<void*> stream = std::nullopt;
 
@@ -112,7 +113,11 @@ class FERRY_API Context {
   /// Replaces `ContextOptions::stream`. Kernels share the workspace, so it first waits for the old stream, which must
   /// still exist. If either is being captured it cannot wait, and the order between them is the caller's to keep.
   void set_stream(std::optional<void*> stream);
-  /// Waits for the stream, if there is one.
+  /// While this is on, operators return without waiting, so that many cost one `synchronize`. They run in order on the
+  /// stream, or with none on the default one, and then turning it off waits for them. Copies still wait, as do portable
+  /// kernels on AMD GPUs. On the host it changes nothing.
+  void set_queued(bool queued);
+  /// Waits for all that is queued.
   void synchronize();
 
   /// The workspace in bytes that the operator calls within `calls` need on this context. They check their arguments

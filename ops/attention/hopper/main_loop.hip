@@ -4,14 +4,15 @@
 // scores it, and leaves the softmax's terms where the tile's rotary entries were. The other two each sum half of the
 // values, which takes most of their registers. A tile passes in two parts, so that one stage starts on the first while
 // the stage before finishes the second.
-#include "offload/arch/hopper.hpp"
+#include "offload/arch/wgmma.hpp"
 #include "ops/attention/tuned/key_walk.hpp"
 
 namespace ferry::tuned::attention {
 namespace {
 
 enum Role { kGatherer, kScorer, kFirstSummer, kRoles = 4 };
-constexpr int kGroupThreads = 128, kThreads = kRoles * kGroupThreads;
+using hopper::kGroupThreads;
+constexpr int kThreads = kRoles * kGroupThreads;
 constexpr int kKeys = 64, kBlocks = kWidth / 64, kTermBlock = kBlocks - 1;
 constexpr int kEarlyBlocks = 4;                      // of the first part
 constexpr int kOwnRows = kKeys * 8 / kGroupThreads;  // a thread copies a Quad of each block of these
@@ -218,7 +219,7 @@ class Scorer {
 #pragma unroll
       for (int step = 0; step < 4; ++step) {
         const int offset = block * kBlockQuads + 2 * step;
-        hopper::multiply_rows(scores, queries + offset, keys + offset, block + step > 0);
+        hopper::multiply_shared<kKeys>(scores, queries + offset, keys + offset, block + step > 0);
       }
       if (block == kEarlyBlocks - 1 || block == kBlocks - 1) hopper::commit_products();
     }
@@ -298,14 +299,7 @@ FERRY_DEVICE void write_row(const Values& sums, int strip, float factor, Quad* o
     for (int j = 0; j < 4; ++j)
       quad.word[j] =
           pack_bf16(sums[first + j].value[2 * strip] * factor, sums[first + j].value[2 * strip + 1] * factor);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int step = 1 + i / 2, low = i / 2 ? i % 2 : i % 2 * 2;
-      const bool upper = quarter() & step;
-      const Word other = shuffle_xor(upper ? quad.word[low] : quad.word[low + step], step);
-      quad.word[low] = upper ? other : quad.word[low];
-      quad.word[low + step] = upper ? quad.word[low + step] : other;
-    }
+    quad = hopper::transpose_line(quad);
     if (wanted) out[first + first / 16 * 16 + quarter()] = quad;
   }
 }
@@ -332,7 +326,7 @@ FERRY_DEVICE void sum_values(Shared& shared, int half) {
       hopper::begin_products();
 #pragma unroll
       for (int step = 0; step < kKeys / 16; ++step)
-        hopper::multiply_columns(sums + 16 * part, terms + 2 * step,
+        hopper::multiply_shared<128, false, true>(sums + 16 * part, terms + 2 * step,
                                  values + (part * kEarlyBlocks * kBlockQuads + step * 16 * 8), begun || step > 0);
       hopper::commit_products();
     }

@@ -1,5 +1,5 @@
 // The indexer's products by a warpgroup, which leave its waves free to widen keys. Their twin is WaveProducts.
-#include "offload/arch/hopper.hpp"
+#include "offload/arch/wgmma.hpp"
 #include "ops/indexer/tuned/score_kernel.hpp"
 
 namespace ferry::tuned {

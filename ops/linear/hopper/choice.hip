@@ -24,7 +24,8 @@ bool warpgroups_take(const Pass&, const Matrix& matrix, const ConstView& out) {
 }
 
 bool warpgroups_reorder(const Pass&, const Product& p, bool fp8) {
-  return p.first.type == Type::e2m1x2 && (fp8 || !has_few_tokens(p, fp8));
+  const bool handful = p.tiles.sorted() ? p.tiles.size <= dev("SORTED", kNarrowTile) : p.tiles.tokens <= dev("HAND", 4);
+  return p.first.type == Type::e2m1x2 && (fp8 || !has_few_tokens(p, fp8) || !handful);
 }
 
 void warpgroup_product(Pass& pass, const Product& p) {

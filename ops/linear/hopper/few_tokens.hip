@@ -112,13 +112,15 @@ struct Few : Parts<Format> {
     });
   }
 
+  template <bool kWords>
   static FERRY_DEVICE void gather(const Job& p, const Slot& slot, const Task& task, int members, const std::byte* x) {
-    constexpr int kLanes = Format::kGathersWords ? kWaveWidth : P::kXBytes / 16;  // for a token
+    constexpr int kLanes = P::kXBytes / 16;  // for a token
+    static_assert(!kWords || kLanes == kWaveWidth);
     const int place = lane() % kLanes;
-#pragma unroll 2
+#pragma unroll 4
     for (int member = lane() / kLanes; member < members; member += kWaveWidth / kLanes) {
       const std::byte* row = x + std::uint64_t{task.x_rows[member]} * Word(p.x_stride);
-      if constexpr (Format::kGathersWords) {
+      if constexpr (kWords) {
 #pragma unroll
         for (int piece = 0; piece < Format::kPieces; ++piece)
           hopper::copy<4>(&slot.x(p, piece)[member][hopper::swizzled(line(), member)].word[quarter()],
@@ -133,7 +135,11 @@ struct Few : Parts<Format> {
   static FERRY_DEVICE void copy_x(const Job& p, Shared& shared) {
     fill_stages(p, shared, [&](Task& task) {
       return [&, members = task.members, x = p.x + task.group * p.x_batch_stride](const Slot& slot, int stage) {
-        if (p.x_box_rows == 0) gather(p, slot, task, members, x + stage * P::kXBytes);
+        if (Format::kCanGatherWords && !p.reordered) {
+          gather<Format::kCanGatherWords>(p, slot, task, members, x + stage * P::kXBytes);
+        } else if (p.x_box_rows == 0) {
+          gather<false>(p, slot, task, members, x + stage * P::kXBytes);
+        }
         if (P::kFp8 && stage == p.stages - 1 && lane() < members)
           hopper::copy<4>(&task.ending.scales[lane()], p.x_scales + task.x_rows[lane()]);
         slot.notes.full.arrive_after_copies();

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "offload/arch/fp4.hpp"
-#include "offload/arch/hopper.hpp"
+#include "offload/arch/wgmma.hpp"
 
 namespace ferry::tuned::warpgroups {
 
@@ -34,16 +34,16 @@ struct Rows {
   int first, step;
 };
 
-template <int kInputBits_, int kWeightBits_, int kMostTokens_>
+template <int kInputBits_, int kWeightBits_, int kMostTokens_, int kMostFragments = 2>
 struct Widths {
   static constexpr int kInputBits = kInputBits_, kWeightBits = kWeightBits_, kMostTokens = kMostTokens_;
   static constexpr bool kFew = kMostTokens < hopper::kMostColumns, kScaled = kWeightBits < 16;
   static constexpr bool kPromoted = kInputBits == 8 || kWeightBits == 8;
-  static constexpr int kFragments = kPromoted || kFew ? 1 : 2;
+  static constexpr int kFragments = kPromoted || kFew ? 1 : kMostFragments;
   static constexpr int kRowBytes = kWeightBits == 4 && !kFew ? 64 : 128;
   static constexpr int kPieces = kRowBytes * kInputBits / kWeightBits / 128, kSpan = kFew ? lesser(kPieces, 2) : 1;
-  // MXFP4 needs x in another order: see prepare.hip. For few tokens of bf16, gathering it word by word does that.
-  static constexpr bool kGathersWords = kFew && kWeightBits == 4 && kInputBits == 16;
+  // MXFP4 needs x in another order: see prepare.hip. For a handful of tokens of bf16, gathering it word by word does that.
+  static constexpr bool kCanGatherWords = kFew && kWeightBits == 4 && kInputBits == 16;
   static constexpr int kScaleWords = kWeightBits == 4 ? kRowBytes / 64 : 1;
   using Row = Quad[kRowBytes / 16];
 };
@@ -98,8 +98,8 @@ struct A16W8 : Widths<16, 8, kMostTokens> {
 };
 
 /// In each two pieces a quarter has one block.
-template <int kMostTokens>
-struct A16W4 : Widths<16, 4, kMostTokens> {
+template <int kMostTokens, int kMostFragments = 2>
+struct A16W4 : Widths<16, 4, kMostTokens, kMostFragments> {
   template <int kQuads, int kSpan>
   static FERRY_DEVICE void load(const Quad (*values)[kQuads], const Word* scales, Rows rows, int piece,
                                 Operand<kSpan>& operand) {

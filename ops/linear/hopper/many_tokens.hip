@@ -214,7 +214,10 @@ void launch(Pass& pass, const Product& product) {
 void many_tokens(Pass& pass, const Product& p) {
   if (p.first.type == Type::bf16) return launch<A16W16<kWarpgroupTile>>(pass, p);
   if (p.first.type == Type::e4m3) return p.x_is_fp8 ? launch<A8W8>(pass, p) : launch<A16W8<kWarpgroupTile>>(pass, p);
-  return p.x_is_fp8 ? launch<A8W4<kWarpgroupTile>>(pass, p) : launch<A16W4<kWarpgroupTile>>(pass, p);
+  if (p.x_is_fp8) return launch<A8W4<kWarpgroupTile>>(pass, p);
+  // Items of half the height, if whole ones would leave half of the GPU idle.
+  const bool halved = 2 * p.tiles.most * ceil_div(p.first.rows, p.gated ? 128 : 256) <= pass.compute_units;
+  halved ? launch<A16W4<kWarpgroupTile, 1>>(pass, p) : launch<A16W4<kWarpgroupTile>>(pass, p);
 }
 
 }  // namespace ferry::tuned::warpgroups

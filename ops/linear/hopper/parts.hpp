@@ -9,7 +9,9 @@
 
 namespace ferry::tuned::warpgroups {
 
-constexpr int kGroupThreads = 128, kMultiplyingWaves = 8;  // that share a stage
+using hopper::Cursor, hopper::kGroupThreads;
+
+constexpr int kMultiplyingWaves = 8;  // that share a stage
 constexpr int kMostSlots = 10;
 constexpr int kBand = 8;  // tiles that are in hand together, so that both their x and their weights come from the L2
 static_assert(kWarpgroupTile == hopper::kMostColumns);
@@ -40,14 +42,6 @@ struct Item {
 };
 
 FERRY_DEVICE bool has_matrix(const Job& p, int group) { return Word(group) < Word(p.first.count); }
-
-/// A place in a ring, and the phase in which its barriers are.
-struct Cursor {
-  FERRY_DEVICE Cursor next(int slots, int step = 1) const {
-    return slot + step < slots ? Cursor{slot + step, phase} : Cursor{slot + step - slots, phase ^ 1};
-  }
-  int slot = 0, phase = 0;
-};
 
 template <class Format>
 struct Parts {
@@ -236,7 +230,7 @@ struct Parts {
                                                 {m.row_stride, m.matrix_stride}, Format::kRowBytes, kBoxRows);
       p.scale_shift[box] = int(clamp_index(__builtin_ctzll(m.block.columns) - 7, 0, 31));
     }
-    if (p.tiles.sorted() || Format::kGathersWords) return parameters;
+    if (p.tiles.sorted() || (Format::kCanGatherWords && !p.reordered)) return parameters;
     p.x_box_rows = lesser(p.tiles.size, p.tiles.tokens);  // rows past the end are slow to fill
     parameters.maps[2] = hopper::tensor_map(p.x, {p.first.columns * Format::kInputBits / 8, p.x_rows, p.first.count},
                                             {p.x_stride, p.x_batch_stride}, 128, p.x_box_rows);

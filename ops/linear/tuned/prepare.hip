@@ -89,7 +89,7 @@ void prepare(Pass& pass, Product& p, bool fp8, bool reorder) {
   p.x = reinterpret_cast<const std::byte*>(copy);
   p.x_scales = scales;
   p.x_stride = row_bytes;
-  p.x_is_fp8 = fp8;
+  p.x_is_fp8 = fp8, p.reordered = reorder;
   p.settled = true;
 }
 

@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "offload/hip/pass.hpp"
+#include "ops/gemm/kernels.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/linear/tuned/tiles.hpp"
 
@@ -22,6 +23,7 @@ struct Product {
   Type out_type;
   Index out_stride, out_batch_stride;  // in elements
   Tiles tiles;
+  bool reordered;  // whether `prepare` has done that to x
   bool settled;  // the kernel before is one of ours, and writes neither tiles nor weights
 };
 
@@ -36,6 +38,9 @@ struct Method {
   bool warpgroups;  ///< Whether the main loop is Hopper's own, or the streaming one.
   bool fp8;         ///< Whether x is quantised for the matrices that are.
 };
+
+/// Hopper's own, of ops/gemm/hopper/.
+Decline gemm(Pass& pass, const GemmCall& call);
 
 /// What `linear` does with f32 weights.
 Decline f32_rows(Pass& pass, const LinearCall& call);

@@ -1,0 +1,169 @@
+// Ordinary attention for a few queries, where memory sets the pace. An item has one token and up to kLines heads. Its
+// waves take runs of 32 keys in turn, and read keys and values straight into the operands of their products.
+#include "ops/attention/tuned/softmax.hpp"
+
+namespace ferry::tuned::heads {
+namespace {
+
+constexpr int kWaves = 4, kThreads = kWaves * kWaveWidth, kKeys = 32, kKeyStrips = kKeys / kLines;
+
+struct Shared {
+  Record records[kLines][kWaves];
+};
+
+template <int kWidth>
+class Walker {
+ public:
+  FERRY_DEVICE Walker(const Job& p, const Piece& piece) : p_(p), piece_(piece) {
+    const Piece::Row row = piece.row(p, line());
+    softmax_.start(0, wave_index() == 0 ? sink_of(p, piece, row) : Pair{});
+#pragma unroll
+    for (int d = 0; d < kSteps; ++d) {
+      const Quad quad = load_quad(p.q.at(piece.batch, row.query, row.head) + key_byte(d));
+      queries_[d].strip[0] = 32 * d + 8 * quarter() < p.width ? quad : Quad{};
+    }
+  }
+
+  FERRY_DEVICE void run() {
+    constexpr int kStride = kWaves * kKeys;
+    int first = piece_.begin + wave_index() * kKeys;
+    if (first >= piece_.end) return;
+    int slot = find(first), following = find(first + kStride);
+    fetch_keys(slot);
+#pragma unroll 1
+    for (; first < piece_.end; first += kStride) {
+      const std::uint64_t absent = ballot(slot < 0 || first + lane() >= piece_.end);
+      Quad values[kBlocks][8];
+      fetch_values(slot, values);
+      Sums scores[kKeyStrips] = {};
+#pragma unroll
+      for (int d = 0; d < kSteps; ++d) multiply_add(scores, queries_[d], keys_[d]);
+      slot = following, following = find(first + 2 * kStride);
+      fetch_keys(slot);
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        float& score = scores[e / kStripSums].value[e % kStripSums];
+        score = Word(absent) >> own_key(e) & 1 ? -kInfinity : score * p_.scale;
+      }
+      if (softmax_.weigh(scores, 1)) shrink();
+      if (Word(absent) != ~0U) add(scores, values);
+    }
+  }
+
+  FERRY_DEVICE void leave(Shared& shared) const {
+    const float mass = line_sum(softmax_.mass[0]);
+    Record& own = shared.records[line()][wave_index()];
+    if (quarter() == 0) own.largest = softmax_.largest[0], own.mass = mass;
+#pragma unroll
+    for (int i = 0; i < kBlocks * kFragments * 4; ++i) {
+      const int block = i / 4 / kFragments, fragment = i / 4 % kFragments, r = i % 4;
+      shared.records[sum_column(r)][wave_index()].sums[8 * (block * kLines + line()) + fragment * kStrips + sum_strip(r)] =
+          sums_[block][fragment].value[r];
+    }
+  }
+
+ private:
+  static constexpr int kSteps = kWidth / 32, kBlocks = kWidth / (8 * kLines), kFragments = 8 / kStrips;
+
+  // Of the 8 keys whose scores a lane has.
+  static FERRY_DEVICE int own_key(int e) { return e / kStripSums * kLines + sum_column(e % kStripSums); }
+  // Columns past the end repeat the last, so that no load is under a condition.
+  FERRY_DEVICE int key_byte(int step) const { return 2 * lesser(32 * step + 8 * quarter(), p_.width - 8); }
+  FERRY_DEVICE int find(int first) const { return piece_.slot(p_, first + lane() % kKeys); }
+
+  FERRY_DEVICE void fetch_keys(int slot) {
+#pragma unroll
+    for (int t = 0; t < kKeyStrips; ++t) {
+      const std::byte* key = p_.k.at(piece_.batch, shuffle(greater(slot, 0), t * kLines + line()), piece_.key_head);
+#pragma unroll
+      for (int d = 0; d < kSteps; ++d) keys_[d][t] = load_quad(key + key_byte(d));
+    }
+  }
+
+  // A missing key is added with the weight 0 as one that is there.
+  FERRY_DEVICE void fetch_values(int slot, Quad (&values)[kBlocks][8]) const {
+    const int stand_in = int(wave_max(Word(greater(slot, 0))));
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const std::byte* value = p_.v.at(piece_.batch, shuffle(slot < 0 ? stand_in : slot, own_key(e)), piece_.key_head);
+#pragma unroll
+      for (int b = 0; b < kBlocks; ++b)
+        values[b][e] = load_quad(value + 2 * lesser(8 * (b * kLines + line()), p_.values - 8));
+    }
+  }
+
+  // The sums are turned over: their rows are columns of the values, and their columns are heads.
+  FERRY_DEVICE void shrink() {
+#pragma unroll
+    for (int r = 0; r < 4; ++r) {
+      const float factor = shuffle(softmax_.shrink[0], sum_column(r) * (kQuarterStep == 1 ? 4 : 1));
+#pragma unroll
+      for (int i = 0; i < kBlocks * kFragments; ++i) sums_[i / kFragments][i % kFragments].value[r] *= factor;
+    }
+  }
+
+  FERRY_DEVICE void add(const Sums (&weights)[kKeyStrips], const Quad (&values)[kBlocks][8]) {
+    const Terms terms = Terms::of(weights, 0);
+#pragma unroll
+    for (int i = 0; i < kBlocks * kFragments; ++i) {
+      const Quad* block = values[i / kFragments];
+      Fragment columns;
+#pragma unroll
+      for (int j = 0; j < 4 * kStrips; ++j) {
+        const int column = i % kFragments * kStrips + j / 4, w = j % 4;
+        const Word even = block[2 * w].word[column / 2], odd = block[2 * w + 1].word[column / 2];
+        columns.strip[j / 4].word[w] = column % 2 ? high_halves(even, odd) : low_halves(even, odd);
+      }
+      multiply_add(sums_[i / kFragments][i % kFragments], columns, terms.high);
+      multiply_add(sums_[i / kFragments][i % kFragments], columns, terms.low);
+    }
+  }
+
+  const Job& p_;
+  const Piece& piece_;
+  Fragment queries_[kSteps] = {};
+  Quad keys_[kSteps][kKeyStrips];
+  Sums sums_[kBlocks][kFragments] = {};
+  Softmax<1> softmax_;
+};
+
+template <int kWidth>
+__global__ __launch_bounds__(kThreads, kWidth == kMostWidth ? 2 : 3) void attend_few(Job p) {
+  auto& shared = dynamic_shared<Shared>();
+  Item item{p, blockIdx.x};
+  begin_kernel();
+  const Piece piece = item.next<kKeys>(p);
+  Walker<kWidth> walker{p, piece};
+  walker.run();
+  walker.leave(shared);
+  barrier();
+  const int column = int(threadIdx.x % (kWidth / 2) * 2);
+  for (int row = int(threadIdx.x / (kWidth / 2)); row < piece.rows && column < p.values; row += 2 * kThreads / kWidth)
+    Pair::of<kWaves>(shared.records[row], kWaves, column).write(reread(p), piece, piece.row(reread(p), row), column);
+}
+
+constexpr int kJoinThreads = kMostWidth / 2;
+
+__global__ __launch_bounds__(kJoinThreads) void join_splits(Job p) {
+  const Word token = blockIdx.x / Word(p.heads), batch = token / Word(p.queries);
+  const int column = 2 * int(threadIdx.x);
+  std::byte* out = p.out.at(int(batch), token - batch * p.queries, int(blockIdx.x - token * p.heads));
+  begin_kernel();
+  if (column < p.values) Pair::of<16>(p.records + blockIdx.x * p.splits, p.splits, column).write_result(p, out, column);
+}
+
+}  // namespace
+
+void launch_narrow(Pass& pass, const Job& p) {
+  constexpr int kLeastWidth = 8 * kLines;
+  pass.launch("multi_head_attention",
+              greater(p.width, p.values) > kLeastWidth ? attend_few<kMostWidth> : attend_few<kLeastWidth>,
+              {p.items, kThreads, sizeof(Shared)}, p);
+}
+
+void launch_join(Pass& pass, const Job& p) {
+  pass.launch("multi_head_attention", join_splits,
+              {Index{p.sources} / p.key_heads * p.queries * p.heads, kJoinThreads}, p);
+}
+
+}  // namespace ferry::tuned::heads
