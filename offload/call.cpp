@@ -157,7 +157,8 @@ Pass Call::pass(bool launches) const {
           Carver{launches ? state_.workspace : nullptr},
           launches,
           state_.room(),
-          state_.launch.fast_f64};
+          state_.launch.fast_f64,
+          state_.options.kernels == Kernels::tuned};
 }
 
 void Call::run_passes(const std::function<void(Pass&)>& kernel) {

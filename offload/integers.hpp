@@ -3,9 +3,7 @@
 
 #include <ferry/types.hpp>
 
-#include <cstdlib>  // DEV
 namespace ferry {
-inline int dev(const char* n, int d) { const char* v = std::getenv(n); return v ? std::atoi(v) : d; }  // DEV
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index multiple) { return ceil_div(a, multiple) * multiple; }

@@ -37,6 +37,6 @@ def plot(groups: Groups, gpu: str, file: FigureFile) -> None:
     axes.set(xscale="log", ylim=(len(groups) - 0.5, -0.5))
     axes.set_xticks([0.1, 0.2, 0.5, 1, 2, 5], ["0.1", "0.2", "0.5", "1", "2", "5"])
     axes.set_xticks([], minor=True)
-    axes.set_xlabel(f"Ferry's time over PyTorch's, {gpu}. A dot is a shape, and a bar their mean.")
+    axes.set_xlabel(f"Ferry's time over PyTorch's, {gpu}.\nA dot is a shape, and a bar their mean.")
     axes.axvline(1, color="black", linewidth=0.8)
     file.save(figure)

@@ -101,6 +101,7 @@ FERRY_DEVICE void barrier() {
 using amdgcn::wave_barrier;
 
 FERRY_DEVICE Quad load_once(const void* address) { return amdgcn::global_load_nontemporal(address); }
+FERRY_DEVICE void prefetch(const void*) {}
 FERRY_DEVICE Word load_byte(const void* address) { return *static_cast<const std::uint8_t*>(address); }
 
 template <class Piece>

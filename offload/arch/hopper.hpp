@@ -12,9 +12,10 @@ using ptx::shared_address, tile::agreed;
 
 constexpr int kGroupThreads = 128;
 
-/// A stack of matrices of bytes, to be copied in boxes. Boxes of 128-byte rows get `swizzled`.
+/// A stack of matrices of bytes, to be copied in boxes. Boxes of 128-byte rows get `swizzled`. With `long_reads`,
+/// the L2 fetches 256 bytes at a time.
 inline CUtensorMap tensor_map(const void* data, const Index (&extents)[3], const Index (&strides)[2], int box_bytes,
-                              int box_rows) {
+                              int box_rows, bool long_reads = true) {
   static void* const encode = [] {
     void* function = nullptr;
     hip::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
@@ -30,7 +31,8 @@ inline CUtensorMap tensor_map(const void* data, const Index (&extents)[3], const
       reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encode)(
           &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 3, const_cast<void*>(data), sizes, steps, box, ones,
           CU_TENSOR_MAP_INTERLEAVE_NONE, box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
-          CUtensorMapL2promotion(dev("PROMO", 3)), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
+          long_reads ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+          CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
     throw Error("GPU: the driver refused to describe an array for bulk copies");
   return map;
 }
@@ -162,6 +164,14 @@ FERRY_DEVICE void copy(void* to, const void* from) {
   }
 }
 
+/// If `wanted`, the first `bytes` of a Quad, and zeros.
+FERRY_DEVICE void copy_part(bool wanted, Quad& to, const void* from, int bytes) {
+  asm volatile(
+      "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %3, 0;\n@wanted cp.async.cg.shared.global [%0], [%1], 16, %2;\n}" ::
+          "r"(shared_address(&to)),
+      "l"(from), "r"(bytes), "r"(int{wanted})
+      : "memory");
+}
 /// Zeros unless `valid`.
 template <int kBytes>
 FERRY_DEVICE void copy_or_clear(void* to, const void* from, bool valid) {
@@ -178,9 +188,6 @@ FERRY_DEVICE void copy_or_clear(void* to, const void* from, bool valid) {
 FERRY_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 FERRY_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
-
-/// Brings a line into the L2.
-FERRY_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 /// A barrier for some of the waves. `number` is from 1 to 15.
 template <int kThreads>

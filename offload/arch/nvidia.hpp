@@ -80,12 +80,11 @@ FERRY_DEVICE Fp4Scale<kQuick> fp4_scale(Word byte) {
 
 template <bool kQuick>
 FERRY_DEVICE Quad fp4_to_bf16(Word codes, Fp4Scale<kQuick> scale) {
-  const Word even = codes & 0x0F0F0F0F, odd = codes >> 4 & 0x0F0F0F0F;
   Quad values;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    // One integer product copies a code to where its magnitude belongs and to where its sign does.
-    const Word pair = ptx::prmt(even, odd, 0x8480 + 0x0101 * i) * 0x1040 & 0x81C081C0;
+    // A code at the top of a byte, with its sign extended, is two bits short of its place.
+    const Word pair = ptx::prmt(codes << 4, codes, 0xC480 + 0x1111 * i) << 2 & 0x81C081C0;
     values.word[i] = multiply_pairs(kQuick ? pair : multiply_pairs(pair, power_pair(126)), scale.pair);
   }
   return values;
@@ -155,6 +154,7 @@ FERRY_DEVICE void barrier() { ptx::bar_sync(); }
 FERRY_DEVICE void wave_barrier() { ptx::bar_warp_sync(); }
 
 FERRY_DEVICE Quad load_once(const void* address) { return ptx::ld_no_allocate_v4(address); }
+FERRY_DEVICE void prefetch(const void* address) { ptx::prefetch_l2(address); }
 FERRY_DEVICE Word load_byte(const void* address) { return ptx::ld_u8(address); }
 
 constexpr int kCopyBytes = 16;

@@ -97,6 +97,8 @@ FERRY_DEVICE Quad ld_no_allocate_v4(const void* address) {
   return q;
 }
 
+FERRY_DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 FERRY_DEVICE Word ld_u8(const void* address) {
   Word byte;
   asm volatile("ld.global.L2::256B.u8 %0, [%1];" : "=r"(byte) : "l"(address));

@@ -41,6 +41,7 @@
 // Global memory. Addresses have 64 bits everywhere.
 //   load_once(address)              16 bytes that will not be read again
 //   load_byte(address)              a byte whose neighbours will be needed later
+//   prefetch(address)               brings a line into the L2, if the target can. It may come before `begin_kernel`
 //   copy_async(to, from, valid)     each active lane's kCopyBytes, or zeros, straight into shared memory at
 //                                   to + lane() * kCopyBytes; `to` is the same in all lanes
 //   commit_copies(), wait_copies<n>()  closes a group of copies; waits until at most n groups are pending

@@ -40,8 +40,10 @@ FERRY_DEVICE std::uint64_t describe_columns(const void* rows, int block_bytes) {
 #define FERRY_8(j) FERRY_4(j), FERRY_4(j + 1)
 #define FERRY_SUMS_8 FERRY_4(0)
 #define FERRY_SUMS_16 FERRY_SUMS_8, FERRY_4(1)
-#define FERRY_SUMS_32 FERRY_SUMS_16, FERRY_8(2)
-#define FERRY_SUMS_64 FERRY_SUMS_32, FERRY_8(4), FERRY_8(6)
+#define FERRY_SUMS_24 FERRY_SUMS_16, FERRY_4(2)
+#define FERRY_SUMS_32 FERRY_SUMS_24, FERRY_4(3)
+#define FERRY_SUMS_48 FERRY_SUMS_32, FERRY_8(4)
+#define FERRY_SUMS_64 FERRY_SUMS_48, FERRY_8(6)
 #define FERRY_SUMS_96 FERRY_SUMS_64, FERRY_8(8), FERRY_8(10)
 #define FERRY_SUMS_128 FERRY_SUMS_96, FERRY_8(12), FERRY_8(14)
 #define FERRY_SUMS_144 FERRY_SUMS_128, FERRY_8(16)
@@ -51,8 +53,10 @@ FERRY_DEVICE std::uint64_t describe_columns(const void* rows, int block_bytes) {
 #define FERRY_SUMS_256 FERRY_SUMS_224, FERRY_8(28), FERRY_8(30)
 #define FERRY_NAMES_8 "%0, %1, %2, %3"
 #define FERRY_NAMES_16 FERRY_NAMES_8 ", %4, %5, %6, %7"
-#define FERRY_NAMES_32 FERRY_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define FERRY_NAMES_64 FERRY_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define FERRY_NAMES_24 FERRY_NAMES_16 ", %8, %9, %10, %11"
+#define FERRY_NAMES_32 FERRY_NAMES_24 ", %12, %13, %14, %15"
+#define FERRY_NAMES_48 FERRY_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define FERRY_NAMES_64 FERRY_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define FERRY_NAMES_96 FERRY_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define FERRY_NAMES_128 FERRY_NAMES_96 \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
@@ -80,14 +84,17 @@ FERRY_DEVICE std::uint64_t describe_columns(const void* rows, int block_bytes) {
 // NOLINTEND(bugprone-macro-parentheses)
 // clang-format on
 
-/// Starts sums = (add ? sums : 0) + a * b^T over 32 bytes of kColumns described rows; or with kDownB, a * b over 16 rows
-/// of described columns. `a` is laid out as for mma.sync.
+/// Starts sums = (add ? sums : 0) + a * b^T over 32 bytes of kColumns described rows; or with kDownB, a * b over 16
+/// rows of described columns. `a` is laid out as for mma.sync.
 template <int kColumns, bool kFp8, bool kDownB = false>
 FERRY_DEVICE void multiply(Sums* sums, const Quad& a, std::uint64_t b, bool add) {
-  static_assert(kColumns <= kMostColumns && (kColumns % 32 == 0 || kColumns == 8 || kColumns == 16 || kColumns == 144));
+  static_assert(kColumns <= kMostColumns &&
+                (kColumns % (kColumns < 32 ? 8 : 32) == 0 || kColumns == 48 || kColumns == 144));
   FERRY_FROM_REGISTERS(8, "{%4, %5, %6, %7}, %8", "%9", "%10");
   FERRY_FROM_REGISTERS(16, "{%8, %9, %10, %11}, %12", "%13", "%14");
+  FERRY_FROM_REGISTERS(24, "{%12, %13, %14, %15}, %16", "%17", "%18");
   FERRY_FROM_REGISTERS(32, "{%16, %17, %18, %19}, %20", "%21", "%22");
+  FERRY_FROM_REGISTERS(48, "{%24, %25, %26, %27}, %28", "%29", "%30");
   FERRY_FROM_REGISTERS(64, "{%32, %33, %34, %35}, %36", "%37", "%38");
   FERRY_FROM_REGISTERS(96, "{%48, %49, %50, %51}, %52", "%53", "%54");
   FERRY_FROM_REGISTERS(128, "{%64, %65, %66, %67}, %68", "%69", "%70");

@@ -46,12 +46,9 @@ void launch(const char* name, void (*kernel)(Parameters), Shape shape, void* str
                                       {.id = cudaLaunchAttributeProgrammaticStreamSerialization}};
   attributes[0].val.clusterDim = {unsigned(shape.cluster), 1, 1};
   attributes[1].val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{dim3(unsigned(shape.blocks)),
-                                  dim3(shape.threads),
-                                  std::size_t(shape.shared_bytes),
-                                  static_cast<Stream>(stream),
-                                  attributes + (shape.cluster == 1),
-                                  unsigned(shape.cluster > 1) + shape.early};
+  const cudaLaunchConfig_t config{dim3(unsigned(shape.blocks)),      dim3(shape.threads),
+                                  std::size_t(shape.shared_bytes),   static_cast<Stream>(stream),
+                                  attributes + (shape.cluster == 1), unsigned(shape.cluster > 1) + shape.early};
   check(cudaLaunchKernelExC(&config, function, arguments), name);
 #else
   check(hipLaunchKernel(function, dim3(unsigned(shape.blocks)), dim3(shape.threads), arguments, shape.shared_bytes,

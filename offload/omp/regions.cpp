@@ -54,6 +54,7 @@ const Descriptor* descriptor() {
 }
 
 [[maybe_unused]] void hand_over(const void* region, std::int32_t teams, std::int32_t threads, const Arguments& given) {
+  if (teams == 0 && threads > 0) return;  // for no items
   constexpr std::int64_t kByValue = 0x100;
   std::array<void*, 65> parameters{};  // the first is for reductions over teams, which no kernel has
   bool plain = given.version == 3 && given.count < parameters.size() && teams > 0 && threads > 0;

@@ -36,6 +36,22 @@ FERRY_INLINE void barrier() {
 #pragma omp barrier
 }
 
+/// The team's `join` of a value that all lanes of each wave hold, in the order of the waves. Only those before `end`
+/// count. All threads must call it.
+template <class T, int kWaves, class Join>
+FERRY_INLINE T across_waves(T value, T (&places)[kWaves], unsigned thread, Join join, unsigned end = kWaves) {
+  if (thread % wave::kWidth == 0) places[thread / wave::kWidth] = value;
+  barrier();
+  T all = 0;
+  FERRY_UNROLL for (unsigned w = 0; w < kWaves; ++w) all = join(all, w < end ? places[w] : 0);
+  barrier();
+  return all;
+}
+template <class T, int kWaves>
+FERRY_INLINE T sum(T value, T (&places)[kWaves], unsigned thread, unsigned end = kWaves) {
+  return across_waves(value, places, thread, [](T a, T b) FERRY_INLINED { return a + b; }, end);
+}
+
 /// A thread's index, hidden from the compiler. It would work out ahead of a loop all that follows from it, and spill.
 FERRY_INLINE unsigned fresh(unsigned thread) {
 #if defined(__clang__) && defined(__NVPTX__)
@@ -61,17 +77,14 @@ FERRY_INLINE Quad load_leading(const void* address) {
 
 #if defined(__clang__) && defined(__NVPTX__) && __CUDA_ARCH__ >= 800
 constexpr bool kMultipliesPairs = true;
-/// (a * b) * c, for two bf16 in each word. Adding -0 changes no product.
-FERRY_INLINE std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
-  std::uint32_t products;
-  asm("{.reg .b32 t; fma.rn.bf16x2 t, %1, %2, %4; fma.rn.bf16x2 %0, t, %3, %4;}"
-      : "=r"(products)
-      : "r"(a), "r"(b), "r"(c), "r"(0x80008000));
-  return products;
+/// a * b, for two bf16 in each word. Adding -0 changes no product.
+FERRY_INLINE std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+  return a;
 }
 #else
 constexpr bool kMultipliesPairs = false;
-std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c);  // named only in code that is left out
+std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b);  // named only in code that is left out
 #endif
 
 /// By a product that takes one instruction.

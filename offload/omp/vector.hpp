@@ -193,7 +193,7 @@ FERRY_INLINE void sweep_ahead(Index end, bool aligned, int lane, Read read, Use 
 
 /// The piece of a row that one wave takes in an element-wise kernel.
 struct Segment {
-  static constexpr Index kLength = 2048;
+  static constexpr Index kLength = 512;
   static Index per_row(Index columns) { return ceil_div(columns, kLength); }
 
   Segment(Index item, Index columns)

@@ -29,7 +29,8 @@ bool write_rows_on_host(const Launch& launch, const RowJob& job, const RowTokens
               loops.norm({own, {}, part(job.gain, job.from_type), part(job.bias, job.from_type), own, job.eps}, 1,
                          job.normed);
             turns.apply(values + job.first_turned);
-            const Index row = job.page_size > 0 ? (Index{place.slot} * job.heads + h) * job.width : t * job.to_token + h * job.to_head;
+            const Index row = job.page_size > 0 ? (Index{place.slot} * job.heads + h) * job.width
+                                                : t * job.to_token + h * job.to_head;
             loops.finish(own, 1, job.width, {part(job.to, job.to_type).after(row)});
           }
         }

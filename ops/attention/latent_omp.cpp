@@ -48,7 +48,9 @@ struct LatentKernel {
     return key / M::kDepth * M::kDepth + key % kParts * kRun + key % M::kDepth / kParts;
   }
   // Of a column of scores. Neighbouring ones are two rows apart, which is half of the banks.
-  static FERRY_INLINE unsigned key_of(unsigned column) { return (column & ~3U) | (column & 1) << 1 | (column >> 1 & 1); }
+  static FERRY_INLINE unsigned key_of(unsigned column) {
+    return (column & ~3U) | (column & 1) << 1 | (column >> 1 & 1);
+  }
 
   // An eighth of a key on its way. A missing key becomes zeros.
   class Courier {
@@ -69,7 +71,8 @@ struct LatentKernel {
         const Quad quad = held_[i] & (present_ ? ~0U : 0);
         if (kPacked && i < kQuads - 1) {
           FERRY_UNROLL for (int half = 0; half < 2; ++half) {
-            store(reinterpret_cast<bf16*>(row + 16 * i + 2 * own + half), widen_e4m3(quad[2 * half], quad[2 * half + 1]));
+            store(reinterpret_cast<bf16*>(row + 16 * i + 2 * own + half),
+                  widen_e4m3(quad[2 * half], quad[2 * half + 1]));
           }
         } else {
           row[(kPacked ? kRank / 8 : 8 * i) + own] = quad;
@@ -90,7 +93,9 @@ struct LatentKernel {
   class Band {
    public:
     FERRY_INLINE Band(const Arguments& a, Index token, int head, unsigned thread)
-        : lane_(thread % wave::kWidth), quarter_(thread / wave::kWidth % 4), top_(thread / wave::kWidth / 4 * kWaveRows) {
+        : lane_(thread % wave::kWidth),
+          quarter_(thread / wave::kWidth % 4),
+          top_(thread / wave::kWidth / 4 * kWaveRows) {
       FERRY_UNROLL for (int i = 0; i < kLines; ++i) {
         largest_[i] = -kInfinity;
         rows_[i] = a.q + (token * a.heads + lesser<int>(head + row(i), a.heads - 1)) * kWidth;
@@ -109,10 +114,12 @@ struct LatentKernel {
         const auto add = [&](int step) FERRY_INLINED {
           typename M::Run queries[kDown][M::kRuns];
           FERRY_UNROLL for (int i = 0; i < kLines; ++i) {
-            queries[i / M::kRuns][i % M::kRuns] = kHoldsQueries ? queries_[kHoldsQueries ? step : 0][i] : load_query(i, step);
+            queries[i / M::kRuns][i % M::kRuns] =
+                kHoldsQueries ? queries_[kHoldsQueries ? step : 0][i] : load_query(i, step);
           }
           FERRY_UNROLL for (int j = 0; j < part.kAcross; ++j) {
-            const auto* key = reinterpret_cast<const bf16*>(memory.keys[left + j * M::kColumns + key_of(M::b_row(lane_))]);
+            const auto* key =
+                reinterpret_cast<const bf16*>(memory.keys[left + j * M::kColumns + key_of(M::b_row(lane_))]);
             const auto run = mma::load_run<M>(key + column(step), lane_);
             FERRY_UNROLL for (int i = 0; i < kDown; ++i) M::multiply_add(part.parts[i][j], queries[i], run);
           }
@@ -127,13 +134,13 @@ struct LatentKernel {
         FERRY_UNROLL_ALL for (int n = 0; n < kDown * part.kAcross * M::kSums; ++n) {
           const int i = n / M::kSums / part.kAcross, j = n / M::kSums % part.kAcross, s = n % M::kSums;
           const unsigned place = place_of(left + j * M::kColumns + key_of(M::sum_column(lane_, s)));
-          const float scale = kPacked && first < 2 * kBlockSteps ? memory.scales[2 * half + first / kBlockSteps][place] : 1;
+          const float scale =
+              kPacked && first < 2 * kBlockSteps ? memory.scales[2 * half + first / kBlockSteps][place] : 1;
           total.parts[i][j].value[s] += part.parts[i][j].value[s] * scale;
         }
       }
-      total.each(lane_, [&](float score, int row, int key, int) FERRY_INLINED {
-        memory.scores[half][top_ + row][place_of(left + key_of(key))] = score;
-      });
+      total.each(lane_, [&](float score, int row, int key, int)
+                            FERRY_INLINED { memory.scores[half][top_ + row][place_of(left + key_of(key))] = score; });
     }
 
     FERRY_INLINE void add(const Memory& memory, float scale) {
@@ -146,10 +153,12 @@ struct LatentKernel {
                             quarter_ * (kBlock / 4) + M::b_row(lane_);
         FERRY_UNROLL for (int j = 0; j < Totals::kAcross; j += 4) {
           Four raw[kRun];
-          FERRY_UNROLL for (int e = 0; e < kRun; ++e) raw[e] = first[e * kParts * (sizeof memory.keys[0] / 8) + j / 4 * M::kColumns];
+          FERRY_UNROLL for (int e = 0; e < kRun; ++e) raw[e] =
+              first[e * kParts * (sizeof memory.keys[0] / 8) + j / 4 * M::kColumns];
           FERRY_UNROLL for (int c = 0; c < 4; ++c) {
             typename M::Run run;
-            FERRY_UNROLL for (int w = 0; w < kRun / 2; ++w) run.value[w] = join_halves(raw[2 * w][c / 2], raw[2 * w + 1][c / 2], c % 2);
+            FERRY_UNROLL for (int w = 0; w < kRun / 2; ++w) run.value[w] =
+                join_halves(raw[2 * w][c / 2], raw[2 * w + 1][c / 2], c % 2);
             FERRY_UNROLL for (int i = 0; i < kDown; ++i) M::multiply_add(sums_.parts[i][j + c], weights[step][i], run);
           }
         }
@@ -184,11 +193,14 @@ struct LatentKernel {
     using Totals = team::Sums<M, kWaveRows, kBlock>;
     static constexpr float kLog2E = 1.44269504f;
 
-    FERRY_INLINE int row(int line) const { return int(top_) + line / M::kRuns * M::kRows + M::a_row(lane_, line % M::kRuns); }
+    FERRY_INLINE int row(int line) const {
+      return int(top_) + line / M::kRuns * M::kRows + M::a_row(lane_, line % M::kRuns);
+    }
     // Of a step through this wave's half: two blocks, and half of the rotary entries.
     FERRY_INLINE unsigned column(int step) const {
       const int own = step * M::kDepth;
-      return own < kRank / 2 ? own + quarter_ % 2 * (kRank / 2) : own + kRank / 2 + quarter_ % 2 * ((kWidth - kRank) / 2);
+      return own < kRank / 2 ? own + quarter_ % 2 * (kRank / 2)
+                             : own + kRank / 2 + quarter_ % 2 * ((kWidth - kRank) / 2);
     }
     FERRY_INLINE typename M::Run load_query(int line, int step) const {
       return mma::load_run<M>(rows_[line] + column(step), lane_);
@@ -196,10 +208,12 @@ struct LatentKernel {
     template <class Join>
     FERRY_INLINE float across_parts(float value, Join join) const {
       if constexpr (kParts == 1) return value;
-      return mma::reduce_row<M>(value, join, [&](float v, int mask) FERRY_INLINED { return wave::shuffle(v, int(lane_) ^ mask); });
+      return mma::reduce_row<M>(value, join,
+                                [&](float v, int mask) FERRY_INLINED { return wave::shuffle(v, int(lane_) ^ mask); });
     }
 
-    FERRY_INLINE void weigh(const Memory& memory, float scale, typename M::Run (&weights)[kKeys / M::kDepth][kDown][M::kRuns]) {
+    FERRY_INLINE void weigh(const Memory& memory, float scale,
+                            typename M::Run (&weights)[kKeys / M::kDepth][kDown][M::kRuns]) {
       constexpr int kEights = kKeys / kParts / 8;
       const auto own = [&](const float* keys, int eight) FERRY_INLINED {
         return load(Wide{}, keys + 8 * eight / kRun * M::kDepth + 8 * eight % kRun + M::run_start(lane_));
@@ -210,7 +224,8 @@ struct LatentKernel {
         Floats scores[kEights];
         float peak = largest_[i];
         FERRY_UNROLL for (int n = 0; n < kEights; ++n) {
-          scores[n] = (own(memory.scores[0][row(i)], n) + own(memory.scores[1][row(i)], n)) * (scale * kLog2E) + own(memory.bias, n);
+          scores[n] = (own(memory.scores[0][row(i)], n) + own(memory.scores[1][row(i)], n)) * (scale * kLog2E) +
+                      own(memory.bias, n);
           FERRY_UNROLL for (int e = 0; e < 8; ++e) peak = __builtin_fmaxf(peak, scores[n][e]);
         }
         peak = across_parts(peak, [](float x, float y) FERRY_INLINED { return __builtin_fmaxf(x, y); });
@@ -222,7 +237,8 @@ struct LatentKernel {
           mass_[i] += total(terms);
           if constexpr (kPacked) terms *= own(memory.scales[quarter_], n);
           FERRY_UNROLL for (int w = 0; w < 4; ++w) {
-            weights[8 * n / kRun][i / M::kRuns][i % M::kRuns].value[8 * n % kRun / 2 + w] = narrow_bf16(terms[2 * w], terms[2 * w + 1]);
+            weights[8 * n / kRun][i / M::kRuns][i % M::kRuns].value[8 * n % kRun / 2 + w] =
+                narrow_bf16(terms[2 * w], terms[2 * w + 1]);
           }
         }
       }
@@ -242,7 +258,8 @@ struct LatentKernel {
     const int head = int(unsigned(item) % bands * kTeamHeads), split = int(rest % unsigned(a.splits));
     const Index token = a.tokens - 1 - rest / unsigned(a.splits);
     const Keys keys = a.paging.keys(token);
-    const unsigned tiles = (unsigned(keys.count) + kKeys - 1) / kKeys, share = (tiles + a.splits - 1) / unsigned(a.splits);
+    const unsigned tiles = (unsigned(keys.count) + kKeys - 1) / kKeys,
+                   share = (tiles + a.splits - 1) / unsigned(a.splits);
     const unsigned begin = split * share * kKeys, end = lesser(begin + share * kKeys, unsigned(keys.count));
     Band band{a, token, head, thread};
     if (begin < end) {
@@ -275,7 +292,8 @@ Index splits_for(const Launch& launch, const MlaCall& call) {
   constexpr Index kMostTeams = 480, kIdleKeys = 3 * kKeys;  // the first for the workspace
   const Index teams = call.q.extent(0) * ceil_div(call.q.extent(1), kTeamHeads), keys = call.paging.most_keys();
   if (!launch.has_teams() || call.q.type() != Type::bf16 || call.q.extent(2) != kWidth || call.out.extent(2) != kRank ||
-      !rows_aligned(call.q, call.cache, call.out) || call.cache.size() == 0 || teams == 0 || teams >= 1 << 30 || keys >= 1 << 30)
+      !rows_aligned(call.q, call.cache, call.out) || call.cache.size() == 0 || teams == 0 || teams >= 1 << 30 ||
+      keys >= 1 << 30)
     return 0;
   const auto time = [&](Index splits) {
     return ceil_div(teams * splits, launch.compute_units) * (round_up(ceil_div(keys, splits), kKeys) + kIdleKeys) +
@@ -289,10 +307,13 @@ Index splits_for(const Launch& launch, const MlaCall& call) {
 
 void attend(const Launch& launch, const MlaCall& call, Index splits, const View& out, const View& lse) {
   const Index tokens = call.q.extent(0), heads = call.q.extent(1);
-  (kind_of(call.cache) == CacheKind::wide ? team::launch<LatentKernel<false>> : team::launch<LatentKernel<true>>)(
-      launch, tokens * splits * ceil_div(heads, kTeamHeads),
-      {static_cast<const bf16*>(call.q.data()), static_cast<const std::byte*>(call.cache.data()), call.paging, out.data(),
-       static_cast<float*>(lse.data()), int(tokens), int(heads), int(splits), call.scale, out.type()});
+  (kind_of(call.cache) == CacheKind::wide
+       ? team::launch<LatentKernel<false>>
+       : team::launch<LatentKernel<true>>)(launch, tokens * splits * ceil_div(heads, kTeamHeads),
+                                           {static_cast<const bf16*>(call.q.data()),
+                                            static_cast<const std::byte*>(call.cache.data()), call.paging, out.data(),
+                                            static_cast<float*>(lse.data()), int(tokens), int(heads), int(splits),
+                                            call.scale, out.type()});
 }
 
 }  // namespace ferry::latent

@@ -59,12 +59,11 @@ void merge_attention_omp(const Launch& launch, const MergeCall& call) {
             sum += counts ? values[i] * factor : typename Width::Values{};
           }
         }
-        for (int mask = abreast; mask < wave::kWidth; mask *= 2)
-          sum += shuffled(sum, lane ^ mask);
+        for (int mask = abreast; mask < wave::kWidth; mask *= 2) sum += shuffled(sum, lane ^ mask);
         if (lane < abreast && j < rank) store(type, out, row * rank + j, sum * (mass == 0 ? 0 : 1 / mass));
       }
     };
-    const auto *floats = static_cast<const float*>(parts);
+    const auto* floats = static_cast<const float*>(parts);
     const auto* halves = static_cast<const bf16*>(parts);
     if (part_type == Type::f32) {
       aligned ? merge(Wide{}, floats) : merge(Single{}, floats);

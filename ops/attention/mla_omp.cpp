@@ -1,5 +1,5 @@
-// Portable MLA for any sizes. A wave takes a few heads of one token and one split of its keys, a wave's width of keys at a time:
-// each lane scores one key, and then adds its own columns of all those keys to a running softmax.
+// Portable MLA for any sizes. A wave takes a few heads of one token and one split of its keys, a wave's width of keys
+// at a time: each lane scores one key, and then adds its own columns of all those keys to a running softmax.
 #include <cmath>
 
 #include "ops/attention/host.hpp"
@@ -139,7 +139,8 @@ HostAttention as_one_key_head(const MlaCall& call) {
 
 void mla_omp(const Launch& launch, const MlaCall& call, Pass& pass) {
   if (attend_on_host(launch, as_one_key_head(call), pass)) return;
-  const Index of_teams = latent::splits_for(launch, call), splits = of_teams > 0 ? of_teams : choose_splits(launch, call);
+  const Index of_teams = latent::splits_for(launch, call),
+              splits = of_teams > 0 ? of_teams : choose_splits(launch, call);
   const Partials parts{call, splits, pass.carver};
   if (!pass.launches) return;
   if (of_teams > 0) {

@@ -46,11 +46,10 @@ void internal::attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& 
 
   const Shape slots{1, a.keys.extent(0) * a.keys.extent(1), key_heads, width};
   attending.allow_portable();
-  attending.run(
-      MultiHeadCall{as_one_sequence(a.turned), a.keys.reshape(slots), a.values.reshape(slots),
-                    a.scale, true, as_one_sequence(out), places.paging, a.window > 0 ? a.window : INT64_MAX,
-                    static_cast<const float*>(a.sinks.data()), a.out_scale},
-      multi_head_omp);
+  attending.run(MultiHeadCall{as_one_sequence(a.turned), a.keys.reshape(slots), a.values.reshape(slots), a.scale, true,
+                              as_one_sequence(out), places.paging, a.window > 0 ? a.window : INT64_MAX,
+                              static_cast<const float*>(a.sinks.data()), a.out_scale},
+                multi_head_omp);
 }
 
 }  // namespace ferry

@@ -207,7 +207,8 @@ class RowBlock {
   }
 
   FERRY_IN_KERNEL void write_slot(std::int32_t slot, int head) {
-    if (job_->kind == CacheKind::wide) return write(job_->to_type, job_->to, (Index{slot} * job_->heads + head) * job_->width);
+    if (job_->kind == CacheKind::wide)
+      return write(job_->to_type, job_->to, (Index{slot} * job_->heads + head) * job_->width);
     auto* bytes = static_cast<std::uint8_t*>(job_->to);
     const Index latent = Index{slot} * packed::kLatentBytes;
     if (block_ * packed::kBlock == packed::kRank)

@@ -25,7 +25,8 @@ struct WideKeys {
   std::uint32_t width;
 };
 
-/// Eight codes. One moved to the bottom of an f32's exponent, subnormals included, lacks only the difference of the biases.
+/// Eight codes. One moved to the bottom of an f32's exponent, subnormals included, lacks only the difference of the
+/// biases.
 FERRY_INLINE Floats widen_e4m3(std::uint32_t low, std::uint32_t high) {
   const Words codes = Words{low, low, low, low, high, high, high, high} >> Words{0, 8, 16, 24, 0, 8, 16, 24};
   return Floats((codes & 0x7F) << 20 | (codes & 0x80) << 24) * 0x1p120f;

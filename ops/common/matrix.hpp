@@ -29,8 +29,18 @@ inline ConstView columns_of(const Matrix& w) {
 }
 inline Matrix matrix_of(const ConstView& b) {
   const Index size = size_of(b.type());
-  return {b.type(), b.extent(0), b.extent(2), b.extent(1), static_cast<const std::byte*>(b.data()), b.stride(0) * size,
-          b.stride(2) * size, nullptr, 0, 0, {1, 16}, rows_aligned(b.transpose(1, 2))};
+  return {b.type(),
+          b.extent(0),
+          b.extent(2),
+          b.extent(1),
+          static_cast<const std::byte*>(b.data()),
+          b.stride(0) * size,
+          b.stride(2) * size,
+          nullptr,
+          0,
+          0,
+          {1, 16},
+          rows_aligned(b.transpose(1, 2))};
 }
 
 /// Checks `weights` against the shape [rows, columns] or [count, rows, columns], in which extents may be kAny.

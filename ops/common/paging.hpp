@@ -78,7 +78,8 @@ struct Paging {
     return equal_lists() ? width : token < span.end ? lengths[span.sequence] - (span.end - 1 - token) : 0;
   }
   constexpr Keys keys(Index token, const Span& span) const {
-    return {table + span.sequence * stride, clamp_index(visible(token, span), 0, most_keys()), listed, pages, page_size};
+    return {table + span.sequence * stride, clamp_index(visible(token, span), 0, most_keys()), listed, pages,
+            page_size};
   }
   constexpr Keys keys(Index token) const { return keys(token, span(token)); }
 

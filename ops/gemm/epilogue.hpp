@@ -30,7 +30,9 @@ struct Epilogue {
     return {{sums, rows * columns, columns, 1}, {}, {}, 1, 0, type_of<Real>(), Activation::identity};
   }
 
-  constexpr bool scales_only() const { return beta == 0 && !bias.data && !addend.data && activation == Activation::identity; }
+  constexpr bool scales_only() const {
+    return beta == 0 && !bias.data && !addend.data && activation == Activation::identity;
+  }
 
   Matrices c, bias, addend;
   Real alpha, beta;

@@ -13,7 +13,8 @@ FirstUse first_use(const GemmCall& call) {
               Trial trial{ctx};
               const View a = trial.random(Type::bf16, {m, k}), b = trial.random(Type::bf16, {Trial::kProductRows, k});
               const View c = trial.random(call.c.type(), {m, Trial::kProductRows});
-              trial.compare(fmt::format("{} x {} inputs", m, k), {c}, [&] { gemm(ctx, 1, a, b.transpose(0, 1), 0, c); });
+              trial.compare(fmt::format("{} x {} inputs", m, k), {c},
+                            [&] { gemm(ctx, 1, a, b.transpose(0, 1), 0, c); });
             }
           }};
 }

@@ -33,7 +33,7 @@ std::optional<BlasGemm::Operand> as_operand(const ConstView& matrices) {
 }
 
 bool hand_over(Call& call, const GemmCall& g) {
-  if (g.bias || g.addend || g.activation != Activation::identity) return false;
+  if (g.is_fused()) return false;
   const auto a = as_operand(g.a), b = as_operand(g.b), c = as_operand(g.c);
   if (g.a.size() == 0 || g.c.size() == 0 || g.c.extent(0) > INT32_MAX || !a || !b || !c || c->transposed) return false;
   return call.run_vendor({g.a.type(), g.c.type(), int(g.c.extent(2)), int(g.c.extent(1)), int(g.a.extent(2)),
@@ -41,6 +41,12 @@ bool hand_over(Call& call, const GemmCall& g) {
 }
 
 }  // namespace
+
+GemmCall GemmCall::part(int dimension, Index first, Index count) const {
+  const auto cut = [&](const auto& view) { return view ? view.slice(dimension, first, count) : view; };
+  return {alpha,     dimension == 1 ? cut(a) : a, dimension == 2 ? cut(b) : b, beta, cut(c), cut(bias), cut(addend),
+          activation};
+}
 
 // Every kernel prefers a c whose rows are runs, which a column-major one's transpose has.
 GemmCall prepared(GemmCall g) {

@@ -32,9 +32,18 @@ struct EntryKernel {
     const Index a_step = step * g.a.column, b_step = step * g.b.row;
     Real sum[1] = {};
     if (g.b.data) {
+      constexpr int kInFlight = wave::kWidth == 1 ? 1 : sizeof(T) == 8 ? 8 : 16;
+      Index p = first;
+#pragma GCC unroll 1
+      for (; kInFlight > 1 && p + (kInFlight - 1) * step < g.k; p += kInFlight * step) {
+        Real lefts[kInFlight], rights[kInFlight];
+        FERRY_UNROLL for (int i = 0; i < kInFlight; ++i, in_a += a_step, in_b += b_step) {
+          lefts[i] = real_at(a, in_a), rights[i] = real_at(b, in_b);
+        }
+        FERRY_UNROLL for (int i = 0; i < kInFlight; ++i) sum[0] += lefts[i] * rights[i];
+      }
 #pragma GCC unroll 4
-      for (Index p = first; p < g.k; p += step, in_a += a_step, in_b += b_step)
-        sum[0] += real_at(a, in_a) * real_at(b, in_b);
+      for (; p < g.k; p += step, in_a += a_step, in_b += b_step) sum[0] += real_at(a, in_a) * real_at(b, in_b);
     } else if constexpr (sizeof(T) > 2) {
 #pragma GCC unroll 4
       for (Index p = first; p < g.k; p += step, in_a += a_step) sum[0] += a[in_a];
@@ -58,10 +67,12 @@ void run_plan(const Launch& launch, const GemmCall& g, const Plan& plan, void* p
   with_operand_type(g.a.type(), [&]<class T>(T) {
     using Real = RealOf<T>;
     const auto out = Output<Real>::of(g);
-    if (plan.tile == Plan::kEntries) {
+    if (plan.tile == Plan::kPacks) {
+      multiply_packs(launch, g);
+    } else if (plan.tile == Plan::kEntries) {
       launch_entries<T>(launch, {Matrices::of(g.a), Matrices::of(g.b), 0, batches, m, n, g.a.extent(2), plan.splits, 0,
                                  partial ? Output<Real>::partial(static_cast<Real*>(partial), m, n) : out,
-                                 span_bits(launch, plan.splits * g.c.size(), g.a.extent(2) / plan.splits)});
+                                 span_bits(launch, g, plan.splits)});
     } else {
       (tiles_of(sizeof(T))[plan.tile].threads > 0 ? multiply_tiles : multiply_fragments)(launch, g, plan, partial);
     }

@@ -1,94 +1,135 @@
-// Chooses the tile, and the number of splits of k, that a model of the device makes fastest.
-#include <cmath>
-#include <cstdio>  // DEV
+// The portable kernels' plans, and a model of their times.
+#include <bit>
 
 #include "offload/omp/source.hpp"
-#include "ops/gemm/kernels.hpp"
+#include "ops/gemm/cost.hpp"
+#include "ops/gemm/schedule.hpp"
 #include "ops/gemm/tiles.hpp"
 
 namespace ferry {
 namespace gemms {
 namespace {
 
-// In the units of `Cost`.
-constexpr double kLaunch = 4000, kOperandByte = 1.0 / 22, kPartialByte = 0.1;
-constexpr double kEntry = 1.6, kEntryTerm = 0.22, kEntryLatency = 5;
-constexpr double kFillStages = 3;      // the latency of a tile's start and end
-constexpr double kSingleHalves = 1.6;  // the factor on a stage of 16-bit values that are read one by one
+class Model {
+ public:
+  using Plan = gemms::Plan;
 
-double cube(double x) { return x * x * x; }
-
-// Arithmetic, latency and memory overlap, though not perfectly.
-double nanoseconds(const Launch& launch, const GemmCall& g, const Plan& plan, bool single_halves) {
-  const Index size = size_of(g.a.type()), units = launch.compute_units;
-  const double entries = double(g.c.size()), k = double(g.a.extent(2));
-  const double memory =
-      (double(g.a.size()) + double(g.b.size()) + entries) * double(size) * kOperandByte / double(units);
-  double work = entries * (kEntry + k * kEntryTerm) / double(units), latency = k / double(plan.splits) * kEntryLatency;
-  if (plan.tile != Plan::kEntries) {
-    const Tile& tile = tiles_of(size)[plan.tile];
-    const Index items =
-        plan.splits * g.c.extent(0) * ceil_div(g.c.extent(1), tile.rows) * ceil_div(g.c.extent(2), tile.columns);
-    const double stages = double(ceil_div(plan.share * size, Index{16} * tile.quads)) *
-                          (single_halves && tile.threads > 0 ? kSingleHalves : 1);
-    work = double(ceil_div(items, units)) * (stages * tile.cost.stage + tile.cost.tile);
-    latency = double(ceil_div(items, units * tile.cost.resident)) * (stages + kFillStages) * tile.cost.latency;
+  // Partial sums take no more than `room` bytes.
+  Model(const Launch& launch, Index room) : launch_(launch), room_(lesser(room, kMostPartialBytes)) {
+    if (!launch.has_teams()) launch_.compute_units = 16;  // so that no bit follows the host's thread count
   }
-  const double partial_bytes = double(plan.splits * greater<Index>(size, 4)) * entries;
-  const double join = plan.splits > 1 ? kLaunch + partial_bytes * kPartialByte / double(units) : 0;
-  return join + std::cbrt(cube(work) + cube(latency) + cube(memory));
-}
+  std::array<Index, 5> key() const {
+    return {launch_.compute_units, launch_.wave_width, launch_.fast_f64, launch_.has_teams(), room_};
+  }
 
-bool reads_single_halves(const ConstView& view) {
-  const team::Walk walk = team::Source::of(view).walk;
-  return size_of(view.type()) == 2 && (walk == team::Walk::along || walk == team::Walk::across);
-}
+  template <class Visit>
+  void for_each_plan(const GemmCall& g, Visit visit) const {
+    const Index size = size_of(g.a.type()), k = g.a.extent(2), most = most_splits(g, room_);
+    for (Index splits = 1; splits == 1 || splits <= lesser(most, k / 128); splits *= 2)
+      visit(Plan{Plan::kEntries, splits, k}, false, Round{});
+    if (!launch_.has_teams() || k == 0 || !team::Source::holds(g.a) || !team::Source::holds(g.b)) return;
 
-struct Choice {
-  Plan plan;
-  bool transposed;  // whether the plan is for the transposed call
-  double nanoseconds;
-};
-
-// Its partial sums take no more than `room` bytes.
-Choice choose_plan(const Launch& launch, const GemmCall& g, Index room) {
-  const Index size = size_of(g.a.type()), k = g.a.extent(2);
-  const Index most_splits = greater<Index>(lesser(room, kMostPartialBytes) / (g.c.size() * greater<Index>(size, 4)), 1);
-  const GemmCall forms[] = {g, transposed(g)};
-  const bool single_halves = reads_single_halves(g.a) || reads_single_halves(forms[1].a);
-  const int forced = dev("OPLAN", -1);  // DEV
-  Choice best{{Plan::kEntries, 1, k}, false, INFINITY};
-  const auto consider = [&](const Plan& plan, bool turned) {
-    if (forced >= 0 && (forced % 10 != plan.tile + 1 || forced / 10 != turned)) return;  // DEV
-    if (const double time = nanoseconds(launch, forms[turned], plan, single_halves); time < best.nanoseconds)
-      best = {plan, turned, time};
-  };
-  for (Index splits = 1; splits == 1 || splits <= lesser(most_splits, k / 128); splits *= 2)
-    consider({Plan::kEntries, splits, k}, false);
-  if (!launch.has_teams() || k == 0 || !team::Source::holds(g.a) || !team::Source::holds(g.b)) return best;
-
-  const bool fused = g.bias || g.addend || g.activation != Activation::identity;
-  for (const Tile& tile : tiles_of(size)) {
-    if (tile.widened && !launch.fast_f64) continue;
-    for (const bool turned : {false, true}) {
-      // Only a narrow tile can gain by writing c against its grain.
-      if (turned && (tile.columns > kWaveTileColumns || g.c.extent(1) >= g.c.extent(2))) continue;
-      const View& c = forms[turned].c;
-      const Index tiles = c.extent(0) * ceil_div(c.extent(1), tile.rows) * ceil_div(c.extent(2), tile.columns);
-      // The splits worth trying give each compute unit a whole number of tiles.
-      for (const Index each : {0, 1, 2, 3, 4, 8, 16, 32}) {
-        const Index splits = clamp_index(each * launch.compute_units / tiles, 1, most_splits);
-        const Index share = round_up(ceil_div(k, splits), Index{16} * tile.quads / size);
-        const Plan plan{int(&tile - tiles_of(size).data()), ceil_div(k, share), share};
-        if ((each > 0 && splits == 1) || (tile.threads == 0 && fused && plan.splits == 1)) continue;
-        if (share <= 1 << 30 && tiles <= INT32_MAX) consider(plan, turned);
+    if (!g.is_fused() && pack_size(g) > 0) visit(Plan{Plan::kPacks, 1, k}, false, Round{});
+    for (const Tile& tile : tiles_of(size)) {
+      if (tile.widened && !launch_.fast_f64) continue;
+      for (const bool turned : {false, true}) {
+        // Only a narrow tile can gain by writing c against its grain.
+        if (turned && (tile.columns > kWaveTileColumns || g.c.extent(1) >= g.c.extent(2))) continue;
+        const Index tiles = g.c.extent(0) * ceil_div(g.c.extent(1 + turned), tile.rows) *
+                            ceil_div(g.c.extent(2 - turned), tile.columns);
+        const Round round{Index{launch_.compute_units} * tile.cost.resident, tile.rows, tile.columns};
+        // The splits worth trying give each compute unit a whole number of tiles.
+        for (const Index each : {0, 1, 2, 3, 4, 6, 8, 16, 32}) {
+          const Index splits = clamp_index(each * launch_.compute_units / tiles, 1, most);
+          const Index share = round_up(ceil_div(k, splits), Index{16} * tile.quads / size);
+          const Plan plan{int(&tile - tiles_of(size).data()), ceil_div(k, share), share};
+          if ((each > 0 && splits == 1) || (tile.threads == 0 && g.is_fused() && plan.splits == 1)) continue;
+          if (share <= 1 << 30 && tiles <= INT32_MAX) visit(plan, turned, round);
+        }
       }
     }
   }
-  return best;
-}
+
+  double nanoseconds(const GemmCall& g, const Plan& plan) const {
+    const Times times = plan.tile == Plan::kPacks     ? in_packs(g)
+                        : plan.tile == Plan::kEntries ? in_entries(g, plan)
+                                                      : in_tiles(g, plan);
+    const double join =
+        plan.splits > 1 ? kJoin + double(partial_bytes(g, plan.splits)) * kPartialByte / launch_.compute_units : 0;
+    return join + overlapped(times.work, times.latency, memory_nanoseconds(g, launch_.compute_units));
+  }
+
+ private:
+  struct Times {
+    double work, latency;
+  };
+
+  static const TypeCost& cost_of(Type type) { return kTypeCosts[type == Type::f64 ? 0 : type == Type::f32 ? 1 : 2]; }
+
+  Times in_packs(const GemmCall& g) const {
+    const TypeCost& cost = cost_of(g.a.type());
+    const double sums = double(g.c.extent(0) * round_up(g.c.extent(1), 8) * g.c.extent(2)), k = double(g.a.extent(2));
+    const double work = double(g.a.size() + g.b.size()) * cost.copy + sums * (cost.sum + k * cost.term);
+    return {work / double(lesser<Index>(launch_.compute_units, g.c.extent(0))), 0};
+  }
+
+  Times in_entries(const GemmCall& g, const Plan& plan) const {
+    constexpr double kLine = 0.45;  // for each 128 bytes that a wave's load touches
+    const Index k = g.a.extent(2), n = g.c.extent(2), span = Index{1} << span_bits(launch_, g, plan.splits);
+    const Index sharers = plan.splits * span, abreast = launch_.wave_width / span;
+    const auto touched = [&](const Lines& lines, Index rows) {
+      return double(lines.turned ? span : rows) * lesser(1.0, double(lines.bytes) / 128);
+    };
+    const double lines =
+        touched(Lines{g.a}, greater<Index>(abreast / n, 1)) + touched(Lines{g.b.transpose(1, 2)}, lesser(abreast, n));
+    const double term = greater(kEntryTerm, launch_.has_teams() ? lines * kLine / launch_.wave_width : 0);
+    return {double(g.c.size()) * (double(sharers) * kEntryLane + double(k) * term) / launch_.compute_units,
+            double(k) / double(sharers) * kEntryLatency};
+  }
+
+  Times in_tiles(const GemmCall& g, const Plan& plan) const {
+    const Index size = size_of(g.a.type()), m = g.c.extent(1), n = g.c.extent(2);
+    const Tile& tile = tiles_of(size)[plan.tile];
+    const Index depth = Index{16} * tile.quads / size;
+    const Index items = plan.splits * g.c.extent(0) * ceil_div(m, tile.rows) * ceil_div(n, tile.columns);
+    double stage = tile.cost.stage, latency = tile.cost.latency;
+    for (const auto& [lines, rows] : {std::pair{Lines{g.a}, tile.rows}, {Lines{g.b.transpose(1, 2)}, tile.columns}}) {
+      if (tile.threads == 0) {
+        const auto inside = double(lesser<Index>(rows, lines.rows));
+        const double sectors = lines.turned ? double(depth) * lesser(1.0, inside * double(size) / 32) : inside;
+        stage += sectors * lesser(1.0, double(lines.bytes) / 32) * cost_of(g.a.type()).sector;
+        if (!lines.turned) stage += inside * lesser(1.0, double(lines.bytes) / 128) * cost_of(g.a.type()).line;
+      } else if (size == 2 && (lines.alignment | lines.bytes) % (lines.turned ? 4 : 16) != 0) {
+        stage += double(rows * depth) * kSingleHalf, latency += double(rows * depth) * kSingleHalfLatency;
+      }
+    }
+    const auto stages = double(ceil_div(plan.share, depth));
+    const bool crosses = plan.splits == 1 && g.c.stride(1) < g.c.stride(2);
+    const double ending = tile.cost.tile + double(lesser<Index>(m, tile.rows) * lesser<Index>(n, tile.columns)) *
+                                               (crosses ? tile.cost.crossed : tile.cost.entry);
+    return {
+        double(ceil_div(items, launch_.compute_units)) * (stages * stage + ending),
+        double(ceil_div(items, Index{launch_.compute_units} * tile.cost.resident)) * (stages + kFillStages) * latency};
+  }
+
+  Launch launch_;
+  Index room_;
+};
 
 }  // namespace
+
+// With a vector, the lanes of a wave must read the matrix's neighbours: along k if that is its grain, and else across.
+int span_bits(const Launch& launch, const GemmCall& g, Index splits) {
+  const Index terms = g.a.extent(2) / splits;
+  const int busy = span_bits(launch, splits * g.c.size(), terms);
+  if (launch.wave_width == 1 || lesser(g.c.extent(1), g.c.extent(2)) > 1) return busy;
+  const Lines matrix{g.c.extent(2) > 1 ? g.b.transpose(1, 2) : g.a};
+  const auto bits = [](Index lanes) { return int(std::bit_width(std::uint64_t(greater<Index>(lanes, 1)))) - 1; };
+  const Index sector = 32 / size_of(g.a.type());
+  if (matrix.turned) return lesser(busy, bits(launch.wave_width / lesser(matrix.rows, sector)));
+  return greater(busy, bits(lesser(sector, terms / 16)));
+}
+
 }  // namespace gemms
 
 GemmCall transposed(const GemmCall& g) {
@@ -96,18 +137,19 @@ GemmCall transposed(const GemmCall& g) {
   return {g.alpha, turn(g.b), turn(g.a), g.beta, turn(g.c), turn(g.bias), turn(g.addend), g.activation};
 }
 
-double portable_nanoseconds(const GemmCall& g, int compute_units, bool fast_f64) {
-  return gemms::choose_plan({true, 0, 32, compute_units, fast_f64}, g, gemms::kMostPartialBytes).nanoseconds;
+double portable_nanoseconds(const GemmCall& g, int compute_units, bool fast_f64, Index room) {
+  return gemms::Schedule<gemms::Model>::of({{true, 0, 32, compute_units, fast_f64}, room}, g).nanoseconds();
 }
 
 void gemm_omp(const Launch& launch, const GemmCall& g, Pass& pass) {
+  using namespace gemms;
   if (g.c.size() == 0) return;
   if (launch.has_host_loops()) return gemm_on_host(launch, g, pass);
-  const auto [plan, turned, _] = gemms::choose_plan(launch, g, pass.room - pass.carver.bytes());
-  if (dev("SAY", 0)) { char t[99]; std::snprintf(t, 99, "%d %d 1 %ld %.0f", plan.tile, int(turned), plan.splits, _); setenv("SAID", t, 1); }  // DEV
-  const Index partial_bytes = plan.splits > 1 ? plan.splits * g.c.size() * greater<Index>(size_of(g.a.type()), 4) : 0;
-  void* partial = pass.carver.take<std::byte>(partial_bytes, 1);
-  if (pass.launches) gemms::run_plan(launch, turned ? transposed(g) : g, plan, partial_bytes > 0 ? partial : nullptr);
+  const auto schedule = Schedule<Model>::of({launch, pass.room - pass.carver.bytes()}, g);
+  schedule.for_each_part(g, [&](const GemmCall& part, const Plan& plan) {
+    void* partial = pass.carver.take<std::byte>(partial_bytes(part, plan.splits), 1);
+    if (pass.launches) run_plan(launch, part, plan, plan.splits > 1 ? partial : nullptr);
+  });
 }
 
 }  // namespace ferry

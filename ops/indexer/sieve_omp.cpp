@@ -1,7 +1,8 @@
 // Portable top-k for a few long rows, in three launches. A sample of each row gives a score that a little over k are
-// likely to reach. Many waves count those candidates and then list them, and a few waves select among them.
+// likely to reach. Many waves count those candidates and then list them, and a team selects among them.
 //
-// The list is only a cache: where it would be too short or too long, one wave searches the row itself.
+// The list is only a cache: where it would be too short or too long, the team searches the row itself.
+#include "offload/omp/team.hpp"
 #include "ops/common/select.hpp"
 #include "ops/indexer/kernels.hpp"
 
@@ -14,7 +15,6 @@ constexpr int kSweep = 32 * wave::kWidth;  // the list is padded to what `sweep_
 struct Threshold {
   std::uint32_t key;
   int ties;  // how many of the scores that equal it are needed; or more, for all of them
-  bool all = false;
 };
 
 // Of the k largest scores, or up to `slack` more, whose keys lie from `low` to `high`. `reaching(score)` counts those
@@ -27,7 +27,7 @@ FERRY_INLINE Threshold bisect(std::uint32_t low, std::uint32_t high, int k, int 
   for (; low < high; part = 2) {
     const std::uint32_t middle = low + (high - low) / part + 1;
     const int found = reaching(score_of(middle));
-    if (found >= k && found <= k + slack) return {middle, found, true};
+    if (found >= k && found <= k + slack) return {middle, found};
     if (found > k) {
       low = middle;
     } else {
@@ -122,7 +122,7 @@ void sift(const Launch& launch, const TopKCall& call, const Sieve& sieve, bool w
   }
 }
 
-// A row's list, or else the row.
+// A wave's part of a row's list, or else of the row.
 struct Searched {
   // Takes each score into one of 8 results of its lane, so that a step need not wait for the one before.
   template <class T, class Take>
@@ -148,12 +148,11 @@ struct Searched {
                      lane);
   }
 
-  FERRY_INLINE Threshold threshold(std::uint32_t low, int k) const {
+  FERRY_INLINE std::uint32_t best_key() const {
     float bests[8] = {-kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity, -kInfinity};
     fold(bests, [](float best, float score) { return score > best ? score : best; });
     FERRY_UNROLL for (const float best : bests) bests[0] = greater(bests[0], best);
-    return bisect(low, order_key(wave::max(bests[0], lane)), k, 0, list ? 6 : 2,
-                  [&](float least) { return count_if([least](float score) { return score >= least; }); });
+    return order_key(wave::max(bests[0], lane));
   }
 
   const float* list;
@@ -164,20 +163,15 @@ struct Searched {
   int lane;
 };
 
-// Those from `begin` up to `count`. A lane takes 8 neighbours at a time, which it loads a step early.
-FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, int begin, int count, Threshold cut,
-                               int lane, std::int32_t* out) {
+// Of `count`, with as many ties as the cut says. A lane takes 8 neighbours at a time, which it loads a step early.
+FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, int count, Threshold cut, int lane,
+                               std::int32_t* out) {
   constexpr int kStep = 8 * wave::kWidth;
   const auto* place_bits = reinterpret_cast<const float*>(places);
   const float least = score_of(cut.key);
-  const Searched earlier{.list = list, .count = begin, .lane = lane};
-  // Where all ties are needed, they are counted with the rest.
-  const int tied = cut.all ? 0 : earlier.count_if([least](float score) { return score == least; });
-  const int taken = lesser(tied, cut.ties);
-  out += earlier.count_if([least](float score) { return score >= least; }) - tied + taken, cut.ties -= taken;
-  Floats next = load(Wide{}, list + begin + 8 * lane), next_places = load(Wide{}, place_bits + begin + 8 * lane);
+  Floats next = load(Wide{}, list + 8 * lane), next_places = load(Wide{}, place_bits + 8 * lane);
 #pragma GCC unroll 1
-  for (int first = begin; first < count; first += kStep) {
+  for (int first = 0; first < count; first += kStep) {
     const Floats scores = next;
     const auto positions = Words(next_places);
     const int following = (first + kStep < count ? first + kStep : first) + 8 * lane;
@@ -195,57 +189,71 @@ FERRY_INLINE void write_listed(const float* list, const std::int32_t* places, in
   }
 }
 
-// A row has a team, and so a cache, to itself. Several of its waves each find the cut, and write a part of the winners.
-void choose(const Launch& launch, const TopKCall& call, const Sieve& sieve) {
-  const Index columns = call.scores.extent(1), stride = call.scores.stride(0), k = call.positions.extent(1);
-  const Index segments = sieve.segments, room = sieve.room;
-  const Type type = call.scores.type();
-  const void* scores = call.scores.data();
-  const bool aligned = rows_aligned(call.scores);
-  const auto* lengths = static_cast<const std::int32_t*>(call.lengths.data());
-  auto* positions = static_cast<std::int32_t*>(call.positions.data());
-  const std::uint64_t* leasts = sieve.leasts;
-  const std::int32_t *counts = sieve.counts, *places = sieve.places;
-  const float* listed = sieve.listed;
-  const Index spread = launch.wave_width > 1 ? kTeamThreads / launch.wave_width : 1;
-  const Grid grid = launch.grid(call.scores.extent(0) * spread);
-  const Index lanes = grid.lanes;
-#pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
-    thread_limit(grid.threads) schedule(static, wave::kChunk)                                                         \
-    is_device_ptr(scores, lengths, positions, leasts, counts, places, listed) FERRY_MANY_REGISTERS
-  for (Index id = 0; id < lanes; ++id) {
-    const Index row = wave::item(id) / spread;
-    const auto part = int(wave::item(id) % spread);
-    const int lane = wave::lane(id);
-    Share share{row, 1, columns, lengths};
-    std::int32_t* out = positions + row * k;
-    if (share.length <= k) {
-      for (Index j = lane; part == 0 && j < k; j += wave::kWidth) out[j] = j < share.length ? std::int32_t(j) : -1;
-      continue;
+// A team takes a row, and each of its waves a part.
+struct Chooser {
+  static constexpr int kThreads = 256, kRegisters = 128, kWaves = kThreads / wave::kWidth;
+  struct Arguments {
+    Sieve sieve;
+    const void* scores;
+    const std::int32_t* lengths;
+    std::int32_t* positions;
+    Index columns, stride, k;
+    Type type;
+    bool aligned;
+  };
+  struct Memory {
+    std::uint32_t of_waves[kWaves];
+  };
+
+  static FERRY_INLINE void run(const Arguments& a, Memory& memory, Index row, unsigned thread) {
+    const int lane = int(thread % wave::kWidth);
+    const unsigned part = thread / wave::kWidth;
+    Share share{row, 1, a.columns, a.lengths};
+    std::int32_t* out = a.positions + row * a.k;
+    if (share.length <= a.k) {
+      for (Index j = thread; j < a.k; j += kThreads) out[j] = j < share.length ? std::int32_t(j) : -1;
+      return;
     }
     int candidates = 0;
-    for (Index s = lane; s < segments; s += wave::kWidth) candidates += counts[row * segments + s];
+    for (Index s = lane; s < a.sieve.segments; s += wave::kWidth)
+      candidates += a.sieve.counts[row * a.sieve.segments + s];
     candidates = wave::sum(candidates, lane);
-    const bool sifted = candidates >= k && candidates <= room;
-    const int each = int(round_up(ceil_div(candidates, lesser<Index>(spread, 5)), kSweep));
-    if (part > 0 && (!sifted || part * each >= candidates)) continue;
-    if (sifted) share.end = candidates;
-    const Index first = row * (sifted ? room : stride);
-    const Searched searched{sifted ? listed + first : nullptr, type, scores, first, share.end, aligned, lane};
-    const Threshold cut = searched.threshold(sifted ? std::uint32_t(leasts[row] >> 32) : order_key(-kInfinity), int(k));
-    if (sifted) {
-      write_listed(listed + first, places + first, part * each, lesser((part + 1) * each, candidates), cut, lane, out);
-    } else {
-      write_winners(type, scores, first, share, {.key = cut.key, .ties = std::uint64_t(cut.ties)}, lane, out);
-    }
+    const bool sifted = candidates >= a.k && candidates <= a.sieve.room;
+    const Index all = sifted ? candidates : share.length, each = round_up(ceil_div(all, kWaves), kSweep);
+    share.begin = lesser(part * each, all), share.end = lesser(share.begin + each, all);
+    const Index start = row * (sifted ? a.sieve.room : a.stride), first = start + share.begin;
+    const Searched own{
+        sifted ? a.sieve.listed + first : nullptr, a.type, a.scores, first, share.end - share.begin, a.aligned, lane};
+    const auto count = [&](unsigned waves, auto test) FERRY_INLINED {
+      return int(team::sum<std::uint32_t>(own.count_if(test), memory.of_waves, thread, waves));
+    };
+    const std::uint32_t best = team::across_waves(own.best_key(), memory.of_waves, thread, greater<std::uint32_t>);
+    Threshold cut = bisect(
+        sifted ? std::uint32_t(a.sieve.leasts[row] >> 32) : order_key(-kInfinity), best, int(a.k), 0, sifted ? 6 : 2,
+        [&](float least) FERRY_INLINED { return count(kWaves, [least](float score) { return score >= least; }); });
+    // A NaN counts as -infinity.
+    const float least = score_of(cut.key);
+    const int above = count(part, [least](float score) { return score > least; });
+    const int tied =
+        count(part, [least](float score) { return score == least || (score != score && least == -kInfinity); });
+    if (!sifted)
+      return write_winners(a.type, a.scores, start, share,
+                           {.key = cut.key,
+                            .ties = std::uint64_t(cut.ties),
+                            .above_before = std::uint64_t(above),
+                            .tied_before = std::uint64_t(tied)},
+                           lane, out);
+    const int taken = lesser(tied, cut.ties);
+    cut.ties -= taken;
+    if (own.count > 0) write_listed(own.list, a.sieve.places + first, int(own.count), cut, lane, out + above + taken);
   }
-}
+};
 
 }  // namespace
 
 bool Sieve::pays(const Launch& launch, const TopKCall& call) {
   const Index columns = call.scores.extent(1);
-  return columns >= 16384 && call.positions.extent(1) <= columns / 8 &&
+  return launch.has_teams() && columns >= 16384 && call.positions.extent(1) <= columns / 8 &&
          4 * call.scores.extent(0) <= launch.waves_to_fill();
 }
 
@@ -262,7 +270,11 @@ Sieve::Sieve(const Launch& launch, const TopKCall& call, Carver& carver) {
 void Sieve::run(const Launch& launch, const TopKCall& call) const {
   sift(launch, call, *this, false);
   sift(launch, call, *this, true);
-  choose(launch, call, *this);
+  team::launch<Chooser>(
+      launch, call.scores.extent(0),
+      {*this, call.scores.data(), static_cast<const std::int32_t*>(call.lengths.data()),
+       static_cast<std::int32_t*>(call.positions.data()), call.scores.extent(1), call.scores.stride(0),
+       call.positions.extent(1), call.scores.type(), rows_aligned(call.scores)});
 }
 
 }  // namespace ferry

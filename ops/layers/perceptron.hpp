@@ -1,5 +1,4 @@
-// A whole MLP in one launch. A tile of x's rows goes through all the stages as [feature, row], in team memory or in a
-// core's caches.
+// A whole MLP in one launch. A tile of x's rows goes through all the stages in team memory or in a core's caches.
 #pragma once
 
 #include "ops/arithmetic/formula.hpp"
@@ -18,9 +17,10 @@ struct PerceptronStage {
   Index vectors[Formula::kInputs];  ///< Of the formula's inputs after the first, with a value for each feature.
 };
 
-/// The strides of a stage's weights. Both they and their place are padded to multiples of 4 outputs, with zeros.
-inline std::pair<Index, Index> perceptron_strides(const Launch& launch, Index inputs, Index outputs) {
-  return launch.has_teams() ? std::pair{Index{1}, round_up(outputs, 4)} : std::pair{inputs + 1, Index{1}};
+/// The rows and the pitch of a stage's weights, which are padded with zeros.
+inline std::pair<Index, Index> perceptron_layout(const Launch& launch, Index inputs, Index outputs) {
+  if (launch.has_teams()) return {round_up(outputs, 16), round_up(inputs + 1, 16)};
+  return {round_up(outputs, 4), inputs + 1};
 }
 
 struct PerceptronCall {
@@ -32,7 +32,7 @@ struct PerceptronCall {
 };
 
 /// Whether it can run, and should beat a launch for each layer.
-bool perceptron_pays(const Launch& launch, Index rows, Index widest, Index weight_count);
+bool perceptron_pays(const Launch& launch, Type real, Index rows, Index widest, Index weight_count);
 void perceptron_omp(const Launch& launch, const PerceptronCall& call);
 void perceptron_on_host(const Launch& launch, const PerceptronCall& call);
 

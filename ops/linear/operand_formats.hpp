@@ -37,18 +37,26 @@ struct Mxfp4 {
   }
   static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t scale) {
     if constexpr (team::kMultipliesPairs) {
-      // A code's bits in a bf16's place are its value times 2^-126.
-      const std::uint32_t word = raw[0][piece], power = (bits_of(from_e8m0(scale)) >> 16) * 0x10001;
+      // A code's bits in a bf16's place are its value times 2^-126. A scale up to 2 fits in one factor with that bias.
+      const std::uint32_t word = raw[0][piece], power = (lesser(scale, kQuick) + 126) * 0x00800080;
       Quad pairs;
       FERRY_UNROLL for (int i = 0; i < 4; ++i) {
         const std::uint32_t codes = word >> i / 2 * 8 & 0x000F000F << i % 2 * 4;  // a product shifts them both ways
-        pairs[i] = team::multiply_pairs(codes * (0x1040 >> i % 2 * 4) & 0x81C081C0, 0x7E807E80, power);
+        pairs[i] = team::multiply_pairs(codes * (0x1040 >> i % 2 * 4) & 0x81C081C0, power);
       }
       return pairs;
     } else {
       const Floats v = format::Mxfp4::decode(raw[0], piece) * format::Mxfp4::kUnit * from_e8m0(scale);
       return narrowed(__builtin_shufflevector(v, v, 0, 4, 1, 5, 2, 6, 3, 7));
     }
+  }
+
+  /// Where `decode` leaves the part of a scale above this to `finish`.
+  static constexpr std::uint32_t kQuick = 128;
+  static FERRY_INLINE Quad finish(Quad pairs, std::uint32_t scale) {
+    const std::uint32_t rest = scale == 255 ? ~0U : (scale - lesser(scale, kQuick) + 127) * 0x00800080;
+    FERRY_UNROLL for (int i = 0; i < 4; ++i) pairs[i] = team::multiply_pairs(pairs[i], rest);
+    return pairs;
   }
 };
 

@@ -108,7 +108,15 @@ struct PanelKernel {
         FERRY_UNROLL for (int q = 0; q < kRaw; ++q) next.raw[i][q] = team::load_leading(from + 16 * q);
         next.scales[i] = Format::scale(team::advance(scales, scale_rows[i], w.scale_row_stride), own, a.block_shift);
       }
-      if (column > begin && int(top) < rows) add_stage(sums, now, memory.x[turn ^ 1], lane);
+      if (column > begin && int(top) < rows) {
+        if (kTokens == kManyTokens || has_large_scale(now)) {
+          add_stage<true, kTokens>(sums, now, memory.x[turn ^ 1], lane);
+        } else if (kTokens == kFewTokens && kFinishes && count <= kTokens / 2) {
+          add_stage<false, kTokens / 2>(sums, now, memory.x[turn ^ 1], lane);
+        } else {
+          add_stage<false, kTokens>(sums, now, memory.x[turn ^ 1], lane);
+        }
+      }
       now = next;
       if (column + kDepth > end) {
         FERRY_UNROLL for (int i = 0; i < kRuns; ++i) x[i] &= of_x < end ? ~0U : 0;
@@ -138,6 +146,15 @@ struct PanelKernel {
     a.out_type == Type::f32 ? write(static_cast<float*>(a.out)) : write(static_cast<bf16*>(a.out));
   }
 
+  static constexpr bool kFinishes = Format::kBits == 4 && team::kMultipliesPairs;
+  static FERRY_INLINE bool has_large_scale(const Held& held) {
+    std::uint32_t largest = 0;
+    FERRY_UNROLL for (int i = 0; i < kLines; ++i) largest = greater(largest, held.scales[i]);
+    return kFinishes && wave::ballot(largest > operand::Mxfp4::kQuick) != 0;
+  }
+
+  // Of the first kUsed tokens.
+  template <bool kLarge, int kUsed>
   static FERRY_INLINE void add_stage(Sums& sums, const Held& held, team::Stage<bf16, kTokens, kQuads>& x,
                                      unsigned lane) {
     Sums unscaled;
@@ -148,9 +165,10 @@ struct PanelKernel {
         Quad pieces[kPieces];
         FERRY_UNROLL for (int p = 0; p < kPieces; ++p) pieces[p] =
             Format::decode(held.raw[i], step * kPieces + p, held.scales[i]);
+        if constexpr (kLarge && kFinishes) pieces[0] = Format::finish(pieces[0], held.scales[i]);
         weights[i / M::kRuns][i % M::kRuns] = __builtin_bit_cast(typename M::Run, pieces);
       }
-      FERRY_UNROLL for (int j = 0; j < Sums::kAcross; ++j) {
+      FERRY_UNROLL for (int j = 0; j < kUsed / M::kColumns; ++j) {
         const auto tokens = x.template run<M>(j * M::kColumns, M::b_row(lane), step, lane);
         FERRY_UNROLL for (int i = 0; i < kDown; ++i) M::multiply_add(target.parts[i][j], weights[i], tokens);
       }

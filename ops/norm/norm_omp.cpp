@@ -1,10 +1,57 @@
 #include <cmath>
 
+#include "offload/omp/team.hpp"
 #include "ops/norm/kernels.hpp"
 #include "ops/norm/moments.hpp"
 
 namespace ferry {
 namespace {
+
+// A team holds a long row in its registers.
+template <class T, class Residual, bool kAdd>
+struct HeldRow {
+  static constexpr int kThreads = 256, kRegisters = 128, kStep = 8 * kThreads, kPieces = 4;
+  struct Arguments {
+    const T *x, *gain;
+    Residual* residual;
+    T* out;
+    Index x_stride, residual_stride, out_stride;
+    int hidden;
+    float eps;
+  };
+  struct Memory {
+    float sums[kThreads / wave::kWidth];
+  };
+
+  static FERRY_INLINE void run(const Arguments& a, Memory& memory, Index row, unsigned thread) {
+    const T* in = a.x + row * a.x_stride;
+    Residual* stream = a.residual + row * a.residual_stride;
+    const int first = 8 * int(thread);
+    const auto inside = [&](int i) FERRY_INLINED { return first + i * kStep < a.hidden; };
+    Floats values[kPieces];
+    FERRY_UNROLL for (int i = 0; i < kPieces; ++i) {
+      const int j = inside(i) ? first + i * kStep : first;
+      values[i] = kAdd ? load(Wide{}, stream + j) + load(Wide{}, in + j) : load(Wide{}, in + j);
+    }
+    FERRY_UNROLL for (int i = 0; i < kPieces; ++i) {
+      if (kAdd && inside(i)) values[i] = store(stream + first + i * kStep, values[i]);
+    }
+    const auto mean_square = [&](float factor) FERRY_INLINED {
+      float squares = 0;
+      FERRY_UNROLL for (int i = 0; i < kPieces; ++i) squares +=
+          inside(i) ? total((values[i] * factor) * (values[i] * factor)) : 0;
+      return team::sum(wave::sum(squares, int(thread % wave::kWidth)), memory.sums, thread) / float(a.hidden);
+    };
+    const float mean = mean_square(1);
+    const float scale = mean == kInfinity ? kShrink * inverse_deviation(mean_square(kShrink), a.eps, kShrink)
+                                          : 1 / std::sqrt(mean + a.eps);
+    FERRY_UNROLL for (int i = 0; i < kPieces; ++i) values[i] =
+        values[i] * scale * load(Wide{}, a.gain + (inside(i) ? first + i * kStep : first));
+    FERRY_UNROLL for (int i = 0; i < kPieces; ++i) {
+      if (inside(i)) store(a.out + row * a.out_stride + first + i * kStep, values[i]);
+    }
+  }
+};
 
 // One wave a row: the sum needs no barrier and its order is fixed. Few teams run at once, so that a row is still in
 // the cache when it is read for the second time.
@@ -17,6 +64,11 @@ void rms_norm_rows(const Launch& launch, const ConstView& x_view, const View& re
   auto* residual = static_cast<Residual*>(residual_view.data());
   auto* out = static_cast<T*>(out_view.data());
   const bool aligned = rows_aligned(x_view, residual_view, gain_view, out_view);
+  using Held = HeldRow<T, Residual, kAdd>;
+  if (launch.has_teams() && aligned && hidden % 8 == 0 && hidden >= Held::kStep &&
+      hidden <= Held::kPieces * Held::kStep && x_view.size() > 0)
+    return team::launch<Held>(launch, x_view.extent(0),
+                              {x, gain, residual, out, x_stride, residual_stride, out_stride, int(hidden), eps});
   const Grid grid = launch.grid(hidden > 0 ? x_view.extent(0) : 0, 1);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \

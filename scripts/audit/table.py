@@ -26,8 +26,9 @@ TABLE = (
     Entry(r"stream_weights<A8W\d+, 64>", PRODUCT | Needs.FP8),
     Entry(r"mla_attend<false>", Needs.MATRIX, Work(MLA_FLOPS, MLA_FLOPS, groups=1)),
     Entry(r"mla_attend<true>", Needs.MATRIX, Work(MLA_FLOPS * 1152 / 656, MLA_FLOPS * 1152 / 656, groups=1)),
-    Entry(r"(mla_narrow|score_keys)<.*>", Needs.MATRIX),
+    Entry(r"(attend_few|mla_narrow|score_keys)<.*>|attend_many", Needs.MATRIX),
+    Entry(r"multiply_one_token", Needs.WIDE_LOADS),
     Entry(r"mla_merge|prepare_rows<.*>|route_tokens|select_segment|sort_tokens|sum_columns|sum_quads|write_row_blocks"),
-    Entry(r"advance_rows|draw_pass|multiply_f32_rows|norm_rows<.*>|turn_queries"),
+    Entry(r"advance_rows|draw_pass|join_splits|multiply_f32_rows|norm_rows<.*>|turn_queries"),
     Entry(r"resident_steps", Needs.MATRIX | Needs.FLAGS),
 )

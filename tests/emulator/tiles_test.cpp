@@ -54,4 +54,23 @@ TEST_CASE("each tile of gemm keeps the bound, however it reads its operands and 
   }
 }
 
+TEST_CASE("packs of small matrices keep the bound in each layout", "[gemm][teams]") {
+  const Type type = GENERATE(Type::f64, Type::f32, Type::f16, Type::bf16);
+  const Shape size = GENERATE(Shape{23, 19, 5, 14}, Shape{9, 1, 35, 1}, Shape{3, 16, 8, 40});
+  const int turn = GENERATE(0, 1);
+  const Index batch = size[0], m = size[1], n = size[2], k = size[3];
+  CAPTURE(type, m, turn);
+  const Array a = normal(type, {batch, turn ? k : m, turn ? m : k}, Seed{1});
+  const Array b = normal(type, {batch, turn ? n : k, turn ? k : n}, Seed{2}), c = normal(type, {batch, m, n}, Seed{3});
+  Context ctx = context();
+  const OnDevice left{ctx, a, 1}, right{ctx, b, 2}, out{ctx, c, 3};
+  gemms::run_plan({false, 0, ctx.info().wave_width, 1},
+                  {0.75, left.transpose(1, 1 + turn), right.transpose(1, 1 + turn), -2, out},
+                  {gemms::Plan::kPacks, 1, k}, nullptr);
+  const Array result = out.download();
+  for (Index i = 0; i < batch; ++i)
+    CHECK(worst_ratio(result[i], reference::gemm(0.75, turn ? transposed(a[i]) : a[i], turn ? transposed(b[i]) : b[i],
+                                                 -2, c[i])) <= 1);
+}
+
 }  // namespace ferry::test

@@ -87,6 +87,17 @@ TEST_CASE("experts is right where waves share long rows", "[moe]") {
   for (const Array& out : layer.run(ctx, x, ids)) CHECK(reference::worst_row_error(out, expected) <= 0x1p-7);
 }
 
+TEST_CASE("experts is right where the inner width is several runs of 128", "[moe][tuned]") {
+  const Index tokens = GENERATE(1, 30, 150), hidden = 256, inner = 512;
+  CAPTURE(tokens);
+  skip_if_emulated();
+  Context ctx = context();
+  const Layer layer{Type::e2m1x2, 3, hidden, inner};
+  const Array x = normal(Type::bf16, {tokens, hidden}, Seed{1}), ids = integers({tokens, 2}, Seed{2}, 0, 3);
+  const std::vector<double> expected = layer.expected(x, ids);
+  for (const Array& out : layer.run(ctx, x, ids)) CHECK(reference::worst_row_error(out, expected) <= 0x1p-7);
+}
+
 TEST_CASE("experts is right with all tokens on the same experts, in each width of activations", "[moe][tuned]") {
   const auto [gate_type, down_type] = GENERATE(std::pair{Type::e2m1x2, Type::e2m1x2}, std::pair{Type::e4m3, Type::bf16},
                                                std::pair{Type::bf16, Type::e4m3});

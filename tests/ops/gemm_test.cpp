@@ -99,18 +99,18 @@ TEST_CASE("gemm keeps its bound in every regime, and repeats bit for bit", "[gem
 
 TEST_CASE("tuned gemm keeps the bound in each layout, with ragged edges and an epilogue", "[gemm][linear]") {
   Context ctx = context();
-  require_tuned(ctx);
+  choose_tuned(ctx, Activations::wide);
   const bool on_hopper = is_real_gpu() && ctx.info().architecture == "sm_90" && !std::getenv("FERRY_TUNED_TARGET");
   std::mt19937 random{2};
-  Index tuned = 0;
   for (int round = 0; round < (on_hopper ? 96 : 2); ++round) {
     const Type type = on_hopper ? std::array{Type::bf16, Type::f16, Type::f32, Type::f64}[round % 4] : Type::bf16;
     const auto draw = [&](double least, double most) {
       return Index(least * std::pow(most / least, std::uniform_real_distribution{}(random)));
     };
-    const Index batch = draw(1, 3), m = on_hopper ? draw(8, 6000) : 19, n = on_hopper ? draw(8, 6000) : 72;
-    const Index k = on_hopper ? draw(20, 3e6 / double(m + n)) : 136;
-    const bool turn_a = on_hopper && random() % 2, turn_b = !on_hopper || random() % 2, plain = !on_hopper || random() % 2;
+    const Index batch = draw(1, 3), m = on_hopper ? draw(8, 3000) : 19, n = on_hopper ? draw(8, 3000) : 72;
+    const Index k = on_hopper ? draw(3, 1e6 / double(m + n)) : 136;
+    const bool turn_a = on_hopper && random() % 2, turn_b = !on_hopper || random() % 2,
+               plain = !on_hopper || random() % 2;
     const Type result_type = size_of(type) == 2 && round % 3 == 1 ? Type::f32 : type;
     CAPTURE(round, type, batch, m, n, k, turn_a, turn_b, plain);
     const Array a = normal(type, {batch, turn_a ? k : m, turn_a ? m : k}, Seed{1}, 0.25);
@@ -119,7 +119,7 @@ TEST_CASE("tuned gemm keeps the bound in each layout, with ragged edges and an e
     const auto aligned = [&](const Array& array) { return OnDevice{ctx, array, -array.columns() & 7}; };
     const OnDevice left = aligned(a), right = aligned(b), out = aligned(c);
     gemm(ctx, plain ? 1 : 0.75, left.transpose(1, 1 + turn_a), right.transpose(1, 1 + turn_b), plain ? 0 : -2, out);
-    tuned += ctx.last_kernel().tuned;
+    CHECK(ctx.last_kernel().tuned);
     const Array result = out.download(), last = result[batch - 1];
     CHECK(std::ranges::none_of(result.values, [](double v) { return std::isnan(v); }));
     const Array rows = turn_a ? transposed(a[batch - 1]) : a[batch - 1];
@@ -127,10 +127,65 @@ TEST_CASE("tuned gemm keeps the bound in each layout, with ragged edges and an e
     for (const Index row : {Index{0}, m * 5 / 7, m - 1}) {
       Array own = rows[row], made = last[row];
       own.shape = {1, k}, made.shape = {1, n};
-      CHECK(worst_ratio(made, reference::gemm(plain ? 1 : 0.75, own, columns, plain ? 0 : -2, Array{result_type, {1, n}, 0.5})) <= 1);
+      CHECK(worst_ratio(made, reference::gemm(plain ? 1 : 0.75, own, columns, plain ? 0 : -2,
+                                              Array{result_type, {1, n}, 0.5})) <= 1);
     }
   }
-  CHECK(tuned >= (on_hopper ? 48 : 2));
+}
+
+TEST_CASE("gemm is right where its tiles make a round or two and a few more", "[gemm]") {
+  if (!is_real_gpu()) SKIP("the sizes are for a real GPU");
+  const Type type = GENERATE(Type::f64, Type::bf16);
+  const bool turned = GENERATE(false, true);
+  Context ctx = context();
+  const Index k = 1024, units = ctx.info().compute_units, few = 250, many = 128 * (units + 2) + 8;
+  const Index tokens = turned ? few : many, rows = turned ? many : few;
+  CAPTURE(type, turned);
+  // Rows that overlap keep the operands small.
+  const Array values = normal(type, {1, 8 * many + k}, Seed{1}, 0.125), bias = normal(type, {rows}, Seed{2});
+  const OnDevice all{ctx, values}, biases{ctx, bias}, out{ctx, Array{type, {tokens, rows}, 0.5}};
+  const auto matrix = [&](Index count) { return ConstView{all.data(), type, {count, k}, {8, 1}}; };
+  dense(ctx, matrix(tokens), matrix(rows), biases, Activation::identity, out, out);
+  const Array result = out.download();
+  double worst = 0;
+  for (Index i = 0; i < result.size(); i += 997) {
+    double sum = bias.values[i % rows] + 0.5;
+    for (Index c = 0; c < k; ++c) sum += values.values[i / rows * 8 + c] * values.values[i % rows * 8 + c];
+    worst = std::max(worst, std::abs(result.values[i] - sum) / (1 + std::abs(sum)));
+  }
+  CHECK(worst <= (type == Type::f64 ? 1e-13 : 0x1p-8));
+}
+
+TEST_CASE("gemm takes a vector on either side of a matrix in either layout", "[gemm]") {
+  const auto [rows, k] =
+      GENERATE(std::pair<Index, Index>{sized(40000, 300), 70}, std::pair<Index, Index>{11, sized(90000, 900)});
+  const bool turned = GENERATE(false, true);
+  CAPTURE(rows, turned);
+  const Array a = normal(Type::f32, {rows, k}, Seed{1}), x = normal(Type::f32, {k, 1}, Seed{2});
+  const reference::Bounded expected = reference::gemm(1, a, x, 0, nans(Type::f32, {rows, 1}));
+  Context ctx = context();
+  const OnDevice held{ctx, turned ? transposed(a) : a}, vector{ctx, x};
+  const OnDevice column{ctx, nans(Type::f32, {rows, 1})}, row{ctx, nans(Type::f32, {1, rows})};
+  gemm(ctx, 1, held.transpose(0, turned), vector, 0, column);
+  gemm(ctx, 1, vector.transpose(0, 1), held.transpose(0, !turned), 0, row);
+  CHECK(worst_ratio(column.download(), expected) <= 1);
+  CHECK(worst_ratio(row.download(), expected) <= 1);
+}
+
+TEST_CASE("gemm with no epilogue writes nothing outside c", "[gemm][edge]") {
+  const Type type = GENERATE(Type::f64, Type::f32);
+  const bool turned = GENERATE(false, true);
+  const Index m = GENERATE(5, sized(101, 9)), n = sized(83, 19), k = sized(601, 21);
+  CAPTURE(type, turned, m);
+  const Array a = normal(type, {m, k}, Seed{1}), b = normal(type, {k, n}, Seed{2});
+  Context ctx = context();
+  const OnDevice left{ctx, turned ? transposed(a) : a}, right{ctx, b}, all{ctx, nans(type, {m + 6, n + 16})};
+  gemm(ctx, 1, left.transpose(0, turned), right, 0, all.slice(0, 0, m).slice(1, 0, n));
+  Array inside = all.download();
+  std::erase_if(inside.values, [](double v) { return std::isnan(v); });
+  REQUIRE(std::ssize(inside.values) == m * n);
+  inside.shape = {m, n};
+  CHECK(worst_ratio(inside, reference::gemm(1, a, b, 0, nans(type, {m, n}))) <= 1);
 }
 
 TEST_CASE("gemm splits a long k only as far as the workspace allows", "[gemm]") {
@@ -150,17 +205,19 @@ TEST_CASE("dense adds a bias, an activation and an addend in either layout", "[g
   const Type type = GENERATE(Type::f64, Type::f32, Type::f16, Type::bf16);
   const Activation activation = GENERATE(Activation::identity, Activation::relu, Activation::gelu, Activation::tanh);
   const bool by_columns = GENERATE(false, true);
-  const bool large = is_real_gpu() && GENERATE(false, true);  // for a tuned kernel
-  const Index tokens = large ? 1000 : sized(300, 70), rows = large ? 200 : 37, columns = large ? 200 : 45;
-  CAPTURE(type, activation, by_columns, large);
+  const Index tokens = sized(300, 70), rows = 37, columns = 45;
+  CAPTURE(type, activation, by_columns);
   const Array x = normal(type, {tokens, columns}, Seed{1}), w = normal(type, {rows, columns}, Seed{2}, 0.2);
   const Array bias = normal(type, {rows}, Seed{3}), addend = normal(type, {tokens, rows}, Seed{4});
   Context ctx = context();
-  const OnDevice in{ctx, by_columns ? transposed(x) : x}, out{ctx, by_columns ? transposed(addend) : addend, 1};
-  const View result = out.transpose(0, by_columns);
-  dense(ctx, in.transpose(0, by_columns), OnDevice{ctx, w}, OnDevice{ctx, bias}, activation, result, result);
-  CHECK(worst_ratio(by_columns ? transposed(out.download()) : out.download(),
-                    reference::dense(x, w, bias, activation, addend)) <= 1);
+  const reference::Bounded expected = reference::dense(x, w, bias, activation, addend);
+  for (const Kernels kernels : kernel_choices(ctx)) {
+    ctx.set_kernels(kernels);
+    const OnDevice in{ctx, by_columns ? transposed(x) : x, 8}, out{ctx, by_columns ? transposed(addend) : addend, 1};
+    const View result = out.transpose(0, by_columns);
+    dense(ctx, in.transpose(0, by_columns), OnDevice{ctx, w, 8}, OnDevice{ctx, bias}, activation, result, result);
+    CHECK(worst_ratio(by_columns ? transposed(out.download()) : out.download(), expected) <= 1);
+  }
 }
 
 TEST_CASE("gemm reads no c if beta is 0, and no a or b if alpha is", "[gemm][edge]") {

@@ -44,10 +44,11 @@ TEST_CASE("tuned attention keeps the bound for prompts and for a few queries", "
     Index queries, keys, heads, key_heads, width, values;
   };
   // Each width, ragged tiles, more items than compute units, splits, a group past an item's rows, and unseeing queries.
-  const Sizes s = GENERATE(Sizes{to_fill_a_gpu(1300, 45), to_fill_a_gpu(1400, 70), 8, 2, 40, 56},
-                           Sizes{sized(290, 35), sized(280, 30), 2, 2, 128, 128}, Sizes{9, sized(2100, 520), 1, 1, 80, 96},
-                           Sizes{1, 40, 131, 1, 8, 8}, Sizes{1, sized(5000, 300), 4, 1, 72, 128},
-                           Sizes{2, 1, 3, 3, 64, 32}, Sizes{1, 161, 18, 1, 128, 64});
+  const Sizes s =
+      GENERATE(Sizes{to_fill_a_gpu(1300, 45), to_fill_a_gpu(1400, 70), 8, 2, 40, 56},
+               Sizes{sized(290, 35), sized(280, 30), 2, 2, 128, 128}, Sizes{9, sized(2100, 520), 1, 1, 80, 96},
+               Sizes{1, 40, 131, 1, 8, 8}, Sizes{1, sized(5000, 300), 4, 1, 72, 128}, Sizes{2, 1, 3, 3, 64, 32},
+               Sizes{1, 161, 18, 1, 128, 64});
   const Mask mask = GENERATE(Mask::none, Mask::causal);
   CAPTURE(s.queries, s.keys, s.width, mask);
   Context ctx = context();
@@ -66,7 +67,8 @@ TEST_CASE("tuned attention keeps the bound for prompts and for a few queries", "
     const Array own_q = q[b], own_k = k[b], own_v = v[b], own_out = out[b];
     for (Index t = s.queries - 1; t >= 0; t -= s.queries > 300 ? 37 : 1) {
       const Index seen = mask == Mask::causal ? t + 1 + s.keys - s.queries : s.keys;
-      CHECK(worst_ratio(own_out[t], reference::multi_head(own_q[t], own_k, own_v, std::max<Index>(seen, 0), 0.25)) <= 1);
+      CHECK(worst_ratio(own_out[t], reference::multi_head(own_q[t], own_k, own_v, std::max<Index>(seen, 0), 0.25)) <=
+            1);
     }
   }
 }
@@ -78,7 +80,8 @@ TEST_CASE("grouped attention keeps the bound on pages, with a window, sinks and 
   const bool prompts = GENERATE(false, true);
   const Index window = GENERATE(0, 50), longest = sized(700, 140);
   CAPTURE(prompts, window);
-  PagedBatch batch{Type::bf16, kKeyHeads * kWidth, kPage, {{longest, prompts ? 45 : 1}, {9, 0}, {5, prompts ? 5 : 2}, {70, 1}}};
+  PagedBatch batch{
+      Type::bf16, kKeyHeads * kWidth, kPage, {{longest, prompts ? 45 : 1}, {9, 0}, {5, prompts ? 5 : 2}, {70, 1}}};
   const double lost = std::exchange(batch.page_table.at(0, longest / kPage - 4), -1);
   const Array projected = normal(Type::bf16, {batch.tokens(), kHeads + 2 * kKeyHeads, kWidth}, Seed{1});
   const Array sinks = normal(Type::bf16, {kHeads}, Seed{2}, 2);
@@ -126,7 +129,8 @@ TEST_CASE("in bf16 too, a later key's NaN reaches no earlier query", "[multi_hea
   const OnDevice keys{ctx, k}, out{ctx, Array{Type::bf16, q.shape}};
   multi_head_attention(ctx, OnDevice{ctx, q}, keys, keys, 1, Mask::causal, out);
   const Array result = out.download()[0];
-  for (Index t = 0; t < 19; ++t) CHECK(worst_ratio(result[t], reference::multi_head(q[0][t], k[0], k[0], t + 1, 1)) <= 1);
+  for (Index t = 0; t < 19; ++t)
+    CHECK(worst_ratio(result[t], reference::multi_head(q[0][t], k[0], k[0], t + 1, 1)) <= 1);
   CHECK(std::isnan(result.at(19, 0)));
 }
 

@@ -1,4 +1,5 @@
 // The cases that reach each main loop of the tuned product. Programs with no tuned kernel leave out the tag [tuned].
+#include <ferry/fused.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/moe.hpp>
 
@@ -87,6 +88,23 @@ TEST_CASE("the tuned linear keeps its error bound with each tile", "[linear][tun
   CHECK(ctx.last_kernel().fp8_activations == formats.fp8());
   CHECK(worst_ratio(out.download(), reference::linear(x, reference::dequantize(w))) <=
         allowance(formats, sizes.columns));
+}
+
+TEST_CASE("one token on large bf16 matrices keeps the bound, alone and gated", "[linear][tuned]") {
+  Context ctx = context();
+  require_tuned(ctx);
+  const Index rows = 16 * ctx.info().compute_units + 8, columns = 2056;
+  const Array x = normal(Type::bf16, {1, columns}, Seed{1}, 0.02), gate = normal(Type::bf16, {rows, columns}, Seed{2});
+  const OnDevice input{ctx, x}, first{ctx, gate, 8}, odd{ctx, nans(Type::f32, {1, rows})};
+  linear(ctx, input, {first.slice(0, 0, rows - 1)}, odd.slice(1, 0, rows - 1));
+  CHECK(std::isnan(odd.download().values.back()));
+  linear(ctx, input, {first.slice(0, rows - 1, 1)}, odd.slice(1, rows - 1, 1));
+  CHECK(worst_ratio(odd.download(), reference::linear(x, gate)) <= 1);
+
+  const Array up = normal(Type::bf16, {rows, columns}, Seed{3}), down = normal(Type::bf16, {columns, rows}, Seed{4});
+  const OnDevice second{ctx, up}, third{ctx, down}, out{ctx, nans(Type::bf16, {1, columns})};
+  mlp(ctx, input, {{first}, {second}, {third}}, out);
+  CHECK(reference::worst_row_error(out.download(), reference::expert(x, gate, up, down)) <= 0x1p-7);
 }
 
 TEST_CASE("the tuned grouped product takes groups of every size", "[linear][tuned]") {
@@ -187,6 +205,23 @@ TEST_CASE("the tuned linear reads every finite code exactly, under scales 2^14 a
   CHECK(out.download().values == reference::linear(picks, reference::dequantize(w)).values);
 }
 
+TEST_CASE("the tuned linear takes FP8 scales of any size and sign along a row", "[linear][tuned][edge]") {
+  const Index tokens = GENERATE(5, sized(200, 33)), rows = 64, columns = 1024;
+  CAPTURE(tokens);
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  const Array x = exact_in_fp8(tokens, columns);
+  Quantized w = weights(Type::e4m3, {rows, columns}, Seed{2}, {8, 128});
+  const double sizes[] = {1, 0x1p-100, 0x1p100, 0x1p9, 1, -1, 0x1p-60, 0x1p40};
+  const double changes[] = {1.1, 0, 0.77, -1.9, 0x1p-9, 3.3, 0, 0x1p11, 1.3};
+  for (Index i = 0; i < w.scales.size(); ++i) w.scales.values[i] = float(sizes[i / 8] * changes[i % 9]);
+  const OnDevice out{ctx, nans(Type::f32, {tokens, rows})};
+  linear(ctx, OnDevice{ctx, x}, WeightsOnDevice{ctx, w}, out);
+
+  const Array result = out.download(), wide = reference::dequantize(w);
+  for (Index t = 0; t < tokens; t += 1 + tokens / 20) CHECK(worst_ratio(result[t], reference::linear(x[t], wide)) <= 1);
+}
+
 TEST_CASE("FP8 activations keep their error, and a NaN or infinity keeps to its token", "[linear][tuned][edge]") {
   const Type type = GENERATE(Type::e4m3, Type::e2m1x2);
   Context ctx = context();
@@ -228,7 +263,7 @@ TEST_CASE("activations are rounded only for many tokens, and never when forbidde
 
 TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][tuned]") {
   const Formats formats = GENERATE(tuned_formats());
-  const Index tokens = GENERATE(1, 9, 31, 500), rows = 5704, columns = tokens < 500 ? 768 : 128;
+  const Index tokens = GENERATE(1, 9, 23, 47, 61, 500), rows = 5704, columns = tokens < 500 ? 768 : 128;
   CAPTURE(formats.weights, formats.fp8(), tokens);
   Context ctx = context();
   skip_if_emulated();
@@ -240,7 +275,7 @@ TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][
   linear(ctx, OnDevice{ctx, x, 8}, WeightsOnDevice{ctx, w, 16}, out);
 
   const Array result = out.download(), wide = reference::dequantize(w);
-  for (Index t = tokens < 500 ? 0 : 9; t < tokens; t += tokens < 500 ? 1 : 49)
+  for (Index t = (tokens - 1) % (1 + tokens / 12); t < tokens; t += 1 + tokens / 12)
     CHECK(worst_ratio(result[t], reference::linear(x[t], wide)) <= allowance(formats, columns));
 }
 

@@ -7,6 +7,7 @@
 #include "offload/call.hpp"
 #include "offload/gpu.hpp"
 #include "offload/omp/probe.hpp"
+#include "offload/omp/regions.hpp"
 #include "offload/target_runtime.hpp"
 #include "tests/rocm/fake_rocm.hpp"
 #include "tests/support/catch.hpp"
@@ -20,6 +21,12 @@ TargetRuntime::TargetRuntime()
       allocate([](std::size_t, int device) -> void* { return &node().gpus.at(device); }),
       release([](void*, int) { node().log.emplace_back("free"); }),
       copy([](void*, const void*, std::size_t, std::size_t, std::size_t, int, int) { return 0; }) {}
+
+// NVIDIA's driver, which is linked but never opened, asks for these.
+std::vector<std::string_view> regions::images() { return {}; }
+const char* regions::name_of(const void*) { return ""; }
+regions::Taker::Taker() : outer_(nullptr) {}
+regions::Taker::~Taker() = default;
 
 int probe_wave_width(const TargetRuntime&, int) { return 64; }
 bool uses_host_addresses(int) { return false; }

@@ -28,10 +28,10 @@ class AbsentGpu(ProgramTest):
         self.assert_fails(generate("gpu:0", OMP_TARGET_OFFLOAD="DISABLED"), "GPU 0", "OMP_TARGET_OFFLOAD")
 
     def test_another_architecture(self):
-        self.assert_fails(with_fake_gpu(75), "GPU 0", "the Fake GPU is sm_75, but this library was built for sm_80,")
+        self.assert_fails(with_fake_gpu(75), "GPU 0", "the Fake GPU is sm_75, but this library was built for sm_")
 
     def test_a_gpu_that_the_code_fits_but_openmp_does_not_show(self):
-        self.assert_fails(with_fake_gpu(86), "the driver shows the Fake GPU, but the OpenMP offload runtime does not")
+        self.assert_fails(with_fake_gpu(90), "the driver shows the Fake GPU, but the OpenMP offload runtime does not")
 
     def test_auto_runs_on_the_host_and_says_why_even_if_offload_is_mandatory(self):
         for policy in ("default", "mandatory"):

@@ -22,7 +22,7 @@ class Chain {
       widest = std::max({widest, link.in[0].last(), link.out[0].last()});
       if (link.as<op::Product>()) weights += link.in[1].size();
     }
-    if (links_.size() < 2 || !perceptron_pays(r_.builder.launch, x_.shape[1], widest, weights)) return;
+    if (links_.size() < 2 || !perceptron_pays(r_.builder.launch, real_, x_.shape[1], widest, weights)) return;
     for (const Step& link : links_)
       link.as<op::Product>() ? add_dense(link) : add_formula(link.as<op::Map>()->terms, link.in);
     Builder& b = r_.builder;
@@ -37,7 +37,7 @@ class Chain {
   bool is_vector(const Tensor& t) const { return r_.builder.is_constant(t) && t.distinct().shape[1] == 1; }
   bool is_dense(const Step& s) const {
     return s.as<op::Product>() && s.out[0].shape[0] == 1 && r_.builder.is_constant(s.in[1]) &&
-           (!s.in[2] || is_vector(s.in[2])) && !s.in[3] &&
+           (!s.in[2] || is_vector(s.in[2])) && !s.in[3] && lesser(s.in[0].last(), s.out[0].last()) > 0 &&
            greater(s.in[0].last(), s.out[0].last()) <= kWidestPerceptron;
   }
   // Its first input is the rows. A conversion on the way in is the load itself, and one on the way out the store.
@@ -83,14 +83,14 @@ class Chain {
 
   void add_dense(const Step& link) {
     const op::Product& product = *link.as<op::Product>();
-    const Index inputs = link.in[0].last(), outputs = link.out[0].last(),
-                first = reserve((inputs + 1) * round_up(outputs, 4));
-    const auto [row, column] = perceptron_strides(r_.builder.launch, inputs, outputs);
+    const Index inputs = link.in[0].last(), outputs = link.out[0].last();
+    const auto [rows, pitch] = perceptron_layout(r_.builder.launch, inputs, outputs);
+    const Index first = reserve(rows * pitch);
     const std::vector<double> weights = r_.builder.values<double>(link.in[1]),
                               bias = link.in[2] ? vector_of(link.in[2]) : std::vector<double>(outputs);
     for (Index k = 0; k <= inputs; ++k)
       for (Index n = 0; n < outputs; ++n)
-        values_[first + n * row + k * column] = k < inputs ? product.alpha * weights[k * outputs + n] : bias[n];
+        values_[first + n * pitch + k] = k < inputs ? product.alpha * weights[k * outputs + n] : bias[n];
     stages_.push_back({inputs, outputs, first, product.activation == Activation::relu});
     if (product.activation > Activation::relu) add_formula({Term::of(0), Unary(product.activation)}, link.out);
   }

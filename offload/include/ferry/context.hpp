@@ -16,6 +16,7 @@ namespace ferry {
 FERRY_API std::string_view version();
 
 /// Which kernels a context may run. An operator that has no tuned kernel runs its portable one under all three.
+/// So do `gemm`, `dense` and `multi_head_attention` where their tuned kernels decline.
 enum class Kernels {
   automatic,  ///< A tuned kernel where one takes the arguments, else the portable one.
   portable,   ///< Never a tuned kernel.
@@ -35,10 +36,10 @@ struct ContextOptions {
   Activations activations = Activations::wide;
 
   /// A hipStream_t or cudaStream_t of the context's GPU. Without one, results are complete when an operator returns.
-  /// With one, tuned kernels are queued on it and can be captured in a graph. A portable kernel or a copy follows
-  /// the stream's work and is complete on return; but see `set_queued`. During capture a copy is an error, and so is a
-  /// portable kernel on an AMD GPU. On AMD GPUs, destroying the context
-  /// or one of its Buffers waits for the device, as hipFree does.
+  /// With one, tuned kernels are queued on it and can be captured in a graph. A portable kernel or a copy follows the
+  /// stream's work and is complete on return; but see `set_queued`. During capture a copy is an error, and so is a
+  /// portable kernel on an AMD GPU. There, destroying the context or one of its Buffers waits for the device, as
+  /// hipFree does.
   std::optional<void*> stream = std::nullopt;
 
   /// Wait for an NVIDIA GPU by spinning, which takes a core and saves some 20 us a call. The driver keeps this

@@ -70,7 +70,9 @@ struct Wide {
         const std::byte* rows = turn ? values : keys;
         const Word stride = turn ? p.v.token : p.k.token;
         shared.of_ring[at.slot].empty.wait(at.phase ^ 1);
-        const auto source = [&](int owner, int byte) { return rows + byte + std::uint64_t{Word(shuffle(slot, owner))} * stride; };
+        const auto source = [&](int owner, int byte) {
+          return rows + byte + std::uint64_t{Word(shuffle(slot, owner))} * stride;
+        };
         if (whole) {
           copy_rows(shared.ring[at.slot], turn ? p.values : p.width, source);
         } else {
@@ -108,7 +110,10 @@ struct Wide {
   class Rows {
    public:
     FERRY_DEVICE Rows(const Job& p, Shared& shared, int place, int half)
-        : p_(p), shared_(shared), piece_(shared.pieces[place]), half_(half),
+        : p_(p),
+          shared_(shared),
+          piece_(shared.pieces[place]),
+          half_(half),
           queries_(hopper::describe_rows(shared.queries[place][0][64 * half])) {
 #pragma unroll
       for (int s = 0; s < kStrips; ++s)
@@ -165,7 +170,8 @@ struct Wide {
           Quad quad;
 #pragma unroll
           for (int j = 0; j < 4; ++j)
-            quad.word[j] = pack_bf16(sums_[first + j].value[2 * strip] * factor, sums_[first + j].value[2 * strip + 1] * factor);
+            quad.word[j] =
+                pack_bf16(sums_[first + j].value[2 * strip] * factor, sums_[first + j].value[2 * strip + 1] * factor);
           quad = hopper::transpose_line(quad);
           if (wanted && 8 * (first + quarter()) < p_.values) out[first] = quad;
         }

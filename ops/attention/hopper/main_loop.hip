@@ -154,7 +154,7 @@ FERRY_DEVICE void gather_fp8(const Attend& p, Shared& shared, const Piece& piece
     const int following = walk.slot();
 #pragma unroll
     for (int line = 0; line < 3; ++line)
-      if (following >= 0) hopper::prefetch_line(walk.row<kBytes>(following) + 8 * (own_quad() / kOwnRows + 2 * line));
+      if (following >= 0) prefetch(walk.row<kBytes>(following) + 8 * (own_quad() / kOwnRows + 2 * line));
     notes.summed[0].wait(at.phase() ^ 1);
     early.store(tile, 0);
     notes.gathered[0].arrive();
@@ -327,7 +327,8 @@ FERRY_DEVICE void sum_values(Shared& shared, int half) {
 #pragma unroll
       for (int step = 0; step < kKeys / 16; ++step)
         hopper::multiply_shared<128, false, true>(sums + 16 * part, terms + 2 * step,
-                                 values + (part * kEarlyBlocks * kBlockQuads + step * 16 * 8), begun || step > 0);
+                                                  values + (part * kEarlyBlocks * kBlockQuads + step * 16 * 8),
+                                                  begun || step > 0);
       hopper::commit_products();
     }
     hopper::wait_products<1>();
@@ -370,7 +371,7 @@ __global__ __launch_bounds__(kThreads, 1) void mla_warpgroups(Attend p) {
       Scorer scorer{p, shared, piece};
       if (const Index next = Index{piece.token + p.group} * p.heads + piece.first_row + thread();
           share.goes_on() && thread() < piece.rows && next < Index{p.tokens} * p.heads)
-        for (int line = 0; line < kBlocks; ++line) hopper::prefetch_line(p.q + next * kWidth + 64 * line);
+        for (int line = 0; line < kBlocks; ++line) prefetch(p.q + next * kWidth + 64 * line);
       scorer.run(at);
     }
     Notes& notes = shared.notes[at.place()];

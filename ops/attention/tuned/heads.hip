@@ -18,17 +18,20 @@ Array array_of(const ConstView& view) {
 // By a model of microseconds. Workgroups run in rounds, and a step of one takes a load's latency, or its share of the
 // memory's bandwidth.
 Index narrow_splits(const Pass& pass, const Job& p, Index items, Index keys, Index most) {
-  constexpr double kLatency = 1.2, kEnds = 2, kJoin = 2.5, kUnitBytes = 22e3;
+  constexpr double kEnds = 2, kJoin = 2, kJoinedSplit = 0.05, kUnitBytes = 22e3;
+  const double latency = 1 + (p.width + p.values) / 170.0;
   constexpr int kStepKeys = 128;
   const Index room = pass.compute_units * (greater(p.width, p.values) > 8 * kLines || kWaveWidth > 32 ? 2 : 3);
   const auto time = [&](Index splits) {
     const double share = double(keys) / double(splits), bytes = share * 2 * (p.width + p.values);
     const auto round = [&](Index count) {
       return count == 0 ? 0
-                        : kEnds + greater(double(ceil_div(ceil_div(keys, splits), kStepKeys)) * kLatency,
+                        : kEnds + greater(double(ceil_div(ceil_div(keys, splits), kStepKeys)) * latency,
                                           double(count) * bytes / (kUnitBytes * pass.compute_units));
     };
-    return double(items * splits / room) * round(room) + round(items * splits % room) + (splits > 1 ? kJoin : 0);
+    const Index whole = items * splits / room;
+    return double(whole) * round(room) + round(items * splits % room) +
+           (splits > 1 ? kJoin + double(splits) * kJoinedSplit : 0);
   };
   Index best = 1;
   double least = time(1);
@@ -48,7 +51,8 @@ Decline multi_head(Pass& pass, const MultiHeadCall& call) {
   const auto scale = float(call.scale * 1.4426950408889634);
   if (call.q.type() != Type::bf16) return "it takes bf16";
   if (call.q.size() == 0 || call.k.size() == 0 || values == 0) return "no array may be empty";
-  if ((width | values) % 8 != 0 || greater(width, values) > kMostWidth || !rows_aligned(call.q, call.k, call.v, call.out))
+  if ((width | values) % 8 != 0 || greater(width, values) > kMostWidth ||
+      !rows_aligned(call.q, call.k, call.v, call.out))
     return "heads must be up to 128 wide, and start and end on 16-byte boundaries";
   if (!(scale >= 0x1p-100f && scale < kInfinity)) return "the scale must be positive";
   for (const ConstView& view : {call.q, call.k, call.v, ConstView{call.out}})
@@ -67,7 +71,8 @@ Decline multi_head(Pass& pass, const MultiHeadCall& call) {
   p.tokens = narrow ? 1 : int(lesser<Index>(each, kWideRows / p.run)), p.bands = int(ceil_div(queries, p.tokens));
   p.sources = int(call.q.extent(0) * key_heads);
   const Index seen = greater(p.window, 1), items = Index{p.sources} * p.parts * p.bands;
-  p.section = int(narrow && p.bands == 1 ? p.sources : clamp_index(kSectionBytes / (2 * seen * (width + values)), 1, p.sources));
+  p.section = int(narrow && p.bands == 1 ? p.sources
+                                         : clamp_index(kSectionBytes / (2 * seen * (width + values)), 1, p.sources));
   const Index most = clamp_index(lesser(kMostRecords / rows, seen / (narrow ? 128 : 256)), 1, kMostSplits);
   p.splits = int(narrow ? narrow_splits(pass, p, items, seen, most) : clamp_index(pass.compute_units / items, 1, most));
   p.items = int(items * p.splits);

@@ -57,8 +57,8 @@ class Walker {
 #pragma unroll
     for (int i = 0; i < kBlocks * kFragments * 4; ++i) {
       const int block = i / 4 / kFragments, fragment = i / 4 % kFragments, r = i % 4;
-      shared.records[sum_column(r)][wave_index()].sums[8 * (block * kLines + line()) + fragment * kStrips + sum_strip(r)] =
-          sums_[block][fragment].value[r];
+      shared.records[sum_column(r)][wave_index()]
+          .sums[8 * (block * kLines + line()) + fragment * kStrips + sum_strip(r)] = sums_[block][fragment].value[r];
     }
   }
 
@@ -131,8 +131,19 @@ template <int kWidth>
 __global__ __launch_bounds__(kThreads, kWidth == kMostWidth ? 2 : 3) void attend_few(Job p) {
   auto& shared = dynamic_shared<Shared>();
   Item item{p, blockIdx.x};
-  begin_kernel();
+  // With no pages to look up, the first keys and values can be on their way to the cache while the kernel before ends.
+  const bool early = kTarget.dependent_launch && !p.paging.table;
+  if (!early) begin_kernel();
   const Piece piece = item.next<kKeys>(p);
+  if (early) {
+    const int key = piece.begin + int(threadIdx.x);
+#pragma unroll
+    for (int byte = 0; byte < 2 * kWidth; byte += 128) {
+      if (key < piece.end && byte < 2 * p.width) prefetch(p.k.at(piece.batch, key, piece.key_head) + byte);
+      if (key < piece.end && byte < 2 * p.values) prefetch(p.v.at(piece.batch, key, piece.key_head) + byte);
+    }
+    begin_kernel();
+  }
   Walker<kWidth> walker{p, piece};
   walker.run();
   walker.leave(shared);
@@ -149,21 +160,28 @@ __global__ __launch_bounds__(kJoinThreads) void join_splits(Job p) {
   const int column = 2 * int(threadIdx.x);
   std::byte* out = p.out.at(int(batch), token - batch * p.queries, int(blockIdx.x - token * p.heads));
   begin_kernel();
-  if (column < p.values) Pair::of<16>(p.records + blockIdx.x * p.splits, p.splits, column).write_result(p, out, column);
+  if (column >= p.values) return;
+  const Record* records = p.records + blockIdx.x * p.splits;
+  constexpr int kInFlight = kWaveWidth > 32 ? 8 : 16;
+  const Pair whole = p.splits > kInFlight ? Pair::of<2 * kInFlight>(records, p.splits, column)
+                                          : Pair::of<kInFlight>(records, p.splits, column);
+  whole.write_result(p, out, column);
 }
 
 }  // namespace
 
 void launch_narrow(Pass& pass, const Job& p) {
   constexpr int kLeastWidth = 8 * kLines;
+  // NOLINTBEGIN(misc-redundant-expression): on CDNA the two widths are one
   pass.launch("multi_head_attention",
               greater(p.width, p.values) > kLeastWidth ? attend_few<kMostWidth> : attend_few<kLeastWidth>,
               {p.items, kThreads, sizeof(Shared)}, p);
+  // NOLINTEND(misc-redundant-expression)
 }
 
 void launch_join(Pass& pass, const Job& p) {
-  pass.launch("multi_head_attention", join_splits,
-              {Index{p.sources} / p.key_heads * p.queries * p.heads, kJoinThreads}, p);
+  pass.launch("multi_head_attention", join_splits, {Index{p.sources} / p.key_heads * p.queries * p.heads, kJoinThreads},
+              p);
 }
 
 }  // namespace ferry::tuned::heads

@@ -122,13 +122,14 @@ __global__ __launch_bounds__(kThreads, 1) void attend_many(Job p) {
     const Piece piece = item.next<kKeys>(reread(p));
     Rows rows{reread(p), piece};
     Courier courier;
-    if (piece.begin < piece.end) courier.fetch(p, piece, piece.begin);
+    const Job& own = reread(p);  // or what follows from it is held through all the loops
+    if (piece.begin < piece.end) courier.fetch(own, piece, piece.begin);
 #pragma unroll 1
     for (int first = piece.begin, turn = 0; first < piece.end; first += kKeys, turn ^= 1) {
       courier.deliver(shared.tiles[turn]);
-      courier.fetch(p, piece, first + kKeys);
+      courier.fetch(own, piece, first + kKeys);
       barrier();
-      rows.attend(p, piece, shared.tiles[turn], first);
+      rows.attend(own, piece, shared.tiles[turn], first);
     }
     rows.finish(reread(p), piece);
   }

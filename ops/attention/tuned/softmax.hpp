@@ -80,8 +80,8 @@ FERRY_DEVICE void hide_keys(const Job& p, const Piece& piece, int top, int first
   }
 }
 
-/// A hidden key has the weight 0, which does not keep its NaN or infinity out of a product. So a row that ends as NaN is
-/// done again here, by a wave that reads only what the row sees. A missing key is given NaN as its value for that.
+/// A hidden key has the weight 0, which does not keep its NaN or infinity out of a product. So a row that ends as NaN
+/// is done again here, by a wave that reads only what the row sees. A missing key is given NaN as its value for that.
 FERRY_DEVICE void attend_slowly(const Job& p, const Piece& piece, int number) {
   const Piece::Row row = piece.row(p, number);
   const auto pair_at = [](const std::byte* entries, int column) {

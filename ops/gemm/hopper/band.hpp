@@ -48,9 +48,9 @@ class Band {
     if (sizeof(Real) == 8 || out.type == Type::f32) {
       for_each<8>(walk, place<Real>(out.c, corner), out.c, [](Real value, Real& to) { to = value; });
     } else {
-      for_each<8>(walk, place<std::uint16_t>(out.c, corner), out.c, [half = out.type == Type::f16](Real value, auto& to) {
-        to = std::uint16_t(pack(half, float(value), 0));
-      });
+      for_each<8>(
+          walk, place<std::uint16_t>(out.c, corner), out.c,
+          [half = out.type == Type::f16](Real value, auto& to) { to = std::uint16_t(pack(half, float(value), 0)); });
     }
     __syncwarp();
   }
@@ -109,7 +109,8 @@ class Band {
       const Real factor = term == 0 ? out.beta : 1;
       if (!from.data || factor == 0) continue;
       if (sizeof(Real) == 8 || out.type == Type::f32) {
-        for_each<8>(walk, place<const Real>(from, corner), from, [&](Real& value, Real other) { value += factor * other; });
+        for_each<8>(walk, place<const Real>(from, corner), from,
+                    [&](Real& value, Real other) { value += factor * other; });
       } else {
         for_each<8>(walk, place<const std::uint16_t>(from, corner), from, [&](Real& value, std::uint16_t bits) {
           value += factor * (out.type == Type::f16 ? __half2float(__ushort_as_half(bits)) : from_bf16(bits));

@@ -13,7 +13,7 @@ constexpr int kRows = 128, kMostSlots = 24, kRingBytes = 194 << 10;
 constexpr int threads_for(int columns) { return (columns > kWidestByThreads ? 3 : 4) * kGroupThreads; }
 
 struct Parameters {
-  CUtensorMap maps[3];  // of a, b and c
+  CUtensorMap a_maps[2], b_maps[2], c_map;
   Job<float> job;
   Operand a, b;
   int slots, slot_bytes, b_offset, tails_offset;
@@ -44,41 +44,34 @@ template <int kColumns>
 struct Halves {
   using Totals = Sums[kColumns / 8];
 
-  // Calls `visit(item, column, place in the ring)`.
-  template <class Visit>
-  static FERRY_DEVICE void for_each_stage(const Parameters& p, Visit visit) {
+  static FERRY_DEVICE void copy_boxes(const Parameters& p, Shared& shared) {
     Cursor at;
     for_each_item<kRows, kColumns>(p.job, [&](const Item& item) {
+      Boxes of_a{p.a, p.a_maps, item.batch, item.row, item.first},
+          of_b{p.b, p.b_maps, item.batch, item.column, item.first};
 #pragma unroll 1
-      for (int column = item.first; column < item.first + item.depth; column += kDepth, at = at.next(p.slots))
-        visit(item, column, at);
-    });
-  }
-
-  static FERRY_DEVICE void copy_boxes(const Parameters& p, Shared& shared) {
-    const int members = p.job.cluster, member = int(blockIdx.x) & (members - 1);
-    for_each_stage(p, [&](const Item& item, int column, Cursor at) {
-      Signals& signals = shared.signals[at.slot];
-      const Slot slot{p, shared, at.slot};
-      signals.empty.wait(at.phase ^ 1);
-      signals.full.arrive_expecting((p.a.lines + p.b.lines) * kLineBytes);
-      p.a.for_each_box(slot.a, item.batch, item.row, column, 0, 1, [&](void* to, int byte, int line, int matrix) {
-        hopper::copy_box(to, p.maps[0], byte, line, matrix, false, signals.full);
-      });
-      p.b.for_each_box(slot.b, item.batch, item.column, column, member, members, [&](void* to, int byte, int line, int matrix) {
-        if (members > 1) return hopper::copy_box_to_both(to, p.maps[1], byte, line, matrix, signals.full);
-        hopper::copy_box(to, p.maps[1], byte, line, matrix, false, signals.full);
-      });
+      for (int depth = item.depth; depth > 0; depth -= kDepth, at = at.next(p.slots)) {
+        Signals& signals = shared.signals[at.slot];
+        const Slot slot{p, shared, at.slot};
+        signals.empty.wait(at.phase ^ 1);
+        signals.full.arrive_expecting((of_a.lines + of_b.lines) * kLineBytes);
+        of_b.copy_next(p.b, slot.b, signals.full), of_a.copy_next(p.a, slot.a, signals.full);
+      }
     });
   }
 
   static FERRY_DEVICE void copy_lines(const Parameters& p, Shared& shared) {
-    for_each_stage(p, [&](const Item& item, int column, Cursor at) {
-      const Slot slot{p, shared, at.slot};
-      shared.signals[at.slot].empty.wait(at.phase ^ 1);
-      p.a.copy_lines(slot.a, slot.tails, item.batch, item.row, column, p.job.k - column);
-      p.b.copy_lines(slot.b, slot.tails + p.a.lines, item.batch, item.column, column, p.job.k - column);
-      shared.landed[at.slot].arrive_after_copies();
+    Cursor at;
+    for_each_item<kRows, kColumns>(p.job, [&](const Item& item) {
+      Copier<kRows> of_a{p.a, item.batch, item.row, item.first};
+      Copier<kColumns> of_b{p.b, item.batch, item.column, item.first};
+#pragma unroll 1
+      for (int depth = item.depth; depth > 0; depth -= kDepth, at = at.next(p.slots)) {
+        const Slot slot{p, shared, at.slot};
+        shared.signals[at.slot].empty.wait(at.phase ^ 1);
+        of_a.copy_next(p.a, slot.a, slot.tails, depth), of_b.copy_next(p.b, slot.b, slot.tails + p.a.lines, depth);
+        shared.landed[at.slot].arrive_after_copies();
+      }
     });
     hopper::finish_copies();
   }
@@ -87,24 +80,31 @@ struct Halves {
   static FERRY_DEVICE void align_lines(const Parameters& p, Shared& shared) {
     const int of_a = p.a.unaligned ? p.a.lines : 0, all = of_a + (p.b.unaligned ? p.b.lines : 0);
     int line = int(threadIdx.x % kGroupThreads);
-    for_each_stage(p, [&](const Item& item, int, Cursor at) {
-      const Slot slot{p, shared, at.slot};
-      shared.landed[at.slot].wait(at.phase);
+    Cursor at;
+    for_each_item<kRows, kColumns>(p.job, [&](const Item& item) {
 #pragma unroll 1
-      for (; line < all; line += kGroupThreads) {
-        const bool in_a = line < of_a;
-        (in_a ? p.a : p.b).align_line(in_a ? slot.a : slot.b, slot.tails + (in_a ? 0 : p.a.lines), item.batch, in_a ? line : line - of_a);
+      for (int depth = item.depth; depth > 0; depth -= kDepth, at = at.next(p.slots)) {
+        const Slot slot{p, shared, at.slot};
+        shared.landed[at.slot].wait(at.phase);
+#pragma unroll 1
+        for (; line < all; line += kGroupThreads) {
+          const bool in_a = line < of_a;
+          (in_a ? p.a : p.b)
+              .align_line(in_a ? slot.a : slot.b, slot.tails + (in_a ? 0 : p.a.lines), item.batch,
+                          in_a ? line : line - of_a);
+        }
+        line -= (all + kWaveWidth - 1) / kWaveWidth * kWaveWidth;
+        line &= kGroupThreads - 1;
+        hopper::share_with_engines();
+        shared.signals[at.slot].full.arrive();
       }
-      line -= (all + kWaveWidth - 1) / kWaveWidth * kWaveWidth;
-      line &= kGroupThreads - 1;
-      hopper::share_with_engines();
-      shared.signals[at.slot].full.arrive();
     });
   }
 
   template <bool kTurned>
   static FERRY_DEVICE std::uint64_t describe(const std::byte* stage, int step) {
-    return kTurned ? hopper::describe_columns(stage, kBlockBytes) + step * 16 * 8 : hopper::describe_rows(stage) + 2 * step;
+    return kTurned ? hopper::describe_columns(stage, kBlockBytes) + step * 16 * 8
+                   : hopper::describe_rows(stage) + 2 * step;
   }
 
   static FERRY_DEVICE void give_back(const Parameters& p, Shared& shared, int slot) {
@@ -113,7 +113,8 @@ struct Halves {
 
   // The switches are a's and b's `turned`, and `half`.
   template <bool... kSwitches>
-  static FERRY_DEVICE void multiply(const Parameters& p, Shared& shared, int group, int depth, Cursor& at, Totals& sums) {
+  static FERRY_DEVICE void multiply(const Parameters& p, Shared& shared, int group, int depth, Cursor& at,
+                                    Totals& sums) {
     if constexpr (constexpr int kKnown = sizeof...(kSwitches); kKnown < 3) {
       if (kKnown == 0 ? p.a.turned : kKnown == 1 ? p.b.turned : p.half)
         return multiply<kSwitches..., true>(p, shared, group, depth, at, sums);
@@ -142,7 +143,8 @@ struct Halves {
 
   // `turn` counts the wave's boxes.
   template <bool kHalf>
-  static FERRY_DEVICE void store_boxes(const Parameters& p, Exit& exit, const Corner& at, const Totals& sums, int& turn) {
+  static FERRY_DEVICE void store_boxes(const Parameters& p, Exit& exit, const Corner& at, const Totals& sums,
+                                       int& turn) {
     const float alpha = p.job.out.alpha;
 #pragma unroll
     for (int first = 0; first < kColumns; first += 64) {
@@ -162,7 +164,7 @@ struct Halves {
       }
       hopper::share_with_engines();
       __syncwarp();
-      if (lane() == 0) hopper::store_box(p.maps[2], 2 * (at.column + first), at.row, at.matrix, box);
+      if (lane() == 0) hopper::store_box(p.c_map, 2 * (at.column + first), at.row, at.matrix, box);
     }
   }
 
@@ -212,7 +214,8 @@ __global__ __launch_bounds__(threads_for(kColumns), 1) void multiply_tiles(const
     shared.signals[threadIdx.x].empty.initialise(kMultiplyingWaves * p.job.cluster);
     hopper::share_with_engines();
   }
-  if (threadIdx.x / 2 == kWaveWidth / 2 && !p.by_threads) hopper::prefetch_map(p.maps[lane()]);
+  if (threadIdx.x == 2 * kWaveWidth && p.stores_boxes) hopper::prefetch_map(p.c_map);
+  if (threadIdx.x / 2 == kWaveWidth / 2 && !p.by_threads) hopper::prefetch_map(lane() ? p.b_maps[0] : p.a_maps[0]);
   const bool paired = p.job.cluster > 1;
   paired ? hopper::meet_cluster() : barrier();
   begin_kernel();
@@ -244,20 +247,25 @@ void launch(Pass& pass, int tile, const Parameters& p) {
 
 void multiply_halves(Pass& pass, const GemmCall& g, const Plan& plan, void* partial) {
   const int columns = kTilesOfHalves[plan.tile].columns;
-  Parameters p{.job = Job<float>::of(g, plan, partial), .a = Operand::of(g.a, kRows), .b = Operand::of(g.b.transpose(1, 2), columns),
-               .half = g.a.type() == Type::f16, .by_threads = plan.by_threads};
-  if (plan.cluster > 1) p.b.lines = columns;
+  Parameters p{.job = Job<float>::of(g, plan, partial),
+               .a = Operand::of(g.a, kRows, 1),
+               .b = Operand::of(g.b.transpose(1, 2), columns, plan.cluster),
+               .half = g.a.type() == Type::f16,
+               .by_threads = plan.by_threads};
   const auto room = [](Index bytes) { return int(round_up(bytes, 1024)); };
   p.b_offset = room(p.a.lines * kLineBytes), p.tails_offset = p.b_offset + room(p.b.lines * kLineBytes);
   p.slot_bytes = p.tails_offset + (p.a.unaligned || p.b.unaligned ? room((p.a.lines + p.b.lines) * sizeof(Quad)) : 0);
   p.slots = lesser(kRingBytes / p.slot_bytes, kMostSlots);
-  if (!p.by_threads) p.maps[0] = p.a.map(g.a.extent(0), p.job.k, 1), p.maps[1] = p.b.map(g.a.extent(0), p.job.k, plan.cluster);
+  const auto describe = [&](const Operand& of, CUtensorMap* maps) {
+    maps[0] = of.map(g.a.extent(0), p.job.k, of.lines);
+    if (!of.turned && of.last_lines < of.lines) maps[1] = of.map(g.a.extent(0), p.job.k, of.last_lines);
+  };
+  if (!p.by_threads) describe(p.a, p.a_maps), describe(p.b, p.b_maps);
   const View& c = g.c;
-  p.stores_boxes = !partial && p.job.out.scales_only() && c.type() != Type::f32 && c.stride(2) == 1 &&
-                   rows_aligned(c) && c.extent(2) % 8 == 0;
+  p.stores_boxes = !partial && stores_boxes(g);
   if (p.stores_boxes)
-    p.maps[2] = hopper::tensor_map(c.data(), {2 * c.extent(2), c.extent(1), c.extent(0)},
-                                   {2 * c.stride(1), 2 * c.stride(0)}, kLineBytes, 16);
+    p.c_map = hopper::tensor_map(c.data(), {2 * c.extent(2), c.extent(1), c.extent(0)},
+                                 {2 * c.stride(1), 2 * c.stride(0)}, kLineBytes, 16);
   launch(pass, plan.tile, p);
 }
 

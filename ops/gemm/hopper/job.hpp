@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "offload/alignment.hpp"
 #include "offload/arch/hopper.hpp"
 #include "offload/hip/pass.hpp"
 #include "ops/gemm/epilogue.hpp"
@@ -23,16 +24,12 @@ struct Tile {
   double stage, ending;      ///< Nanoseconds, fitted to random shapes.
 };
 
-constexpr Tile kTilesOfHalves[] = {
-    {128, 256, 64, 1, 680, 900}, {128, 192, 64, 1, 520, 700}, {128, 128, 64, 1, 370, 500}, {128, 64, 64, 1, 260, 300}};
 /// The products of a wider tile take too many registers for a fourth warpgroup.
 constexpr int kWidestByThreads = 192;
-constexpr Tile kTilesOfWords[] = {{128, 128, 16, 4, 1200, 3000},
-                                  {128, 64, 16, 2, 630, 1500},
-                                  {64, 64, 32, 4, 680, 800},
-                                  {128, 32, 32, 1, 680, 800},
-                                  {128, 16, 32, 1, 400, 500},
-                                  {32, 32, 64, 4, 500, 300}};
+constexpr Tile kTilesOfHalves[] = {
+    {128, 256, 64, 1, 560, 401}, {128, 192, 64, 1, 420, 536}, {128, 128, 64, 1, 300, 446}, {128, 64, 64, 1, 180, 242}};
+constexpr Tile kTilesOfWords[] = {{128, 128, 16, 4, 992, 887}, {128, 64, 16, 2, 494, 694}, {64, 64, 32, 4, 525, 631},
+                                  {128, 32, 32, 1, 526, 476},  {128, 16, 32, 1, 338, 405}, {32, 32, 64, 4, 320, 438}};
 
 constexpr std::span<const Tile> tiles_of(Type type) {
   if (type == Type::bf16 || type == Type::f16) return kTilesOfHalves;
@@ -42,6 +39,12 @@ constexpr std::span<const Tile> tiles_of(Type type) {
 /// Whether an operand of 16 bits, a or b^T, is read by its columns. Its rows or those must be runs.
 inline bool is_turned(const ConstView& view) {
   return view.stride(2) != 1 || (view.stride(1) == 1 && view.extent(1) > view.extent(2));
+}
+
+/// Whether a product of 16 bits with no splits leaves by bulk copies.
+inline bool stores_boxes(const GemmCall& g) {
+  return !g.is_fused() && g.beta == 0 && g.c.type() != Type::f32 && g.c.stride(2) == 1 && rows_aligned(g.c) &&
+         g.c.extent(2) % 8 == 0;
 }
 
 struct Plan {
@@ -58,7 +61,13 @@ struct Job {
     const Index m = g.c.extent(1), n = g.c.extent(2);
     const Order order{g.c.extent(0), ceil_div(m, tile.rows * plan.cluster), ceil_div(n, tile.columns)};
     return {partial ? Epilogue<Real>::partial(static_cast<Real*>(partial), m, n) : Epilogue<Real>::of(g),
-            order, int(m), int(n), int(g.a.extent(2)), int(plan.share), int(order.count() * plan.splits), plan.cluster};
+            order,
+            int(m),
+            int(n),
+            int(g.a.extent(2)),
+            int(plan.share),
+            int(order.count() * plan.splits),
+            plan.cluster};
   }
   hip::Shape shape(const Pass& pass, int threads, int shared_bytes) const {
     return {lesser(items, pass.compute_units / cluster) * cluster, threads, shared_bytes, false, cluster};

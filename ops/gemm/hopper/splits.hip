@@ -22,7 +22,8 @@ __global__ __launch_bounds__(kWaves* kWaveWidth) void add_up(Splits<Real> p) {
   begin_kernel();
   Real sum = 0;
 #pragma unroll 8
-  for (Word split = part; split < p.count; split += p.sharers) sum += p.sums[split * p.size + lesser(element, p.size - 1)];
+  for (Word split = part; split < p.count; split += p.sharers)
+    sum += p.sums[split * p.size + lesser(element, p.size - 1)];
   parts[wave][lane()] = sum;
   barrier();
   if (part > 0 || element >= p.size) return;

@@ -14,7 +14,7 @@ struct Operand {
     const Index along = view.stride(turned ? 1 : 2), across = view.stride(turned ? 2 : 1);
     const auto bits = std::uintptr_t(view.data()) / sizeof(T) | view.stride(0) * (view.extent(0) > 1) | across |
                       view.extent(turned ? 1 : 2);
-    return {static_cast<const T*>(view.data()), view.stride(0), along, across, turned,
+    return {static_cast<const T*>(view.data()),        view.stride(0), along, across, turned,
             along == 1 && bits % (16 / sizeof(T)) == 0};
   }
 
@@ -71,7 +71,7 @@ struct alignas(16) Stage {
     int down, along, own;
   };
 
-  T values[greater(kRows * kPitch, kDepth * kTurnedPitch)];
+  T values[greater(kRows * kPitch, kDepth* kTurnedPitch)];
 };
 
 template <class T, int kNumber>
@@ -97,7 +97,8 @@ struct Words {
     Cursor at;
     for_each_item<kRows, kColumns>(p.job, [&](const Item& item) {
       const auto start = [&](const Operand<T>& of, int row) {
-        return of.data + (item.batch * of.batch + (of.turned ? row : item.first) * of.along + (of.turned ? item.first : row) * of.across);
+        return of.data + (item.batch * of.batch + (of.turned ? row : item.first) * of.along +
+                          (of.turned ? item.first : row) * of.across);
       };
       const auto step = [](const Operand<T>& of) { return kDepth * (of.turned ? of.across : of.along); };
       const T *a = start(p.a, item.row), *b = start(p.b, item.column);
@@ -124,7 +125,8 @@ struct Words {
       const auto add = [&](const Slot& slot, int first) {
         matrix::Values<double, 2> rights[kAcross];
 #pragma unroll
-        for (int j = 0; j < kAcross; ++j) rights[j] = {{of_b.at(slot.b, 8 * j, first), of_b.at(slot.b, 8 * j, first + 4)}};
+        for (int j = 0; j < kAcross; ++j)
+          rights[j] = {{of_b.at(slot.b, 8 * j, first), of_b.at(slot.b, 8 * j, first + 4)}};
 #pragma unroll
         for (int i = 0; i < kDown; ++i) {
           matrix::Values<double, 4> lefts;
@@ -184,7 +186,8 @@ template <class T, int kNumber = 0>
 void launch(Pass& pass, int tile, const Parameters<T>& p) {
   if constexpr (kNumber < std::size(kTilesOfWords)) {
     if (tile != kNumber) return launch<T, kNumber + 1>(pass, tile, p);
-    pass.launch("gemm", multiply_tiles<T, kNumber>, p.job.shape(pass, kThreads, sizeof(typename Words<T, kNumber>::Shared)), p);
+    pass.launch("gemm", multiply_tiles<T, kNumber>,
+                p.job.shape(pass, kThreads, sizeof(typename Words<T, kNumber>::Shared)), p);
   }
 }
 
@@ -192,7 +195,8 @@ void launch(Pass& pass, int tile, const Parameters<T>& p) {
 
 void multiply_words(Pass& pass, const GemmCall& g, const Plan& plan, void* partial) {
   const auto in = [&]<class T>(T) {
-    launch<T>(pass, plan.tile, {Job<T>::of(g, plan, partial), Operand<T>::of(g.a), Operand<T>::of(g.b.transpose(1, 2))});
+    launch<T>(pass, plan.tile,
+              {Job<T>::of(g, plan, partial), Operand<T>::of(g.a), Operand<T>::of(g.b.transpose(1, 2))});
   };
   g.a.type() == Type::f64 ? in(double{}) : in(float{});
 }

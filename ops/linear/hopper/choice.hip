@@ -10,7 +10,8 @@ bool scales_aligned(const Matrix& matrix, int bytes) {
 }
 
 bool has_few_tokens(const Product& p, bool fp8) {
-  if (p.tiles.size > warpgroups::kFewTokens) return false;
+  const bool widened = p.first.type == Type::e2m1x2 && !fp8;
+  if (p.tiles.size > (widened ? warpgroups::kFewTokensOfA16W4 : warpgroups::kFewTokens)) return false;
   if (p.first.type != Type::e2m1x2) return !fp8;
   return p.first.columns % 256 == 0 && scales_aligned(p.first, 8) && scales_aligned(p.second, 8);
 }
@@ -24,8 +25,7 @@ bool warpgroups_take(const Pass&, const Matrix& matrix, const ConstView& out) {
 }
 
 bool warpgroups_reorder(const Pass&, const Product& p, bool fp8) {
-  const bool handful = p.tiles.sorted() ? p.tiles.size <= dev("SORTED", kNarrowTile) : p.tiles.tokens <= dev("HAND", 4);
-  return p.first.type == Type::e2m1x2 && (fp8 || !has_few_tokens(p, fp8) || !handful);
+  return p.first.type == Type::e2m1x2 && !p.reordered && (fp8 || !has_few_tokens(p, fp8) || p.tiles.size > kNarrowTile);
 }
 
 void warpgroup_product(Pass& pass, const Product& p) {

@@ -12,16 +12,17 @@ namespace {
 enum Role { kScheduler = 2 * kMultiplyingWaves, kWeightCopier, kScaleCopier, kXCopier, kWaves };
 constexpr int kThreads = kWaves * kWaveWidth;
 constexpr int kMostTasks = 8, kSlots = 6;  // with more slots, multiprocessors get still more unequal shares
-static_assert(kFewTokens == kWaveWidth);
 
 template <class Format>
 struct Few : Parts<Format> {
   using P = Parts<Format>;
   using typename P::Slot, typename P::Totals;
+  static constexpr int kEach = P::kMostTokens / kWaveWidth;  // tokens of a lane of the scheduler
+  static constexpr int kGathered = P::kMostTokens / 4;       // rows of x, by each of 8 lanes
 
   struct Task {
     typename P::Ending ending;
-    Word x_rows[kFewTokens];
+    Word x_rows[P::kMostTokens];
     int members, group, block;  // no members ends the work
     hopper::Barrier full, empty;
   };
@@ -49,10 +50,14 @@ struct Few : Parts<Format> {
       task.empty.wait(at.phase ^ 1);
       index = claim(p, round, items);
       const Item item(p, lesser(index, items - 1), tiles);
-      const auto tile = p.tiles.find<1>(item.tile, lane());
-      task.ending.place(p, tile.group, item.block, lane(), tile.tokens[0]);
-      task.ending.scales[lane()] = 0;
-      task.x_rows[lane()] = Word(tile.tokens[0]) / Word(p.fan_out);
+      const auto tile = p.tiles.find<kEach>(item.tile, lane(), kWaveWidth);
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        const int member = i * kWaveWidth + lane();
+        task.ending.place(p, tile.group, item.block, member, tile.tokens[i]);
+        task.ending.scales[member] = 0;
+        task.x_rows[member] = Word(tile.tokens[i]) / Word(p.fan_out);
+      }
       if (lane() == 0)
         task.members = index < items ? tile.members : 0, task.group = tile.group, task.block = item.block;
       task.full.arrive();
@@ -91,54 +96,72 @@ struct Few : Parts<Format> {
 
   static FERRY_DEVICE void copy_weights(const Job& p, const CUtensorMap* maps, Shared& shared) {
     fill_stages(p, shared, [&](const Task& task) {
-      return [&, group = hopper::agreed(task.group), block = hopper::agreed(task.block),
-              first = hopper::agreed(task.x_rows[0])](const Slot& slot, int stage) {
-        if (lane() == 0) P::copy_boxes(p, maps, slot, group, block, first, stage);
+      return [&, group = hopper::agreed(task.group), block = hopper::agreed(task.block)](const Slot& slot, int stage) {
+        if (lane() == 0) P::copy_weight_boxes(p, maps, slot, group, block, stage);
       };
     });
   }
 
   static FERRY_DEVICE void copy_scales(const Job& p, Shared& shared) {
-    constexpr int kEach = Format::kScaled ? P::kRows / kWaveWidth : 0;
+    constexpr int kOwn = Format::kScaled ? P::kRows / kWaveWidth : 0;
     fill_stages(p, shared, [&](const Task& task) {
-      typename P::RowScales rows[kEach + 1] = {};
+      typename P::RowScales rows[kOwn + 1] = {};
 #pragma unroll
-      for (int i = 0; i < kEach; ++i) rows[i] = {p, task.group, task.block, i * kWaveWidth + lane()};
+      for (int i = 0; i < kOwn; ++i) rows[i] = {p, task.group, task.block, i * kWaveWidth + lane()};
       return [rows](const Slot& slot, int stage) {
 #pragma unroll
-        for (int i = 0; i < kEach; ++i) rows[i].copy(slot.notes.scales[i * kWaveWidth + lane()], stage);
+        for (int i = 0; i < kOwn; ++i) rows[i].copy(slot.notes.scales[i * kWaveWidth + lane()], stage);
         slot.notes.full.arrive_after_copies();
       };
     });
   }
 
+  struct Gathered {
+    Word quads[kGathered];  // where the lane's rows start in x
+  };
+
+  // One wave must keep up with sixteen, so all that can be is worked out once for a task.
   template <bool kWords>
-  static FERRY_DEVICE void gather(const Job& p, const Slot& slot, const Task& task, int members, const std::byte* x) {
-    constexpr int kLanes = P::kXBytes / 16;  // for a token
-    static_assert(!kWords || kLanes == kWaveWidth);
-    const int place = lane() % kLanes;
-#pragma unroll 4
-    for (int member = lane() / kLanes; member < members; member += kWaveWidth / kLanes) {
-      const std::byte* row = x + std::uint64_t{task.x_rows[member]} * Word(p.x_stride);
-      if constexpr (kWords) {
+  static FERRY_DEVICE void gather(const Job& p, const Slot& slot, const Gathered& rows, int members,
+                                  const std::byte* x) {
+    const int place = lane() % 8;
 #pragma unroll
-        for (int piece = 0; piece < Format::kPieces; ++piece)
-          hopper::copy<4>(&slot.x(p, piece)[member][hopper::swizzled(line(), member)].word[quarter()],
-                          row + 4 * (16 * quarter() + line()) + (piece / 2 * 256 + piece % 2 * 32));
-      } else {
-        hopper::copy<16>(&slot.x(p, place / 8)[member][hopper::swizzled(place % 8, member)], row + 16 * place);
+    for (int j = 0; j < (kWords ? kNarrowTile / 4 : kGathered); ++j) {
+      const int member = 4 * j + lane() / 8;
+      if (4 * j >= members) break;
+      if (member >= members) continue;
+      const std::byte* row = x + std::uint64_t{rows.quads[j]} * 16;
+#pragma unroll
+      for (int piece = 0; piece < Format::kPieces; ++piece) {
+        Quad& to = slot.x(p, piece)[member][hopper::swizzled(place, member)];
+        if constexpr (kWords) {
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            const int word = (i + lane() / 8) % 4;  // in other banks for each row
+            hopper::copy<4>(&to.word[word], row + 4 * (16 * word + place) + (piece / 2 * 256 + piece % 2 * 32));
+          }
+        } else {
+          hopper::copy<16>(&to, row + 16 * place + 128 * piece);
+        }
       }
     }
   }
 
   // The tokens' scales come with the last stage, whose team ends the item.
-  static FERRY_DEVICE void copy_x(const Job& p, Shared& shared) {
+  static FERRY_DEVICE void copy_x(const Job& p, const CUtensorMap* maps, Shared& shared) {
     fill_stages(p, shared, [&](Task& task) {
-      return [&, members = task.members, x = p.x + task.group * p.x_batch_stride](const Slot& slot, int stage) {
+      Gathered rows;
+#pragma unroll
+      for (int j = 0; j < kGathered; ++j) rows.quads[j] = task.x_rows[4 * j + lane() / 8] * Word(p.x_stride / 16);
+      return [&, rows, members = hopper::agreed(task.members), group = hopper::agreed(task.group),
+              first = hopper::agreed(task.x_rows[0])](const Slot& slot, int stage) {
+        const std::byte* x = p.x + group * p.x_batch_stride + stage * P::kXBytes;
         if (Format::kCanGatherWords && !p.reordered) {
-          gather<Format::kCanGatherWords>(p, slot, task, members, x + stage * P::kXBytes);
+          gather<Format::kCanGatherWords>(p, slot, rows, members, x);
         } else if (p.x_box_rows == 0) {
-          gather<false>(p, slot, task, members, x + stage * P::kXBytes);
+          gather<false>(p, slot, rows, members, x);
+        } else if (lane() == 0) {
+          P::copy_x_boxes(p, maps, slot, group, first, stage);
         }
         if (P::kFp8 && stage == p.stages - 1 && lane() < members)
           hopper::copy<4>(&task.ending.scales[lane()], p.x_scales + task.x_rows[lane()]);
@@ -166,7 +189,7 @@ struct Few : Parts<Format> {
       const bool ends = starts_ == (stages % 2 == 1);
       Totals sums = {};
       if (const int mine = (stages + starts_) / 2; mine > 0) {
-        multiply<8, 16, 32>(members, mine, sums);
+        multiply<8, 16, 24, 32, 48, 64>(members, mine, sums);
         if (stages > 1) join(ends, members, sums[0]);
         if (ends) Slot(p_, shared_, at_.slot).give_back();
         at_ = at_.next(p_.slots, 2);
@@ -179,7 +202,7 @@ struct Few : Parts<Format> {
     // With the first of these widths that holds the tile's tokens. The last slot is still held afterwards.
     template <int kTokens, int... kWider>
     FERRY_DEVICE void multiply(int members, int stages, Totals& sums) {
-      if constexpr (sizeof...(kWider) > 0)
+      if constexpr (kTokens < P::kMostTokens)
         if (members > kTokens) return multiply<kWider...>(members, stages, sums);
 #pragma unroll 1
       for (;; at_ = at_.next(p_.slots, 2)) {
@@ -200,6 +223,7 @@ struct Few : Parts<Format> {
     }
 
     // A wave leaves its sums where its own rows of weights were, for the wave that has those rows of the last stage.
+    // There is room for 32 tokens at a time.
     FERRY_DEVICE void join(bool ends, int members, hopper::Products& sums) {
       const Slot slot{p_, shared_, !ends ? at_.slot : at_.slot > 0 ? at_.slot - 1 : p_.slots - 1};
       const auto place = [&](int j) -> Sums& {
@@ -207,16 +231,21 @@ struct Few : Parts<Format> {
       };
       __syncwarp();
 #pragma unroll
-      for (int j = 0; j < kFewTokens / 8; ++j)
-        if (!ends && 8 * j < members) place(j) = sums[j];
-      hopper::meet<2 * kWaveWidth>(1 + fragment_);
-      if (!ends) return;
+      for (int first = 0; first < P::kMostTokens / 8; first += 4) {
+        if (8 * first >= members) break;
+        if (first > 0) hopper::meet<2 * kWaveWidth>(1 + fragment_);
 #pragma unroll
-      for (int j = 0; j < kFewTokens / 8; ++j) {
-        const Sums other = 8 * j < members ? place(j) : Sums{};
+        for (int j = 0; j < 4; ++j)
+          if (!ends && 8 * (first + j) < members) place(j) = sums[first + j];
+        hopper::meet<2 * kWaveWidth>(1 + fragment_);
 #pragma unroll
-        for (int r = 0; r < 4; ++r) sums[j].value[r] += other.value[r];
+        for (int j = 0; j < 4; ++j) {
+          const Sums other = ends && 8 * (first + j) < members ? place(j) : Sums{};
+#pragma unroll
+          for (int r = 0; r < 4; ++r) sums[first + j].value[r] += other.value[r];
+        }
       }
+      if (!ends) return;
       hopper::share_with_engines();
       slot.give_back();
     }
@@ -233,8 +262,7 @@ struct Few : Parts<Format> {
   static FERRY_DEVICE bool waits(const Job& p, int role) {
     if (role == kScheduler)
       return !p.settled && (p.tiles.sorted() || p.tiles.most * p.row_blocks > p.tasks * int(gridDim.x));
-    if (role == kWeightCopier) return !p.settled || p.x_box_rows > 0;
-    return role != kScaleCopier || !p.settled;
+    return !p.settled || (role != kWeightCopier && role != kScaleCopier);
   }
 
   static FERRY_DEVICE void run(const Job& p, const CUtensorMap* maps) {
@@ -255,7 +283,7 @@ struct Few : Parts<Format> {
     if (role == kScheduler) return schedule(p, shared);
     if (role == kWeightCopier) return copy_weights(p, maps, shared);
     if (role == kScaleCopier) return copy_scales(p, shared);
-    if (role == kXCopier) return copy_x(p, shared);
+    if (role == kXCopier) return copy_x(p, maps, shared);
     Multiplier multiplier{p, shared};
     for_each_task(p, shared, [&](const Task& task) { multiplier.work(task); });
   }
@@ -283,7 +311,7 @@ void launch(Pass& pass, const Product& product) {
 void few_tokens(Pass& pass, const Product& p) {
   if (p.first.type == Type::bf16) return launch<A16W16<kFewTokens>>(pass, p);
   if (p.first.type == Type::e4m3) return launch<A16W8<kFewTokens>>(pass, p);
-  return p.x_is_fp8 ? launch<A8W4<kFewTokens>>(pass, p) : launch<A16W4<kFewTokens>>(pass, p);
+  return p.x_is_fp8 ? launch<A8W4<kFewTokens>>(pass, p) : launch<A16W4<kFewTokensOfA16W4>>(pass, p);
 }
 
 }  // namespace ferry::tuned::warpgroups

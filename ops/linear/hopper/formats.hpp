@@ -13,7 +13,8 @@ namespace ferry::tuned::warpgroups {
 
 using namespace tile;
 
-constexpr int kFewTokens = 32;
+/// The most that few_tokens.hip takes. Converting MXFP4 to bf16 sets the pace up to twice as many.
+constexpr int kFewTokens = 32, kFewTokensOfA16W4 = 64;
 
 /// One fragment's weights, for four instructions a piece.
 template <int kSpan>
@@ -42,7 +43,7 @@ struct Widths {
   static constexpr int kFragments = kPromoted || kFew ? 1 : kMostFragments;
   static constexpr int kRowBytes = kWeightBits == 4 && !kFew ? 64 : 128;
   static constexpr int kPieces = kRowBytes * kInputBits / kWeightBits / 128, kSpan = kFew ? lesser(kPieces, 2) : 1;
-  // MXFP4 needs x in another order: see prepare.hip. For a handful of tokens of bf16, gathering it word by word does that.
+  // MXFP4 needs x in another order: see prepare.hip. For a narrow tile of bf16, gathering it word by word does that.
   static constexpr bool kCanGatherWords = kFew && kWeightBits == 4 && kInputBits == 16;
   static constexpr int kScaleWords = kWeightBits == 4 ? kRowBytes / 64 : 1;
   using Row = Quad[kRowBytes / 16];

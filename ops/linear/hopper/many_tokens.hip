@@ -68,7 +68,10 @@ struct Many : Parts<Format> {
       const Slot slot{p, shared, at.slot};
       slot.notes.empty.wait(at.phase ^ 1);
       if (thread == 0 && stage == 0) slot.notes.members = tile.members;
-      if (thread == 0) P::copy_boxes(p, maps, slot, tile.group, item.block, tile.tokens[0], stage);
+      if (thread == 0) {
+        P::copy_weight_boxes(p, maps, slot, tile.group, item.block, stage);
+        P::copy_x_boxes(p, maps, slot, tile.group, tile.tokens[0], stage);
+      }
       if constexpr (Format::kScaled) {
 #pragma unroll
         for (int i = 0; i < Format::kFragments; ++i)
@@ -153,7 +156,7 @@ struct Many : Parts<Format> {
     const int members = hopper::agreed(shared.notes[at.slot].members);
     if (members == 0) return false;
     Totals sums = {};
-    if (members > 0) multiply<32, 64, 96, 128, 144, 160>(p, shared, members, at, sums);
+    if (members > 0) multiply<32, 48, 64, 96, 128, 144, 160>(p, shared, members, at, sums);
     const Slot slot{p, shared, at.slot};
     slot.notes.full.wait(at.phase);
 #pragma unroll

@@ -99,14 +99,19 @@ struct Parts {
     return {p.gated ? 8 * fragment : 16 * fragment, p.gated ? kBoxRows : 8};
   }
 
-  /// By one thread: the weights, and x unless it is gathered.
-  static FERRY_DEVICE void copy_boxes(const Job& p, const CUtensorMap* maps, const Slot& slot, int group, int block,
-                                      int first_token, int stage) {
+  /// By one thread. It announces the boxes of x too.
+  static FERRY_DEVICE void copy_weight_boxes(const Job& p, const CUtensorMap* maps, const Slot& slot, int group,
+                                             int block, int stage) {
     slot.notes.full.arrive_expecting(int(sizeof(Weights)) + p.x_box_rows * kXBytes);
 #pragma unroll
     for (int box = 0; box < 2; ++box)
       hopper::copy_box(slot.weights()[box * kBoxRows], maps[box], stage * Format::kRowBytes, box_row(p, block, box),
                        group, p.read_once, slot.notes.full);
+  }
+
+  /// By one thread, unless x is gathered.
+  static FERRY_DEVICE void copy_x_boxes(const Job& p, const CUtensorMap* maps, const Slot& slot, int group,
+                                        int first_token, int stage) {
     if (p.x_box_rows == 0) return;
 #pragma unroll
     for (int piece = 0; piece < Format::kPieces; ++piece)
@@ -183,7 +188,9 @@ struct Parts {
     if (hopper::agreed(rows_left) <= 0) return;
     if (p.gated) {
       const auto quick_swiglu = [](float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; };
-      bf16* out = static_cast<bf16*>(p.out) + row + 2 * quarter();
+      const int word = (int(p.first.rows) - rows_left) % 128 / 2 + quarter();
+      const int moved = p.reorders_out ? word % 16 * 4 + word / 16 - word : 0;
+      bf16* out = static_cast<bf16*>(p.out) + row + 2 * (quarter() + moved);
       for_each_strip([&](int first, const float* v) {
         const Word pair = hopper::transpose(pack_bf16(quick_swiglu(v[0], v[2]), quick_swiglu(v[1], v[3])));
         auto* to = reinterpret_cast<Word*>(out + ending.rows[first + line()]);

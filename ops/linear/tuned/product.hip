@@ -21,7 +21,7 @@ std::optional<Method> warpgroup_method(Pass& pass, const Matrix& matrix, Index t
   for (const int tile : {64, 96, 128, kWarpgroupTile})
     if (tokens > kMiddleTile && cost(tile) <= cost(best)) best = tile;
   if (tokens > kMiddleTile && matrix.rows < 64) return std::nullopt;
-  if (tokens <= kMiddleTile && items(best) < pass.compute_units * dev("FIFTHS", 3) / 5) return std::nullopt;
+  if (tokens <= kMiddleTile && items(best) < pass.compute_units * 3 / 5) return std::nullopt;
   return Method{best, true};
 }
 
@@ -47,8 +47,8 @@ Product product_of(const LinearCall& call, const ConstView& x, const View& out, 
           .tiles = tiles};
 }
 
-bool is_large_gemm(const LinearCall& call) {
-  return call.weights.type == Type::bf16 && !call.groups && !call.up && call.x.extent(1) > dev("FEW", kMiddleTile);
+[[maybe_unused]] bool is_large_gemm(const LinearCall& call) {
+  return call.weights.type == Type::bf16 && !call.groups && !call.up && call.x.extent(1) > kMiddleTile;
 }
 
 void queue_linear(Pass& pass, const LinearCall& call) {
@@ -115,8 +115,7 @@ Method choose_method(Pass& pass, std::initializer_list<Matrix> matrices, const C
 
   Method method{likely <= kNarrowTile ? kNarrowTile : likely <= kMiddleTile ? kMiddleTile : kWideTile};
   if (warpgroups && sorted) {
-    if (likely > kMiddleTile && likely <= dev("LIKELY", kMiddleTile)) method.tile = kMiddleTile;  // DEV
-    method = {likely <= dev("LIKELY", kMiddleTile) ? method.tile : int(lesser<Index>(round_up(2 * each, 32), kWarpgroupTile)), true};
+    method = {likely <= kMiddleTile ? method.tile : int(lesser<Index>(round_up(2 * each, 32), kWarpgroupTile)), true};
   } else if (warpgroups) {
     method = warpgroup_method(pass, first, each).value_or(method);
   }
@@ -149,6 +148,7 @@ Decline linear(Pass& pass, const LinearCall& call) {
   if (call.groups && call.weights.count > kMostGroups) return "there must be under 4096 matrices";
   if (call.x.extent(0) * call.x.extent(1) * ceil_div(call.weights.rows, 64) >= 1 << 28)
     return "out must have under 2^34 elements";
+  if (one_token(pass, call)) return nullptr;
   if constexpr (kTarget.warpgroups)
     if (is_large_gemm(call) && !gemm(pass, {1, call.x, columns_of(call.weights), 0, call.out})) return nullptr;
   queue_linear(pass, call);
@@ -156,8 +156,7 @@ Decline linear(Pass& pass, const LinearCall& call) {
 }
 
 Decline gemm_as_linear(Pass& pass, const GemmCall& g) {
-  if (g.alpha != 1 || g.beta != 0 || g.bias || g.addend || g.activation != Activation::identity)
-    return "it has no epilogue";
+  if (g.alpha != 1 || g.beta != 0 || g.is_fused()) return "it has no epilogue";
   if (g.a.type() != Type::bf16 || g.a.stride(2) != 1 || g.b.stride(1) != 1 || g.c.stride(2) != 1)
     return "it takes bf16 a and b^T, whose rows are runs, as are c's";
   if (g.c.size() == 0 || g.b.extent(1) < 128 || g.b.extent(2) < 64) return "b must be at least 128 x 64";

@@ -23,8 +23,8 @@ struct Product {
   Type out_type;
   Index out_stride, out_batch_stride;  // in elements
   Tiles tiles;
-  bool reordered;  // whether `prepare` has done that to x
-  bool settled;  // the kernel before is one of ours, and writes neither tiles nor weights
+  bool reordered, reorders_out;  // whether x, and a gated out, are in the order that `prepare` can give
+  bool settled;                  // the kernel before is one of ours, and writes neither tiles nor weights
 };
 
 /// Tokens in a tile: of the streaming product, and the most of warpgroups.
@@ -42,6 +42,9 @@ struct Method {
 /// Hopper's own, of ops/gemm/hopper/.
 Decline gemm(Pass& pass, const GemmCall& call);
 
+/// For arguments without `objection`. False unless they are one token and bf16 weights that fill the GPU.
+bool one_token(Pass& pass, const LinearCall& call);
+
 /// What `linear` does with f32 weights.
 Decline f32_rows(Pass& pass, const LinearCall& call);
 
@@ -56,6 +59,11 @@ Method choose_method(Pass& pass, std::initializer_list<Matrix> matrices, const C
 constexpr int kMostGroups = 4095;
 /// `distinct` promises little gain from sorting: each token is then a tile by itself.
 Tiles sort_into_tiles(Pass& pass, const std::int32_t* groups, Index tokens, Index matrices, int size, bool distinct);
+
+/// Whether a product with this matrix and method would take x in the order of `Product::reorders_out`.
+inline bool takes_reordered(const Matrix& matrix, const Method& method) {
+  return method.warpgroups && !method.fp8 && matrix.type == Type::e2m1x2;
+}
 
 /// `p.x` is bf16.
 void multiply(Pass& pass, Product p, const Method& method);

@@ -16,6 +16,7 @@ void queue_experts(Pass& pass, const ExpertsCall& call) {
   const Tiles tiles = sort_into_tiles(pass, static_cast<const std::int32_t*>(call.ids.data()), ids, call.gate.count,
                                       method.tile, call.x.extent(0) == 1);
   auto* hidden = pass.carver.take<std::byte>(ids * inner * 2);
+  const bool reordered = takes_reordered(call.down, method);
   multiply(pass,
            {.first = call.gate,
             .second = call.up,
@@ -27,7 +28,8 @@ void queue_experts(Pass& pass, const ExpertsCall& call) {
             .out = hidden,
             .out_type = Type::bf16,
             .out_stride = inner,
-            .tiles = tiles},
+            .tiles = tiles,
+            .reorders_out = reordered},
            method);
   multiply(pass,
            {.first = call.down,
@@ -40,6 +42,7 @@ void queue_experts(Pass& pass, const ExpertsCall& call) {
             .out_type = call.out.type(),
             .out_stride = call.down.rows,
             .tiles = tiles,
+            .reordered = reordered,
             .settled = true},
            method);
 }

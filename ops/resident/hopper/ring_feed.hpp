@@ -86,7 +86,7 @@ class RingFeed {
       const Word matrices = item.matrices(p);
       const int pieces = agreed(p.pieces), last_bytes = agreed(Spot{0, pieces - 1}.bytes(p));
       if (const int column = int(threadIdx.x % kCopyingThreads) * 64; p.gain && index == 0 && column < p.columns)
-        hopper::prefetch_line(p.gain + column);
+        prefetch(p.gain + column);
 #pragma unroll 1
       for (Chunk chunk{p}; chunk.slots > 0; chunk.next(p)) {
 #pragma unroll 1

@@ -56,6 +56,7 @@ FERRY_DEVICE Quad ldmatrix_x4(const void* row) { return __builtin_bit_cast(Quad,
 FERRY_DEVICE Quad ldmatrix_x4_trans(const void* row) { return __builtin_bit_cast(Quad, emulator::ldmatrix(row, true)); }
 
 FERRY_DEVICE Quad ld_no_allocate_v4(const void* address) { return *static_cast<const Quad*>(address); }
+FERRY_DEVICE void prefetch_l2(const void*) {}
 FERRY_DEVICE Word ld_u8(const void* address) { return *static_cast<const std::uint8_t*>(address); }
 
 FERRY_DEVICE void cp_async_16(void* to, const void* from, int bytes) { emulator::start_copy(to, from, 16, bytes); }
