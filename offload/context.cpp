@@ -5,6 +5,7 @@
 #include "offload/build_config.hpp"
 #include "offload/context_state.hpp"
 #include "offload/processors.hpp"
+#include "offload/replaced.hpp"
 #include "offload/text.hpp"
 
 namespace ferry {
@@ -122,14 +123,8 @@ void Context::synchronize() {
 
 Index Context::workspace_for(const std::function<void()>& calls) {
   Index bytes = 0;
-  Index* const outer = std::exchange(state_->workspace_query, &bytes);
-  try {
-    calls();
-  } catch (...) {
-    state_->workspace_query = outer;
-    throw;
-  }
-  state_->workspace_query = outer;
+  const Replaced query{state_->workspace_query, &bytes};
+  calls();
   return bytes;
 }
 

@@ -1,26 +1,10 @@
 #include "offload/queueing.hpp"
 
-#include <utility>
-
 #include "offload/call.hpp"
 #include "offload/context_state.hpp"
+#include "offload/replaced.hpp"
 
 namespace ferry {
-namespace {
-
-template <class T>
-class Replaced {
- public:
-  Replaced(T& place, T value) : place_(place), before_(std::exchange(place, value)) {}
-  Replaced(const Replaced&) = delete;
-  Replaced& operator=(const Replaced&) = delete;
-  ~Replaced() { place_ = before_; }
-
- private:
-  T &place_, before_;
-};
-
-}  // namespace
 
 void queue_together(Context& ctx, const std::function<void()>& calls) {
   Context::State& state = Call::state_of(ctx, "queue");

@@ -21,9 +21,7 @@ using Contexts = std::vector<std::shared_ptr<Owned>>;
 void on_all_ranks(Group* group, const std::function<void()>& body) { group ? together(*group, body) : body(); }
 
 void refuse_in_a_query(const Contexts& contexts) {
-  for (const auto& owned : contexts)
-    if (Call::state_of(owned->ctx, "Decoder").workspace_query)
-      fail("a decoder cannot be used during a workspace query");
+  for (const auto& owned : contexts) outside_a_query(owned->ctx);
 }
 
 DecoderOptions options_of(const Arguments& a, const ferry_decoder_options& given, Contexts& contexts) {

@@ -9,6 +9,8 @@
 #include "lib/model/load/inventory.hpp"
 #include "lib/model/load/widths.hpp"
 #include "lib/model/speculation.hpp"
+#include "offload/call.hpp"
+#include "offload/context_state.hpp"
 #include "offload/numbers.hpp"
 
 namespace ferry {
@@ -202,8 +204,13 @@ std::unique_ptr<Decoder::State> make_up(Context& ctx, const SyntheticModel& mode
 
 }  // namespace
 
+Context& outside_a_query(Context& ctx) {
+  if (Call::state_of(ctx, "Decoder").workspace_query) fail("a decoder cannot be used during a workspace query");
+  return ctx;
+}
+
 Decoder::State::State(Context& ctx, Config config_, const DecoderOptions& options, const Source& source)
-    : ctx(ctx),
+    : ctx(outside_a_query(ctx)),
       spread(ctx, options.more_contexts, options.group),
       config(std::move(config_)),
       info(info_of(config)),
@@ -354,6 +361,7 @@ std::vector<Holding> Decoder::holdings() const {
 
 void Decoder::forward(std::span<const Input> inputs, View logits, const LogitsObserver& observer) {
   const std::lock_guard lock{state_->turn};
+  outside_a_query(state_->ctx);
   if (!state_->append(inputs, logits, observer, [&] { return state_->is_interrupted(); })) fail("forward: interrupted");
 }
 

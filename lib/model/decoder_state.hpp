@@ -16,6 +16,9 @@ struct Piece {
 
 using OnNotFinite = std::function<void(Index sequence, Index position)>;
 
+/// Throws Error during a workspace query, where copies and kernels would not run. Gives `ctx`.
+Context& outside_a_query(Context& ctx);
+
 struct Decoder::State {
   State(Context& ctx, Config config, const DecoderOptions& options, const Source& source);
 

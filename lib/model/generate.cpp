@@ -199,6 +199,7 @@ std::vector<std::vector<std::int32_t>> generate(Decoder& decoder, std::span<cons
                                                 const Generation& generation) {
   Decoder::State& state = state_of(decoder);
   const std::lock_guard lock{state.turn};
+  outside_a_query(state.ctx);
   if (std::exchange(state.is_generating, true)) fail("generate: it was called from one of its own callbacks");
   state.report = {};
   try {

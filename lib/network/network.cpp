@@ -12,6 +12,7 @@
 #include "offload/context_state.hpp"
 #include "offload/files/file.hpp"
 #include "offload/overlap.hpp"
+#include "offload/replaced.hpp"
 
 namespace ferry {
 
@@ -157,6 +158,8 @@ struct Network::State {
     }
     if (!outputs.empty()) {
       network::optimise(b);
+      // The plan outlasts a query, so its constants must really be copied.
+      const Replaced<Index*> no_query{Call::state_of(ctx, "network").workspace_query, nullptr};
       made.plan = std::make_unique<network::Plan>(ctx, std::move(b.program), residents);
     }
     if (known.size() == kKept) known.pop_back();

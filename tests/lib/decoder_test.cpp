@@ -259,6 +259,8 @@ TEST_CASE("a call that fails leaves every sequence as it was", "[decoder]") {
   CHECK_THROWS_WITH(last_logits(decoder, {{1, {}}}), Says("at least one token"));
   CHECK_THROWS_WITH(last_logits(decoder, {{2, all}}), Says("no sequence 2"));
   CHECK_THROWS_WITH(last_logits(decoder, {{1, all.first(1)}, {1, all.first(1)}}), Says("named twice"));
+  CHECK_THROWS_WITH(ctx.workspace_for([&] { last_logits(decoder, {{1, all.first(1)}}); }), Says("workspace query"));
+  CHECK_THROWS_WITH(ctx.workspace_for([&] { Decoder{ctx, folder}; }), Says("workspace query"));
   CHECK_THROWS_WITH(decoder.truncate(0, 31), Says("expected 0 to 30"));
   const std::vector<Decoder::Input> inputs{{0, all.first(40)}};
   CHECK_THROWS_WITH(decoder.forward(inputs, Buffer{ctx, Type::f32, {1, 100}}), Says("expected f32 [1, 101]"));

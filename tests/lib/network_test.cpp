@@ -35,7 +35,9 @@ double error_of(Context& ctx, Network& network, const std::string& kind, Type ty
   const Array expected = stored_array(kind, "y");
   REQUIRE(network.output_shapes(inputs) == std::vector{expected.shape});
   const Permuted out{ctx, nans(type, expected.shape), 0, turned * (expected.shape.rank() - 1)};
-  network.run(inputs, std::vector<View>{out});
+  const auto run = [&] { network.run(inputs, std::vector<View>{out}); };
+  if (!turned) ctx.workspace_for(run);  // which then makes the plan
+  run();
   reference::Bounded exact;
   exact.values = expected.values;
   exact.bounds.assign(expected.size(),
