@@ -6,9 +6,9 @@
 
 #include <link.h>
 
+#include <cstdlib>
 #include <mutex>
 #include <string_view>
-#include <utility>
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names are those of ld's --wrap
 extern "C" void __real___tgt_register_lib(void* images);
@@ -17,7 +17,7 @@ extern "C" void __real___tgt_unregister_lib(void* images);
 namespace ferry {
 namespace {
 
-constinit void *first_images = nullptr, *waiting_images = nullptr;
+constinit void *first_images = nullptr, *deferred_images = nullptr;
 
 // NOLINTBEGIN(performance-no-int-to-ptr): ELF gives addresses as numbers
 std::string_view dynamic_names(const dl_phdr_info& object) {
@@ -48,7 +48,11 @@ bool others_have_images() {
 const void* register_images() {
   static std::once_flag once;
   std::call_once(once, [] {
-    if (waiting_images) __real___tgt_register_lib(std::exchange(waiting_images, nullptr));
+    if (!deferred_images) return;
+    __real___tgt_register_lib(deferred_images);
+    // The last images to go shut the runtime down, which must come before a driver's own handler. The library's, from
+    // its constructor, comes after.
+    std::atexit([] { __real___tgt_unregister_lib(deferred_images); });
   });
   return reinterpret_cast<const void*>(&__real___tgt_register_lib);
 }
@@ -57,14 +61,14 @@ const void* own_images() { return first_images; }
 
 extern "C" void __wrap___tgt_register_lib(void* images) {
   if (!first_images) first_images = images;
-  if (!waiting_images && others_have_images())
-    waiting_images = images;
+  if (!deferred_images && others_have_images())
+    deferred_images = images;
   else
     __real___tgt_register_lib(images);
 }
 
 extern "C" void __wrap___tgt_unregister_lib(void* images) {
-  if (images != waiting_images) __real___tgt_unregister_lib(images);
+  if (images != deferred_images) __real___tgt_unregister_lib(images);
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 

@@ -14,6 +14,15 @@ run() {
   "$@" || status=1
 }
 
+# Fails too if the OpenMP runtime complains, as it does when it is shut down after the driver.
+# shellcheck disable=SC2317  # called through run
+cleanly() {
+  local said
+  said=$("$@" 2>&1) && echo "$said" && [[ $said != *"CUDA error"* ]] && return
+  echo "$said" >&2
+  return 1
+}
+
 # run_if CONDITION COMMAND...
 run_if() {
   if bash -c "$1" &>/dev/null; then run "${@:2}"; else echo "== skipped: ${*:2}, which needs: $1"; fi
@@ -34,7 +43,7 @@ if $sanitize; then
   [[ ! -e ferry-tests-hip ]] || under_sanitizer hip "$small" --tool racecheck --kernel-name kns=tuned
 else
   for tests in ./ferry-tests-*; do run "$tests" '*,[.large],[.soak]'; done
-  for example in ./heat-closure-* ./own-memory* ./surrogate; do run "$example" "$FERRY_TEST_DEVICE"; done
+  for example in ./heat-closure-* ./own-memory* ./surrogate; do run cleanly "$example" "$FERRY_TEST_DEVICE"; done
   run ./closure-solver closure.onnx host  # its own target regions are built for no GPU
   [[ ! -e own-stream ]] || run ./own-stream
   model=data/odd-llama
