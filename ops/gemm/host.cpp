@@ -10,7 +10,7 @@ namespace {
 
 using host::Part;
 
-constexpr Index kDepth = 256, kSlabRows = 48;
+constexpr Index kDepth = 256, kSlabRows = 48, kLeastShare = 4096;
 constexpr Index kPackedBytes = 128 << 10, kSumsBytes = 120 << 10, kSlabBytes = 48 << 10;
 
 // Whether a can be read where it lies. In pairs, an odd last column cannot.
@@ -18,6 +18,13 @@ template <class Real>
 bool is_direct(const ConstView& a, bool paired) {
   if (paired) return a.stride(2) == 1;
   return a.type() == type_of<Real>() && (a.stride(2) == 1 || a.extent(1) * a.extent(2) <= 4096);
+}
+
+// Whether c itself can take the sums. A longer k may be split.
+template <class Real>
+bool is_in_place(const GemmCall& g, bool paired) {
+  return !paired && g.alpha == 1 && g.beta == 0 && !g.is_fused() && g.c.type() == type_of<Real>() &&
+         Part::of(g.c).column == 1 && g.a.extent(2) < 2 * kLeastShare;
 }
 
 // For one matrix, on one core.
@@ -34,7 +41,8 @@ double cycles(const GemmCall& g, double lanes, bool paired) {
   };
   const double steps = greater(m * vectors(n) / 2, 4 * std::ceil(m / host::kStripRows) * std::ceil(vectors(n) / 2));
   return k * steps + copy(g.b, false) * std::ceil(m / 240) +
-         (is_direct<Real>(g.a, paired) ? 0 : copy(g.a, true) * std::ceil(n / 128)) + 2 * copy(g.c, false);
+         (is_direct<Real>(g.a, paired) ? 0 : copy(g.a, true) * std::ceil(n / 128)) +
+         (is_in_place<Real>(g, paired) ? 0 : 2 * copy(g.c, false));
 }
 
 template <class Real>
@@ -47,7 +55,8 @@ class Blocks {
         m_(g.c.extent(1)),
         n_(g.c.extent(2)),
         k_(g.a.extent(2)),
-        direct_(is_direct<Real>(g.a, pairs)) {
+        direct_(is_direct<Real>(g.a, pairs)),
+        in_place_(is_in_place<Real>(g, pairs)) {
     if constexpr (sizeof(Real) == 4) {
       if (pairs) pack_ = pairs->pack, multiply_ = pairs->multiply;
     }
@@ -56,19 +65,25 @@ class Blocks {
       return round_up(ceil_div(all, ceil_div(all, most - most % unit)), unit);
     };
     const bool deep = direct_ && n_ <= loops.panel && (!pairs || k_ % 2 == 0);
-    depth_ = even(greater<Index>(k_, 1), (deep ? 8 * kDepth / Index(sizeof(Real)) : kDepth) << bool(pairs), 1);
+    depth_ = even(greater<Index>(k_, 1),
+                  (deep                    ? 8 * kDepth / Index(sizeof(Real))
+                   : in_place_ && !direct_ ? 4 * kDepth / Index(sizeof(Real))
+                                           : kDepth)
+                      << bool(pairs),
+                  1);
     if (depth_ < k_) depth_ = round_up(depth_, 16);
     const Index steps = steps_in(depth_);
-    columns_ =
-        even(n_, greater<Index>(kPackedBytes / sizeof(Real) / greater<Index>(steps, 64), loops.panel), loops.panel);
+    const Index widest =
+        in_place_ ? (kPackedBytes + kSumsBytes) / greater<Index>(steps, 16) : kPackedBytes / greater<Index>(steps, 64);
+    columns_ = even(n_, greater<Index>(widest / sizeof(Real), loops.panel), loops.panel);
     strips_ = ceil_div(n_, columns_);
-    const Index tallest = kSumsBytes / sizeof(Real) / columns_, batches = g.c.extent(0);
+    const Index tallest = in_place_ ? 2048 : kSumsBytes / sizeof(Real) / columns_, batches = g.c.extent(0);
     slab_ = lesser(lesser<Index>(tallest, kSlabRows),
                    direct_ && (!pairs || k_ % 2 == 0) ? 12 * 1024 / Index(sizeof(Real)) / columns_
                                                       : kSlabBytes / Index(sizeof(Real)) / round_up(steps, 16) - 16);
     slab_ = greater<Index>(slab_ - slab_ % host::kStripRows, host::kStripRows);
     const Index wanted = 64 / (batches * strips_ * ceil_div(m_, 240));
-    splits = clamp_index(lesser(wanted, k_ / 4096), 1,
+    splits = clamp_index(lesser(wanted, k_ / kLeastShare), 1,
                          greater<Index>(lesser<Index>(room, 20 << 20) / sizeof(Real) / g.c.size(), 1));
     share_ = round_up(ceil_div(k_, splits), depth_);
     const Index bands = threads > 1 ? ceil_div(4 * threads, batches * strips_ * splits) : 1;
@@ -106,8 +121,8 @@ class Blocks {
 
  private:
   struct Scratch {
-    alignas(64) Real packed[kPackedBytes / sizeof(Real)], sums[kSumsBytes / sizeof(Real)],
-        slab[kSlabBytes / sizeof(Real)];
+    Real* sums() { return packed + kPackedBytes / sizeof(Real); }  // unless they are in place
+    alignas(64) Real packed[(kPackedBytes + kSumsBytes) / sizeof(Real)], slab[kSlabBytes / sizeof(Real)];
   };
 
   Index steps_in(Index depth) const { return pairs_ ? (depth + 1) / 2 : depth; }
@@ -121,9 +136,14 @@ class Blocks {
       pack_(b.at(first), depth, columns, packed, b.column == 1 ? 8 * b.row : loops_.lanes * b.column);
       for (Index row = 0; row < rows; row += slab_) {
         const Index count = lesser(slab_, rows - row);
-        Real* sums = scratch.sums + (depth_ < k_ ? row * pitch : 0);
-        multiply_(left(a.at(row, first), count, depth, scratch), packed, count, columns, steps_in(depth), sums, pitch,
-                  first > 0);
+        const Part slab = left(a.at(row, first), count, depth, scratch);
+        if (in_place_) {
+          loops_.multiply_exactly(slab, packed, count, columns, depth,
+                                  reinterpret_cast<Real*>(epilogue.out.at(row).data), epilogue.out.row, first > 0);
+          continue;
+        }
+        Real* sums = scratch.sums() + (depth_ < k_ ? row * pitch : 0);
+        multiply_(slab, packed, count, columns, steps_in(depth), sums, pitch, first > 0);
         if (first + depth == k) finish(sums, pitch, row, count, columns, epilogue, scratch);
       }
     }
@@ -166,7 +186,7 @@ class Blocks {
   decltype(host::RealLoops<Real>::multiply) multiply_ = loops_.multiply;
   const GemmCall& g_;
   Index m_, n_, k_, depth_, share_, columns_, strips_, rows_, bands_, slab_;
-  bool direct_;
+  bool direct_, in_place_;
 };
 
 }  // namespace

@@ -129,6 +129,8 @@ struct RealLoops {
   /// sums [rows, columns] = a * b, or += if `add`. a is of Real.
   void (*multiply)(const Part& a, const Panels<Real>& b, Index rows, Index columns, Index depth, Real* sums,
                    Index pitch, bool add);
+  /// The same, writing nothing past the last row or column.
+  decltype(multiply) multiply_exactly;
   /// The same for b^T, where rows of both are runs of Real along the depth, and padded with zeros to whole vectors.
   void (*dots)(const Part& a, const Part& b, Index rows, Index columns, Index depth, Real* sums, Index pitch, bool add);
 

@@ -30,7 +30,8 @@ constexpr RealLoops<Real> real_loops() {
                         .select = B::select,
                         .copy_rows = B::copy_rows,
                         .pack = M::pack,
-                        .multiply = M::multiply,
+                        .multiply = M::template multiply<false>,
+                        .multiply_exactly = M::template multiply<true>,
                         .dots = M::dots,
                         .gather = A::gather,
                         .weigh_columns = A::weigh_columns,
@@ -57,7 +58,7 @@ constexpr InstructionSet make_loops() {
 template <class Isa, class Pairs>
 constexpr InstructionSet make_loops_with_pairs() {
   InstructionSet set = make_loops<Isa>();
-  set.pairs = {MatrixLoops<Isa, float>::pack_pairs, MatrixLoops<Pairs, float>::multiply,
+  set.pairs = {MatrixLoops<Isa, float>::pack_pairs, MatrixLoops<Pairs, float>::template multiply<false>,
                WeightLoops<Pairs>::multiply_panel};
   return set;
 }

@@ -85,6 +85,7 @@ struct MatrixLoops {
     }
   }
 
+  template <bool kExact>
   static FERRY_HOST_TARGET void multiply(const Part& a, const Panels<Real>& b, Index rows, Index columns, Index depth,
                                          Real* sums, Index pitch, bool add) {
     for (Index i = 0; i < rows; i += kStripRows) {
@@ -95,7 +96,8 @@ struct MatrixLoops {
                         depth,
                         b.row,
                         pitch,
-                        add};
+                        add,
+                        kExact};
       for (Index j = 0; j < columns; j += kPanel)
         multiply_panel(strip, b.data + j / kPanel * b.panel, columns - j, sums + i * pitch + j);
     }
@@ -125,7 +127,7 @@ struct MatrixLoops {
     const std::byte* a;
     Index a_row, a_column;  // in bytes
     Index rows, depth, b_row, pitch;
-    bool add;
+    bool add, exact;
   };
 
   template <int kWide = kVectors>
@@ -133,13 +135,16 @@ struct MatrixLoops {
     if constexpr (kWide > 1) {
       if (columns <= (kWide - 1) * kLanes) return multiply_panel<kWide - 1>(strip, b, columns, sums);
     }
-    if (strip.rows > 4) return multiply_tile<6, kWide>(strip, b, sums);
-    strip.rows > 2 ? multiply_tile<4, kWide>(strip, b, sums) : multiply_tile<2, kWide>(strip, b, sums);
+    const int last = strip.exact ? int(lesser<Index>(columns - (kWide - 1) * kLanes, kLanes)) : kLanes;
+    if (strip.rows > 4) return multiply_tile<6, kWide>(strip, b, sums, last);
+    strip.rows > 2 ? multiply_tile<4, kWide>(strip, b, sums, last) : multiply_tile<2, kWide>(strip, b, sums, last);
   }
 
-  // Past the strip, its last row is repeated. The next strip of a is prefetched.
+  // Past the strip, its last row is repeated. The next strip of a is prefetched, and of exact sums too.
+  // `last` lanes of each row's last vector are stored.
   template <int kRows, int kWide>
-  static FERRY_HOST_TARGET __attribute__((noinline)) void multiply_tile(const Strip& strip, const Real* b, Real* sums) {
+  static FERRY_HOST_TARGET __attribute__((noinline)) void multiply_tile(const Strip& strip, const Real* b, Real* sums,
+                                                                        int last) {
     constexpr Index kLine = kCacheLine / sizeof(Real);
     const Index a_column = strip.a_column, b_row = strip.b_row, next = kStripRows * strip.a_row;
     const std::byte* a[kRows];
@@ -159,11 +164,18 @@ struct MatrixLoops {
       }
     }
     const Index pitch = strip.pitch;
-    const bool add = strip.add;
+    const bool add = strip.add, exact = strip.exact;
+    const Index rows = exact ? strip.rows : kRows;
     FERRY_HOST_UNROLL for (int r = 0; r < kRows; ++r) {
+      if (r >= rows) break;
       FERRY_HOST_UNROLL for (int w = 0; w < kWide; ++w) {
         Real* to = sums + r * pitch + w * kLanes;
-        S::store(to, add ? S::load(to) + tile[r][w] : tile[r][w]);
+        if (exact && w * kLanes % kLine == 0) prefetch(to, kStripRows * pitch * Index(sizeof(Real)));
+        if (w + 1 == kWide && last < kLanes) {
+          S::store(to, add ? S::load(to, last) + tile[r][w] : tile[r][w], last);
+        } else {
+          S::store(to, add ? S::load(to) + tile[r][w] : tile[r][w]);
+        }
       }
     }
   }

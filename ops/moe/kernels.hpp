@@ -44,6 +44,8 @@ void check_weighted_sum(Call& call, const WeightedSumCall& arguments);
 
 void route_omp(const Launch& launch, const ConstView& logits, const Routing& routing, const View& ids,
                const View& weights);
+/// False unless it is for the host's loops, with sigmoids, every group kept and up to 1,024 experts.
+bool route_on_host(const Launch& launch, const RouteCall& call);
 void experts_omp(const Launch& launch, const ExpertsCall& call, Pass& pass);
 void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call);
 void weighted_sum_on_host(const Launch& launch, const WeightedSumCall& call);

@@ -21,8 +21,11 @@ void route(Context& ctx, ConstView logits, const Routing& routing, View ids, Vie
   const Index k = ids.extent(1) - routing.shared;
   call.require(k <= experts / groups * kept, "ids asks for {} experts, but the kept groups hold {}", k,
                experts / groups * kept);
-  if (call.run_tuned(RouteCall{logits, routing, ids, weights})) return;
-  call.run_portable([&](const Launch& launch) { route_omp(launch, logits, routing, ids, weights); });
+  const RouteCall arguments{logits, routing, ids, weights};
+  if (call.run_tuned(arguments)) return;
+  call.run_portable([&](const Launch& launch) {
+    if (!route_on_host(launch, arguments)) route_omp(launch, logits, routing, ids, weights);
+  });
 }
 
 void experts(Context& ctx, ConstView x, ConstView ids, const Experts& weights, View out) {
