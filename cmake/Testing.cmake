@@ -44,6 +44,8 @@ if(FERRY_TEST_ABSENT_GPU)
   set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-cuda)
   ferry_add_python_test(absent_gpu host)
+  list(GET FERRY_GPU_ARCHS 0 first_arch)
+  set_property(TEST absent_gpu.host APPEND PROPERTY ENVIRONMENT FERRY_FIRST_ARCH=${first_arch})
 endif()
 
 # Its libraries are as users build them, so they are the ones that get installed.

@@ -10,6 +10,7 @@ from programs import BIN, CHECKPOINTS, ProgramTest, run
 
 ROOT = Path(__file__).resolve().parents[2]
 MODEL = CHECKPOINTS / "glm-dsa"
+FIRST = os.environ["FERRY_FIRST_ARCH"]  # of those built
 
 
 def generate(device, **environment):
@@ -28,10 +29,11 @@ class AbsentGpu(ProgramTest):
         self.assert_fails(generate("gpu:0", OMP_TARGET_OFFLOAD="DISABLED"), "GPU 0", "OMP_TARGET_OFFLOAD")
 
     def test_another_architecture(self):
-        self.assert_fails(with_fake_gpu(75), "GPU 0", "the Fake GPU is sm_75, but this library was built for sm_")
+        self.assert_fails(with_fake_gpu(75), "GPU 0", f"the Fake GPU is sm_75, but this library was built for {FIRST},")
 
     def test_a_gpu_that_the_code_fits_but_openmp_does_not_show(self):
-        self.assert_fails(with_fake_gpu(90), "the driver shows the Fake GPU, but the OpenMP offload runtime does not")
+        fitting = with_fake_gpu({"sm_80": 86, "sm_90": 90}[FIRST])
+        self.assert_fails(fitting, "the driver shows the Fake GPU, but the OpenMP offload runtime does not")
 
     def test_auto_runs_on_the_host_and_says_why_even_if_offload_is_mandatory(self):
         for policy in ("default", "mandatory"):
