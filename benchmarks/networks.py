@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peers.networks import KINDS, export, trained
+from peers.networks import KINDS, export, trained, unfused_encoders
 
 import ferry
 
@@ -91,9 +91,8 @@ def measure(case: Case, dynamo: bool, device: torch.device, timed: bool) -> tupl
         calls: dict[str, Callable[[], object]] = {"PyTorch": lambda: model(*inputs)}
         if timed and device.type == "cpu" and inputs[0].dtype != torch.float64:
             calls["ONNX Runtime"] = in_runtime(path, case.inputs)
-    torch.backends.mha.set_fastpath_enabled(False)  # whose GELU on a GPU is the tanh form
-    expected, out = model(*inputs), network(*inputs)
-    torch.backends.mha.set_fastpath_enabled(True)
+    with unfused_encoders():
+        expected, out = model(*inputs), network(*inputs)
     error, plan = float((out - expected).abs().max() / expected.abs().max()), network.last_plan()
     row = f"{case.name:24} {'dynamo' if dynamo else 'script'}  error {error:.1e}  {plan.steps:3} steps"
     row += f"  scratch/live {plan.scratch_bytes / max(plan.live_bytes, 1):.2f}"

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -168,15 +169,23 @@ def trained() -> Iterator[tuple[str, nn.Module, tuple[int, ...], dict[str, Tenso
     yield "all-MiniLM-L6-v2", encoder, (0, 1), sentences(2, 9), sentences(5, 50)
 
 
+@contextmanager
+def unfused_encoders() -> Iterator[None]:
+    """PyTorch's fused encoder has no export, and on a GPU its GELU is the tanh form."""
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+
+
 def export(model: nn.Module, inputs: dict[str, Tensor], dynamic: tuple[int, ...], path: Path, dynamo: bool) -> None:
     """With the exporter's own defaults, but for names and dynamic sizes."""
     axes = {name: {d: f"{name}{d}" for d in ((1,) if name == "edges" else dynamic)} for name in inputs}
     shapes = [dict.fromkeys(sizes, torch.export.Dim.DYNAMIC) for sizes in axes.values()]
     sizes: dict[str, Any] = {"dynamic_shapes": shapes, "verbose": False} if dynamo else {"dynamic_axes": axes}
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)  # which has no export
-    with warnings.catch_warnings(action="ignore"):
+    with unfused_encoders(), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             model, tuple(inputs.values()), path, input_names=list(inputs), output_names=["y"], dynamo=dynamo, **sizes
         )
-    torch.backends.mha.set_fastpath_enabled(fused)

@@ -65,12 +65,10 @@ class Blocks {
       return round_up(ceil_div(all, ceil_div(all, most - most % unit)), unit);
     };
     const bool deep = direct_ && n_ <= loops.panel && (!pairs || k_ % 2 == 0);
-    depth_ = even(greater<Index>(k_, 1),
-                  (deep                    ? 8 * kDepth / Index(sizeof(Real))
-                   : in_place_ && !direct_ ? 4 * kDepth / Index(sizeof(Real))
-                                           : kDepth)
-                      << bool(pairs),
-                  1);
+    Index deepest = kDepth;
+    if (deep) deepest = 8 * kDepth / Index(sizeof(Real));
+    if (in_place_ && !direct_) deepest = 4 * kDepth / Index(sizeof(Real));
+    depth_ = even(greater<Index>(k_, 1), deepest << bool(pairs), 1);
     if (depth_ < k_) depth_ = round_up(depth_, 16);
     const Index steps = steps_in(depth_);
     const Index widest =

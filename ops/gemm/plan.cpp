@@ -18,9 +18,7 @@ class Model {
   Model(const Launch& launch, Index room) : launch_(launch), room_(lesser(room, kMostPartialBytes)) {
     if (!launch.has_teams()) launch_.compute_units = 16;  // so that no bit follows the host's thread count
   }
-  std::array<Index, 5> key() const {
-    return {launch_.compute_units, launch_.wave_width, launch_.fast_f64, launch_.has_teams(), room_};
-  }
+  std::array<Index, 4> key() const { return {launch_.compute_units, launch_.wave_width, launch_.fast_f64, room_}; }
 
   template <class Visit>
   void for_each_plan(const GemmCall& g, Visit visit) const {

@@ -1,4 +1,5 @@
 // `gemm` in f64 and f32 on Hopper, both by the f64 matrix instruction. Its copies take any strides.
+#include "ops/gemm/cost.hpp"
 #include "ops/gemm/hopper/band.hpp"
 
 namespace ferry::tuned::gemms {
@@ -10,7 +11,7 @@ constexpr int kThreads = 3 * kGroupThreads, kMostSlots = 8;
 template <class T>
 struct Operand {
   static Operand of(const ConstView& view) {
-    const bool turned = view.extent(1) > 1 && (view.extent(2) == 1 || view.stride(1) < view.stride(2));
+    const bool turned = ferry::gemms::Lines{view}.turned;
     const Index along = view.stride(turned ? 1 : 2), across = view.stride(turned ? 2 : 1);
     const auto bits = std::uintptr_t(view.data()) / sizeof(T) | view.stride(0) * (view.extent(0) > 1) | across |
                       view.extent(turned ? 1 : 2);
