@@ -9,13 +9,14 @@
 #include <utility>
 
 #include "ops/host/keys.hpp"
+#include "ops/host/stack.hpp"
 
 namespace ferry {
 namespace {
 
 using host::Part;
 
-constexpr Index kMostRows = 64, kMostKeys = 96, kFewKeys = 32, kStackBytes = 300 << 10;
+constexpr Index kMostRows = 64, kMostKeys = 96, kFewKeys = 32;
 
 template <class Real>
 class Tiles {
@@ -44,7 +45,7 @@ class Tiles {
     if (c_.q.extent(0) * splits < 8) together = 1;
   }
 
-  bool fits() const { return layout().end * Index(sizeof(Real)) <= kStackBytes; }
+  bool fits() const { return layout().end * Index(sizeof(Real)) <= host::block_bytes(); }
   Index tiles() const { return c_.q.extent(0) * key_heads_ * parts_ * bands_; }
   Index all_rows() const { return c_.out.size() / values_; }
   /// For each row and split: its sums, its largest score and its mass.
@@ -148,7 +149,7 @@ class Tiles {
   // A hidden key has the weight 0, which does not keep its NaN or infinity out of a product. So this is false if there
   // is a NaN, and several tokens. A token alone reads only what it sees.
   bool attend(const Tile& t, Real* records) const {
-    alignas(64) Real stack[kStackBytes / sizeof(Real)], largest[kMostRows], mass[kMostRows];
+    alignas(64) Real stack[host::kStackBytes / sizeof(Real)], largest[kMostRows], mass[kMostRows];
     const Layout at = layout();
     Real *q = stack, *sums = stack + at.sums, *scores = stack + at.scores, *keys = stack + at.keys;
     Real* values = c_.v ? stack + at.values : keys;

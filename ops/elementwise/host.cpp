@@ -47,20 +47,25 @@ void embed_on_host(const Launch& launch, const ConstView& table, const ConstView
   const auto* ids = static_cast<const std::int32_t*>(id_view.data());
   const Part all = Part::of(table), outs = Part::of(out);
   const Index vocabulary = table.extent(0);
+  constexpr Index kRowsAhead = 4, kBytesAhead = 512;
   if (out.size() == 0) return;
-  host::share_rows(launch, out.extent(0), out.extent(1), true, 0.5,
-                   [&](Index first, Index rows, Index j, Index columns) {
-                     for (Index i = first; i < first + rows; ++i) {
-                       const Part to = outs.at(i, j);
-                       if (ids[i] < 0 || ids[i] >= vocabulary) {
-                         std::memset(to.data, 0, columns * to.size());
-                       } else if (const Part from = all.at(ids[i], j); from.type == to.type) {
-                         std::memcpy(to.data, from.data, columns * to.size());
-                       } else {
-                         loops.finish(from, 1, columns, {to});
-                       }
-                     }
-                   });
+  host::share_rows(
+      launch, out.extent(0), out.extent(1), true, 0.5, [&](Index first, Index rows, Index j, Index columns) {
+        for (Index i = first; i < first + rows; ++i) {
+          const Part to = outs.at(i, j);
+          // The processor's own prefetches take some lines to find a new row.
+          if (const Index later = ids[lesser(i + kRowsAhead, first + rows - 1)]; later >= 0 && later < vocabulary)
+            for (Index byte = 0; byte < lesser(columns * all.size() + 63, kBytesAhead); byte += 64)
+              __builtin_prefetch(all.at(later, j).data + byte);
+          if (ids[i] < 0 || ids[i] >= vocabulary) {
+            std::memset(to.data, 0, columns * to.size());
+          } else if (const Part from = all.at(ids[i], j); from.type == to.type) {
+            std::memcpy(to.data, from.data, columns * to.size());
+          } else {
+            loops.finish(from, 1, columns, {to});
+          }
+        }
+      });
 }
 
 }  // namespace ferry

@@ -1,17 +1,18 @@
 // `gemm` on the host. A thread takes a block of c, and packs b on its stack. Strips of a are read where they lie, if
-// their rows are runs of the right type.
+// their rows are runs of the right type. A small c with a long k is made of dot products instead.
 #include <cstring>
 
 #include "ops/gemm/kernels.hpp"
 #include "ops/host/loops.hpp"
+#include "ops/host/stack.hpp"
 
 namespace ferry {
 namespace {
 
 using host::Part;
 
-constexpr Index kDepth = 256, kSlabRows = 48, kLeastShare = 4096;
-constexpr Index kPackedBytes = 128 << 10, kSumsBytes = 120 << 10, kSlabBytes = 48 << 10;
+constexpr Index kDepth = 256, kDotDepth = 1024, kSlabRows = 48, kLeastShare = 4096;
+constexpr Index kPackedBytes = 128 << 10, kSumsBytes = 120 << 10, kSlabBytes = 48 << 10, kFlatBytes = 8 << 10;
 
 // Whether a can be read where it lies. In pairs, an odd last column cannot.
 template <class Real>
@@ -27,6 +28,15 @@ bool is_in_place(const GemmCall& g, bool paired) {
          Part::of(g.c).column == 1 && g.a.extent(2) < 2 * kLeastShare;
 }
 
+// Whether the epilogue can take several short rows as one long one.
+template <class Real>
+bool is_flat(const GemmCall& g) {
+  const Index n = g.c.extent(2);
+  const auto has_no_gaps = [&](const Part& part) { return !part || (part.row == n && part.column == 1); };
+  return host::kStripRows * n * sizeof(Real) <= kFlatBytes && has_no_gaps(Part::of(g.c)) &&
+         has_no_gaps(Part::of(g.addend)) && Part::of(g.bias).row == 0;
+}
+
 // For one matrix, on one core.
 template <class Real>
 double cycles(const GemmCall& g, double lanes, bool paired) {
@@ -40,23 +50,38 @@ double cycles(const GemmCall& g, double lanes, bool paired) {
     return may_turn ? columns * (3 + vectors(rows)) : 3 * lanes * vectors(rows) * vectors(columns);
   };
   const double steps = greater(m * vectors(n) / 2, 4 * std::ceil(m / host::kStripRows) * std::ceil(vectors(n) / 2));
-  return k * steps + copy(g.b, false) * std::ceil(m / 240) +
-         (is_direct<Real>(g.a, paired) ? 0 : copy(g.a, true) * std::ceil(n / 128)) +
-         (is_in_place<Real>(g, paired) ? 0 : 2 * copy(g.c, false));
+  const double bands = greater(std::ceil(m / 240), lesser(std::ceil(m / kSlabRows), 4.0));  // each of which packs b
+  const double runs = Part::of(g.c).column == 1 ? m : n * std::ceil(m / kSlabRows);
+  const double epilogue = is_in_place<Real>(g, paired)  ? 0
+                          : !paired && is_flat<Real>(g) ? 2 * m * n / lanes
+                                                        : 2 * copy(g.c, false) + 30 * runs;
+  return k * steps + copy(g.b, false) * bands +
+         (is_direct<Real>(g.a, paired) ? 0 : copy(g.a, true) * std::ceil(n / 128)) + epilogue;
+}
+
+// Likewise by dot products, which pack nothing and fill their vectors along k.
+template <class Real>
+double dot_cycles(const GemmCall& g, double lanes) {
+  if (g.a.stride(2) != 1 || g.b.stride(1) != 1 || g.a.type() != g.b.type()) return kInfinity;
+  const auto tiles = double(ceil_div(g.c.extent(1), host::kDotColumns) * ceil_div(g.c.extent(2), host::kDotColumns));
+  const Index k = g.a.extent(2);
+  return tiles * (double(k) / lanes * (g.a.type() == type_of<Real>() ? 9 : 11) + 150.0 * double(k / kDotDepth + 1));
 }
 
 template <class Real>
 class Blocks {
  public:
-  Blocks(const host::RealLoops<Real>& loops, const host::PairLoops* pairs, const GemmCall& g, Index threads, Index room)
+  Blocks(const host::RealLoops<Real>& loops, const host::PairLoops* pairs, bool dots, const GemmCall& g, Index threads,
+         Index room)
       : loops_(loops),
         pairs_(pairs),
         g_(g),
         m_(g.c.extent(1)),
         n_(g.c.extent(2)),
         k_(g.a.extent(2)),
-        direct_(is_direct<Real>(g.a, pairs)),
-        in_place_(is_in_place<Real>(g, pairs)) {
+        direct_(dots || is_direct<Real>(g.a, pairs)),
+        dots_(dots),
+        in_place_(!dots && is_in_place<Real>(g, pairs)) {
     if constexpr (sizeof(Real) == 4) {
       if (pairs) pack_ = pairs->pack, multiply_ = pairs->multiply;
     }
@@ -68,11 +93,15 @@ class Blocks {
     Index deepest = kDepth;
     if (deep) deepest = 8 * kDepth / Index(sizeof(Real));
     if (in_place_ && !direct_) deepest = 4 * kDepth / Index(sizeof(Real));
+    if (dots) deepest = kDotDepth;
     depth_ = even(greater<Index>(k_, 1), deepest << bool(pairs), 1);
     if (depth_ < k_) depth_ = round_up(depth_, 16);
     const Index steps = steps_in(depth_);
-    const Index widest =
-        in_place_ ? (kPackedBytes + kSumsBytes) / greater<Index>(steps, 16) : kPackedBytes / greater<Index>(steps, 64);
+    // With few rows, packing b would be much of the work. Its rows must not outnumber the ways of a cache.
+    direct_b_ = in_place_ && m_ <= kSlabRows && k_ <= 12 && g.b.type() == type_of<Real>() && g.b.stride(2) == 1;
+    const Index widest = direct_b_   ? 4096
+                         : in_place_ ? (host::block_bytes() - kSlabBytes - kFlatBytes) / greater<Index>(steps, 16)
+                                     : kPackedBytes / greater<Index>(steps, 64);
     columns_ = even(n_, greater<Index>(widest / sizeof(Real), loops.panel), loops.panel);
     strips_ = ceil_div(n_, columns_);
     const Index tallest = in_place_ ? 2048 : kSumsBytes / sizeof(Real) / columns_, batches = g.c.extent(0);
@@ -80,6 +109,8 @@ class Blocks {
                    direct_ && (!pairs || k_ % 2 == 0) ? 12 * 1024 / Index(sizeof(Real)) / columns_
                                                       : kSlabBytes / Index(sizeof(Real)) / round_up(steps, 16) - 16);
     slab_ = greater<Index>(slab_ - slab_ % host::kStripRows, host::kStripRows);
+    flat_ = !pairs && !in_place_ && strips_ == 1 && is_flat<Real>(g);
+    if (flat_) slab_ = lesser<Index>(slab_, kFlatBytes / sizeof(Real) / n_ / host::kStripRows * host::kStripRows);
     const Index wanted = 64 / (batches * strips_ * ceil_div(m_, 240));
     splits = clamp_index(lesser(wanted, k_ / kLeastShare), 1,
                          greater<Index>(lesser<Index>(room, 20 << 20) / sizeof(Real) / g.c.size(), 1));
@@ -120,18 +151,26 @@ class Blocks {
  private:
   struct Scratch {
     Real* sums() { return packed + kPackedBytes / sizeof(Real); }  // unless they are in place
-    alignas(64) Real packed[(kPackedBytes + kSumsBytes) / sizeof(Real)], slab[kSlabBytes / sizeof(Real)];
+    alignas(64) Real packed[(host::kStackBytes - kSlabBytes - kFlatBytes) / sizeof(Real)],
+        slab[kSlabBytes / sizeof(Real)];
+    alignas(64) Real biases[kFlatBytes / sizeof(Real)];
   };
 
   Index steps_in(Index depth) const { return pairs_ ? (depth + 1) / 2 : depth; }
 
   void multiply(const Part& a, const Part& b, Index rows, Index columns, Index k, const host::Epilogue& epilogue,
                 Scratch& scratch) const {
-    const Index pitch = round_up(columns, loops_.lanes), panel = lesser<Index>(loops_.panel, pitch);
+    const Index padded = round_up(columns, loops_.lanes), panel = lesser<Index>(loops_.panel, padded);
+    const Index pitch = flat_ ? columns : padded;
+    if (flat_ && epilogue.bias) loops_.copy_rows(epilogue.bias, lesser(slab_, rows), columns, scratch.biases, columns);
     for (Index first = 0; first < k || first == 0; first += depth_) {
       const Index depth = lesser(depth_, k - first);
-      const host::Panels<Real> packed{scratch.packed, panel, steps_in(depth) * panel};
-      pack_(b.at(first), depth, columns, packed, b.column == 1 ? 8 * b.row : loops_.lanes * b.column);
+      host::Panels<Real> packed{scratch.packed, panel, steps_in(depth) * panel};
+      if (direct_b_ && columns == padded) {
+        packed = {reinterpret_cast<Real*>(b.data), b.row, panel};
+      } else if (!dots_) {
+        pack_(b.at(first), depth, columns, packed, b.column == 1 ? 8 * b.row : loops_.lanes * b.column);
+      }
       for (Index row = 0; row < rows; row += slab_) {
         const Index count = lesser(slab_, rows - row);
         const Part slab = left(a.at(row, first), count, depth, scratch);
@@ -141,7 +180,12 @@ class Blocks {
           continue;
         }
         Real* sums = scratch.sums() + (depth_ < k_ ? row * pitch : 0);
-        multiply_(slab, packed, count, columns, steps_in(depth), sums, pitch, first > 0);
+        if (dots_) {
+          loops_.long_dots(slab, b.at(first).transposed(), count, columns, depth, sums, pitch, first > 0);
+        } else {
+          (flat_ ? loops_.multiply_exactly : multiply_)(slab, packed, count, columns, steps_in(depth), sums, pitch,
+                                                        first > 0);
+        }
         if (first + depth == k) finish(sums, pitch, row, count, columns, epilogue, scratch);
       }
     }
@@ -166,6 +210,10 @@ class Blocks {
   void finish(const Real* sums, Index pitch, Index row, Index rows, Index columns, host::Epilogue e,
               Scratch& scratch) const {
     e.out = e.out.at(row), e.bias = e.bias.at(row), e.addend = e.addend.at(row);
+    if (flat_) {
+      if (e.bias) e.bias = Part::of(scratch.biases, 0);
+      return loops_.finish(Part::of(sums, 0), 1, rows * columns, e);
+    }
     if (e.out.row != 1 || e.out.column == 1) return loops_.finish(Part::of(sums, pitch), rows, columns, e);
     // The columns of c are runs.
     constexpr Index kColumns = kSlabBytes / sizeof(Real) / kSlabRows;
@@ -184,7 +232,7 @@ class Blocks {
   decltype(host::RealLoops<Real>::multiply) multiply_ = loops_.multiply;
   const GemmCall& g_;
   Index m_, n_, k_, depth_, share_, columns_, strips_, rows_, bands_, slab_;
-  bool direct_, in_place_;
+  bool direct_, direct_b_, dots_, in_place_, flat_;
 };
 
 }  // namespace
@@ -195,12 +243,14 @@ void gemm_on_host(const Launch& launch, const GemmCall& call, Pass& pass) {
     const bool paired = pairs && call.a.type() == Type::bf16 && call.b.type() == Type::bf16;
     const GemmCall turned = transposed(call);
     const double as_given = cycles<Real>(call, loops.lanes, paired),
-                 as_turned = cycles<Real>(turned, loops.lanes, paired);
-    const GemmCall& g = as_turned < as_given ? turned : call;
-    const double each = lesser(as_given, as_turned) + 100;
+                 as_turned = cycles<Real>(turned, loops.lanes, paired), by_dots = dot_cycles<Real>(call, loops.lanes);
+    const bool dots = by_dots < lesser(as_given, as_turned);
+    const GemmCall& g = (dots ? call.c.extent(2) > call.c.extent(1) : as_turned < as_given) ? turned : call;
+    const double each = lesser(lesser(as_given, as_turned), by_dots) + 100;
     const Index batches = g.c.extent(0);
     const int threads = threads_for(launch, INT32_MAX, each * double(batches));
-    const Blocks<Real> blocks{loops, paired ? &pairs : nullptr, g, threads, pass.room - pass.carver.bytes()};
+    const Blocks<Real> blocks{loops,   paired && !dots ? &pairs : nullptr, dots, g,
+                              threads, pass.room - pass.carver.bytes()};
     auto* partial = pass.carver.take<Real>(blocks.splits > 1 ? blocks.splits * g.c.size() : 0, 1);
     if (!pass.launches) return;
     const Index together = Index(std::ceil(32768 / each)), parts = blocks.items_a_matrix();

@@ -99,6 +99,8 @@ struct Softmaxes {
 
 /// `multiply` writes sums for a multiple of this many rows.
 constexpr int kStripRows = 6;
+/// `long_dots` takes this many columns at a time, and up to as many rows.
+constexpr int kDotColumns = 4;
 
 /// Loops whose arithmetic is in float or double. Rows are runs, but for the parts of `pack` and `finish`.
 template <class Real>
@@ -133,6 +135,8 @@ struct RealLoops {
   decltype(multiply) multiply_exactly;
   /// The same for b^T, where rows of both are runs of Real along the depth, and padded with zeros to whole vectors.
   void (*dots)(const Part& a, const Part& b, Index rows, Index columns, Index depth, Real* sums, Index pitch, bool add);
+  /// The same for runs of any one type, with no padding. It writes nothing past the last row or column.
+  decltype(dots) long_dots;
 
   /// Widens the runs at `from[0]` up to `from[rows]`, and prefetches those at `ahead`. Pads with zeros.
   void (*gather)(Type type, const std::byte* const* from, const std::byte* const* ahead, Index rows, Index columns,

@@ -33,6 +33,7 @@ constexpr RealLoops<Real> real_loops() {
                         .multiply = M::template multiply<false>,
                         .multiply_exactly = M::template multiply<true>,
                         .dots = M::dots,
+                        .long_dots = M::long_dots,
                         .gather = A::gather,
                         .weigh_columns = A::weigh_columns,
                         .weigh_rows = A::weigh_rows};

@@ -122,7 +122,52 @@ struct MatrixLoops {
     }
   }
 
+  static FERRY_HOST_TARGET void long_dots(const Part& a, const Part& b, Index rows, Index columns, Index depth,
+                                          Real* sums, Index pitch, bool add) {
+    for (Index i = 0; i < rows; i += kDotRows) {
+      for (Index j = 0; j < columns; j += kDotColumns) {
+        const Index inside[] = {lesser<Index>(rows - i, kDotRows), lesser<Index>(columns - j, kDotColumns)};
+        alignas(64) Real tile[round_up(kDotRows * kDotColumns, kLanes)];
+        const auto of_type = [&](Type type)
+                                 FERRY_HOST_INLINED { dot_tile(type, a.at(i), b.at(j), inside, depth, tile); };
+        S::kDouble || a.type == Type::f32 ? of_type(type_of<Real>())
+        : a.type == Type::bf16            ? of_type(Type::bf16)
+                                          : of_type(Type::f16);
+        for (Index r = 0; r < inside[0]; ++r) {
+          Real* to = sums + (i + r) * pitch + j;
+          for (Index c = 0; c < inside[1]; ++c) to[c] = (add ? to[c] : 0) + tile[r * kDotColumns + c];
+        }
+      }
+    }
+  }
+
  private:
+  static constexpr int kDotRows = Isa::kRegisters / 8;
+
+  // Past those inside, the last row of each is repeated.
+  static FERRY_HOST_INLINE void dot_tile(Type type, const Part& a, const Part& b, const Index (&inside)[2], Index depth,
+                                         Real* tile) {
+    constexpr int kGroups = ceil_div(kDotRows * kDotColumns, kLanes);
+    const std::byte *left[kDotRows], *right[kDotColumns];
+    FERRY_HOST_UNROLL for (int r = 0; r < kDotRows; ++r) left[r] = a.at(lesser<Index>(r, inside[0] - 1)).data;
+    FERRY_HOST_UNROLL for (int c = 0; c < kDotColumns; ++c) right[c] = b.at(lesser<Index>(c, inside[1] - 1)).data;
+    const Index next = kDotRows * a.row * a.size();
+    V parts[kGroups][kLanes] = {};
+    S::each(depth, [&](Index p, auto count) FERRY_HOST_INLINED {
+      V columns[kDotColumns];
+      FERRY_HOST_UNROLL for (int c = 0; c < kDotColumns; ++c) columns[c] = S::load(type, right[c], p, count);
+      FERRY_HOST_UNROLL for (int r = 0; r < kDotRows; ++r) {
+        prefetch(left[r], p * size_of(type) + next);
+        const V own = S::load(type, left[r], p, count);
+        FERRY_HOST_UNROLL for (int c = 0; c < kDotColumns; ++c) {
+          V& part = parts[(r * kDotColumns + c) / kLanes][(r * kDotColumns + c) % kLanes];
+          part = S::fma(own, columns[c], part);
+        }
+      }
+    });
+    FERRY_HOST_UNROLL for (int g = 0; g < kGroups; ++g) S::store(tile + g * kLanes, S::totals(parts[g]));
+  }
+
   struct Strip {
     const std::byte* a;
     Index a_row, a_column;  // in bytes

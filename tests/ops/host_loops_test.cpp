@@ -38,6 +38,29 @@ TEST_CASE("on the host, gemm keeps its bound over several blocks each way, with 
   }
 }
 
+TEST_CASE("on the host, dense keeps its bound on short rows, with and without gaps between them", "[host]") {
+  const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
+  const Shape size = GENERATE(Shape{301, 7, 9}, Shape{100, 40, 600}, Shape{9, 3, 2077});  // the last by dot products
+  const Index gap = GENERATE(0, 3), tokens = size[0], rows = size[1], columns = size[2];
+  CAPTURE(type, tokens, rows, columns, gap);
+  const Array x = normal(type, {tokens, columns}, Seed{1}), bias = normal(type, {rows}, Seed{2});
+  const Array weights = normal(type, {rows, columns}, Seed{3}, 0.05), addend = normal(type, {tokens, rows}, Seed{4});
+  Context ctx{Device::host()};
+  const OnDevice out{ctx, nans(type, {tokens, rows}), gap};
+  dense(ctx, OnDevice{ctx, x}, OnDevice{ctx, weights}, OnDevice{ctx, bias}, Activation::tanh, OnDevice{ctx, addend},
+        out);
+  CHECK(worst_ratio(out.download(), reference::dense(x, weights, bias, Activation::tanh, addend)) <= 1);
+}
+
+TEST_CASE("on the host, gemm of few rows reads a wide b where it lies", "[host]") {
+  const Type type = GENERATE(Type::f64, Type::f32);
+  const Array a = normal(type, {13, 5}, Seed{1}), b = normal(type, {5, 2501}, Seed{2}), c{type, {13, 2501}};
+  Context ctx{Device::host()};
+  const OnDevice out{ctx, nans(type, {13, 2501}), 3};
+  gemm(ctx, 1, OnDevice{ctx, a}, OnDevice{ctx, b, 2}, 0, out);
+  CHECK(worst_ratio(out.download(), reference::gemm(1, a, b, 0, c)) <= 1);
+}
+
 TEST_CASE("on the host, activations keep their bounds at every magnitude", "[host]") {
   const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
   Array x{type, {2, 4099}};
