@@ -47,9 +47,9 @@ list_steps() {
   if wants gfx; then STEPS+=("install_rocm_libraries:install the ROCm device libraries"); fi
   if wants sm_; then STEPS+=("install_cuda_tools:install ptxas, nvlink and libdevice"); fi
   if ((!RUNTIMES_ONLY)); then STEPS+=("build_compiler:build clang, lld and the offload tools"); fi
+  STEPS+=("build_libomp:build libomp" "build_libomptarget:build libomptarget")
+  if ((${#ARCHS[@]})); then STEPS+=("build_device_runtimes:build the device runtimes"); fi
   STEPS+=(
-    "build_libomp:build libomp"
-    "build_libomptarget:build libomptarget${ARCHS[*]:+ and the device runtimes}"
     "write_setup_files:write toolchain.cmake and env.sh"
     "verify:compile and run an offload program"
   )

@@ -12,8 +12,8 @@ namespace {
 
 constinit thread_local Taker* taker = nullptr;
 
-// What Clang 19 and 21 emit, as LLVM's offload/include/Shared/APITypes.h has it.
-#if FERRY_OFFLOAD && (__clang_major__ == 19 || __clang_major__ == 21)
+// What Clang 19, 21 and 22 emit, as LLVM's offload/include/Shared/APITypes.h has it.
+#if FERRY_OFFLOAD && (__clang_major__ == 19 || __clang_major__ == 21 || __clang_major__ == 22)
 constexpr bool kKnown = true;
 #else
 constexpr bool kKnown = false;

@@ -5,6 +5,7 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 readonly ROOT
 # shellcheck source=scripts/llvm/pins.sh
 source "$ROOT/scripts/llvm/pins.sh"
+pin_llvm 19 # which setup.sh installs
 # shellcheck source=scripts/llvm/gpus.sh
 source "$ROOT/scripts/llvm/gpus.sh"
 
@@ -45,7 +46,8 @@ gpu_archs() {
 build_runtime() {
   local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/ferry/runtime
   "$ROOT/scripts/setup.sh" bundle >&2 &&
-    "$ROOT/scripts/build_llvm.sh" --runtimes-only --arch host --source apt --prefix "$prefix" >&2 && echo "$prefix"
+    "$ROOT/scripts/build_llvm.sh" --llvm "$LLVM_MAJOR" --runtimes-only --arch host --source apt --prefix "$prefix" >&2 &&
+    echo "$prefix"
 }
 
 # configure PRESET FOLDER [CMAKE_OPTION...]: quietly.

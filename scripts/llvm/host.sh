@@ -51,7 +51,9 @@ compiler_file() {
 
 # clang with lld builds LLVM fastest and in the least memory.
 choose_host_compiler() {
-  local pair library candidates=("clang-$LLVM_MAJOR:clang++-$LLVM_MAJOR" clang:clang++ gcc:g++ cc:c++)
+  local pair library candidates=()
+  for pair in "$LLVM_MAJOR" "${LLVM_MAJORS[@]}"; do candidates+=("clang-$pair:clang++-$pair"); done
+  candidates+=(clang:clang++ gcc:g++ cc:c++)
   if [[ ${CC-} && ${CXX-} ]]; then
     candidates=("$CC:$CXX")
   elif [[ ${CC-}${CXX-} ]]; then
@@ -74,10 +76,23 @@ choose_host_compiler() {
   HOST_GCC_DIR=${library%/*}
 }
 
+llvm_config() { command -v "llvm-config-$1" || command -v llvm-config; }
+
+# Prints the first release that is installed with its static libraries, if there is one.
+installed_release() {
+  local major config
+  for major in "${LLVM_MAJORS[@]}"; do
+    if config=$(llvm_config "$major") && [[ $("$config" --version) == "$major".* ]] &&
+      [[ -f $("$config" --libdir)/libLLVMSupport.a ]]; then
+      echo "$major" && return
+    fi
+  done
+}
+
 # Sets LLVM_BIN and LLVM_CMAKE_DIR for --runtimes-only.
 find_installed_llvm() {
-  local config version tool tools=(clang clang++ clang-linker-wrapper clang-offload-packager)
-  config=$(command -v "llvm-config-$LLVM_MAJOR" || command -v llvm-config) ||
+  local config version tool tools=(clang clang++ clang-linker-wrapper "$PACKAGER")
+  config=$(llvm_config "$LLVM_MAJOR") ||
     die "--runtimes-only needs LLVM $LLVM_MAJOR installed, and PATH has no llvm-config-$LLVM_MAJOR or llvm-config"
   version=$("$config" --version)
   [[ $version == "$LLVM_MAJOR".* ]] || die "--runtimes-only needs LLVM $LLVM_MAJOR, and $config is version $version"

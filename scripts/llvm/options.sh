@@ -12,11 +12,13 @@ After an interruption, the same command resumes.
                     (default: ~/ferry-toolchain, or ~/ferry-runtimes)
   --work DIR        where to build (default: the prefix with .work appended)
   --arch LIST       GPUs, such as gfx90a,sm_90, or 'host' for none (default: this node's)
+  --llvm MAJOR      the release: ${LLVM_MAJORS[*]} (default: the first, or with --runtimes-only
+                    the first that is installed)
   --source SOURCE   an archive, a tree, a mirror's URL, or 'apt' for the distribution's
                     source package (default: the release on GitHub)
   --sha256 SUM      the checksum of an archive or URL other than that release
-  --runtimes-only   build only the runtimes, for the LLVM $LLVM_MAJOR whose llvm-config is on PATH
-  --cuda-path DIR   take ptxas, nvlink and libdevice from this CUDA 12 toolkit
+  --runtimes-only   build only the runtimes, for the LLVM whose llvm-config is on PATH
+  --cuda-path DIR   take ptxas, nvlink and libdevice from this CUDA toolkit
   --rocm-device-lib-path DIR
                     take the ROCm device libraries from here
                     (default for both: pinned packages, by micromamba, mamba or conda)
@@ -40,6 +42,7 @@ set_option() {
     --prefix) PREFIX=$2 ;;
     --work) WORK=$2 ;;
     --arch) ARCH_LIST+=${ARCH_LIST:+,}$2 ;;
+    --llvm) RELEASE=$2 ;;
     --source) SOURCE=$2 ;;
     --sha256) SHA256=${2,,} ;;
     --cuda-path) CUDA_FROM=$2 ;;
@@ -49,11 +52,11 @@ set_option() {
 }
 
 parse_options() {
-  PREFIX='' WORK='' ARCH_LIST='' SOURCE=$LLVM_URL SHA256='' CUDA_FROM='' ROCM_FROM='' MAX_JOBS=''
+  PREFIX='' WORK='' ARCH_LIST='' RELEASE='' SOURCE='' SHA256='' CUDA_FROM='' ROCM_FROM='' MAX_JOBS=''
   RUNTIMES_ONLY=0 DRY_RUN=0 PRODUCT=toolchain
   while (($#)); do
     case ${1%%=*} in
-      --prefix | --work | --arch | --source | --sha256 | --cuda-path | --rocm-device-lib-path | --jobs)
+      --prefix | --work | --arch | --llvm | --source | --sha256 | --cuda-path | --rocm-device-lib-path | --jobs)
         if [[ $1 == *=* ]]; then
           set_option "${1%%=*}" "${1#*=}"
         else
@@ -73,6 +76,10 @@ parse_options() {
     shift
   done
 
+  if [[ -z $RELEASE ]] && ((RUNTIMES_ONLY)); then RELEASE=$(installed_release); fi
+  contains "${RELEASE:=$LLVM_MAJOR}" "${LLVM_MAJORS[@]}" || misuse "--llvm takes one of ${LLVM_MAJORS[*]}, not '$RELEASE'"
+  pin_llvm "$RELEASE"
+  SOURCE=${SOURCE:-$LLVM_URL}
   [[ $MAX_JOBS =~ ^([1-9][0-9]{0,5})?$ ]] || misuse "--jobs takes a positive number, not '$MAX_JOBS'"
   [[ $SHA256 =~ ^([0-9a-f]{64})?$ ]] || misuse "--sha256 takes 64 hexadecimal digits, not '$SHA256'"
   [[ $PREFIX || ${HOME-} ]] || misuse "HOME is not set, so --prefix is needed"

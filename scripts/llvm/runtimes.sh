@@ -26,20 +26,40 @@ build_libomp() {
 build_libomptarget() {
   local options
   mapfile -t options < <(runtime_options "$PREFIX/lib/libomp.so") # libomptarget's references to libomp are weak
-  if ((${#ARCHS[@]})); then
+  if ((LLVM_MAJOR == 19)); then
+    options+=("-DCMAKE_PROJECT_offload_INCLUDE=$WORK/cmake/first_isa.cmake")
     options+=("-DLIBOMPTARGET_DEVICE_ARCHITECTURES=$(join_by ';' "${ARCHS[@]}")")
-  else
-    options+=(-DLIBOMPTARGET_BUILD_DEVICERTL_BCLIB=OFF)
+    ((${#ARCHS[@]})) || options[-1]=-DLIBOMPTARGET_BUILD_DEVICERTL_BCLIB=OFF
   fi
   # Every plugin opens its driver at run time, so one library serves any node. omp.h comes from libomp's build: in
   # the prefix it may lie among the new clang's built-in headers, which would hide the host compiler's own.
   configure offload "$TREE/offload" "${options[@]}" "-DLLVM_DIR=$WORK/cmake" "-DFERRY_LLVM_DIR=$LLVM_CMAKE_DIR" \
-    "-DCMAKE_PROJECT_offload_INCLUDE=$WORK/cmake/first_isa.cmake" \
-    -DLIBOMPTARGET_{PLUGINS_TO_BUILD,DLOPEN_PLUGINS}='amdgpu;cuda;host' \
+    -DOFFLOAD_INCLUDE_TESTS=OFF -DCMAKE_DISABLE_FIND_PACKAGE_FFI=ON -DLIBOMPTARGET_{PLUGINS_TO_BUILD,DLOPEN_PLUGINS}='amdgpu;cuda;host' \
     "-DLIBOMP_STANDALONE=$PREFIX/lib/libomp.so" -DLIBOMP_{,OMP_TOOLS_}INCLUDE_DIR="$WORK/openmp/runtime/src"
   logged ninja -C "$WORK/offload" -j "$COMPILE_JOBS" omptarget
-  logged cmake --install "$WORK/offload/src"
-  ((${#ARCHS[@]})) || return 0
-  logged ninja -C "$WORK/offload" -j "$COMPILE_JOBS" omptarget.devicertl{.amdgpu,.nvptx,}
-  logged cmake --install "$WORK/offload/DeviceRTL"
+  logged cmake --install "$WORK/offload/$LIBOMPTARGET_FOLDER"
+}
+
+device_triples() {
+  if wants gfx; then echo amdgcn-amd-amdhsa; fi
+  if wants sm_; then echo nvptx64-nvidia-cuda; fi
+}
+
+# LLVM 19 has one for each GPU, as a part of offload/. Later ones have one for each vendor, cross-compiled in openmp/.
+build_device_runtimes() {
+  local triple tree
+  if ((LLVM_MAJOR == 19)); then
+    logged ninja -C "$WORK/offload" -j "$COMPILE_JOBS" omptarget.devicertl{.amdgpu,.nvptx,}
+    logged cmake --install "$WORK/offload/DeviceRTL"
+    return
+  fi
+  for triple in $(device_triples); do
+    tree=$WORK/${triple%%-*}
+    CFLAGS='' CXXFLAGS='' LDFLAGS='' configure "${triple%%-*}" "$TREE/openmp" "-DCMAKE_INSTALL_PREFIX=$PREFIX" \
+      -DCMAKE_{C,ASM}"_COMPILER=$LLVM_BIN/clang" "-DCMAKE_CXX_COMPILER=$LLVM_BIN/clang++" \
+      -DCMAKE_{C,CXX}"_COMPILER_TARGET=$triple" -DCMAKE_{C,CXX}_FLAGS='-nogpulib -flto' \
+      -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY "-DLLVM_DEFAULT_TARGET_TRIPLE=$triple" \
+      "-DLLVM_LIBRARY_OUTPUT_INTDIR=$tree" "-DOPENMP_INSTALL_LIBDIR=lib/$triple"
+    logged ninja -C "$tree" -j "$COMPILE_JOBS" install
+  done
 }

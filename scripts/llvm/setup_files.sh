@@ -3,15 +3,20 @@
 
 # clang reads this file by itself, from its own directory, and for the host's triple only.
 write_clang_config() {
+  local triple nvidia=lib
   {
     echo '-L<CFGDIR>/../lib'
     echo "-Wl,-rpath,<CFGDIR>/../lib${HOST_RPATH:+:$HOST_RPATH}"
     if ((RUNTIMES_ONLY)); then echo '-isystem <CFGDIR>/../include'; fi
     if [[ $HOST_GCC_DIR ]]; then echo "--gcc-install-dir=\"$HOST_GCC_DIR\""; fi
+    if ((LLVM_MAJOR > 19)); then
+      for triple in $(device_triples); do echo "-Xoffload-linker-$triple -L<CFGDIR>/../lib/$triple"; done
+      nvidia=lib/nvptx64-nvidia-cuda
+    fi
     if wants gfx; then echo '--rocm-device-lib-path=<CFGDIR>/../lib/amdgcn/bitcode'; fi
     if wants sm_; then
       echo '--cuda-path=<CFGDIR>/../cuda'
-      echo '--libomptarget-nvptx-bc-path=<CFGDIR>/../lib'
+      echo "--libomptarget-nvptx-bc-path=<CFGDIR>/../$nvidia"
       echo '-Wno-unknown-cuda-version'
     fi
   } >"$PREFIX/bin/$HOST_TRIPLE.cfg"
@@ -29,7 +34,7 @@ EOF
   done
 }
 
-# write_default_path VARIABLE DIR: points Ferry's build into the prefix, unless it was given a directory that exists.
+# write_default_path VARIABLE PATH: points Ferry's build into the prefix, unless it was given a path that exists.
 write_default_path() {
   cat >>"$PREFIX/toolchain.cmake" <<EOF
 if(NOT EXISTS "\${$1}")
@@ -49,6 +54,7 @@ set(CMAKE_C_COMPILER "\${CMAKE_CURRENT_LIST_DIR}/bin/clang")
 set(CMAKE_CXX_COMPILER "\${CMAKE_CURRENT_LIST_DIR}/bin/clang++")
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF) # there is no clang-scan-deps
 EOF
+  if ((RUNTIMES_ONLY)); then write_default_path FERRY_LIBOMPTARGET lib/libomptarget.so; fi
   if wants gfx; then write_default_path FERRY_ROCM_DEVICE_LIBS lib/amdgcn/bitcode; fi
   if wants sm_; then write_default_path FERRY_CUDA_PATH cuda; fi
 

@@ -3,7 +3,7 @@
 
 # The rest of the monorepo is neither needed nor unpacked.
 source_parts() {
-  printf '%s\n' cmake openmp offload
+  printf '%s\n' "${RUNTIME_PARTS[@]}"
   ((RUNTIMES_ONLY)) || printf '%s\n' llvm clang lld libunwind third-party
 }
 
@@ -36,12 +36,12 @@ resolve_source() {
 check_tree() {
   local tree=$1 part version
   for part in $(source_parts); do
-    [[ -d $tree/$part ]] || die "$SOURCE is not LLVM's monorepo: it has no $part/"
+    [[ -d $tree/$part ]] || die "$SOURCE is not the monorepo of LLVM $LLVM_MAJOR: it has no $part/"
   done
   version=$(sed -nE 's/^ *set\(LLVM_VERSION_(MAJOR|MINOR|PATCH) ([0-9]+)\)/\2/p' \
     "$tree/cmake/Modules/LLVMVersion.cmake" 2>/dev/null | paste -sd .) || true
   [[ $version == "$LLVM_MAJOR".* ]] ||
-    die "$SOURCE holds LLVM ${version:-of an unknown version}, and this script builds LLVM $LLVM_MAJOR"
+    die "$SOURCE holds LLVM ${version:-of an unknown version}, and this run builds LLVM $LLVM_MAJOR; see --llvm"
 }
 
 sha256_of() { sha256sum <"$1" | cut -d ' ' -f 1; }
@@ -115,12 +115,12 @@ unpack() {
   mkdir "$staging"
   # The test suites are most of the files, and clusters have quotas on those.
   try_logged tar --extract --file "$ARCHIVE" --directory "$staging" --no-same-owner --anchored --wildcards \
-    --no-wildcards-match-slash --exclude='*/'{llvm,clang,lld}/{test,unittests} "${patterns[@]}" ||
+    --no-wildcards-match-slash --exclude='*/'{llvm,clang,lld,libc}/{test,unittests} "${patterns[@]}" ||
     die "cannot unpack $SOURCE as an archive of LLVM's monorepo: $(tail -n 2 "$LOG" | head -n 1)"
   top=("$staging"/*)
   check_tree "${top[0]}"
   # The files keep their old dates, so ninja would take objects of another source for up to date.
-  rm -rf "$TREE" "$WORK"/{compiler,openmp,offload}
+  rm -rf "$TREE" "$WORK"/{compiler,openmp,offload,amdgcn,nvptx64}
   mv "${top[0]}" "$TREE"
   rm -rf "$staging"
 }

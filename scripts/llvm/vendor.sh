@@ -27,8 +27,8 @@ inspect_cuda() {
   done
   CUDA_RELEASE=$("$1/bin/ptxas" --version | sed -nE 's/.*release ([0-9]+\.[0-9]+).*/\1/p') ||
     die "$1/bin/ptxas does not run"
-  [[ $CUDA_RELEASE == 12.* ]] || die "$1 is CUDA ${CUDA_RELEASE:-of an unknown version}, and CUDA 12 is needed" \
-    "(libomptarget $LLVM_MAJOR rejects the cubins of CUDA 13)"
+  [[ $CUDA_RELEASE == 12.* || $CUDA_RELEASE == "$NEWEST_CUDA".* ]] ||
+    die "$1 is CUDA ${CUDA_RELEASE:-of an unknown version}, and LLVM $LLVM_MAJOR takes from CUDA 12 up to CUDA $NEWEST_CUDA"
 }
 
 resolve_vendor_files() {
