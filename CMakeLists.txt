@@ -13,7 +13,8 @@ option(FERRY_BUILD_TOOLS "Build the programs, where CLI11 and Google Benchmark a
 option(FERRY_BUILD_TESTS "Build the tests and examples" OFF)
 option(FERRY_STANDIN "For tests only: offload to the x86-64 stand-in device" OFF)
 option(FERRY_TEST_ABSENT_GPU "For tests only: check what a build for GPUs says without one" OFF)
-set(FERRY_AUDIT_COMPILER "" CACHE STRING "For tests only: a Clang that compiles the tuned kernels for gfx950")
+option(FERRY_TEST_ALL_TARGETS "For tests only: emulate and audit every tuned target, not one of each kind" OFF)
+set(FERRY_AUDIT_COMPILER "" CACHE STRING "For tests only: a Clang for the tuned kernels of targets that LLVM 19 lacks")
 set(FERRY_GLUE_FLAGS "" CACHE STRING "For tests only: less optimisation for the code around the kernels, to save time")
 option(FERRY_SANITIZE "For tests only: AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 

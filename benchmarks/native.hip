@@ -24,7 +24,7 @@ __global__ __launch_bounds__(kThreads) void multiply_tiles(float* never) {
     for (int c = 0; c < kChains; ++c) tile::multiply_add(sums[c], a, quad(8 + 4 * c));
   float total = 0;
 #pragma unroll
-  for (int i = 0; i < 4 * kChains; ++i) total += sums[i / 4].value[i % 4];
+  for (int i = 0; i < tile::kSums * kChains; ++i) total += sums[i / tile::kSums].value[i % tile::kSums];
   if (never || total == 1e30f) *never = total;
 }
 
@@ -76,8 +76,8 @@ class Runtime final : public Native {
     const int blocks = 4 * compute_units_;
     const auto replay =
         capture([&] { hip::launch<float*>("matrix_rate", multiply_tiles, {blocks, kThreads}, stream_, nullptr); });
-    const double instructions = double(blocks) * kThreads / tile::kWaveWidth * kRounds * kChains;
-    return instructions * 2 * 16 * 32 * tile::kLines / std::min({replay(), replay(), replay()});
+    // On every target a product is 128 multiply-adds a lane.
+    return 2.0 * 128 * blocks * kThreads * kRounds * kChains / std::min({replay(), replay(), replay()});
   }
 
  private:

@@ -21,23 +21,36 @@ set(ferry_tuned_nvidia_flags
     --expt-relaxed-constexpr)
 set(ferry_tuned_amd_flags -O3)
 
-# Each target's own flags, and the name of the folders in ops/ that are for it alone.
+# Each target's own flags, the name of the folders in ops/ that are for its kind alone, and any file in offload/arch/ that it shares.
 # With its PTX, by which a later GPU can run it.
 set(ferry_target_flags_sm_80 -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80)
 # Hopper's own instructions need the "a" target.
 set(ferry_target_flags_sm_90 -gencode=arch=compute_90a,code=sm_90a)
 set(ferry_target_folder_sm_90 hopper)
+# Blackwell has no wgmma.
+foreach(number 100 120)
+  set(ferry_target_flags_sm_${number} -gencode=arch=compute_${number},code=sm_${number})
+  set(ferry_target_primitives_sm_${number} sm_90)
+endforeach()
 # Named without :xnack or :sramecc, which gives code that loads under either setting.
 foreach(arch gfx90a gfx942 gfx950)
   set(ferry_target_flags_${arch} --offload-arch=${arch})
+  set(ferry_target_folder_${arch} cdna)
+endforeach()
+foreach(arch gfx1030 gfx1031 gfx1100 gfx1151 gfx1201)
+  set(ferry_target_flags_${arch} --offload-arch=${arch})
+  set(ferry_target_primitives_${arch} rdna)
+  set(ferry_target_folder_${arch} rdna)
 endforeach()
 
-# Clang 22 dropped this macro, which the headers of HIP before ROCm 7 still read. Every CDNA wave has 64 lanes.
+# Clang 22 dropped this macro, which the headers of HIP before ROCm 7 still read, for functions that Ferry does not call.
 set(ferry_tuned_new_clang_flags -D__AMDGCN_WAVEFRONT_SIZE=64)
 
 # Flags for one source go in ferry_tuned_<vendor>_flags_<stem>, such as this. Give an LLVM option as -mllvm=-name,
 # and keep it only if the audit shows a gain with one of clang 19 and clang 22, and no loss with the other.
-# Pairing the sums' arithmetic makes clang 22 copy them, and spill.
-set(ferry_tuned_amd_flags_main_loop -fno-slp-vectorize)
+# Pairing the sums' arithmetic makes clang 22 copy them. That spills, as does what it hoists for the epilogue.
+set(ferry_tuned_amd_flags_main_loop -fno-slp-vectorize -mllvm=-disable-machine-licm)
+# What LLVM hoists out of its loop would spill on RDNA.
+set(ferry_tuned_amd_flags_heads_narrow -mllvm=-disable-machine-licm)
 # The resident kernel loops over many bodies. It would call some, and spill what LLVM hoists out of them.
 set(ferry_tuned_amd_flags_resident -mllvm=-amdgpu-inline-max-bb=100000 -mllvm=-disable-machine-licm)

@@ -53,7 +53,7 @@ if(FERRY_TEST_ABSENT_GPU AND FERRY_MPI)
   foreach(name installed source)
     ferry_add_test(packaging_${name} host ${FERRY_TEST_PYTHON} ${PROJECT_SOURCE_DIR}/tests/packaging/${name}_test.py)
     set_property(TEST packaging_${name}.host APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools
-                 FERRY_ROCM_DEVICE_LIBS=${FERRY_ROCM_DEVICE_LIBS})
+                 FERRY_ROCM_DEVICE_LIBS=${FERRY_ROCM_DEVICE_LIBS} FERRY_HIP_INCLUDE=${FERRY_HIP_INCLUDE})
   endforeach()
 endif()
 

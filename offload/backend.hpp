@@ -32,6 +32,8 @@ class Backend {
   virtual void leave() noexcept {}
 
   virtual Index free_memory() = 0;
+  /// Whether it is a GPU whose memory is the host's, as on an APU.
+  virtual bool is_integrated() const { return false; }
   /// Null if there is no room.
   virtual void* allocate(Index bytes) = 0;
   virtual void release(void* address) = 0;

@@ -12,6 +12,9 @@ struct Target {
   bool warpgroups = false;        ///< Products by four waves, bulk copies and clusters: see arch/hopper.hpp.
   bool dependent_launch = false;  ///< Whether a kernel may start before the one ahead of it ends.
   bool scalar_loads = false;      ///< Whether a wave reads constants through a cache that no acquire empties.
+  bool async_copies = true;       ///< Whether a load can go to shared memory without passing through registers.
+  int line_lanes = 4;             ///< That share a row of a matrix instruction: see arch/tile.hpp.
+  int rdna = 0;                   ///< The generation of a Radeon.
   int tick_nanoseconds = 10;      ///< Of AMD's steady clock.
 
   // Tuning.
@@ -19,6 +22,29 @@ struct Target {
   int stream_workgroups, merge_workgroups;  ///< Of those kernels, on a compute unit.
   int resident_tokens = 0;                  ///< Up to which a resident step is faster than a graph.
 };
+
+constexpr Target radeon(std::string_view name, int generation) {
+  return {.name = name,
+          .shared_bytes = 64 << 10,
+          .scalar_loads = true,
+          .async_copies = false,
+          .line_lanes = 2,
+          .rdna = generation,
+          .copy_stages = 1,
+          .stream_workgroups = 2,
+          .merge_workgroups = 2};
+}
+
+/// It has Hopper's small instructions, but not its warpgroups.
+constexpr Target blackwell(std::string_view name, int shared_bytes) {
+  return {.name = name,
+          .shared_bytes = shared_bytes,
+          .fp8_products = true,
+          .dependent_launch = true,
+          .copy_stages = 4,
+          .stream_workgroups = 3,
+          .merge_workgroups = 3};
+}
 
 // CDNA waits for all of its copies at once, so more than two stages would gain it nothing.
 constexpr Target kTargets[] = {
@@ -32,6 +58,8 @@ constexpr Target kTargets[] = {
      .stream_workgroups = 3,
      .merge_workgroups = 3,
      .resident_tokens = 4},
+    blackwell("sm_100", 227 << 10),
+    blackwell("sm_120", 99 << 10),
     {.name = "gfx90a",
      .shared_bytes = 64 << 10,
      .scalar_loads = true,
@@ -53,6 +81,11 @@ constexpr Target kTargets[] = {
      .copy_stages = 2,
      .stream_workgroups = 4,
      .merge_workgroups = 2},
+    radeon("gfx1030", 2),
+    radeon("gfx1031", 2),
+    radeon("gfx1100", 3),
+    radeon("gfx1151", 3),
+    radeon("gfx1201", 4),
 };
 
 /// An unknown name does not compile.

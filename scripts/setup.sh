@@ -79,6 +79,24 @@ install_cuda() {
   ln -sfn ../../nvvm "$DEPS/cuda/targets/$target/nvvm"
 }
 
+# ROCm 6's runtimes, in the last build that Debian 12's libstdc++ serves. conda-forge has no headers for HIP, so those come
+# from a later Debian, whose package is only unpacked.
+install_hip() {
+  local pins=(hip-runtime-amd=6.0.2 rocr-runtime=6.0.2 roct-thunk-interface=6.0.2 rocm-comgr=6.0.2 libllvm17) apt=$DEPS/hip/apt
+  conda_packages hip "$subdir" "${pins[@]}"
+  [[ ! -d $DEPS/hip/include/hip ]] || return 0
+  say "Unpacking HIP's headers into .deps/hip"
+  mkdir -p "$apt/lists/partial"
+  echo 'deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian forky main' >"$apt/list"
+  printf '%s\n' "Dir::Etc::SourceList \"$apt/list\"; Dir::Etc::SourceParts \"-\"; Dir::State::Lists \"$apt/lists\";" \
+    "Dir::State::Status \"/dev/null\"; Dir::Cache \"$apt\"; APT::Sandbox::User \"$(id -un)\";" \
+    '#clear APT::Update::Post-Invoke;' '#clear APT::Update::Post-Invoke-Success;' >"$apt/conf"
+  (cd "$apt" && apt-get -qq -c conf update && apt-get -qq -c conf download libamdhip64-dev && dpkg -x ./*.deb .) >&2
+  cp -r "$apt/usr/share/hip" "$DEPS/hip/share" # where clang reads the version
+  mv "$apt/usr/include/hip" "$DEPS/hip/include"
+  rm -r "$apt"
+}
+
 install_packages
 mkdir -p "$DEPS"
 if [[ ${1-} == lint ]]; then
@@ -87,6 +105,7 @@ else
   conda_packages rocm linux-64 "${ROCM_PACKAGES[@]}"
   install_cuda
 fi
+[[ ${1-} != test || $subdir != linux-64 ]] || install_hip
 # Debian's Catch2 cannot skip a test. Later builds than this one need a newer libstdc++.
 [[ ${1-} != test && ${1-} != bundle ]] || conda_packages catch2 "$subdir" catch2=3.6.0
 [[ ${1-} != test ]] || python_packages python matplotlib==3.11.2 numpy==2.4.6 tokenizers==0.23.3 tiktoken==0.14.0 \

@@ -1,18 +1,17 @@
-// What all CDNA GPUs share of tile.hpp and flags.hpp.
+// What all of AMD's GPUs share of tile.hpp and flags.hpp. The file that includes it has chosen the `Mma`.
 #pragma once
 
 #include "offload/arch/amdgcn.hpp"
 
 namespace ferry::tile {
 
-using Mma = mma::Cdna<bf16>;
-constexpr int kWaveWidth = Mma::kLanes, kLines = Mma::kColumns, kStrips = Mma::kRuns, kQuarterStep = Mma::kRowStep;
+constexpr int kWaveWidth = Mma::kLanes, kLines = Mma::kColumns, kStrips = Mma::kRuns, kLineStep = Mma::kRowStep;
 using Fragment = Strips<kStrips>;
 
 FERRY_DEVICE int lane() { return int(threadIdx.x % kWaveWidth); }
 FERRY_DEVICE int line() { return Mma::b_row(threadIdx.x); }
-FERRY_DEVICE int quarter() { return int(threadIdx.x % kWaveWidth / 16); }
-FERRY_DEVICE int strip_column(int word) { return 8 * quarter() + 2 * word; }
+FERRY_DEVICE int line_lane() { return int(threadIdx.x % kWaveWidth / 16); }
+FERRY_DEVICE int strip_column(int word) { return 8 * line_lane() + 2 * word; }
 FERRY_DEVICE int sum_column(int r) { return Mma::sum_column(threadIdx.x % kWaveWidth, r); }
 
 template <class T>
@@ -30,21 +29,19 @@ FERRY_DEVICE Dual half_of(const Quad& quad, int half) { return {{quad.word[2 * h
 FERRY_DEVICE Word low_halves(Word first, Word second) { return amdgcn::v_perm(second, first, 0x05040100); }
 FERRY_DEVICE Word high_halves(Word first, Word second) { return amdgcn::v_perm(second, first, 0x07060302); }
 
-FERRY_DEVICE Dual truncate_to_bf16(const Sums& four) {
+FERRY_DEVICE Dual truncate_to_bf16(const Four& four) {
   const auto pair = [&](int i) { return high_halves(bits_of(four.value[i]), bits_of(four.value[i + 1])); };
   return {{pair(0), pair(2)}};
 }
 
-FERRY_DEVICE Sums ocp_to_f32(Word bytes);
+FERRY_DEVICE Four ocp_to_f32(Word bytes);
+FERRY_DEVICE Four times(const Four& four, float factor) { return amdgcn::pk_mul_f32(four, factor); }
 FERRY_DEVICE Dual scaled_ocp_to_bf16(Word bytes, float scale) {
-  Sums four = ocp_to_f32(bytes);
-#pragma unroll
-  for (float& value : four.value) value *= scale;
-  return truncate_to_bf16(four);
+  return truncate_to_bf16(times(ocp_to_f32(bytes), scale));
 }
 
 #ifndef FERRY_LACKS_FP8
-FERRY_DEVICE Sums fp8_to_f32(Word bytes) {
+FERRY_DEVICE Four fp8_to_f32(Word bytes) {
   const Dual low = amdgcn::cvt_pk_f32_fp8<false>(bytes), high = amdgcn::cvt_pk_f32_fp8<true>(bytes);
   return {{float_of(low.word[0]), float_of(low.word[1]), float_of(high.word[0]), float_of(high.word[1])}};
 }
@@ -58,16 +55,18 @@ FERRY_DEVICE float quick_rsqrt(float value) { return amdgcn::v_rsq(value); }
 FERRY_DEVICE Word pack_bf16(float low, float high);
 
 FERRY_DEVICE Quad load_strip(const bf16* tile, int stride) {
-  return *reinterpret_cast<const Quad*>(tile + line() * stride + 8 * quarter());
+  return *reinterpret_cast<const Quad*>(tile + line() * stride + 8 * line_lane());
 }
-constexpr int kRowPadding = 32;
+constexpr int kRowPadding = kStripBytes / 2;
 
 // A lane reads 4 columns of each of its 8 rows and turns them over by itself, so strip j has the columns 4 line + j.
 FERRY_DEVICE void load_transposed(const bf16* tile, int stride, Quad (&strips)[4]) {
 #pragma unroll
   for (int w = 0; w < 4; ++w) {
-    const bf16* row = tile + (w / 2 * 16 + 4 * quarter() + w % 2 * 2) * stride + 4 * line();
-    const Dual upper = *reinterpret_cast<const Dual*>(row), lower = *reinterpret_cast<const Dual*>(row + stride);
+    const bf16* row =
+        tile + (2 * w / kSums * 16 + sum_column(0) + Mma::sum_column(0, 2 * w % kSums)) * stride + 4 * line();
+    const Dual upper = *reinterpret_cast<const Dual*>(row),
+               lower = *reinterpret_cast<const Dual*>(row + Mma::sum_column(0, 1) * stride);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       strips[2 * i].word[w] = low_halves(upper.word[i], lower.word[i]);
@@ -80,7 +79,8 @@ FERRY_DEVICE Fragment to_fragment(const Sums* sums) {
   Fragment fragment;
 #pragma unroll
   for (int w = 0; w < 4; ++w)
-    fragment.strip[0].word[w] = pack_bf16(sums[w / 2].value[w % 2 * 2], sums[w / 2].value[w % 2 * 2 + 1]);
+    fragment.strip[0].word[w] =
+        pack_bf16(sums[2 * w / kSums].value[2 * w % kSums], sums[2 * w / kSums].value[2 * w % kSums + 1]);
   return fragment;
 }
 
@@ -104,20 +104,11 @@ FERRY_DEVICE Quad load_once(const void* address) { return amdgcn::global_load_no
 FERRY_DEVICE void prefetch(const void*) {}
 FERRY_DEVICE Word load_byte(const void* address) { return *static_cast<const std::uint8_t*>(address); }
 
-template <class Piece>
-FERRY_DEVICE void copy_pieces(void* to, const void* from, bool valid) {
-  if (valid) {
-    amdgcn::global_load_lds(to, from);
-  } else {
-    static_cast<Piece*>(to)[lane()] = {};
-  }
-}
-
 // The hardware counts single loads, not groups, so a wait is for all of them.
 FERRY_DEVICE void commit_copies() {}
 template <int kPending>
 FERRY_DEVICE void wait_copies() {
-  amdgcn::s_waitcnt_vmcnt_0();
+  amdgcn::wait_for_loads();
 }
 
 FERRY_DEVICE void begin_kernel() {}
@@ -125,10 +116,10 @@ using amdgcn::reread, amdgcn::unchanging;
 
 // From gfx942 on each chiplet has an L2 of its own, which a release writes back and an acquire invalidates. A release
 // waits only for its own wave's stores, so the other waves finish theirs before the barrier.
-FERRY_DEVICE void finish_stores() { amdgcn::s_waitcnt_vmcnt_0(); }
+FERRY_DEVICE void finish_stores() { amdgcn::wait_for_stores(); }
 FERRY_DEVICE void release() {
   amdgcn::fence_release_agent();
-  amdgcn::s_waitcnt_vmcnt_0();  // for the write-back: LLVM up to 22 drops that wait if no store is outstanding
+  amdgcn::wait_for_stores();  // for the write-back: LLVM up to 22 drops that wait if no store is outstanding
 }
 FERRY_DEVICE void acquire() { amdgcn::fence_acquire_agent(); }
 FERRY_DEVICE Word flag_load(const Word* flag) { return amdgcn::load_relaxed_agent(flag); }

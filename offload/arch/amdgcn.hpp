@@ -27,6 +27,8 @@ FERRY_DEVICE const T& unchanging(const T& object) {
   return *(const T*)address;
 }
 
+/// No instruction: the scheduler moves nothing across it but scalar work.
+FERRY_DEVICE void sched_barrier() { __builtin_amdgcn_sched_barrier(4); }
 FERRY_DEVICE void s_barrier() { __builtin_amdgcn_s_barrier(); }
 /// No instruction: lanes run in step, and the compiler moves no access across this.
 FERRY_DEVICE void wave_barrier() {
@@ -34,17 +36,56 @@ FERRY_DEVICE void wave_barrier() {
   __builtin_amdgcn_wave_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
-/// Waits for all of the wave's loads from, and stores to, global memory.
-FERRY_DEVICE void s_waitcnt_vmcnt_0() { __builtin_amdgcn_s_waitcnt(0x0F70); }
+/// Of all that the wave has asked of global memory. CDNA counts both together.
+FERRY_DEVICE void wait_for_loads() {
+#ifdef __GFX12__
+  asm volatile("s_wait_loadcnt 0" ::: "memory");
+#else
+  __builtin_amdgcn_s_waitcnt(kTarget.rdna == 3 ? 0x03F7 : kTarget.rdna == 2 ? 0x3F70 : 0x0F70);
+#endif
+}
+FERRY_DEVICE void wait_for_stores() {
+#if defined(__GFX12__)
+  asm volatile("s_wait_storecnt 0" ::: "memory");
+#elif defined(__GFX10__) || defined(__GFX11__)
+  asm volatile("s_waitcnt_vscnt null, 0" ::: "memory");
+#else
+  wait_for_loads();
+#endif
+}
 FERRY_DEVICE void s_sleep() { __builtin_amdgcn_s_sleep(2); }
 /// Counts at a steady rate: see Target::tick_nanoseconds.
-FERRY_DEVICE Word s_memrealtime() { return Word(__builtin_amdgcn_s_memrealtime()); }
+FERRY_DEVICE Word s_memrealtime() {
+#if defined(__GFX11__) || defined(__GFX12__)
+  constexpr int kGetRealTime = 0x83;
+  return Word(__builtin_amdgcn_s_sendmsg_rtnl(kGetRealTime));
+#else
+  return Word(__builtin_amdgcn_s_memrealtime());
+#endif
+}
 
 FERRY_DEVICE Word ds_bpermute(int byte_address, Word value) {
   return __builtin_amdgcn_ds_bpermute(byte_address, int(value));
 }
+/// The lane's number, in a wave of 32.
+FERRY_DEVICE Word mbcnt_lo() { return __builtin_amdgcn_mbcnt_lo(~0U, 0); }
 FERRY_DEVICE Word readfirstlane(Word value) { return __builtin_amdgcn_readfirstlane(int(value)); }
-FERRY_DEVICE std::uint64_t ballot(bool condition) { return __builtin_amdgcn_ballot_w64(condition); }
+FERRY_DEVICE std::uint64_t ballot(bool condition) {
+#if defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_ballot_w32(condition);
+#else
+  return __builtin_amdgcn_ballot_w64(condition);
+#endif
+}
+/// Two at a time, on CDNA.
+FERRY_DEVICE Four pk_mul_f32(const Four& four, float factor) {
+  return __builtin_bit_cast(Four, __builtin_bit_cast(Vector<float, 4>, four) * factor);
+}
+/// Of the low half.
+FERRY_DEVICE float cvt_f32_f16(Word bits) { return __builtin_bit_cast(_Float16, std::uint16_t(bits)); }
+FERRY_DEVICE Word pk_ashrrev_i16(Word pair, short shift) {
+  return __builtin_bit_cast(Word, __builtin_bit_cast(Vector<short, 2>, pair) >> shift);
+}
 FERRY_DEVICE Word v_perm(Word high, Word low, Word selector) { return __builtin_amdgcn_perm(high, low, selector); }
 FERRY_DEVICE float v_rcp(float value) { return __builtin_amdgcn_rcpf(value); }
 FERRY_DEVICE float v_rsq(float value) { return __builtin_amdgcn_rsqf(value); }
@@ -91,6 +132,43 @@ FERRY_DEVICE void store_relaxed_agent(Word* address, Word value) {
 }
 FERRY_DEVICE Word add_relaxed_agent(Word* address, Word value) {
   return __hip_atomic_fetch_add(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+/// RDNA's. The Quad of the lane 16 away.
+FERRY_DEVICE Quad permlanex16(Quad quad) {
+#if defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__)
+#pragma unroll
+  for (Word& word : quad.word) word = __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xFEDCBA98, false, true);
+#endif
+  return quad;
+}
+
+#define FERRY_SHARED_FMA(r) "v_fmac_f32_dpp %" #r ", %[y], %[x] row_share:" #r " row_mask:0xf bank_mask:0xf\n\t"
+#define FERRY_SHARED_FMAS                                                                             \
+  FERRY_SHARED_FMA(0)                                                                                 \
+  FERRY_SHARED_FMA(1)                                                                                 \
+  FERRY_SHARED_FMA(2) FERRY_SHARED_FMA(3) FERRY_SHARED_FMA(4) FERRY_SHARED_FMA(5) FERRY_SHARED_FMA(6) \
+      FERRY_SHARED_FMA(7)
+
+/// RDNA's. Sum r gains the dot product of 8 bf16: the lane's `a`, and the `b` of lane r, or in the upper half of the
+/// wave of lane 24 + r. It is assembly because LLVM would widen many operands ahead, and spill them.
+FERRY_DEVICE void row_dots(matrix::Values<float, 8>& sums, const Quad& a, const Quad& b) {
+#ifdef __GFX10__
+  float* d = sums.value;
+#pragma unroll
+  for (int w = 0; w < 4; ++w) {
+    Word x, y, turned = b.word[w];
+    asm volatile(
+        "v_mov_b32_dpp %[b], %[b] row_ror:8 row_mask:0x2 bank_mask:0xf\n\t"
+        "v_lshlrev_b32 %[x], 16, %[a]\n\t"
+        "v_lshlrev_b32 %[y], 16, %[b]\n\t" FERRY_SHARED_FMAS
+        "v_and_b32 %[x], 0xffff0000, %[a]\n\t"
+        "v_and_b32 %[y], 0xffff0000, %[b]\n\t" FERRY_SHARED_FMAS
+        : "+v"(d[0]), "+v"(d[1]), "+v"(d[2]), "+v"(d[3]), "+v"(d[4]), "+v"(d[5]), "+v"(d[6]),
+          "+v"(d[7]), [x] "=&v"(x), [y] "=&v"(y), [b] "+&v"(turned)
+        : [a] "v"(a.word[w]));
+  }
+#endif
 }
 
 // FP8 is FNUZ on gfx942 and OCP on gfx950.

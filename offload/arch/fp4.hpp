@@ -1,7 +1,7 @@
-// MXFP4 times FP8, 128 columns at a time. Each quarter of a line holds one block of 32 codes, and its scale.
+// MXFP4 times FP8, 128 columns at a time. Each lane of a line holds one block of 32 codes, and its scale.
 //
 //   Fp4Fragment{codes, scales}.multiply_add(sums, b)   sums += the fragment * b^T
-//   fp4_partner(half, quarter)                         which 16 of the 128 columns a lane's b[half] holds
+//   fp4_partner(half, line_lane)                       which 16 of the 128 columns a lane's b[half] holds
 //
 // A GPU with no such instruction makes FP8 of the codes, relative to the largest scale in a line. That is exact
 // for a block whose scale is within 2^14 of it; the weights of others move by at most 2^-16 of that scale.
@@ -12,7 +12,7 @@
 #ifndef FERRY_MULTIPLIES_FP4
 namespace ferry::tile {
 
-constexpr int fp4_partner(int half, int quarter) { return 2 * quarter + half; }
+constexpr int fp4_partner(int half, int line_lane) { return 2 * line_lane + half; }
 
 /// kBlocks of each of a lane's rows as FP8, and the factor that the row's line shares.
 template <int kBlocks>

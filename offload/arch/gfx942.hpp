@@ -25,7 +25,7 @@ FERRY_DEVICE Word pack_fp8(float a, float b, float c, float d) {
 
 FERRY_DEVICE Word from_ocp(Word bytes) { return without_minus_zero(bytes); }
 
-FERRY_DEVICE Sums ocp_to_f32(Word bytes) { return fp8_to_f32(from_ocp(bytes)); }
+FERRY_DEVICE Four ocp_to_f32(Word bytes) { return fp8_to_f32(from_ocp(bytes)); }
 FERRY_DEVICE Dual ocp_to_bf16(Word bytes) { return truncate_to_bf16(ocp_to_f32(bytes)); }
 
 FERRY_DEVICE Dual fp4_to_fp8(Word codes, Dual table) {

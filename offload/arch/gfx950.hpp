@@ -22,7 +22,7 @@ FERRY_DEVICE void multiply_add_fp8(Sums& sums, const Fragment (&a)[2], const Qua
 }
 
 // See fp4.hpp. The instruction pairs a lane's block with FP8 values that other lanes hold.
-constexpr int fp4_partner(int half, int quarter) { return 4 * half + quarter; }
+constexpr int fp4_partner(int half, int line_lane) { return 4 * half + line_lane; }
 
 class Fp4Fragment {
  public:
@@ -44,7 +44,7 @@ FERRY_DEVICE Word pack_fp8(float a, float b, float c, float d) {
 }
 FERRY_DEVICE Word from_ocp(Word bytes) { return bytes; }
 
-FERRY_DEVICE Sums ocp_to_f32(Word bytes) { return fp8_to_f32(bytes); }
+FERRY_DEVICE Four ocp_to_f32(Word bytes) { return fp8_to_f32(bytes); }
 FERRY_DEVICE Dual ocp_to_bf16(Word bytes) {
   return {{amdgcn::cvt_scalef32_pk_bf16_fp8<false>(bytes, 1), amdgcn::cvt_scalef32_pk_bf16_fp8<true>(bytes, 1)}};
 }

@@ -243,7 +243,7 @@ FERRY_DEVICE Quad transpose_line(Quad quad) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int step = 1 + i / 2, low = i / 2 ? i % 2 : i % 2 * 2;
-    const bool upper = tile::quarter() & step;
+    const bool upper = tile::line_lane() & step;
     const Word other = tile::shuffle_xor(upper ? quad.word[low] : quad.word[low + step], step);
     quad.word[low] = upper ? other : quad.word[low];
     quad.word[low + step] = upper ? quad.word[low + step] : other;

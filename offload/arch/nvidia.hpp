@@ -6,13 +6,13 @@
 namespace ferry::tile {
 
 using Mma = mma::Nvidia<bf16>;
-constexpr int kWaveWidth = Mma::kLanes, kLines = Mma::kColumns, kStrips = Mma::kRuns, kQuarterStep = Mma::kRowStep;
+constexpr int kWaveWidth = Mma::kLanes, kLines = Mma::kColumns, kStrips = Mma::kRuns, kLineStep = Mma::kRowStep;
 using Fragment = Strips<kStrips>;
 
 FERRY_DEVICE int lane() { return int(threadIdx.x % kWaveWidth); }
 FERRY_DEVICE int line() { return Mma::b_row(threadIdx.x % kWaveWidth); }
-FERRY_DEVICE int quarter() { return int(threadIdx.x % 4); }
-FERRY_DEVICE int strip_column(int word) { return 2 * quarter() + 8 * word; }
+FERRY_DEVICE int line_lane() { return int(threadIdx.x % 4); }
+FERRY_DEVICE int strip_column(int word) { return 2 * line_lane() + 8 * word; }
 FERRY_DEVICE int sum_column(int r) { return Mma::sum_column(threadIdx.x, r); }
 
 template <class T>

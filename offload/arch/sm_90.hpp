@@ -1,4 +1,4 @@
-// Hopper's side of tile.hpp.
+// Hopper's and Blackwell's side of tile.hpp.
 #pragma once
 
 #include "offload/arch/nvidia.hpp"

@@ -1,12 +1,14 @@
 // Tile primitives: what tuned kernels are written against. Each architecture's file supplies the same names.
 //
-// For the target's `Mma` a wave is kLines lines of 4 lanes, called its quarters: 8 lines on NVIDIA, 16 on CDNA.
+// For the target's `Mma` a wave is kLines lines of kLineLanes lanes: 8 of 4 on NVIDIA, 16 of 4 on CDNA, 16 of 2 on
+// RDNA.
 //
-//   strip     kLines rows of 64 bytes. A lane holds a Quad of row `line()`. A product is unchanged by an order of
+//   strip     kLines rows of kStripBytes. A lane holds a Quad of row `line()`. A product is unchanged by an order of
 //             columns that both operands share, so a kernel may fill that Quad from anywhere in the row.
 //   Fragment  16 rows: kStrips strips, one under the other.
-//   Sums      16 x kLines f32. A lane's value r belongs to the row that it holds in strip `sum_strip(r)`, and to
-//             column `sum_column(r)`.
+//   Sums      16 x kLines f32, kSums to a lane. Its value r belongs to the row that it holds in strip `sum_strip(r)`,
+//   and
+//             to column `sum_column(r)`, which is `sum_offset(r)` past that of value 0.
 //
 // Products. All lanes must be active.
 //   multiply_add(sums, a, b)        sums[i] += a * b[i]^T, for a Fragment and one or more strips of bf16
@@ -28,22 +30,22 @@
 //
 // Shared memory.
 //   swizzle<kQuads>(row)            with Quad i of each row of kQuads kept at i ^ swizzle(row), a strip is read
-//                                   from 4 consecutive i without a bank conflict. It is below kSwizzledQuads
-//   load_strip(tile, stride)        kLines x 32 bf16; word w of a lane starts at column `strip_column(w)`. Free of
+//                                   from consecutive i without a bank conflict. It is below kSwizzledQuads
+//   load_strip(tile, stride)        kLines x kStripColumns bf16; word w of a lane starts at column `strip_column(w)`.
+//   Free of
 //                                   conflicts if rows of a multiple of 128 bytes are padded by kRowPadding bytes
-//   load_transposed(tile, stride, strips)  32 x 4 kLines bf16 turned over into 4 strips, to go with
-//   to_fragment(sums)               32 columns of Sums, rounded to bf16
-//   transposed_pair(sums, i)        of the 4 Sums that those strips give, the i-th of a lane's 8 pairs of neighbours
-//   shared_add(counter, value)      atomic; returns the value before
-//   barrier()                       for the workgroup, ordering its memory
-//   wave_barrier()                  the same for the wave
+//   load_transposed(tile, stride, strips)  kStripColumns x 4 kLines bf16 turned over into 4 strips, to go with
+//   to_fragment(sums)               kStripColumns columns of Sums, rounded to bf16
+//   transposed_pair(sums, i)        of the 4 Sums that those strips give, the i-th of a lane's kPairs pairs of
+//   neighbours shared_add(counter, value)      atomic; returns the value before barrier()                       for the
+//   workgroup, ordering its memory wave_barrier()                  the same for the wave
 //
 // Global memory. Addresses have 64 bits everywhere.
 //   load_once(address)              16 bytes that will not be read again
 //   load_byte(address)              a byte whose neighbours will be needed later
 //   prefetch(address)               brings a line into the L2, if the target can. It may come before `begin_kernel`
 //   copy_async(to, from, valid)     each active lane's kCopyBytes, or zeros, straight into shared memory at
-//                                   to + lane() * kCopyBytes; `to` is the same in all lanes
+//                                   to + lane() * kCopyBytes; `to` is the same in all lanes, and `from` readable
 //   commit_copies(), wait_copies<n>()  closes a group of copies; waits until at most n groups are pending
 //   begin_kernel()                  comes first in a kernel launched `early`, and waits for the one before
 //   reread(parameters)              the kernel's argument, for code outside its main loop. LLVM would keep all of it in
@@ -64,6 +66,12 @@
 #define FERRY_TARGET sm_80
 #elif defined(__CUDACC__)
 #define FERRY_TARGET sm_90
+#elif defined(__GFX10__)
+#define FERRY_TARGET gfx1030
+#elif defined(__GFX11__)
+#define FERRY_TARGET gfx1100
+#elif defined(__GFX12__)
+#define FERRY_TARGET gfx1201
 #elif defined(__gfx90a__)
 #define FERRY_TARGET gfx90a
 #elif defined(__gfx950__)
@@ -71,6 +79,13 @@
 #else
 #define FERRY_TARGET gfx942
 #endif
+#endif
+// The file of primitives has the target's name, unless several targets share it.
+#if defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__)
+#undef FERRY_PRIMITIVES
+#define FERRY_PRIMITIVES rdna
+#elif !defined(FERRY_PRIMITIVES)
+#define FERRY_PRIMITIVES FERRY_TARGET
 #endif
 #define FERRY_QUOTED(text) #text
 #define FERRY_QUOTE(text) FERRY_QUOTED(text)
@@ -90,9 +105,13 @@ struct alignas(8) Dual {
 struct alignas(16) Quad {
   Word word[4];
 };
-using Sums = matrix::Values<float, 4>;
+using Four = matrix::Values<float, 4>;
+using Sums = matrix::Values<float, 16 / kTarget.line_lanes>;
 
 namespace tile {
+
+constexpr int kLineLanes = kTarget.line_lanes, kSums = 16 / kLineLanes;
+constexpr int kStripBytes = 16 * kLineLanes, kStripColumns = kStripBytes / 2;  // the second of bf16
 
 template <int kStrips>
 struct Strips {
@@ -108,18 +127,22 @@ struct Neighbours {
 }  // namespace ferry
 
 // clang-format off
-#include FERRY_QUOTE(offload/arch/FERRY_TARGET.hpp)
+#include FERRY_QUOTE(offload/arch/FERRY_PRIMITIVES.hpp)
 // clang-format on
 
 namespace ferry::tile {
 
-static_assert(mma::Mma<Mma> && Mma::kRows == 16 && Mma::kRowLanes == 4 && Mma::kSums == 4,
-              "the layout is not of quarters");
+static_assert(Mma::kRows == 16 && Mma::kRowLanes == kLineLanes && Mma::kSums == kSums);
 
 FERRY_DEVICE int wave_index() { return uniform(int(threadIdx.x / kWaveWidth)); }
 /// As `uniform`, at the price of a shuffle, by which NVIDIA's compiler too can keep what follows in uniform registers.
 FERRY_DEVICE int agreed(int value) { return kWaveWidth == 32 ? shuffle(value, 0) : uniform(value); }
-constexpr int sum_strip(int r) { return r / (4 / kStrips); }
+constexpr int kStripSums = kSums / kStrips;  // of a Sums, in each of its strips
+constexpr int kPairs = 2 * kSums;            // of `transposed_pair`
+constexpr int sum_strip(int r) { return r / kStripSums; }
+constexpr int sum_offset(int r) { return Mma::sum_column(0, r); }
+/// The first lane of a line.
+constexpr int lane_of(int line) { return kLineStep == 1 ? kLineLanes * line : line; }
 
 FERRY_DEVICE void multiply_add(Sums& sums, const Fragment& a, const Quad& b) { multiply_add<1>(&sums, a, {b}); }
 
@@ -137,11 +160,22 @@ FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, const Scale& scale) {
   return fp4_to_bf16(codes, scale);
 }
 FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) { return x; }
-constexpr int kSmallOcp = kOcpFactor == 2 ? -1 : 0, kSmallFp4 = 0, kRaised = 0;
+constexpr int kSmallOcp = -__builtin_ctz(int(kOcpFactor)), kSmallFp4 = 0, kRaised = 0;
 FERRY_DEVICE Dual ocp_to_small_bf16(Word bytes) { return ocp_to_bf16(bytes); }
 FERRY_DEVICE Quad fp4_to_small_bf16(Word codes) { return fp4_to_bf16(codes, fp4_scale<true>(127)); }
 FERRY_DEVICE Word raised(Word pair) { return pair; }
 #endif
+
+/// sums[i] += a * strip(i)^T. Two at a time overlap, and hold few registers.
+template <int kCount, class Strip>
+FERRY_DEVICE void multiply_add_each(Sums* sums, const Fragment& a, Strip strip) {
+  if constexpr (kCount == 1) {
+    multiply_add(*sums, a, strip(0));
+  } else {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) multiply_add(sums + i, a, {strip(i), strip(i + 1)});
+  }
+}
 
 FERRY_DEVICE int count_bits(Word word) { return __builtin_popcount(word); }
 
@@ -153,7 +187,7 @@ FERRY_DEVICE Quad ocp_to_bf16(const Quad& bytes, int half) {
   return {{low.word[0], low.word[1], high.word[0], high.word[1]}};
 }
 
-/// Over the 4 lanes of a line.
+/// Over the lanes of a line.
 FERRY_DEVICE float line_sum(float value) {
   return mma::reduce_row<Mma>(
       value, [](float a, float b) { return a + b; }, [](float a, int mask) { return shuffle_xor(a, mask); });

@@ -15,7 +15,7 @@ namespace {
 // Values and layouts of the HSA runtime's interface, which its ABI fixes.
 constexpr int kName = 0, kWaveWidth = 6, kDeviceKind = 17, kGpuKind = 1;
 constexpr int kComputeUnits = 0xA002, kPciId = 0xA006, kProductName = 0xA009, kPciDomain = 0xA00F;
-constexpr int kMemoryAvailable = 0xA015;
+constexpr int kMemoryAvailable = 0xA015, kMemoryProperties = 0xA114, kIsApu = 2;
 constexpr int kIsaNameLength = 0, kIsaName = 1;
 
 struct Handle {
@@ -84,6 +84,8 @@ class Amd final : public OpenMpDevice {
 
   // A runtime too old to tell leaves it to the allocation to fail.
   Index free_memory() override { return hsa_.get(agent_, kMemoryAvailable, std::numeric_limits<Index>::max()); }
+
+  bool is_integrated() const override { return hsa_.get<std::uint64_t>(agent_, kMemoryProperties) & kIsApu; }
 
   void attach_runtime(std::optional<void*> stream) override {
     const int device = hip_.device_at(info().pci_address);

@@ -58,6 +58,8 @@ std::string InputFile::read_text(Index offset, Index bytes) const {
   return text;
 }
 
+void InputFile::drop_from_cache() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
+
 bool is_present(const std::filesystem::path& path) {
   std::error_code ignored;
   return exists(symlink_status(path, ignored));

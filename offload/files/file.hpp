@@ -23,6 +23,8 @@ class InputFile {
   Index size() const { return size_; }
   void read(Index offset, Index bytes, void* to) const;
   std::string read_text(Index offset, Index bytes) const;
+  /// Asks the system to take the file out of its page cache.
+  void drop_from_cache() const;
 
  private:
   std::filesystem::path path_;

@@ -22,7 +22,7 @@ class Trial {
   struct ProductSize {
     Index tokens, columns;
   };
-  static constexpr ProductSize kProductSizes[] = {{1, 160}, {5, 1568}, {20, 288}, {37, 800}};
+  static constexpr ProductSize kProductSizes[] = {{1, 160}, {1, 1056}, {5, 1568}, {20, 288}, {37, 800}};
   static constexpr Index kProductRows = 160;  // more than a workgroup's, and than a block of FP8 scales
 
   struct Sequences {

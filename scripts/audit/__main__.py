@@ -1,4 +1,4 @@
-"""Audits the CDNA code objects in the files given."""
+"""Audits AMD's code objects in the files given."""
 
 import argparse
 import re
@@ -7,7 +7,6 @@ from pathlib import Path
 
 from . import report
 from .code_objects import read_kernels
-from .gpus import GPUS
 from .rules import faults
 from .table import TABLE
 
@@ -32,9 +31,9 @@ def main() -> int:
     print(report.estimates(tuned, TABLE), flush=True)
 
     failures = [f"{k.name} on {k.gpu.architecture}: {fault}" for k in kernels for fault in faults(k, TABLE)]
-    for gpu in GPUS:
-        names = [kernel.name for kernel in kernels if kernel.gpu is gpu and not kernel.portable]
-        unused = [entry for entry in TABLE if not any(re.fullmatch(entry.pattern, name) for name in names)]
+    for gpu in dict.fromkeys(kernel.gpu for kernel in kernels):
+        own = [kernel for kernel in kernels if kernel.gpu is gpu and not kernel.portable]
+        unused = [entry for entry in TABLE if entry.family in (None, gpu.family) and not any(map(entry.matches, own))]
         failures += [f"{gpu.architecture}: no kernel matches the table's {entry.pattern}" for entry in unused]
     for failure in failures:
         print(f"FAILED {failure}", file=sys.stderr)

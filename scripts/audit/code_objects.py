@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import instructions
-from .gpus import GPUS, Gpu
-from .instructions import WAVE, Instruction
+from .gpus import CDNA, GPUS, Gpu
+from .instructions import Instruction
 
 LLVM = 22  # the first of Debian's that knows gfx950
 HSA_ELF = b"\x7fELF\x02\x01\x01\x40"
@@ -39,18 +39,23 @@ class Kernel:
 
     @property
     def dynamic_lds(self) -> bool:
-        return not self.lds_bytes and any(i.name.startswith(("ds_read", "ds_write")) for i in self.code)
+        return not self.lds_bytes and any(
+            i.name.startswith(("ds_read", "ds_write", "ds_load", "ds_store")) for i in self.code
+        )
 
     @property
     def waves_a_group(self) -> int:
-        return -(-self.threads // WAVE)
+        return -(-self.threads // self.gpu.family.wave)
 
     @property
     def waves_a_unit(self) -> int:
         """How many waves a compute unit holds. LDS that is sized at launch is not in the code, and not counted."""
-        a_simd = min(8, 512 // (-(-max(self.vector_registers, 1) // 8) * 8), 800 // max(self.scalar_registers, 1))
+        family, granule = self.gpu.family, self.gpu.registers // 64
+        a_simd = min(family.most_waves, 64 // -(-max(self.vector_registers, 1) // granule))
+        if family is CDNA:
+            a_simd = min(a_simd, 800 // max(self.scalar_registers, 1))
         by_lds = self.gpu.lds_bytes // max(self.lds_bytes, 1)
-        return min(4 * a_simd // self.waves_a_group, by_lds) * self.waves_a_group
+        return min(family.simds * a_simd // self.waves_a_group, by_lds) * self.waves_a_group
 
 
 def tool(name: str, *arguments: str | Path) -> str:
@@ -58,7 +63,7 @@ def tool(name: str, *arguments: str | Path) -> str:
 
 
 def images(content: bytes) -> Iterator[tuple[Gpu, int, bytes]]:
-    """Each embedded CDNA code object, with its ELF flags. The section headers are its last part."""
+    """Each embedded code object, with its ELF flags. The section headers are its last part."""
     for match in re.finditer(re.escape(HSA_ELF), content):
         start = match.start()
         headers, flags, size, count = struct.unpack_from("<QI6xHH", content, start + 40)
@@ -103,7 +108,7 @@ def read_image(gpu: Gpu, flags: int, image: bytes, path: Path) -> Iterator[Kerne
             name=short_name(name),
             gpu=gpu,
             portable=bool(region),
-            any_xnack=flags & 0x300 == 0x100,
+            any_xnack=flags & 0x300 <= 0x100,
             generic_mode=bool(region) and is_generic(field["name"]),
             vector_registers=int(field["vgpr_count"]),
             scalar_registers=int(field["sgpr_count"]),

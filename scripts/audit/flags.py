@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from .code_objects import Kernel
 from .flow import reach, successors
+from .gpus import RDNA, Gpu
 from .instructions import Instruction
 
 
@@ -16,13 +17,13 @@ def publishes(instruction: Instruction) -> bool:
 
 
 def observes(instruction: Instruction) -> bool:
-    returns = instruction.has("glc") or instruction.has("sc0")
+    returns = instruction.has("glc") or instruction.has("sc0") or instruction.has("th:TH_ATOMIC_RETURN")
     return (instruction.atomic and returns) or (instruction.loads and instruction.device_scope)
 
 
 def invalidates(instruction: Instruction) -> bool:
-    return instruction.name.startswith("buffer_wbinvl1") or (
-        instruction.name == "buffer_inv" and instruction.has("sc1")
+    return instruction.name.startswith(("buffer_wbinvl1", "buffer_gl1_inv")) or (
+        instruction.name in ("buffer_inv", "global_inv") and instruction.device_scope
     )
 
 
@@ -33,14 +34,14 @@ class Stores(NamedTuple):
     unfinished: bool = False
     unfinished_at_barrier: bool = False  # other waves' stores, which no later wait of this wave covers
 
-    def after(self, instruction: Instruction, private_l2: bool) -> "Stores":
+    def after(self, instruction: Instruction, gpu: Gpu) -> "Stores":
         if instruction.stores and not instruction.device_scope:
-            return self._replace(in_l2=private_l2, unfinished=True)
+            return self._replace(in_l2=gpu.private_l2, unfinished=True)
         if instruction.name == "buffer_wbl2" and instruction.has("sc1"):
             return self._replace(in_l2=False, unfinished=self.unfinished or self.in_l2)
-        if instruction.vmcnt == 0:
+        if instruction.waits_for_own_stores if gpu.family is RDNA else instruction.vmcnt == 0:
             return self._replace(unfinished=False)
-        if instruction.name == "s_barrier":
+        if instruction.is_barrier:
             return self._replace(unfinished_at_barrier=self.unfinished)
         return self
 
@@ -50,7 +51,7 @@ def missing_releases(kernel: Kernel) -> Iterator[str]:
     seen, pending = {(0, Stores())}, [(0, Stores())]
     while pending:
         i, stores = pending.pop()
-        fresh = {(j, stores.after(kernel.code[i], kernel.gpu.private_l2)) for j in edges[i]} - seen
+        fresh = {(j, stores.after(kernel.code[i], kernel.gpu)) for j in edges[i]} - seen
         seen |= fresh
         pending += fresh
     for i, stores in sorted(seen):

@@ -1,11 +1,10 @@
-"""One instruction of gfx90a, gfx942 or gfx950, as llvm-objdump spells it."""
+"""One instruction of CDNA or RDNA, as llvm-objdump spells it."""
 
 import re
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
-WAVE = 64
 MEMORY = ("global_", "buffer_", "flat_", "scratch_")
 
 
@@ -31,7 +30,7 @@ class Instruction:
 
     @cached_property
     def unit(self) -> Unit:
-        if self.name.startswith(("v_mfma", "v_smfmac")):
+        if self.name.startswith(("v_mfma", "v_smfmac", "v_wmma")):
             return Unit.MATRIX
         if self.name.startswith("v_"):
             return Unit.VECTOR
@@ -39,7 +38,7 @@ class Instruction:
             return Unit.LDS
         if self.name.startswith(MEMORY):
             return Unit.MEMORY
-        if self.name.startswith(("s_waitcnt", "s_nop", "s_barrier", "s_sleep", "s_setprio")):
+        if self.name.startswith(("s_wait", "s_nop", "s_barrier", "s_sleep", "s_setprio", "s_delay_alu", "s_clause")):
             return Unit.INTERNAL
         return Unit.SCALAR
 
@@ -61,12 +60,12 @@ class Instruction:
 
     @property
     def non_temporal(self) -> bool:
-        return self.has("nt") or self.has("slc")
+        return self.has("nt") or self.has("slc") or self.has("th:TH_LOAD_NT")
 
     @property
     def device_scope(self) -> bool:
-        """Whether a load or store goes past the caches that other workgroups cannot see. No gfx90a store shows it."""
-        return self.has("sc1") or (self.has("glc") and not self.has("slc"))
+        """Whether a load or store goes past the caches that other workgroups cannot see. Not all stores show it."""
+        return self.has("sc1") or self.has("scope:SCOPE_DEV") or (self.has("glc") and not self.has("slc"))
 
     @cached_property
     def lane_bytes(self) -> int:
@@ -74,14 +73,27 @@ class Instruction:
         if words := re.search(r"_dword(?:x(\d))?", self.name):
             return 4 * int(words[1] or 1)
         if bits := re.search(r"_[buif](8|16|32|64|96|128)(_|$)", self.name):
-            return int(bits[1]) // 8 * (2 if re.match(r"ds_(read|write)2", self.name) else 1)
+            return int(bits[1]) // 8 * (2 if re.match(r"ds_(read|write|load_|store_)2", self.name) else 1)
         return 1 if "byte" in self.name else 2 if "short" in self.name else 4
 
     @property
     def vmcnt(self) -> int | None:
         """How many vector memory instructions may be outstanding after this wait."""
+        if self.name.startswith("s_wait_loadcnt"):  # which may count LDS too, in the low byte
+            return int(self.operands, 0) >> (8 if self.name.endswith("dscnt") else 0)
         count = re.search(r"vmcnt\((\d+)\)", self.operands) if self.name == "s_waitcnt" else None
         return int(count[1]) if count else None
+
+    @property
+    def waits_for_own_stores(self) -> bool:
+        """On RDNA, which counts them apart from loads."""
+        if self.name.startswith(("s_waitcnt_vscnt", "s_wait_storecnt")):
+            return int(self.operands.split()[-1], 0) >> (8 if self.name.endswith("dscnt") else 0) == 0
+        return False
+
+    @property
+    def is_barrier(self) -> bool:
+        return self.name in ("s_barrier", "s_barrier_signal")
 
     @property
     def target(self) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from .code_objects import Kernel
 from .estimate import estimate
 from .flow import main_loop
-from .gpus import GPUS, INSTRUCTION_CACHE_BYTES, Gpu
+from .gpus import CDNA, GPUS, RDNA, Gpu
 from .instructions import Instruction, Unit
 from .rules import Entry, entry_of
 
@@ -31,7 +31,14 @@ def widths(loads: Iterable[Instruction]) -> str:
 def resources(kernel: Kernel) -> list[object]:
     lds = "at launch" if kernel.dynamic_lds else kernel.lds_bytes
     registers = [kernel.vector_registers, kernel.scalar_registers]
-    return [kernel.name, kernel.gpu.architecture, *registers, lds, f"{kernel.waves_a_unit / 4:g}", kernel.code_bytes]
+    return [
+        kernel.name,
+        kernel.gpu.architecture,
+        *registers,
+        lds,
+        f"{kernel.waves_a_unit / kernel.gpu.family.simds:g}",
+        kernel.code_bytes,
+    ]
 
 
 RESOURCES = ["Kernel", "Target", "VGPRs", "SGPRs", "LDS", "Waves a SIMD", "Code"]
@@ -44,16 +51,16 @@ def tuned(kernels: Sequence[Kernel]) -> str:
         waits = [i.vmcnt for i in loop if i.vmcnt is not None]
         return [
             *resources(kernel),
-            f"{kernel.code_bytes / INSTRUCTION_CACHE_BYTES:.0%}",
+            f"{kernel.code_bytes / kernel.gpu.family.instruction_cache:.0%}",
             widths(i for i in loop if i.loads and not i.loads_to_lds),
             widths(i for i in loop if i.loads_to_lds),
             *(units[unit] for unit in (Unit.MATRIX, Unit.VECTOR, Unit.SCALAR, Unit.LDS)),
             f"{len(waits)} ({min(waits)})" if waits else "-",
-            sum(i.name == "s_barrier" for i in loop),
+            sum(i.is_barrier for i in loop),
         ]
 
     title = "Tuned kernels and their main loops. Loads are count x bytes a lane; waits are count (lowest vmcnt)"
-    heads = [*RESOURCES, "Of I-cache", "Loads", "To LDS", "MFMA", "VALU", "SALU", "DS", "Waits", "Barriers"]
+    heads = [*RESOURCES, "Of I-cache", "Loads", "To LDS", "Matrix", "VALU", "SALU", "DS", "Waits", "Barriers"]
     return table(title, heads, map(row, kernels))
 
 
@@ -66,12 +73,16 @@ def estimates(kernels: Sequence[Kernel], entries: Sequence[Entry]) -> str:
             together = f"{int(100 * found.together)}"
             cell = f"{together if found.together >= TARGET else f'**{together}**'} ({', '.join(ceilings)})"
             cells.setdefault(kernel.name, {})[kernel.gpu] = cell + " matrix" * found.matrix_bound
-    title = (
-        "Estimate, not a measurement: percent of the roofline at GLM-5's shapes and batch 32,\n"
-        f"as together (issue, LDS, in flight). Bold is short of {TARGET:.0%}"
-    )
-    rows = ([f"`{name}`", *(row.get(gpu, "") for gpu in GPUS)] for name, row in cells.items())
-    return table(title, ["Kernel", *(gpu.product for gpu in GPUS)], rows)
+    tables = []
+    for family, batch in ((CDNA, 32), (RDNA, 1)):
+        title = (
+            f"Estimate, not a measurement: percent of the roofline at GLM-5's shapes and batch {batch},\n"
+            f"as together (issue, LDS, in flight). Bold is short of {TARGET:.0%}"
+        )
+        gpus = [gpu for gpu in GPUS if gpu.family is family and any(gpu in row for row in cells.values())]
+        rows = ([f"`{name}`", *(row.get(gpu, "") for gpu in gpus)] for name, row in cells.items() if row.keys() & gpus)
+        tables.append(table(title, ["Kernel", *(gpu.product for gpu in gpus)], rows))
+    return "\n".join(tables)
 
 
 def portable(kernels: Sequence[Kernel]) -> str:

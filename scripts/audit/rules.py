@@ -9,6 +9,7 @@ from . import flags
 from .code_objects import ON_MATRIX_UNITS, Kernel
 from .estimate import Work
 from .flow import main_loop
+from .gpus import CDNA, Family
 from .instructions import Instruction, Unit
 
 
@@ -25,10 +26,14 @@ class Entry:
     pattern: str  # matches the whole of a kernel's name, with its template arguments
     needs: Needs = Needs.NOTHING
     decode: Work | None = None
+    family: Family | None = None  # if it is for one alone
+
+    def matches(self, kernel: Kernel) -> bool:
+        return self.family in (None, kernel.gpu.family) and bool(re.fullmatch(self.pattern, kernel.name))
 
 
 def entry_of(kernel: Kernel, table: Sequence[Entry]) -> Entry | None:
-    return next((entry for entry in table if re.fullmatch(entry.pattern, kernel.name)), None)
+    return next((entry for entry in table if entry.matches(kernel)), None)
 
 
 def narrow_loads(loop: list[Instruction]) -> bool:
@@ -43,7 +48,7 @@ def faults(kernel: Kernel, table: Sequence[Entry]) -> Iterator[str]:
         yield 'built for one XNACK setting, not for "any"'
     if kernel.portable:
         # Those that only NVIDIA's GPUs run are next to empty.
-        if ON_MATRIX_UNITS.search(kernel.name) and kernel.code_bytes > 2048:
+        if kernel.gpu.family is CDNA and ON_MATRIX_UNITS.search(kernel.name) and kernel.code_bytes > 2048:
             if kernel.vector_spills or kernel.scratch_bytes:
                 yield f"spills {kernel.vector_spills} vector registers, with {kernel.scratch_bytes} bytes of scratch"
             if not any(i.unit is Unit.MATRIX for i in main_loop(kernel.code)):
@@ -62,7 +67,7 @@ def faults(kernel: Kernel, table: Sequence[Entry]) -> Iterator[str]:
     if Needs.FP8 in entry.needs and kernel.gpu.fp8_rate == kernel.gpu.bf16_rate:
         return
     loop = main_loop(kernel.code)
-    if Needs.MATRIX in entry.needs and not any(i.unit is Unit.MATRIX for i in loop):
+    if Needs.MATRIX in entry.needs and kernel.gpu.bf16_rate and not any(i.unit is Unit.MATRIX for i in loop):
         yield "has no matrix instruction in a loop"
     if Needs.WIDE_LOADS in entry.needs and narrow_loads(loop):
         yield "narrow weight loads: the main loop does not read them 16 bytes a lane"

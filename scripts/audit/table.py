@@ -1,6 +1,7 @@
 """What each tuned kernel must have. The first entry that matches counts, and a kernel with none is an error."""
 
 from .estimate import Work
+from .gpus import CDNA, RDNA
 from .rules import Entry, Needs
 
 BATCH = 32
@@ -19,15 +20,20 @@ MLA_FLOPS = 2 * 64 * (576 + 512) / (576 * 2)  # 64 heads share a bf16 key
 PRODUCT = Needs.MATRIX | Needs.WIDE_LOADS | Needs.FLAGS
 
 TABLE = (
-    *(Entry(f"stream_weights<A16W16, {tile}>", PRODUCT, product(BF16, tile)) for tile in (16, 32)),
-    *(Entry(f"stream_weights<A16W8, {tile}>", PRODUCT, product(FP8, tile)) for tile in (16, 32)),
-    *(Entry(f"stream_weights<A16W4, {tile}>", PRODUCT, product(MXFP4, tile)) for tile in (16, 32)),
-    Entry(r"stream_weights<A16W\d+, 64>", PRODUCT),
-    Entry(r"stream_weights<A8W\d+, 64>", PRODUCT | Needs.FP8),
-    Entry(r"mla_attend<false>", Needs.MATRIX, Work(MLA_FLOPS, MLA_FLOPS, groups=1)),
-    Entry(r"mla_attend<true>", Needs.MATRIX, Work(MLA_FLOPS * 1152 / 656, MLA_FLOPS * 1152 / 656, groups=1)),
-    Entry(r"(attend_few|mla_narrow|score_keys)<.*>|attend_many", Needs.MATRIX),
-    Entry(r"multiply_one_token", Needs.WIDE_LOADS),
+    *(Entry(f"stream_weights<A16W16, {tile}>", PRODUCT, product(BF16, tile), CDNA) for tile in (16, 32)),
+    *(Entry(f"stream_weights<A16W8, {tile}>", PRODUCT, product(FP8, tile), CDNA) for tile in (16, 32)),
+    *(Entry(f"stream_weights<A16W4, {tile}>", PRODUCT, product(MXFP4, tile), CDNA) for tile in (16, 32)),
+    Entry(r"stream_weights<A16W\d+, \d+>", PRODUCT),
+    Entry(r"stream_weights<A8W\d+, \d+>", PRODUCT | Needs.FP8),
+    Entry(r"mla_attend<false>", Needs.MATRIX, Work(MLA_FLOPS, MLA_FLOPS, groups=1), CDNA),
+    Entry(r"mla_attend<true>", Needs.MATRIX, Work(MLA_FLOPS * 1152 / 656, MLA_FLOPS * 1152 / 656, groups=1), CDNA),
+    Entry(r"(attend_few|mla_attend|mla_narrow|score_keys)<.*>|attend_many", Needs.MATRIX),
+    Entry(r"multiply_one_token", Needs.WIDE_LOADS, family=CDNA),
+    # The shortest rows, those of an expert's `down`, have the most work around the loop.
+    *(
+        Entry(f"dot_rows<{name}Rows>", Needs.WIDE_LOADS, Work(0, 0, groups=8, trips=trips), RDNA)
+        for name, trips in (("Bf16", 4), ("Fp8", 2), ("Fp4", 1))
+    ),
     Entry(r"mla_merge|prepare_rows<.*>|route_tokens|select_segment|sort_tokens|sum_columns|sum_quads|write_row_blocks"),
     Entry(r"advance_rows|draw_pass|join_splits|multiply_f32_rows|norm_rows<.*>|turn_queries"),
     Entry(r"resident_steps", Needs.MATRIX | Needs.FLAGS),

@@ -8,7 +8,7 @@ set_target_properties(ferry_emulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH
 target_compile_options(ferry_emulator PRIVATE -O2 -g0 -fopenmp-simd)
 target_link_libraries(ferry_emulator PUBLIC ferry_internal)
 
-add_library(ferry_emulator_cases OBJECT EXCLUDE_FROM_ALL models_test.cpp reports_test.cpp)
+add_library(ferry_emulator_cases OBJECT EXCLUDE_FROM_ALL apu_test.cpp models_test.cpp reports_test.cpp)
 set_target_properties(ferry_emulator_cases PROPERTIES UNITY_BUILD ON)
 target_compile_options(ferry_emulator_cases PRIVATE -O0)
 target_link_libraries(ferry_emulator_cases PUBLIC ferry_test_support)
@@ -37,7 +37,7 @@ function(ferry_add_emulated_kernels target definitions)
                                            -fno-strict-aliasing -Wno-unknown-pragmas -Wno-attributes)
   ferry_enable_offload(${target})
   if(target MATCHES "planted")
-    target_precompile_headers(${target} REUSE_FROM ferry_gfx942)
+    target_precompile_headers(${target} REUSE_FROM ferry_${arch})
   else()
     target_precompile_headers(${target} PRIVATE ${standard_headers})
   endif()
@@ -67,17 +67,22 @@ function(ferry_add_emulated_program target)
   ferry_link_offload(${target})
 endfunction()
 
-# Tuned kernels. Hopper's wgmma and bulk copies have no model, so sm_90 runs the loop that CDNA does.
-file(GLOB_RECURSE tuned CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/ops/*.hip)
-list(FILTER tuned EXCLUDE REGEX "/hopper/[^/]*$")
+# Tuned kernels. Hopper's wgmma and bulk copies have no model, so sm_90 runs the loops that the A100 does.
 set(tile_kernels ${PROJECT_SOURCE_DIR}/tests/offload/tile_kernels.hip)
-set(gfx90a_macros __HIP__ __gfx90a__)
-set(gfx942_macros __HIP__ __gfx942__)
-set(gfx950_macros __HIP__ __gfx950__)
-set(sm_80_macros __CUDACC__ FERRY_TARGET=sm_80)
-set(sm_90_macros __CUDACC__ FERRY_TARGET=sm_90)
-foreach(arch gfx942 gfx90a gfx950 sm_80 sm_90)
-  ferry_add_emulated_kernels(ferry_${arch} "${${arch}_macros}" ${tuned} ${tile_kernels} faulty_kernels.hip
+set(archs gfx942 gfx950 gfx1151 sm_90)
+if(FERRY_TEST_ALL_TARGETS)
+  list(APPEND archs gfx90a gfx1030 gfx1201 sm_80 sm_120)
+endif()
+foreach(arch IN LISTS archs)
+  string(REPLACE hopper "" folder "${ferry_target_folder_${arch}}")
+  ferry_tuned_sources(${arch} "${folder}")
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
+  if(arch MATCHES "^sm_")
+    set(${arch}_macros ${macros} __CUDACC__)
+  else()
+    set(${arch}_macros ${macros} __HIP__ __${arch}__)
+  endif()
+  ferry_add_emulated_kernels(ferry_${arch} "${${arch}_macros}" ${sources} ${tile_kernels} faulty_kernels.hip
                              core/target.cpp)
   if(arch STREQUAL "sm_90")
     ferry_substitute(ferry_${arch} offload/target.hpp ".warpgroups = true" ".warpgroups = false")
@@ -90,7 +95,8 @@ foreach(arch gfx942 gfx90a gfx950 sm_80 sm_90)
                  [step]~[long],[fused_step],[norm]~[long],[elementwise],[sampling])
 endforeach()
 ferry_add_test(emulated_decoder host ferry-emulated-sm_90 [decoder][tuned])
-ferry_add_test(wmma_model host ferry-emulated-sm_80 [wmma])
+ferry_add_test(wmma_model host ferry-emulated-sm_90 [wmma])
+ferry_add_test(apu_loading host ferry-emulated-gfx1151 [apu])
 ferry_add_test(mfma_models host ferry-emulated-gfx942 [mfma])
 
 # Portable kernels.
@@ -136,38 +142,41 @@ foreach(layout rdna4 rdna3 rdna2)
   ferry_add_test(emulated_${layout} host ferry-emulated-${layout} [teams])
 endforeach()
 
-# A fault, planted by replacing the first `from` in `file`. With `kernel` compiled so for gfx942, the cases of
+# A fault, planted by replacing the first `from` in `file`. With `kernel` compiled so for `arch`, the cases of
 # `selection` must fail and say `symptom`.
-function(ferry_plant fault file from to kernel selection symptom)
+function(ferry_plant arch fault file from to kernel selection symptom)
   set(kernels ferry_planted_${fault})
   if(file STREQUAL kernel)
-    ferry_add_emulated_kernels(${kernels} "${gfx942_macros}")
+    ferry_add_emulated_kernels(${kernels} "${${arch}_macros}")
   else()
-    ferry_add_emulated_kernels(${kernels} "${gfx942_macros}" ${PROJECT_SOURCE_DIR}/${kernel})
+    ferry_add_emulated_kernels(${kernels} "${${arch}_macros}" ${PROJECT_SOURCE_DIR}/${kernel})
   endif()
   ferry_substitute(${kernels} ${file} "${from}" "${to}")
   ferry_add_emulated_program(ferry-planted-${fault} ${kernels} ferry_kernels ferry_tile_cases)
   cmake_path(GET kernel FILENAME replaced)
-  target_sources(ferry-planted-${fault} PRIVATE $<FILTER:$<TARGET_OBJECTS:ferry_gfx942>,EXCLUDE,/${replaced}>)
+  target_sources(ferry-planted-${fault} PRIVATE $<FILTER:$<TARGET_OBJECTS:ferry_${arch}>,EXCLUDE,/${replaced}>)
   ferry_add_test(planted_${fault} host ferry-planted-${fault} --abort ${selection})
   set_tests_properties(planted_${fault}.host PROPERTIES PASS_REGULAR_EXPRESSION "FAILED:.*${symptom}")
 endfunction()
 
-ferry_plant(lane_layout offload/arch/mma.hpp "return 4 * int(lane / 16) + i" "return 4 * i + int(lane / 16)"
-            ops/attention/tuned/main_loop.hip [attention] "worst_ratio")
-ferry_plant(ocp_as_fnuz offload/arch/gfx942.hpp "kOcpFactor = 2" "kOcpFactor = 1"
+ferry_plant(gfx942 lane_layout offload/arch/mma.hpp "return 4 * int(lane / 16) + i" "return 4 * i + int(lane / 16)"
+            ops/attention/cdna/main_loop.hip [attention] "worst_ratio")
+ferry_plant(gfx942 ocp_as_fnuz offload/arch/gfx942.hpp "kOcpFactor = 2" "kOcpFactor = 1"
             tests/offload/tile_kernels.hip [tile] "fp8_product")
-ferry_plant(missing_barrier ops/attention/tuned/main_loop.hip "  barrier()" "  void()"
-            ops/attention/tuned/main_loop.hip [attention] "(no barrier between|unwritten shared memory)")
-ferry_plant(wave_of_32 offload/arch/tile.hpp "step = kWaveWidth / 2" "step = 16"
+ferry_plant(gfx942 missing_barrier ops/attention/cdna/main_loop.hip "  barrier()" "  void()"
+            ops/attention/cdna/main_loop.hip [attention] "(no barrier between|unwritten shared memory)")
+ferry_plant(gfx942 wave_of_32 offload/arch/tile.hpp "step = kWaveWidth / 2" "step = 16"
             tests/offload/tile_kernels.hip [tile] "wave_sum")
-ferry_plant(dropped_release offload/arch/cdna.hpp "amdgcn::fence_release_agent()" "void()"
+ferry_plant(gfx942 dropped_release offload/arch/amd.hpp "amdgcn::fence_release_agent()" "void()"
             tests/offload/tile_kernels.hip [tile] "no[ \n]+release[ \n]+and[ \n]+acquire")
+ferry_plant(gfx1151 unequal_halves offload/arch/rdna.hpp "upper ? own.word[w] : other.word[w]" "other.word[w]"
+            tests/offload/tile_kernels.hip [tile] "halves[ \n]+of[ \n]+a[ \n]+WMMA")
 
 add_library(ferry_first_use_cases OBJECT first_use_test.cpp)
 target_compile_options(ferry_first_use_cases PRIVATE -O0)
 target_link_libraries(ferry_first_use_cases PRIVATE ferry_test_support)
-foreach(arch gfx90a gfx942 gfx950)
+list(FILTER archs INCLUDE REGEX gfx)
+foreach(arch IN LISTS archs)
   target_link_libraries(ferry-emulated-${arch} PRIVATE ferry_first_use_cases)
   ferry_add_test(first_use_${arch} host ferry-emulated-${arch} [first_use])
 endforeach()

@@ -24,7 +24,7 @@ FERRY_DEVICE void misuse_lanes(Fault fault, Word& out) {
   if (fault == Fault::barrier_in_some_waves && wave_index() == 1) barrier();
   if (fault == Fault::product_after_lanes_end && lane() < kWaveWidth - 1) multiply_add(sums, {}, {});
   if (fault == Fault::product_in_a_branch) {
-    if (quarter() > 0) multiply_add(sums, {}, {});
+    if (line_lane() > 0) multiply_add(sums, {}, {});
     out = shuffle(out, 0);
   }
   if (fault == Fault::shuffle_from_an_ended_lane && lane() < 16) out = shuffle(out, 16);

@@ -20,9 +20,9 @@ struct UntriedGpu {
   UntriedGpu() { surprises = {.untried = true}; }
   ~UntriedGpu() { surprises = {}; }
 
-  static void project(Context& ctx, Type type, Index tokens) {
-    const WeightsOnDevice matrix{ctx, weights(type, {16, 32}, Seed{1})};
-    const OnDevice x{ctx, normal(Type::bf16, {tokens, 32}, Seed{2})}, out{ctx, nans(Type::bf16, {tokens, 16})};
+  static void project(Context& ctx, Type type, Index tokens, Index columns = 32) {
+    const WeightsOnDevice matrix{ctx, weights(type, {16, columns}, Seed{1})};
+    const OnDevice x{ctx, normal(Type::bf16, {tokens, columns}, Seed{2})}, out{ctx, nans(Type::bf16, {tokens, 16})};
     linear(ctx, x, matrix, out);
   }
 
@@ -91,7 +91,9 @@ struct UntriedGpu {
     }
   }
 
-  static bool has_fp8(const Context& ctx) { return ctx.info().architecture != "gfx90a"; }
+  static bool has_fp8(const Context& ctx) {
+    return ctx.info().architecture == "gfx942" || ctx.info().architecture == "gfx950";
+  }
 };
 
 }  // namespace
@@ -104,7 +106,8 @@ TEST_CASE_METHOD(UntriedGpu, "a first use passes, and checks the kernels of ever
     for (const Type type : {Type::bf16, Type::e4m3, Type::e2m1x2}) {
       if (type == Type::bf16 && activations == Activations::fp8) continue;
       CAPTURE(name_of(type), int(activations));
-      require_coverage([&](Index tokens) { project(ctx, type, tokens); }, {2, 17, 33, 200});
+      require_coverage([&](Index tokens) { project(ctx, type, tokens == 3 ? 1 : tokens, tokens == 3 ? 2048 : 32); },
+                       {2, 3, 17, 33, 200});
     }
     require_coverage([&](Index tokens) { apply_experts(ctx, tokens); }, {2, 30, 200});
   }
@@ -123,7 +126,7 @@ TEST_CASE_METHOD(UntriedGpu, "a first use passes, and checks the kernels of ever
 }
 
 TEST_CASE_METHOD(UntriedGpu, "a first use catches a wrong lane layout, and portable kernels go on", "[first_use]") {
-  surprises.mfma_row_shift = 1;
+  surprises.product_row_shift = 1;
   Context ctx = context();
   CHECK_THROWS_WITH(project(ctx, Type::e4m3, 1),
                     Says("linear: the tuned kernel for bf16 x, e4m3 weights and bf16 out failed the check") &&

@@ -25,7 +25,6 @@ TEST_CASE("the emulator names each kind of fault, in any order of waves", "[emul
       {Fault::shuffle_from_an_ended_lane, "idle lanes: a shuffle reads a lane that has ended"},
       {Fault::unwritten_shared, "read of unwritten shared memory"},
       {Fault::unwritten_half_of_a_word, "read of unwritten shared memory"},
-      {Fault::copy_not_waited_for, "has not waited for its copy"},
       {Fault::past_shared, "out of bounds: a write of 4 bytes"},
       {Fault::before_shared, "out of bounds: a write of 4 bytes at byte -4 of"},
       {Fault::past_global, "out of bounds: a read of 4 bytes at byte 4096 of an allocation of 4096"},
@@ -53,6 +52,8 @@ TEST_CASE("what is a fault on one vendor's GPUs alone is reported there", "[emul
   const bool nvidia = context().info().architecture.starts_with("sm_");
   CHECK_THROWS_WITH(words_after(nvidia ? Fault::copy_of_the_latest_group : Fault::uniform_that_differs),
                     Says(nvidia ? "has not waited for its copy" : "lanes disagree"));
+  if (!context().info().architecture.starts_with("gfx1"))  // where copies go through registers
+    CHECK_THROWS_WITH(words_after(Fault::copy_not_waited_for), Says("has not waited for its copy"));
   CHECK_NOTHROW(words_after(nvidia ? Fault::uniform_that_differs : Fault::copy_of_the_latest_group));
   if (nvidia) {
     CHECK_NOTHROW(words_after(Fault::other_waves_stores_not_finished));

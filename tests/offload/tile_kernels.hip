@@ -27,14 +27,14 @@ FERRY_DEVICE void stage(bf16 (*to)[kStride], const void* from, int rows, int col
   barrier();
 }
 
-FERRY_DEVICE Fragment load_rows(const bf16 (*rows)[kStride]) {
+FERRY_DEVICE Fragment load_rows(const bf16 (*rows)[kStride], int column) {
   Fragment fragment;
-  for (int s = 0; s < kStrips; ++s) fragment.strip[s] = load_strip(rows[s * kLines], kStride);
+  for (int s = 0; s < kStrips; ++s) fragment.strip[s] = load_strip(rows[s * kLines] + column, kStride);
   return fragment;
 }
 
 FERRY_DEVICE void write_sums(void* out, const Sums& sums, float factor) {
-  for (int r = 0; r < 4; ++r)
+  for (int r = 0; r < kSums; ++r)
     static_cast<float*>(out)[(sum_strip(r) * kLines + line()) * kLines + sum_column(r)] = sums.value[r] * factor;
 }
 
@@ -42,10 +42,12 @@ FERRY_DEVICE void write_sums(void* out, const Sums& sums, float factor) {
 __global__ void product(TileArrays p) {
   Shared& shared = dynamic_shared<Shared>();
   stage(shared.a, p.a, 16, 32);
-  Quad b;
-  for (int w = 0; w < 4; ++w) b.word[w] = as<Word>(p.b)[(line() * 32 + strip_column(w)) / 2];
   Sums sums{};
-  multiply_add(sums, load_rows(shared.a), b);
+  for (int k = 0; k < 32; k += kStripColumns) {
+    Quad b;
+    for (int w = 0; w < 4; ++w) b.word[w] = as<Word>(p.b)[(line() * 32 + k + strip_column(w)) / 2];
+    multiply_add(sums, load_rows(shared.a, k), b);
+  }
   write_sums(p.out, sums, 1);
 }
 
@@ -55,12 +57,15 @@ __global__ void two_products(TileArrays p) {
   stage(shared.b, p.b, 32, 32);
   stage(shared.c, p.c, 32, 4 * kLines);
   Sums first[32 / kLines] = {}, second[4] = {};
-  for (int j = 0; j < 32 / kLines; ++j)
-    multiply_add(first[j], load_rows(shared.a), load_strip(shared.b[j * kLines], kStride));
-  Quad columns[4];
-  load_transposed(shared.c[0], kStride, columns);
-  for (int j = 0; j < 4; ++j) multiply_add(second[j], to_fragment(first), columns[j]);
-  for (int i = 0; i < 8; ++i) {
+  for (int k = 0; k < 32; k += kStripColumns)
+    for (int j = 0; j < 32 / kLines; ++j)
+      multiply_add(first[j], load_rows(shared.a, k), load_strip(shared.b[j * kLines] + k, kStride));
+  for (int k = 0; k < 32; k += kStripColumns) {
+    Quad columns[4];
+    load_transposed(shared.c[k], kStride, columns);
+    for (int j = 0; j < 4; ++j) multiply_add(second[j], to_fragment(first + k / kLines), columns[j]);
+  }
+  for (int i = 0; i < kPairs; ++i) {
     const Neighbours pair = transposed_pair(second, i);
     float* to = static_cast<float*>(p.out) + (pair.strip * kLines + line()) * 4 * kLines + pair.column;
     to[0] = pair.first;
@@ -77,17 +82,17 @@ __global__ void narrow_product(TileArrays p) {
       return bytes;
     };
     Quad b[2];
-    for (int h = 0; h < 2; ++h) b[h] = load_ocp(p.b, line(), fp4_partner(h, quarter()));
+    for (int h = 0; h < 2; ++h) b[h] = load_ocp(p.b, line(), fp4_partner(h, line_lane()));
     Fragment a[2];
     Word scales[kStrips];
     Sums sums{};
     for (int s = 0; s < kStrips; ++s) {
       const int row = s * kLines + line();
       if constexpr (kFp4) {
-        a[0].strip[s] = as<Quad>(p.a)[4 * row + quarter()];
-        scales[s] = as<std::uint8_t>(p.c)[4 * row + quarter()];
+        a[0].strip[s] = as<Quad>(p.a)[4 * row + line_lane()];
+        scales[s] = as<std::uint8_t>(p.c)[4 * row + line_lane()];
       } else {
-        for (int h = 0; h < 2; ++h) a[h].strip[s] = load_ocp(p.a, row, fp4_partner(h, quarter()));
+        for (int h = 0; h < 2; ++h) a[h].strip[s] = load_ocp(p.a, row, fp4_partner(h, line_lane()));
       }
     }
     if constexpr (kFp4) {
@@ -101,7 +106,7 @@ __global__ void narrow_product(TileArrays p) {
 
 // It knows of the layout only what the concept promises.
 template <mma::Mma M>
-__global__ void any_layout(TileArrays p) {
+FERRY_DEVICE void any_layout(TileArrays p) {
   auto* out = static_cast<float*>(p.out);
   for (int row = 0; row < 16; row += M::kRows) {
     float largest[M::kRuns];
@@ -125,6 +130,12 @@ __global__ void any_layout(TileArrays p) {
           [](float a, int mask) { return shuffle_xor(a, mask); });
   }
 }
+
+// A kernel's name must be the same for all targets.
+__global__ void own_layout(TileArrays p) {
+  any_layout<std::conditional_t<kTarget.rdna == 2, mma::Plain<bf16, kWaveWidth>, Mma>>(p);
+}
+__global__ void plain_layout(TileArrays p) { any_layout<mma::Plain<bf16, kWaveWidth>>(p); }
 
 template <TileKernel kKernel>
 __global__ void convert(TileArrays p) {
@@ -192,15 +203,15 @@ __global__ void copies(TileArrays p) {
   for (int i = int(threadIdx.x); i < p.count; i += kThreads) out[2 * p.count + i] = std::uint8_t(load_byte(from + i));
 }
 
-// With a count of 0, by load_strip from padded rows; else from the `epoch`-th 4 of swizzled rows of `count` Quads.
+// With a count of 0, by load_strip from padded rows; else from the `epoch`-th strip of swizzled rows of `count` Quads.
 __global__ void banks(TileArrays p) {
   auto* words = reinterpret_cast<Word*>(&dynamic_shared<Shared>());
   for (int i = lane(); i < 16 * 32 * 4; i += kWaveWidth) words[i] = 4 * i;
   barrier();
   const int turn = p.count == 8 ? swizzle<8>(line()) : p.count == 16 ? swizzle<16>(line()) : swizzle<32>(line());
   static_cast<Quad*>(p.out)[lane()] =
-      p.count == 0 ? load_strip(reinterpret_cast<const bf16*>(words) + 32 * p.epoch, kStride)
-                   : load_quad(words + 4 * (line() * p.count + ((4 * p.epoch + quarter()) ^ turn)));
+      p.count == 0 ? load_strip(reinterpret_cast<const bf16*>(words) + kStripColumns * p.epoch, kStride)
+                   : load_quad(words + 4 * (line() * p.count + ((kLineLanes * p.epoch + line_lane()) ^ turn)));
 }
 
 // flags[0] deals out tickets, and flags[1 + i] says that row i is ready.
@@ -263,15 +274,15 @@ __global__ void sum_in_last(TileArrays p) {
 
 }  // namespace
 
-void run(TileKernel kernel, const TileArrays& arrays, int workgroups) {
+void run(TileKernel kernel, const TileArrays& arrays, int wave_width, int workgroups) {
   void (*const functions[])(TileArrays) = {product,
                                            two_products,
                                            narrow_product<false>,
                                            narrow_product<true>,
-                                           any_layout<Mma>,
-                                           any_layout<mma::Plain<bf16, kWaveWidth>>,
+                                           own_layout,
+                                           plain_layout,
 #ifdef FERRY_EMULATES_MATRIX_UNITS
-                                           any_layout<mma::Rdna3<bf16>>,
+                                           +[](TileArrays p) { any_layout<mma::Rdna3<bf16>>(p); },
 #else
                                            nullptr,
 #endif
@@ -295,8 +306,8 @@ void run(TileKernel kernel, const TileArrays& arrays, int workgroups) {
 #endif
   hip::check(FERRY_RUNTIME(PointerGetAttributes)(&memory, arrays.out), "finding the GPU");
   hip::check(FERRY_RUNTIME(SetDevice)(memory.device), "choosing the GPU");
-  hip::launch("a tile test", functions[int(kernel)], {workgroups, one_wave ? kWaveWidth : kThreads, sizeof(Shared)},
-              nullptr, arrays);
+  hip::launch("a tile test", functions[int(kernel)],
+              {workgroups, wave_width * (one_wave ? 1 : kTileWaves), sizeof(Shared)}, nullptr, arrays);
   hip::check(FERRY_RUNTIME(DeviceSynchronize)(), "a tile test");
 }
 

@@ -44,6 +44,6 @@ struct TileArrays {
 };
 
 /// Runs on the GPU that holds `out`, and waits.
-void run(TileKernel kernel, const TileArrays& arrays, int workgroups = 1);
+void run(TileKernel kernel, const TileArrays& arrays, int wave_width, int workgroups = 1);
 
 }  // namespace ferry::test

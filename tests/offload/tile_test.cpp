@@ -12,9 +12,10 @@ namespace {
 
 // The GPU under test, from its documents and not from the primitives.
 struct Gpu {
-  Gpu() : name(ctx.info().architecture), width(name.starts_with("sm_") ? 32 : 64), lines(width / 4) {
+  Gpu() : name(ctx.info().architecture), width(name.starts_with("gfx9") ? 64 : 32), lines(nvidia ? 8 : 16) {
     require_tuned(ctx);
   }
+  int line_of(int lane) const { return nvidia ? lane / 4 : lane % 16; }
 
   // Runs a kernel on up to three inputs.
   Array run(TileKernel kernel, Type type, Shape shape, const std::vector<Array>& inputs, TileArrays arrays = {},
@@ -24,12 +25,13 @@ struct Gpu {
     const void** places[] = {&arrays.a, &arrays.b, &arrays.c};
     for (std::size_t i = 0; i < inputs.size(); ++i) *places[i] = copies.emplace_back(ctx, inputs[i]).data();
     arrays.out = out.data();
-    test::run(kernel, arrays, workgroups);
+    test::run(kernel, arrays, width, workgroups);
     return out.download();
   }
 
   Context ctx = context();
   std::string name;
+  bool nvidia = name.starts_with("sm_");
   int width, lines, threads = kTileWaves * width;
 };
 
@@ -74,7 +76,8 @@ TEST_CASE("multiply_add takes strips as load_strip and strip_column lay them out
 TEST_CASE("one kernel multiplies and reduces rows in every layout of Mma", "[tile]") {
   Gpu gpu;
   const TileKernel kernel = GENERATE(TileKernel::own_mma, TileKernel::plain_mma, TileKernel::rdna_mma);
-  if (kernel == TileKernel::rdna_mma && !(is_emulated() && gpu.width == 32)) SKIP("it needs emulated waves of 32");
+  if (kernel == TileKernel::rdna_mma && !(gpu.ctx.info().name == "emulator" && gpu.width == 32))
+    SKIP("it needs emulated waves of 32");
   const Array a = small(Type::bf16, {16, 64}, Seed{1}, 100), b = small(Type::bf16, {16, 64}, Seed{2}, 100);
   const Array product = times_transposed(a, b);
   std::vector<double> expected;
@@ -178,14 +181,15 @@ TEST_CASE("shuffles, ballots and reductions span a whole wave", "[tile]") {
     std::memcpy(&got, &bytes[t * sizeof got], sizeof got);
     const int lane = t % gpu.width;
     const double *wave = &x.values[t - lane], *end = wave + gpu.width;
-    double line[4];
-    for (int q = 0; q < 4; ++q) line[q] = wave[gpu.width == 32 ? lane / 4 * 4 + q : lane % 16 + 16 * q];
+    std::vector<double> line;
+    for (int other = 0; other < gpu.width; ++other)
+      if (gpu.line_of(other) == gpu.line_of(lane)) line.push_back(wave[other]);
     REQUIRE(got.wave == t / gpu.width);
     REQUIRE(got.shuffled == wave[(5 * lane + 3) % gpu.width]);
     REQUIRE(got.exchanged == wave[lane ^ (gpu.width - 3)]);
     REQUIRE(got.odd_before == std::count_if(wave, wave + lane, [](double value) { return int(value) % 2 != 0; }));
-    REQUIRE(got.line_sum == std::accumulate(line, line + 4, 0.0));
-    REQUIRE(got.line_max == *std::max_element(line, line + 4));
+    REQUIRE(got.line_sum == std::accumulate(line.begin(), line.end(), 0.0));
+    REQUIRE(got.line_max == *std::max_element(line.begin(), line.end()));
     REQUIRE(got.wave_sum == std::accumulate(wave, end, 0.0));
     REQUIRE(got.wave_max == *std::max_element(wave, end));
     tickets.insert(got.ticket);
@@ -220,9 +224,9 @@ TEST_CASE("strips are read without a bank conflict, from padded or swizzled rows
     std::set<std::pair<int, int>> busy;
     for (int i = 0; i < read.size(); ++i) {
       const int lane = i / 4, byte = int(read.values[i]);
-      const bool ldmatrix = quads == 0 && gpu.width == 32;  // which takes a cycle for each word
+      const bool ldmatrix = quads == 0 && gpu.nvidia;  // which takes a cycle for each word
       REQUIRE(busy.insert({ldmatrix ? i % 4 : phase_of(gpu, lane), byte / 4 % banks}).second);
-      if (quads > 0) REQUIRE(byte / 16 / quads == (gpu.width == 32 ? lane / 4 : lane % 16));  // within its row
+      if (quads > 0) REQUIRE(byte / 16 / quads == gpu.line_of(lane));  // within its row
     }
   }
 }

@@ -107,6 +107,29 @@ TEST_CASE("one token on large bf16 matrices keeps the bound, alone and gated", "
   CHECK(reference::worst_row_error(out.download(), reference::expert(x, gate, up, down)) <= 0x1p-7);
 }
 
+TEST_CASE("one token on long rows of any format keeps the bound, grouped and through experts", "[linear][tuned]") {
+  const Type type = GENERATE(Type::bf16, Type::e4m3, Type::e2m1x2);
+  CAPTURE(type);
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  for (const std::vector<Index>& members : {std::vector<Index>{0, 1, 0}, {0, 0, 1}})  // the second has no matrix
+    check_grouped(ctx, {type, Activations::wide}, members, 19, 2336);
+
+  const Index hidden = 1056, inner = 32;
+  const Quantized gate = weights(type, {2, inner, hidden}, Seed{1}, {8, 128}),
+                  up = weights(type, {2, inner, hidden}, Seed{2}, {16, 256});
+  const Quantized down = weights(type, {2, hidden, inner}, Seed{3});
+  const Array x = normal(Type::bf16, {1, hidden}, Seed{4}), ids{Type::i32, {1, 2}, std::vector<double>{1, 0}};
+  const WeightsOnDevice first{ctx, gate}, second{ctx, up}, third{ctx, down};
+  const OnDevice out{ctx, nans(Type::bf16, {1, 2, hidden})};
+  experts(ctx, OnDevice{ctx, x}, OnDevice{ctx, ids}, {first, second, third}, out);
+  for (Index i = 0; i < 2; ++i) {
+    const auto matrix = [&](const Quantized& stack) { return reference::dequantize(stack)[1 - i]; };
+    CHECK(reference::worst_row_error(out.download()[0][i],
+                                     reference::expert(x, matrix(gate), matrix(up), matrix(down))) <= 0x1p-7);
+  }
+}
+
 TEST_CASE("the tuned grouped product takes groups of every size", "[linear][tuned]") {
   const Formats formats = GENERATE(tuned_formats());
   CAPTURE(formats.weights, formats.fp8());

@@ -125,14 +125,16 @@ class Installed(ProjectTest):
         must(
             "g++", "-std=c++20", "-fsyntax-only", *self.pkg_config("--cflags", "ferry"), "-x", "c++", "-", input=headers
         )
+        rocm = Path(os.environ["FERRY_HIP_INCLUDE"]).parent
         hip = [
             "-x",
             "hip",
             "--offload-arch=gfx942",
-            "--rocm-path=/usr",
+            f"--rocm-path={rocm}",
+            f"-isystem{rocm}/include",
             f"--rocm-device-lib-path={os.environ['FERRY_ROCM_DEVICE_LIBS']}",
         ]
-        flags = [*self.pkg_config("--cflags", "--libs", "ferry-hip"), "-lamdhip64"]
+        flags = [*self.pkg_config("--cflags", "--libs", "ferry-hip"), f"-L{rocm}/lib", "-lamdhip64"]
         must(
             "clang++-19", "-std=c++20", *hip, ROOT / "examples/own_stream.hip", *flags, "-o", self.folder / "own-stream"
         )

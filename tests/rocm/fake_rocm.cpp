@@ -62,6 +62,8 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t attribute, v
       return answer(value, std::uint32_t{304});
     case HSA_AMD_AGENT_INFO_BDFID:
       return answer(value, gpu.location);
+    case 0xA114:  // HSA_AMD_AGENT_INFO_MEMORY_PROPERTIES, from ROCm 6.1. An APU has bit 1.
+      return answer(value, std::uint64_t{gpu.apu} << 1);
     case HSA_AMD_AGENT_INFO_DOMAIN:
       return answer(value, gpu.domain);
     default:

@@ -11,6 +11,7 @@ namespace ferry::fake {
 struct Gpu {
   std::string architecture;
   std::uint32_t domain, location;  ///< The location is bus << 8 | device << 3 | function.
+  bool apu = false;
 };
 
 struct Stream {

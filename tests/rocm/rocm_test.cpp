@@ -87,6 +87,12 @@ std::unique_ptr<Backend> open_backend(Device device, std::optional<void*> stream
   return open_openmp_device(device, stream, {{target_named("gfx942"), {Candidate::of<tuned_job>()}}});
 }
 
+TEST_CASE_METHOD(FakeNode, "an APU is told from a discrete GPU") {
+  node().gpus[1].apu = true;
+  CHECK_FALSE(open_backend(Device::gpu(0), {})->is_integrated());
+  CHECK(open_backend(Device::gpu(1), {})->is_integrated());
+}
+
 TEST_CASE_METHOD(FakeNode, "a tuned kernel runs on the HIP device at the GPU's address, and has finished on return") {
   const auto [gpu, device, address] =
       GENERATE(table<int, int, std::string>({{0, 1, "0000:c1:00.0"}, {1, 2, "0001:ab:03.0"}, {2, 0, "0001:ab:03.1"}}));

@@ -40,7 +40,7 @@ void choose_tuned(Context& ctx, Activations activations) {
 }
 
 bool is_emulated() {
-  static const bool emulated = Context{Device::host()}.info().name == "emulator";
+  static const bool emulated = std::getenv("FERRY_TEST_EMULATED") || Context{Device::host()}.info().name == "emulator";
   return emulated;
 }
 

@@ -7,6 +7,9 @@
 #include <numeric>
 #include <utility>
 
+#include "offload/call.hpp"
+#include "offload/context_state.hpp"
+#include "offload/files/file.hpp"
 #include "offload/numbers.hpp"
 #include "offload/text.hpp"
 
@@ -115,6 +118,9 @@ void Loader::copy(const StoredRows& rows, const View& to) {
     check_codes(*rows.values, staging_.data(), target);
     upload(target);
   }
+  // The page cache would hold the weights a second time, in the same memory.
+  if (Call::state_of(*arena_.context(), "load").backend->is_integrated())
+    InputFile{rows.values->file}.drop_from_cache();
 }
 
 void Loader::copy_scales(const StoredRows& rows, Block block, const View& to) {

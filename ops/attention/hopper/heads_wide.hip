@@ -163,7 +163,7 @@ struct Wide {
           }
           return;
         }
-        auto* out = reinterpret_cast<Quad*>(p_.out.at(piece_.batch, row.query, row.head)) + quarter();
+        auto* out = reinterpret_cast<Quad*>(p_.out.at(piece_.batch, row.query, row.head)) + line_lane();
         const float factor = whole.factor(p_);
 #pragma unroll
         for (int first = 0; first < kWidth / 8; first += 4) {
@@ -173,7 +173,7 @@ struct Wide {
             quad.word[j] =
                 pack_bf16(sums_[first + j].value[2 * strip] * factor, sums_[first + j].value[2 * strip + 1] * factor);
           quad = hopper::transpose_line(quad);
-          if (wanted && 8 * (first + quarter()) < p_.values) out[first] = quad;
+          if (wanted && 8 * (first + line_lane()) < p_.values) out[first] = quad;
         }
       });
     }

@@ -250,7 +250,7 @@ class Scorer {
       const bool rises = peak > largest_[s] + kSlack;
       const float shrink = rises ? quick_exp2(largest_[s] - peak) : 1;
       largest_[s] = rises ? peak : largest_[s];
-      if (quarter() == 0) notes.shrink[sum_row(s)] = shrink;
+      if (line_lane() == 0) notes.shrink[sum_row(s)] = shrink;
       const float base = largest_[s] == -kInfinity ? 0 : largest_[s];
       even = mass_[s] * shrink, odd = 0;
 #pragma unroll
@@ -265,7 +265,7 @@ class Scorer {
   static FERRY_DEVICE void store_terms(Block& block, const Scores& terms) {
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i)
-      block[sum_row(i % 2)][hopper::swizzled(i / 2, line())].word[quarter()] =
+      block[sum_row(i % 2)][hopper::swizzled(i / 2, line())].word[line_lane()] =
           pack_bf16(terms[i / 2].value[i % 2 * 2], terms[i / 2].value[i % 2 * 2 + 1]);
   }
 
@@ -275,8 +275,8 @@ class Scorer {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
       const float total = line_sum(mass_[s]);
-      if (quarter() == 0) notes.inverse[sum_row(s)] = total == 0 ? 0 : __fdividef(1, total);
-      if (quarter() == 0 && results.lse && sum_row(s) < piece_.rows)
+      if (line_lane() == 0) notes.inverse[sum_row(s)] = total == 0 ? 0 : __fdividef(1, total);
+      if (line_lane() == 0 && results.lse && sum_row(s) < piece_.rows)
         results.lse[sum_row(s)] = (largest_[s] + log2f(total)) * kLn2;
     }
   }
@@ -300,7 +300,7 @@ FERRY_DEVICE void write_row(const Values& sums, int strip, float factor, Quad* o
       quad.word[j] =
           pack_bf16(sums[first + j].value[2 * strip] * factor, sums[first + j].value[2 * strip + 1] * factor);
     quad = hopper::transpose_line(quad);
-    if (wanted) out[first + first / 16 * 16 + quarter()] = quad;
+    if (wanted) out[first + first / 16 * 16 + line_lane()] = quad;
   }
 }
 
@@ -387,7 +387,7 @@ __global__ __launch_bounds__(kThreads, 1) void mla_warpgroups(Attend p) {
 
 }  // namespace
 
-int keys_a_tile(const Pass&) { return kKeys; }
+int keys_a_tile(const Pass&, bool) { return kKeys; }
 
 void launch_main_loop(Pass& pass, const Attend& p, bool fp8) {
   pass.launch("mla", fp8 ? mla_warpgroups<true> : mla_warpgroups<false>,

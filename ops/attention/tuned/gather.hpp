@@ -6,12 +6,12 @@
 
 namespace ferry::tuned::attention {
 
-constexpr int kWaves = 2 * kRows / 16, kThreads = kWaves * kWaveWidth;
+constexpr int kWaves = kSharers * kRows / 16, kThreads = kWaves * kWaveWidth;
 constexpr int kKeys = 32, kWaveKeys = kKeys / kWaves, kRowStride = kWidth + kRowPadding / 2;
 
 constexpr int kKeyLanes = kWaveWidth / kWaveKeys;  // neighbours that have one key
 
-struct KeyTile {
+struct alignas(16) KeyTile {
   FERRY_DEVICE Quad* row(int key) { return reinterpret_cast<Quad*>(keys[wave_index() * kWaveKeys + key]); }
   FERRY_DEVICE void mark(bool present) {
     if (lane() % kKeyLanes == 0) bias[wave_index() * kWaveKeys + lane() / kKeyLanes] = present ? 0 : -kInfinity;
@@ -68,32 +68,36 @@ class CopiedKeys {
   int tiles_;
 };
 
-/// Keys that wait in registers while one tile is in use. Their loads have no condition, not even past the last tile:
-/// LLVM would wait for them at once.
-template <class Format>
+/// The keys of every kTiles-th tile, which wait in registers while another is in use. Their loads have no condition,
+/// not even past the last tile: LLVM would wait for them at once.
+template <class Format, int kTiles = 1>
 class HeldKeys {
  public:
-  FERRY_DEVICE HeldKeys(const Attend& p, const Piece& piece, KeyTile*) : walk_(p, piece, own_key()) { fetch(); }
+  FERRY_DEVICE HeldKeys(const Attend& p, const Piece& piece, KeyTile*, int first = 0)
+      : walk_(p, piece, first + own_key()) {
+    fetch();
+  }
 
   static FERRY_DEVICE void await() { wait_copies<0>(); }
 
   FERRY_DEVICE const KeyTile& next(KeyTile* tile, int) {
     barrier();
-    held_.store(*tile);
-    tile->mark(present_);
+    store(*tile);
     barrier();
     fetch();
     return *tile;
   }
 
- private:
+  FERRY_DEVICE void store(KeyTile& tile) const { held_.store(tile), tile.mark(present_); }
+
   FERRY_DEVICE void fetch() {
     const int slot = walk_.next();
     present_ = slot >= 0;
     held_.load(walk_, slot);
   }
 
-  LaneWalk walk_;
+ private:
+  KeyWalk<kTiles * kKeys> walk_;
   bool present_ = false;
   Format held_ = {};
 };
@@ -108,12 +112,12 @@ FERRY_DEVICE void store_rotary(KeyTile& tile, const Quad& quad) {
 struct Bf16Rows {
   static constexpr int kQuads = kRank / 8 / kWaveWidth;
 
-  FERRY_DEVICE void load(const LaneWalk& walk, int slot) {
+  FERRY_DEVICE void load(const auto& walk, int slot) {
 #pragma unroll
     for (int i = 0; i < kWaveKeys * kQuads; ++i)
-      latent[i] = load_quad(walk.row<2 * kWidth>(uniform(shuffle(slot, i / kQuads * kKeyLanes))) +
+      latent[i] = load_quad(walk.template row<2 * kWidth>(uniform(shuffle(slot, i / kQuads * kKeyLanes))) +
                             i % kQuads * kWaveWidth + lane());
-    rotary = load_quad(walk.row<2 * kWidth>(slot) + kRank / 8 + rotary_quad());
+    rotary = load_quad(walk.template row<2 * kWidth>(slot) + kRank / 8 + rotary_quad());
   }
   FERRY_DEVICE void store(KeyTile& tile) const {
 #pragma unroll
@@ -128,8 +132,8 @@ struct Bf16Rows {
 struct Fp8Rows {
   static constexpr int kRuns = kRank / 8 / kKeyLanes;
 
-  FERRY_DEVICE void load(const LaneWalk& walk, int slot) {
-    const Quad* row = walk.row<packed::kLatentBytes>(slot);
+  FERRY_DEVICE void load(const auto& walk, int slot) {
+    const Quad* row = walk.template row<packed::kLatentBytes>(slot);
     scales = load_quad(row + packed::kScales / 16);
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) codes[i] = reinterpret_cast<const Dual*>(row)[i * kKeyLanes + lane() % kKeyLanes];

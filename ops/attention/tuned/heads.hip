@@ -20,7 +20,7 @@ Array array_of(const ConstView& view) {
 Index narrow_splits(const Pass& pass, const Job& p, Index items, Index keys, Index most) {
   constexpr double kEnds = 2, kJoin = 2, kJoinedSplit = 0.05, kUnitBytes = 22e3;
   const double latency = 1 + (p.width + p.values) / 170.0;
-  constexpr int kStepKeys = 128;
+  constexpr int kStepKeys = 4 * kStripColumns;
   const Index room = pass.compute_units * (greater(p.width, p.values) > 8 * kLines || kWaveWidth > 32 ? 2 : 3);
   const auto time = [&](Index splits) {
     const double share = double(keys) / double(splits), bytes = share * 2 * (p.width + p.values);

@@ -1,11 +1,11 @@
 // Ordinary attention for a few queries, where memory sets the pace. An item has one token and up to kLines heads. Its
-// waves take runs of 32 keys in turn, and read keys and values straight into the operands of their products.
+// waves take runs of keys in turn, and read keys and values straight into the operands of their products.
 #include "ops/attention/tuned/softmax.hpp"
 
 namespace ferry::tuned::heads {
 namespace {
 
-constexpr int kWaves = 4, kThreads = kWaves * kWaveWidth, kKeys = 32, kKeyStrips = kKeys / kLines;
+constexpr int kWaves = 4, kThreads = kWaves * kWaveWidth, kKeys = kStripColumns, kKeyStrips = kKeys / kLines;
 
 struct Shared {
   Record records[kLines][kWaves];
@@ -20,7 +20,7 @@ class Walker {
 #pragma unroll
     for (int d = 0; d < kSteps; ++d) {
       const Quad quad = load_quad(p.q.at(piece.batch, row.query, row.head) + key_byte(d));
-      queries_[d].strip[0] = 32 * d + 8 * quarter() < p.width ? quad : Quad{};
+      queries_[d].strip[0] = kStripColumns * d + 8 * line_lane() < p.width ? quad : Quad{};
     }
   }
 
@@ -32,7 +32,7 @@ class Walker {
     fetch_keys(slot);
 #pragma unroll 1
     for (; first < piece_.end; first += kStride) {
-      const std::uint64_t absent = ballot(slot < 0 || first + lane() >= piece_.end);
+      const auto absent = Word(ballot(slot < 0 || first + lane() % kKeys >= piece_.end));
       Quad values[kBlocks][8];
       fetch_values(slot, values);
       Sums scores[kKeyStrips] = {};
@@ -43,32 +43,32 @@ class Walker {
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
         float& score = scores[e / kStripSums].value[e % kStripSums];
-        score = Word(absent) >> own_key(e) & 1 ? -kInfinity : score * p_.scale;
+        score = absent >> own_key(e) & 1 ? -kInfinity : score * p_.scale;
       }
       if (softmax_.weigh(scores, 1)) shrink();
-      if (Word(absent) != ~0U) add(scores, values);
+      if (absent != ~0U) add(scores, values);
     }
   }
 
   FERRY_DEVICE void leave(Shared& shared) const {
     const float mass = line_sum(softmax_.mass[0]);
     Record& own = shared.records[line()][wave_index()];
-    if (quarter() == 0) own.largest = softmax_.largest[0], own.mass = mass;
+    if (line_lane() == 0) own.largest = softmax_.largest[0], own.mass = mass;
 #pragma unroll
-    for (int i = 0; i < kBlocks * kFragments * 4; ++i) {
-      const int block = i / 4 / kFragments, fragment = i / 4 % kFragments, r = i % 4;
+    for (int i = 0; i < kBlocks * kFragments * kSums; ++i) {
+      const int block = i / kSums / kFragments, fragment = i / kSums % kFragments, r = i % kSums;
       shared.records[sum_column(r)][wave_index()]
           .sums[8 * (block * kLines + line()) + fragment * kStrips + sum_strip(r)] = sums_[block][fragment].value[r];
     }
   }
 
  private:
-  static constexpr int kSteps = kWidth / 32, kBlocks = kWidth / (8 * kLines), kFragments = 8 / kStrips;
+  static constexpr int kSteps = kWidth / kStripColumns, kBlocks = kWidth / (8 * kLines), kFragments = 8 / kStrips;
 
   // Of the 8 keys whose scores a lane has.
   static FERRY_DEVICE int own_key(int e) { return e / kStripSums * kLines + sum_column(e % kStripSums); }
   // Columns past the end repeat the last, so that no load is under a condition.
-  FERRY_DEVICE int key_byte(int step) const { return 2 * lesser(32 * step + 8 * quarter(), p_.width - 8); }
+  FERRY_DEVICE int key_byte(int step) const { return 2 * lesser(kStripColumns * step + 8 * line_lane(), p_.width - 8); }
   FERRY_DEVICE int find(int first) const { return piece_.slot(p_, first + lane() % kKeys); }
 
   FERRY_DEVICE void fetch_keys(int slot) {
@@ -95,8 +95,8 @@ class Walker {
   // The sums are turned over: their rows are columns of the values, and their columns are heads.
   FERRY_DEVICE void shrink() {
 #pragma unroll
-    for (int r = 0; r < 4; ++r) {
-      const float factor = shuffle(softmax_.shrink[0], sum_column(r) * (kQuarterStep == 1 ? 4 : 1));
+    for (int r = 0; r < kSums; ++r) {
+      const float factor = shuffle(softmax_.shrink[0], lane_of(sum_column(r)));
 #pragma unroll
       for (int i = 0; i < kBlocks * kFragments; ++i) sums_[i / kFragments][i % kFragments].value[r] *= factor;
     }
@@ -162,7 +162,7 @@ __global__ __launch_bounds__(kJoinThreads) void join_splits(Job p) {
   begin_kernel();
   if (column >= p.values) return;
   const Record* records = p.records + blockIdx.x * p.splits;
-  constexpr int kInFlight = kWaveWidth > 32 ? 8 : 16;
+  constexpr int kInFlight = kTarget.scalar_loads ? 8 : 16;
   const Pair whole = p.splits > kInFlight ? Pair::of<2 * kInFlight>(records, p.splits, column)
                                           : Pair::of<kInFlight>(records, p.splits, column);
   whole.write_result(p, out, column);
@@ -172,7 +172,7 @@ __global__ __launch_bounds__(kJoinThreads) void join_splits(Job p) {
 
 void launch_narrow(Pass& pass, const Job& p) {
   constexpr int kLeastWidth = 8 * kLines;
-  // NOLINTBEGIN(misc-redundant-expression): on CDNA the two widths are one
+  // NOLINTBEGIN(misc-redundant-expression): on AMD's GPUs the two widths are one
   pass.launch("multi_head_attention",
               greater(p.width, p.values) > kLeastWidth ? attend_few<kMostWidth> : attend_few<kLeastWidth>,
               {p.items, kThreads, sizeof(Shared)}, p);

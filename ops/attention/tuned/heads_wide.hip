@@ -1,7 +1,12 @@
 // Ordinary attention for prompts on tile.hpp. Its twin is hopper/heads_wide.hip.
 //
 // Each wave has 16 rows. All share a tile of keys and values in shared memory, while the next is on its way.
+// clang-format off
+#ifndef __CUDACC__
+#include "offload/arch/fresh_index.hpp"
+#endif
 #include "ops/attention/tuned/softmax.hpp"
+// clang-format on
 
 namespace ferry::tuned::heads {
 namespace {
@@ -57,8 +62,8 @@ class Rows {
       softmax_.start(s, sink_of(p, piece, row));
       const auto* query = reinterpret_cast<const Word*>(p.q.at(piece.batch, row.query, row.head));
 #pragma unroll
-      for (int i = 0; i < kMostWidth / 8; ++i) {
-        const int column = i / 4 * 32 + strip_column(i % 4);
+      for (int i = 0; i < 4 * kSteps; ++i) {
+        const int column = i / 4 * kStripColumns + strip_column(i % 4);
         queries_[i / 4].strip[s].word[i % 4] = query[lesser(column, p.width - 2) / 2] & (column < p.width ? ~0U : 0);
       }
     }
@@ -68,38 +73,28 @@ class Rows {
     if (top_ >= piece.rows) return;
     Sums scores[kKeyStrips] = {};
 #pragma unroll
-    for (int d = 0; d < kMostWidth / 32; ++d) {
-      if (32 * d >= p.width) break;
-      const auto keys = [&](int t) { return load_strip(&tile.keys[t * kLines][32 * d], kRowStride); };
-#pragma unroll
-      for (int t = 0; t < kKeyStrips; t += 2) multiply_add(scores + t, queries_[d], {keys(t), keys(t + 1)});
+    for (int d = 0; d < kSteps; ++d) {
+      if (kStripColumns * d >= p.width) break;
+      multiply_add_each<kKeyStrips>(scores, queries_[d], [&](int t) {
+        return load_strip(&tile.keys[t * kLines][kStripColumns * d], kRowStride);
+      });
     }
     if (piece.hides(first, kKeys)) hide_keys(reread(p), piece, top_, first, scores);
     if (softmax_.weigh(scores, p.scale)) {
 #pragma unroll
-      for (int i = 0; i < 4 * kValueStrips; ++i) sums_[i / 4].value[i % 4] *= softmax_.shrink[sum_strip(i % 4)];
-    }
-    Fragment high, low;
-#pragma unroll
-    for (int s = 0; s < kStrips; ++s) {
-      const Terms terms = Terms::of(scores, s);
-      high.strip[s] = terms.high, low.strip[s] = terms.low;
+      for (int i = 0; i < kSums * kValueStrips; ++i)
+        sums_[i / kSums].value[i % kSums] *= softmax_.shrink[sum_strip(i % kSums)];
     }
 #pragma unroll
-    for (int c = 0; c < kValueStrips; c += 4) {
-      if (c * kLines >= p.values) break;
-      Quad columns[4];
-      load_transposed(&tile.values[0][c * kLines], kRowStride, columns);
-      multiply_add(sums_ + c, high, columns), multiply_add(sums_ + c, low, columns);
-    }
+    for (int key = 0; key < kKeys; key += kStripColumns) add(p, scores + key / kLines, tile.values[key]);
   }
 
   FERRY_DEVICE void finish(const Job& p, const Piece& piece) const {
     finish_rows(p, piece, top_, softmax_, sums_, [&](int strip, const Piece::Row& row, Pair whole, bool wanted) {
 #pragma unroll
-      for (int i = 0; i < 2 * kValueStrips; ++i) {
-        const Neighbours pair = transposed_pair(sums_ + i / 8 * 4, i % 8);
-        const int column = i / 8 * 4 * kLines + pair.column;
+      for (int i = 0; i < kSums / 2 * kValueStrips; ++i) {
+        const Neighbours pair = transposed_pair(sums_ + i / kPairs * 4, i % kPairs);
+        const int column = i / kPairs * 4 * kLines + pair.column;
         whole.first = pair.first, whole.second = pair.second;
         if (pair.strip == strip && wanted && column < p.values) whole.write(p, piece, row, column);
       }
@@ -107,10 +102,26 @@ class Rows {
   }
 
  private:
-  static constexpr int kValueStrips = kMostWidth / kLines;
+  static constexpr int kValueStrips = kMostWidth / kLines, kSteps = kMostWidth / kStripColumns;
+
+  FERRY_DEVICE void add(const Job& p, const Sums* weights, const bf16* values) {
+    Fragment high, low;
+#pragma unroll
+    for (int s = 0; s < kStrips; ++s) {
+      const Terms terms = Terms::of(weights, s);
+      high.strip[s] = terms.high, low.strip[s] = terms.low;
+    }
+#pragma unroll
+    for (int c = 0; c < kValueStrips; c += 4) {
+      if (c * kLines >= p.values) break;
+      Quad columns[4];
+      load_transposed(values + c * kLines, kRowStride, columns);
+      multiply_add(sums_ + c, high, columns), multiply_add(sums_ + c, low, columns);
+    }
+  }
 
   int top_;
-  Fragment queries_[kMostWidth / 32];
+  Fragment queries_[kSteps];
   Sums sums_[kValueStrips] = {};
   Softmax<> softmax_;
 };

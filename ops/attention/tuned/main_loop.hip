@@ -1,14 +1,14 @@
-// The main loop of MLA on tile.hpp. Its twin is hopper/main_loop.hip.
+// The main loop of MLA on tile.hpp. Its twins are in hopper/ and cdna/.
 //
 // Keys are gathered into shared memory a tile at a time, and serve both products from there. Neither the queries nor
-// the sums of 16 rows would leave a wave enough registers, so two waves share those rows: each scores half of the
-// width, they exchange and add their scores, and each sums half of the values.
+// the sums of 16 rows would leave a wave enough registers, so two or four waves share those rows: each scores a part of
+// the width, they exchange and add their scores, and each sums a part of the values.
 #include "ops/attention/tuned/running.hpp"
 
 namespace ferry::tuned::attention {
 namespace {
 
-constexpr int kDepthSteps = kWidth / 2 / 32;
+constexpr int kOwnWidth = kWidth / kSharers, kOwnRank = kRank / kSharers, kDepthSteps = kOwnWidth / kStripColumns;
 
 struct Exchange {
   Plan<kThreads> plan;
@@ -28,13 +28,23 @@ struct Shared {
   KeyTile tiles[kStages];
 };
 
-FERRY_DEVICE void score_half(const Fragment (&queries)[kDepthSteps], const bf16* keys, Sums (&scores)[kKeyStrips]) {
+FERRY_DEVICE void score_part(const Fragment (&queries)[kDepthSteps], const bf16* keys, Sums (&scores)[kKeyStrips]) {
 #pragma unroll
-  for (int d = 0; d < kDepthSteps; ++d) {
-    const auto rows = [&](int t) { return load_strip(keys + t * kLines * kRowStride + 32 * d, kRowStride); };
+  for (int d = 0; d < kDepthSteps; ++d)
+    multiply_add_each<kKeyStrips>(scores, queries[d], [&](int t) {
+      return load_strip(keys + t * kLines * kRowStride + kStripColumns * d, kRowStride);
+    });
+}
+
+// In pairs, so that all sharers get the same bits.
+FERRY_DEVICE Sums whole_scores(const Exchange& exchange, int strip, Sums own) {
+  const auto of = [&](int other) { return exchange.scores[wave_index() ^ other][strip][lane()]; };
+  const auto plus = [](Sums a, const Sums& b) {
 #pragma unroll
-    for (int t = 0; t < kKeyStrips; t += 2) multiply_add(scores + t, queries[d], {rows(t), rows(t + 1)});
-  }
+    for (int r = 0; r < kSums; ++r) a.value[r] += b.value[r];
+    return a;
+  };
+  return kSharers == 2 ? plus(own, of(1)) : plus(plus(own, of(1)), plus(of(2), of(3)));
 }
 
 template <bool kFp8>
@@ -42,28 +52,29 @@ FERRY_DEVICE void attend_piece(const Attend& p, Shared<kFp8>& shared, const Piec
   typename Shared<kFp8>::Gather gather{p, piece, shared.tiles};
 
   // A wave with no rows only helps to copy. Rows past the last repeat it.
-  const int wave = wave_index(), half = wave % 2, first_row = wave / 2 * 16;
+  const int wave = wave_index(), part = wave % kSharers, first_row = wave / kSharers * 16;
   const bool working = first_row < piece.rows;
   Fragment queries[kDepthSteps];
   int left[kStrips];  // keys that a row still sees, from this lane's first column on
 #pragma unroll
   for (int s = 0; s < kStrips; ++s) {
     const int row = lesser(first_row + s * kLines + line(), piece.rows - 1);
-    const bf16* query = piece.queries(reread(p)) + row * kWidth + half * (kWidth / 2);
+    const bf16* query = piece.queries(reread(p)) + row * kWidth + part * kOwnWidth;
     left[s] = piece.limit(reread(p), row) - piece.begin - sum_column(0);
 #pragma unroll
     for (int i = 0; i < 4 * kDepthSteps; ++i)
-      queries[i / 4].strip[s].word[i % 4] = *reinterpret_cast<const Word*>(query + i / 4 * 32 + strip_column(i % 4));
+      queries[i / 4].strip[s].word[i % 4] =
+          *reinterpret_cast<const Word*>(query + i / 4 * kStripColumns + strip_column(i % 4));
   }
 
-  gather.await();  // on CDNA for the queries too: a wait for them within the loop would drain each prefetch
-  Running<kRank / 2> running;
+  gather.await();  // on AMD's GPUs for the queries too: a wait for them within the loop would drain each prefetch
+  Running<kOwnRank> running;
 #pragma unroll 1
   for (int t = 0; t < piece.tiles; ++t) {
     const KeyTile& tile = gather.next(shared.tiles, t);
     Sums scores[kKeyStrips] = {};
     if (working) {
-      score_half(queries, tile.keys[0] + half * (kWidth / 2), scores);
+      score_part(queries, tile.keys[0] + part * kOwnWidth, scores);
 #pragma unroll
       for (int j = 0; j < kKeyStrips; ++j) shared.exchange.scores[wave][j][lane()] = scores[j];
     }
@@ -71,19 +82,19 @@ FERRY_DEVICE void attend_piece(const Attend& p, Shared<kFp8>& shared, const Piec
     if (!working) continue;
 #pragma unroll
     for (int j = 0; j < kKeyStrips; ++j) {
-      const Sums other = shared.exchange.scores[wave ^ 1][j][lane()];
+      const Sums whole = whole_scores(shared.exchange, j, scores[j]);
 #pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        const float score = (scores[j].value[r] + other.value[r]) * p.scale + tile.bias[j * kLines + sum_column(r)];
-        scores[j].value[r] = j * kLines + r % (4 / kStrips) < left[sum_strip(r)] ? score : -kInfinity;
+      for (int r = 0; r < kSums; ++r) {
+        const float score = whole.value[r] * p.scale + tile.bias[j * kLines + sum_column(r)];
+        scores[j].value[r] = j * kLines + sum_offset(r) < left[sum_strip(r)] ? score : -kInfinity;
       }
     }
 #pragma unroll
     for (int& keys : left) keys -= kKeys;
     running.weigh(scores);
-    running.add(scores, tile.keys[0] + half * (kRank / 2));
+    running.add(scores, tile.keys[0] + part * kOwnRank);
   }
-  if (working) running.write(piece.results(reread(p)), first_row, piece.rows, half);
+  if (working) running.write(piece.results(reread(p)), first_row, piece.rows, part);
 }
 
 template <bool kFp8>
@@ -95,7 +106,7 @@ __global__ __launch_bounds__(kThreads, 1) void mla_attend(Attend p) {
 
 }  // namespace
 
-int keys_a_tile(const Pass&) { return kKeys; }
+int keys_a_tile(const Pass&, bool) { return kKeys; }
 
 void launch_main_loop(Pass& pass, const Attend& p, bool fp8) {
   const auto bytes = int(fp8 ? sizeof(Shared<true>) : sizeof(Shared<false>));

@@ -26,7 +26,7 @@ struct Mixture {
 };
 
 struct Meeting {
-  Sums sums[kMergeWaves][2][kWaveWidth];
+  Four sums[kMergeWaves][2][kWaveWidth];
   float largest[kMergeWaves], mass[kMergeWaves];
 };
 

@@ -23,7 +23,8 @@ Attend plan_call(Pass& pass, const MlaCall& call) {
   const Index tokens = call.q.extent(0), heads = call.q.extent(1), group = choose_group(call), rows = group * heads;
   const Index row_blocks = ceil_div(rows, kRows), units = ceil_div(tokens, group);
   // A piece's results are as large as 64 keys. Lists are short, and gain from workers even so.
-  const int keys = keys_a_tile(pass), least = (call.paging.listed ? 64 : 128) / keys;
+  const int keys = keys_a_tile(pass, kind_of(call.cache) != CacheKind::wide),
+            least = (call.paging.listed ? 64 : 128) / keys;
   const Index most_tiles = tokens * greater<Index>(ceil_div(call.paging.most_keys(), keys), 1);
   Index workers = lesser(lesser(pass.compute_units, kMostWorkgroups) / row_blocks, most_tiles / least);
   // Units of equal length then have whole workers to themselves.

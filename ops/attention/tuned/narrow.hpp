@@ -54,7 +54,7 @@ class Narrow {
     bool present;
   };
 
-  static constexpr int kSteps = kWidth / kThirds / 32, kOwnStrips = kKeyStrips / 2;
+  static constexpr int kSteps = kWidth / kThirds / kStripColumns, kOwnStrips = kKeyStrips / 2;
   static FERRY_DEVICE int third() { return wave_index() / 2; }
   static FERRY_DEVICE int column() { return lesser(third(), kThirds - 1) * (kWidth / kThirds); }
 
@@ -72,7 +72,7 @@ class Narrow {
 #pragma unroll
     for (int i = 0; i < kStrips * kSteps; ++i)
       queries_[i / kStrips].strip[i % kStrips] =
-          load_strip(rows[i % kStrips * kLines] + column() + i / kStrips * 32, kRowStride);
+          load_strip(rows[i % kStrips * kLines] + column() + i / kStrips * kStripColumns, kRowStride);
     barrier();
   }
 
@@ -95,9 +95,10 @@ class Narrow {
       const bf16* key = shared.tile.keys[strip * kLines] + column();
       Sums sums[2] = {};  // whose products overlap
 #pragma unroll
-      for (int d = 0; d < kSteps; ++d) multiply_add(sums[d % 2], queries_[d], load_strip(key + 32 * d, kRowStride));
+      for (int d = 0; d < kSteps; ++d)
+        multiply_add(sums[d % 2], queries_[d], load_strip(key + kStripColumns * d, kRowStride));
 #pragma unroll
-      for (int r = 0; r < 4; ++r)
+      for (int r = 0; r < kSums; ++r)
         sums[0].value[r] =
             (sums[0].value[r] + sums[1].value[r]) * scale + shared.tile.bias[strip * kLines + sum_column(r)];
       shared.scores[third()][strip][lane()] = sums[0];
@@ -117,7 +118,7 @@ class Narrow {
     for (int j = 0; j < kKeyStrips; ++j) {
       const Sums a = shared.scores[0][j][lane()], b = shared.scores[1][j][lane()], c = shared.scores[2][j][lane()];
 #pragma unroll
-      for (int r = 0; r < 4; ++r) scores[j].value[r] = a.value[r] + b.value[r] + c.value[r];
+      for (int r = 0; r < kSums; ++r) scores[j].value[r] = a.value[r] + b.value[r] + c.value[r];
     }
     running_.weigh(scores);
     running_.add(scores, shared.tile.keys[0] + wave_index() * (kRank / kWaves));

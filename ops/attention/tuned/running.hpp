@@ -22,8 +22,8 @@ struct Running {
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) peak[s] = largest[s];
 #pragma unroll
-    for (int i = 0; i < 4 * kKeyStrips; ++i)
-      peak[sum_strip(i % 4)] = fmaxf(peak[sum_strip(i % 4)], scores[i / 4].value[i % 4]);
+    for (int i = 0; i < kSums * kKeyStrips; ++i)
+      peak[sum_strip(i % kSums)] = fmaxf(peak[sum_strip(i % kSums)], scores[i / kSums].value[i % kSums]);
     bool rose = false;
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
@@ -36,24 +36,26 @@ struct Running {
     }
     if (ballot(rose)) {
 #pragma unroll
-      for (int i = 0; i < 4 * kValueStrips; ++i) sums[i / 4].value[i % 4] *= shrink[sum_strip(i % 4)];
+      for (int i = 0; i < kSums * kValueStrips; ++i) sums[i / kSums].value[i % kSums] *= shrink[sum_strip(i % kSums)];
     }
 #pragma unroll
-    for (int i = 0; i < 4 * kKeyStrips; ++i) {
-      float& score = scores[i / 4].value[i % 4];
-      score = quick_exp2(score - peak[sum_strip(i % 4)]);
-      mass[sum_strip(i % 4)] += score;
+    for (int i = 0; i < kSums * kKeyStrips; ++i) {
+      float& score = scores[i / kSums].value[i % kSums];
+      score = quick_exp2(score - peak[sum_strip(i % kSums)]);
+      mass[sum_strip(i % kSums)] += score;
     }
   }
 
   FERRY_DEVICE void add(const Sums (&terms)[kKeyStrips], const bf16* values) {
-    const Fragment weights = to_fragment(terms);
 #pragma unroll
-    for (int c = 0; c < kValueStrips; c += 4) {
-      Quad columns[4];
-      load_transposed(values + c * kLines, kRowStride, columns);
+    for (int key = 0; key < kKeys; key += kStripColumns) {
+      const Fragment weights = to_fragment(terms + key / kLines);
 #pragma unroll
-      for (int j = 0; j < 4; j += 2) multiply_add(sums + c + j, weights, {columns[j], columns[j + 1]});
+      for (int c = 0; c < kValueStrips; c += 4) {
+        Quad columns[4];
+        load_transposed(values + key * kRowStride + c * kLines, kRowStride, columns);
+        multiply_add_each<4>(sums + c, weights, [&](int j) { return columns[j]; });
+      }
     }
   }
 
@@ -63,13 +65,13 @@ struct Running {
       const float total = line_sum(mass[s]), inverse = total == 0 ? 0 : 1 / total;
       const int row = first_row + s * kLines + line();
       if (row >= rows) continue;
-      if (results.lse && part == 0 && quarter() == 0) results.lse[row] = (largest[s] + log2f(total)) * kLn2;
+      if (results.lse && part == 0 && line_lane() == 0) results.lse[row] = (largest[s] + log2f(total)) * kLn2;
       auto* out = reinterpret_cast<Word*>(results.out + row * stride + part * kColumns);
 #pragma unroll
-      for (int i = 0; i < 2 * kValueStrips; ++i) {
-        const Neighbours pair = transposed_pair(sums + i / 8 * 4, i % 8);
+      for (int i = 0; i < kSums / 2 * kValueStrips; ++i) {
+        const Neighbours pair = transposed_pair(sums + i / kPairs * 4, i % kPairs);
         if (pair.strip == s)
-          out[(i / 8 * 4 * kLines + pair.column) / 2] = pack_bf16(pair.first * inverse, pair.second * inverse);
+          out[(i / kPairs * 4 * kLines + pair.column) / 2] = pack_bf16(pair.first * inverse, pair.second * inverse);
       }
     }
   }

@@ -13,7 +13,8 @@ namespace ferry::tuned::attention {
 
 using namespace tile;
 
-constexpr int kRows = 64;
+/// The waves that share 16 rows of queries, and the rows of a workgroup.
+constexpr int kSharers = kSums / 2, kRows = 128 / kSharers;
 
 /// Of no tokens and no cost, if an earlier token leads the group. A unit with no key still has a tile.
 struct Unit {
@@ -179,7 +180,7 @@ class Share {
 };
 
 /// Of the main loop that the target has.
-int keys_a_tile(const Pass&);
+int keys_a_tile(const Pass& pass, bool fp8);
 void launch_main_loop(Pass& pass, const Attend& p, bool fp8);
 
 void launch_narrow_loop(Pass& pass, const Attend& p, bool fp8);

@@ -5,15 +5,13 @@
 
 namespace ferry::tuned::heads {
 
-constexpr int kStripSums = 4 / kStrips;  // of a Sums, in each of its strips
-
 /// A bf16 has too few bits for the contract's bound, so a weight is the sum of two.
 struct Terms {
   FERRY_DEVICE void set(int word, float first, float second) {
     const Word pair = high.word[word] = pack_bf16(first, second);
     low.word[word] = pack_bf16(first - float_of(pair << 16), second - float_of(pair & 0xFFFF0000));
   }
-  /// A strip of 32 weights, in the order of `to_fragment`.
+  /// A strip of weights, in the order of `to_fragment`.
   static FERRY_DEVICE Terms of(const Sums* weights, int strip) {
     Terms terms;
 #pragma unroll
@@ -34,7 +32,7 @@ struct Softmax {
   static constexpr float kSlack = 8;
 
   FERRY_DEVICE void start(int strip, const Pair& sink) {
-    largest[strip] = sink.largest, mass[strip] = quarter() == 0 ? sink.mass : 0;
+    largest[strip] = sink.largest, mass[strip] = line_lane() == 0 ? sink.mass : 0;
   }
 
   /// Turns scores, which `scale` brings to units of log 2, into weights. True if earlier sums must `shrink`.
@@ -75,7 +73,7 @@ FERRY_DEVICE void hide_keys(const Job& p, const Piece& piece, int top, int first
 #pragma unroll
     for (int i = 0; i < kCount * kStripSums; ++i) {
       float& score = scores[i / kStripSums].value[s * kStripSums + i % kStripSums];
-      score = own + (i / kStripSums * kLines + i % kStripSums) < seen ? score : -kInfinity;
+      score = own + (i / kStripSums * kLines + sum_offset(i % kStripSums)) < seen ? score : -kInfinity;
     }
   }
 }
@@ -127,7 +125,7 @@ FERRY_DEVICE void finish_rows(const Job& p, const Piece& piece, int top, const S
     const bool sound = line_sum(poison) == 0 && (whole.mass > 0.5f || whole.largest == -kInfinity);
     const int number = s * kLines + line();
     write(s, piece.row(p, top + number), whole, sound && top + number < piece.rows);
-    again |= Word{!sound && top + number < piece.rows && quarter() == 0} << number;
+    again |= Word{!sound && top + number < piece.rows && line_lane() == 0} << number;
   }
   for (again = Word(wave_sum(int(again))); again != 0; again &= again - 1)
     attend_slowly(p, piece, top + count_bits(~again & (again - 1)));

@@ -36,7 +36,7 @@ class Band {
   FERRY_DEVICE void take(int j, const matrix::Values<Sum, 4>& sums, Real factor) {
 #pragma unroll
     for (int s = 0; s < 2; ++s)
-      *reinterpret_cast<matrix::Values<Real, 2>*>(&at(8 * s + line(), 8 * j + 2 * quarter())) = {
+      *reinterpret_cast<matrix::Values<Real, 2>*>(&at(8 * s + line(), 8 * j + 2 * line_lane())) = {
           {factor * Real(sums.value[2 * s]), factor * Real(sums.value[2 * s + 1])}};
   }
 

@@ -65,7 +65,9 @@ struct alignas(16) Stage {
   /// A lane's place in it, and the steps from there.
   struct Reader {
     FERRY_DEVICE Reader(bool turned, int top)
-        : down(turned ? 1 : kPitch), along(turned ? kTurnedPitch : 1), own((top + line()) * down + quarter() * along) {}
+        : down(turned ? 1 : kPitch),
+          along(turned ? kTurnedPitch : 1),
+          own((top + line()) * down + line_lane() * along) {}
     FERRY_DEVICE double at(const Stage& stage, int row, int column) const {
       return stage.values[own + row * down + column * along];
     }

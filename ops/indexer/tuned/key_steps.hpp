@@ -9,13 +9,15 @@ namespace ferry::tuned::scoring {
 
 using namespace tile;
 
-constexpr int kQuads = packed::kBlock / 8, kDepth = kQuads / 4;  // of a query: its Quads, and its strips
+constexpr int kQuads = packed::kBlock / 8, kDepth = kQuads / kLineLanes;  // of a query: its Quads, and its strips
 
-// Each format holds a lane's part of one key, and tells which Quad of a query meets strip `depth` of a quarter.
+constexpr int kPackedFragments = kLineLanes / 2;  // of a step, as registers allow
+
+// Each format holds a lane's part of one key, and tells which Quad of a query meets strip `depth` of a line's lane.
 struct Bf16Key {
-  static constexpr int kFragments = 1, kLoads = 4;
+  static constexpr int kFragments = 1, kLoads = kDepth;
   static constexpr CacheKind kKind = CacheKind::wide;
-  static constexpr int query_quad(int depth, int quarter) { return 4 * depth + quarter; }
+  static constexpr int query_quad(int depth, int line_lane) { return kLineLanes * depth + line_lane; }
   template <bool kQuick>
   FERRY_DEVICE Quad strip(int depth) const {
     return quads[depth];
@@ -24,9 +26,11 @@ struct Bf16Key {
 };
 
 struct Fp8Key {
-  static constexpr int kFragments = 2, kLoads = 2;
+  static constexpr int kFragments = kPackedFragments, kLoads = kDepth / 2;
   static constexpr CacheKind kKind = CacheKind::keys_fp8;
-  static constexpr int query_quad(int depth, int quarter) { return depth / 2 * 8 + 2 * quarter + depth % 2; }
+  static constexpr int query_quad(int depth, int line_lane) {
+    return 2 * (depth / 2 * kLineLanes + line_lane) + depth % 2;
+  }
   template <bool kQuick>
   FERRY_DEVICE Quad strip(int depth) const {
     return ocp_to_bf16(quads[depth / 2], depth % 2);
@@ -35,27 +39,29 @@ struct Fp8Key {
 };
 
 struct Fp4Key {
-  static constexpr int kFragments = 2, kLoads = 1;
+  static constexpr int kFragments = kPackedFragments, kLoads = kDepth / 4;
   static constexpr CacheKind kKind = CacheKind::keys_fp4;
-  static constexpr int query_quad(int depth, int quarter) { return 4 * quarter + depth; }
+  static constexpr int query_quad(int depth, int line_lane) {
+    return 4 * (depth / 4 * kLineLanes + line_lane) + depth % 4;
+  }
   template <bool kQuick>
   FERRY_DEVICE Quad strip(int depth) const {
-    return fp4_to_shuffled_bf16(quads[0].word[depth], fp4_scale<kQuick>(scale));
+    return fp4_to_shuffled_bf16(quads[depth / 4].word[depth % 4], fp4_scale<kQuick>(scales[depth / 4]));
   }
   Quad quads[kLoads];
-  Word scale;
+  Word scales[kLoads];
 };
 
-/// A lane has a key in each strip, and writes the score of that in strip `quarter()`.
+/// A lane has a key in each strip, and writes the score of that in strip `line_lane()`.
 template <class Key>
 struct Step {
   static constexpr int kFragments = Key::kFragments, kOwn = kFragments * kStrips, kKeys = 16 * kFragments;
-  static constexpr int kKeyBytes = 64 * Key::kLoads, kScaleBytes = Key::kKind == CacheKind::wide ? 0 : 4;
+  static constexpr int kKeyBytes = kStripBytes * Key::kLoads, kScaleBytes = Key::kKind == CacheKind::wide ? 0 : 4;
   static constexpr bool kFp8 = Key::kKind == CacheKind::keys_fp8, kFp4 = Key::kKind == CacheKind::keys_fp4;
   using Widened = Fragment[kFragments][kDepth];
 
   /// The fragment of the key whose score this lane writes.
-  static FERRY_DEVICE int own_fragment() { return kFragments > 1 && quarter() >= kStrips; }
+  static FERRY_DEVICE int own_fragment() { return kFragments > 1 && line_lane() >= kStrips; }
 
   template <bool kQuick>
   FERRY_DEVICE void widen(Widened& fragments) const {
@@ -68,7 +74,7 @@ struct Step {
     Word largest = 0;
     if constexpr (kFp4) {
 #pragma unroll
-      for (const Key& key : keys) largest = greater(largest, key.scale);
+      for (int i = 0; i < kOwn * Key::kLoads; ++i) largest = greater(largest, keys[i % kOwn].scales[i / kOwn]);
     }
     return kQuickFp4Scales == 255 || !kFp4 || !ballot(largest > kQuickFp4Scales);
   }
@@ -150,14 +156,18 @@ class HeldSteps {
     for (int i = 0; i < S::kOwn; ++i) {
       const int row = i % kStrips * kLines + line();
 #pragma unroll
-      for (int j = 0; j < Key::kLoads; ++j)
-        step_.keys[i].quads[j] = load_once(places[i / kStrips].values + (row * S::kKeyBytes + 16 * quarter()) + 64 * j);
-      if constexpr (S::kFp4) step_.keys[i].scale = load_byte(places[i / kStrips].scales + (4 * row + quarter()));
+      for (int j = 0; j < Key::kLoads; ++j) {
+        step_.keys[i].quads[j] =
+            load_once(places[i / kStrips].values + (row * S::kKeyBytes + 16 * line_lane()) + kStripBytes * j);
+        if constexpr (S::kFp4)
+          step_.keys[i].scales[j] = load_byte(places[i / kStrips].scales + (4 * row + line_lane()) + kLineLanes * j);
+      }
     }
     const bool last = S::own_fragment();
     const std::byte* scales = last ? places[S::kFragments - 1].scales : places[0].scales;
     step_.present = last ? places[S::kFragments - 1].present : places[0].present;
-    if constexpr (S::kFp8) step_.scale = reinterpret_cast<const float*>(scales)[quarter() % kStrips * kLines + line()];
+    if constexpr (S::kFp8)
+      step_.scale = reinterpret_cast<const float*>(scales)[line_lane() % kStrips * kLines + line()];
   }
 
   Places<Key> places_;

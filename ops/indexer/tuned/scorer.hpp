@@ -21,7 +21,7 @@ constexpr int shared_bytes(const Score& p) {
 struct WaveProducts {
   static constexpr int kStrips = 2;  // of heads, at a time
 
-  /// Quad `place` of a head is the one that meets strip `place` / 4 of quarter `place` % 4.
+  /// Quad `place` of a head is the one that meets strip `place` / kLineLanes, in a line's lane `place` % kLineLanes.
   static FERRY_DEVICE void store(Head* heads, int head, int place, const Quad& quad) {
     heads[head].quads[place ^ swizzle<kQuads>(head % kLines)] = quad;
   }
@@ -35,7 +35,8 @@ struct WaveProducts {
       Quad strips[kStrips];
 #pragma unroll
       for (int i = 0; i < kStrips; ++i)
-        strips[i] = load_quad(&heads[i * kLines + line()].quads[(4 * depth + quarter()) ^ swizzle<kQuads>(line())]);
+        strips[i] =
+            load_quad(&heads[i * kLines + line()].quads[(kLineLanes * depth + line_lane()) ^ swizzle<kQuads>(line())]);
 #pragma unroll
       for (int f = 0; f < kFragments; ++f) multiply_add(sums[f], keys[f][depth], strips);
     }
@@ -59,7 +60,7 @@ struct Scorer {
     // Loads return in order, so `meanwhile()` starts on the keys only once the first queries have been asked for.
     template <class Meanwhile>
     FERRY_DEVICE void fill(const Score& p, int first_token, int tokens, const Span& span, Meanwhile meanwhile) const {
-      const int place = int(threadIdx.x % kQuads), column = 8 * Key::query_quad(place / 4, place % 4);
+      const int place = int(threadIdx.x % kQuads), column = 8 * Key::query_quad(place / kLineLanes, place % kLineLanes);
       constexpr int kEach = kHeadStep * kQuads / kThreads;
       const auto copy = [&](int t, int first, auto between) {
         const Index token = first_token + t;
@@ -102,8 +103,8 @@ struct Scorer {
     Sums sums[kFragments][kCount] = {};
     Products::multiply(queries.heads + first, keys, sums);
 #pragma unroll
-    for (int i = 0; i < 4 * kCount * kFragments; ++i) {
-      const int f = i % kFragments, r = i / kFragments % 4, strip = i / kFragments / 4;
+    for (int i = 0; i < kSums * kCount * kFragments; ++i) {
+      const int f = i % kFragments, r = i / kFragments % kSums, strip = i / kFragments / kSums;
       const float dot = sums[f][strip].value[r];
       totals[f * kStrips + sum_strip(r)] +=
           queries.weights[first + strip * kLines + sum_column(r)] * (dot + fabsf(dot));
@@ -113,12 +114,12 @@ struct Scorer {
   // Each lane passes on the totals that are not of its own key.
   static FERRY_DEVICE float own_total(float (&totals)[kOwn]) {
 #pragma unroll
-    for (int step = 1; step < 4; step *= 2) {
-      const bool upper = quarter() & step;
+    for (int step = 1; step < kLineLanes; step *= 2) {
+      const bool upper = line_lane() & step;
 #pragma unroll
       for (int i = 0; i < kOwn; i += 2 * step) {
         const float low = totals[i], high = totals[i + step < kOwn ? i + step : i];
-        totals[i] = (upper ? high : low) + shuffle_xor(upper ? low : high, step * kQuarterStep);
+        totals[i] = (upper ? high : low) + shuffle_xor(upper ? low : high, step * kLineStep);
       }
     }
     return totals[0];
@@ -149,7 +150,7 @@ struct Scorer {
       const float factor = p.scale * (S::kFp8 ? kOcpFactor / 2 : 0.5f) * step.scale;
       const bool present = step.present;
       steps.advance(p, count);
-      const Word position = first + quarter() * kLines + line();
+      const Word position = first + line_lane() * kLines + line();
       float* out = p.scores + first_token * p.stride + position;
 #pragma unroll 1
       for (int t = 0; t < tokens; ++t, out += p.stride) {
@@ -158,7 +159,7 @@ struct Scorer {
         for (int head = t * p.padded_heads; head < (t + 1) * p.padded_heads; head += Products::kStrips * kLines)
           add_heads(queries, head, keys, totals);
         const float value = own_total(totals) * factor;
-        if (quarter() < kOwn && position < Word(queries.counts[t])) *out = present ? value : -kInfinity;
+        if (line_lane() < kOwn && position < Word(queries.counts[t])) *out = present ? value : -kInfinity;
       }
     }
   }

@@ -91,7 +91,7 @@ struct A16W8 : Widths<16, 8, kMostTokens> {
 #pragma unroll
       for (int j = 0; j < 8 * kSpan; ++j) {
         const auto* pairs = reinterpret_cast<const std::uint16_t*>(&quad_of(values, rows.of(s), 4 * piece + j / 2));
-        operand.steps[j / 2].word[j % 2 * 2 + s] = ocp_to_bf16(pairs[j % 2 * 4 + quarter()]).word[0];
+        operand.steps[j / 2].word[j % 2 * 2 + s] = ocp_to_bf16(pairs[j % 2 * 4 + line_lane()]).word[0];
       }
       operand.factors[s] = float_of(scales[rows.of(s)]);
     }
@@ -104,7 +104,7 @@ struct A16W4 : Widths<16, 4, kMostTokens, kMostFragments> {
   template <int kQuads, int kSpan>
   static FERRY_DEVICE void load(const Quad (*values)[kQuads], const Word* scales, Rows rows, int piece,
                                 Operand<kSpan>& operand) {
-    const int block = piece / 2 * 4 + quarter();
+    const int block = piece / 2 * 4 + line_lane();
     Word bytes[kStrips];
 #pragma unroll
     for (int s = 0; s < kStrips; ++s) {
@@ -133,7 +133,7 @@ struct A8W4 : Widths<8, 4, kMostTokens> {
     Word bytes[kSpan][kStrips];
 #pragma unroll
     for (int j = 0; j < kStrips * kSpan; ++j) {
-      const int s = j / kSpan, block = j % kSpan * 4 + quarter();
+      const int s = j / kSpan, block = j % kSpan * 4 + line_lane();
       codes[j % kSpan].strip[s] = quad_of(values, rows.of(s), block);
       bytes[j % kSpan][s] = fp4_scale_of(values, scales, rows.of(s), block);
     }

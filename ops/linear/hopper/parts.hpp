@@ -188,17 +188,17 @@ struct Parts {
     if (hopper::agreed(rows_left) <= 0) return;
     if (p.gated) {
       const auto quick_swiglu = [](float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; };
-      const int word = (int(p.first.rows) - rows_left) % 128 / 2 + quarter();
+      const int word = (int(p.first.rows) - rows_left) % 128 / 2 + line_lane();
       const int moved = p.reorders_out ? word % 16 * 4 + word / 16 - word : 0;
-      bf16* out = static_cast<bf16*>(p.out) + row + 2 * (quarter() + moved);
+      bf16* out = static_cast<bf16*>(p.out) + row + 2 * (line_lane() + moved);
       for_each_strip([&](int first, const float* v) {
         const Word pair = hopper::transpose(pack_bf16(quick_swiglu(v[0], v[2]), quick_swiglu(v[1], v[3])));
         auto* to = reinterpret_cast<Word*>(out + ending.rows[first + line()]);
         if (first < members - line()) *to = pair;
       });
     } else if (p.out_type == Type::bf16) {
-      const bool odd = quarter() % 2;
-      const int column = odd * 8 + quarter() / 2 * 4, mine = column < rows_left ? members - line() : 0;
+      const bool odd = line_lane() % 2;
+      const int column = odd * 8 + line_lane() / 2 * 4, mine = column < rows_left ? members - line() : 0;
       bf16* out = static_cast<bf16*>(p.out) + row + column;
       for_each_strip([&](int first, const float* v) {
         const Word upper = hopper::transpose(pack_bf16(v[0], v[1])), lower = hopper::transpose(pack_bf16(v[2], v[3]));

@@ -136,6 +136,8 @@ void multiply(Pass& pass, Product p, const Method& method) {
       return warpgroup_product(pass, p);
     }
   }
+  if constexpr (kTarget.rdna)
+    if (one_token(pass, p)) return;
   if (fp8) prepare(pass, p, true, false);
   stream_product(pass, p);
 }
@@ -148,7 +150,8 @@ Decline linear(Pass& pass, const LinearCall& call) {
   if (call.groups && call.weights.count > kMostGroups) return "there must be under 4096 matrices";
   if (call.x.extent(0) * call.x.extent(1) * ceil_div(call.weights.rows, 64) >= 1 << 28)
     return "out must have under 2^34 elements";
-  if (one_token(pass, call)) return nullptr;
+  if constexpr (!kTarget.rdna)
+    if (one_token(pass, call)) return nullptr;
   if constexpr (kTarget.warpgroups)
     if (is_large_gemm(call) && !gemm(pass, {1, call.x, columns_of(call.weights), 0, call.out})) return nullptr;
   queue_linear(pass, call);

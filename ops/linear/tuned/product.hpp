@@ -28,7 +28,7 @@ struct Product {
 };
 
 /// Tokens in a tile: of the streaming product, and the most of warpgroups.
-constexpr int kNarrowTile = 16, kMiddleTile = 32, kWideTile = 4 * tile::kLines, kWarpgroupTile = 160;
+constexpr int kNarrowTile = 16, kMiddleTile = 32, kWideTile = tile::kWaveWidth, kWarpgroupTile = 160;
 
 /// Of the streaming product, for the sums of split columns.
 constexpr Index kMostPartialBytes = 8 << 20;
@@ -44,6 +44,8 @@ Decline gemm(Pass& pass, const GemmCall& call);
 
 /// For arguments without `objection`. False unless they are one token and bf16 weights that fill the GPU.
 bool one_token(Pass& pass, const LinearCall& call);
+/// RDNA's, in place of that. False unless each tile is one token, and the rows fill a wave.
+bool one_token(Pass& pass, const Product& p);
 
 /// What `linear` does with f32 weights.
 Decline f32_rows(Pass& pass, const LinearCall& call);

@@ -13,7 +13,7 @@ namespace ferry::tuned {
 namespace {
 
 using namespace tile;
-using format::Scales;
+using format::kLoads, format::kStageBytes, format::Raw, format::Scales;
 
 struct Stream : Product {
   int block_rows, row_blocks, splits, stages, row_bytes;
@@ -53,13 +53,11 @@ struct Kernel {
   // More rows share a copy of x where it is large.
   static constexpr int kWaves = kTokens == kNarrowTile ? 4 : 8, kThreads = kWaves * kWaveWidth,
                        kBlockRows = 16 * kWaves;
-  static constexpr int kLoads = 2, kStageBytes = 64 * kLoads;
-  static constexpr int kQuads = 4 * kLoads * Format::kQuadsALoad, kTokenStrips = kTokens / kLines;
+  static constexpr int kQuads = kLineLanes * kLoads * Format::kQuadsALoad, kTokenStrips = kTokens / kLines;
   static constexpr int kResident = kTokens > kNarrowTile ? 1 : kTarget.stream_workgroups;  // on a compute unit
   static constexpr int kPartialSums = 2 * kTokenStrips * kThreads;
   static_assert(kTokens <= kWaveWidth);
 
-  using Raw = format::Raw<kLoads>;
   using Tokens = Quad[kTokens][kQuads];
   using Shared = Tokens[2];
   using Totals = Sums[2][kTokenStrips];
@@ -87,12 +85,20 @@ struct Kernel {
       }
     }
 
+    // A copy through registers would wait for every load before it.
+    FERRY_DEVICE void fetch(const Stream& p, int stage, Raw& raw, Tokens& tokens) const {
+      if constexpr (!kTarget.async_copies) copy_tokens(p, stage, tokens);
+      load_weights(p, stage, raw);
+      if constexpr (kTarget.async_copies) copy_tokens(p, stage, tokens);
+    }
+
+   private:
     // Past the end of a row a lane reads its end again, and multiplies that by zeros.
     FERRY_DEVICE void load_weights(const Stream& p, int stage, Raw& raw) const {
 #pragma unroll
       for (int j = 0; j < 2 * kStrips * kLoads; ++j) {
         const int l = j % kLoads, s = j / kLoads % kStrips, m = j / kLoads / kStrips;
-        const Word at = lesser(stage * kStageBytes + 64 * l + 16 * quarter(), p.row_bytes - 16);
+        const Word at = lesser(stage * kStageBytes + kStripBytes * l + 16 * line_lane(), p.row_bytes - 16);
         raw.values[m][l].strip[s] = load_once(values_[m] + (value_offset_[m][s] + at));
         if constexpr (Format::kScales == Scales::e8m0)
           raw.scales[m][l][s] = load_byte(scales_[m] + (scale_offset_[m][s] + at / 16));
@@ -110,7 +116,7 @@ struct Kernel {
       for (Word start = wave_index() * kWaveBytes; start < bytes; start += kWaves * kWaveBytes) {
         const Word place = start + lane() * kCopyBytes, member = place / kRowBytes;
         const int i = int(place % kRowBytes / 16) ^ swizzle<kQuads>(int(member));
-        const Word at = stage * kRowBytes + 16 * Format::source(i / 4, i % 4) + place % 16;
+        const Word at = stage * kRowBytes + 16 * Format::source(i / kLineLanes, i % kLineLanes) + place % 16;
         const std::byte* row = x_ + std::uint64_t{shuffle(x_row_, int(member))} * Word(p.x_stride);
         if (place < bytes)
           copy_async(reinterpret_cast<std::byte*>(tokens) + start, row + (at < x_bytes ? at : 0), at < x_bytes);
@@ -118,7 +124,6 @@ struct Kernel {
       commit_copies();
     }
 
-   private:
     const std::byte *values_[2], *scales_[2], *x_;
     Word value_offset_[2][kStrips], scale_offset_[2][kStrips];
     int members_;
@@ -129,8 +134,8 @@ struct Kernel {
   static FERRY_DEVICE void multiply(Totals& sums, const Raw& raw, const Tokens& tokens, int members) {
     const auto x = [&](int t, int i) {
       // Only the low bits are swizzled, and the rest becomes the instruction's offset.
-      const int member = lesser(t * kLines + line(), members - 1), low = 4 * i % kSwizzledQuads;
-      return (tokens[member] + ((low + quarter()) ^ swizzle<kQuads>(member)))[4 * i - low];
+      const int member = lesser(t * kLines + line(), members - 1), low = kLineLanes * i % kSwizzledQuads;
+      return (tokens[member] + ((low + line_lane()) ^ swizzle<kQuads>(member)))[kLineLanes * i - low];
     };
     Format::template multiply<kTokenStrips>(sums, raw, x);
   }
@@ -152,7 +157,7 @@ struct Kernel {
     for (int split = 0; split < p.splits; ++split)
       for_each(index / p.splits * p.splits + split, [](Sums& own, Sums partial) {
 #pragma unroll
-        for (int r = 0; r < 4; ++r) own.value[r] += partial.value[r];
+        for (int r = 0; r < kSums; ++r) own.value[r] += partial.value[r];
       });
     return true;
   }
@@ -161,8 +166,8 @@ struct Kernel {
     const bool live = item.has_matrix(p);
     const Index base = item.group * p.out_batch_stride;
 #pragma unroll
-    for (int j = 0; j < 4 * kTokenStrips; ++j) {
-      const int t = j / 4, r = j % 4, member = t * kLines + sum_column(r);
+    for (int j = 0; j < kSums * kTokenStrips; ++j) {
+      const int t = j / kSums, r = j % kSums, member = t * kLines + sum_column(r);
       if (r == 0 && t * kLines >= uniform(item.members)) break;
       const int token = shuffle(item.token, member);
       const int row = item.row(p, 0, sum_strip(r));
@@ -183,8 +188,7 @@ struct Kernel {
     Item item(p, index);
     Source source{p, item};
     Raw next;
-    source.load_weights(p, item.begin, next);
-    source.copy_tokens(p, item.begin, shared[0]);
+    source.fetch(p, item.begin, next, shared[0]);
 
 #pragma unroll 1
     for (bool more = true; more; index += int(gridDim.x)) {
@@ -199,11 +203,7 @@ struct Kernel {
         barrier();  // this stage's x has arrived, and every wave has finished with the one before
         const bool last = stage + 1 == stop;
         if (last && more) source = {reread(p), following};
-        if (more || !last) {
-          const int ahead = last ? following.begin : stage + 1;
-          source.load_weights(p, ahead, next);
-          source.copy_tokens(p, ahead, shared[buffer ^ 1]);
-        }
+        if (more || !last) source.fetch(p, last ? following.begin : stage + 1, next, shared[buffer ^ 1]);
         multiply(sums, raw, shared[buffer], members);
       }
       // A workgroup with a split has no other item, so its shared memory is free.
@@ -230,7 +230,7 @@ void launch(Pass& pass, const Product& product) {
   p.block_rows = K::kBlockRows;
   p.row_blocks = int(ceil_div(p.first.rows, p.gated ? p.block_rows : 2 * p.block_rows));
   p.row_bytes = int(p.first.columns * Format::kWeightBits / 8);
-  p.stages = int(ceil_div(p.row_bytes, K::kStageBytes));
+  p.stages = int(ceil_div(p.row_bytes, kStageBytes));
   p.scale_shift[0] = lesser(__builtin_ctzll(p.first.block.columns) - 7, 31);
   p.scale_shift[1] = lesser(__builtin_ctzll(p.second.block.columns) - 7, 31);
 

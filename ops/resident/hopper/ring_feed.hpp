@@ -38,7 +38,7 @@ class RingFeed {
    public:
     FERRY_DEVICE Reader(RingFeed& feed, const Product&, const Item&, const Chunk&, int first_slice)
         : feed_(feed),
-          values_(hopper::kept(first_slice * kSliceBytes + 16 * quarter())),
+          values_(hopper::kept(first_slice * kSliceBytes + 16 * line_lane())),
           scales_(hopper::kept(kSlotBytes + 8 * first_slice + (kWidthShift == 2 ? sum_column(0) : 0))),
           leads_(hopper::kept(lane() == 0)) {}
 

@@ -46,12 +46,12 @@ class DirectFeed {
       for (int s = 0; s < kStrips; ++s) {
         const int row = item.row_of(p, fragment_) + lesser(s * kLines + line(), item.rows_of(p, fragment_) - 1);
         const RowPlace place{p, Word(item.first_row + row), (fragment_ & p.gated) != 0};
-        const std::byte *values = place.values + matrix * p.matrix_stride + (slice * kSliceBytes + 16 * quarter()),
+        const std::byte *values = place.values + matrix * p.matrix_stride + (slice * kSliceBytes + 16 * line_lane()),
                         *scales = place.slice_scales(p, matrix, slice);
 #pragma unroll
-        for (int l = 0; l < 2; ++l) next_.values[l].strip[s] = load_once(values + 64 * l);
+        for (int l = 0; l < kSliceLoads; ++l) next_.values[l].strip[s] = load_once(values + kStripBytes * l);
         if (kWidthShift > 0)
-          next_.scales[s] = load_scales<kWidthShift>(scales + (kWidthShift == 2 ? sum_column(0) % 8 : 0));
+          next_.scales[s] = load_scales<kWidthShift>(scales + (kWidthShift == 2 ? Slice::first_scale() : 0));
       }
     }
 

@@ -79,16 +79,26 @@ struct RowPlace {
   const std::byte *values, *scales;
 };
 
-/// A lane's part of a slice: two loads of 64 bytes from a row in each strip. FP8 has one scale for the row; MXFP4 has
-/// 8, of which the lane has those from `sum_column(0)` % 8 on.
+constexpr int kSliceLoads = kSliceBytes / kStripBytes;
+
+/// A lane's part of a slice, from a row in each strip. FP8 has one scale for the row. MXFP4 has 8, one for each column
+/// of the sums, of which the lane loads those from `first_scale()` on.
 struct Slice {
-  Fragment values[2];
-  Word scales[kStrips];
+  using Scales = std::conditional_t<kStripSums == 8, std::uint64_t, Word>;
+
+  static FERRY_DEVICE int first_scale() { return kStripSums == 8 ? 0 : sum_column(0) % 8; }
+  FERRY_DEVICE Word scale_byte(int r) const {
+    return Word(scales[sum_strip(r)] >> 8 * (kStripSums == 8 ? sum_column(r) % 8 : sum_offset(r))) & 0xFF;
+  }
+
+  Fragment values[kSliceLoads];
+  Scales scales[kStrips];
 };
 
 template <int kWidthShift>
-FERRY_DEVICE Word load_scales(const std::byte* from) {
-  return *reinterpret_cast<const std::conditional_t<kWidthShift == 2 && kStrips == 2, std::uint16_t, Word>*>(from);
+FERRY_DEVICE Slice::Scales load_scales(const std::byte* from) {
+  using Bytes = std::conditional_t<kStripSums == 2, std::uint16_t, Slice::Scales>;
+  return *reinterpret_cast<const std::conditional_t<kWidthShift == 2, Bytes, Word>*>(from);
 }
 
 }  // namespace ferry::resident

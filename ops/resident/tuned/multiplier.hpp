@@ -35,9 +35,9 @@ class Inputs {
     from_ =
         reinterpret_cast<const Quad*>(p.x + ((item.first_token + token) * p.x_stride + item.batch * p.x_batch_stride)) +
         (begin + first + lane());
-    // The Quads that a lane's weights meet come to lie 4 apart.
-    to_ = MultiplierShared::get().x_of(p, token) + first + (lane() & -(4 << shift)) +
-          (lane() & ((1 << shift) - 1)) * 4 + (lane() >> shift) % 4;
+    // The Quads that a lane's weights meet come to lie kLineLanes apart.
+    to_ = MultiplierShared::get().x_of(p, token) + first + (lane() & -(kLineLanes << shift)) +
+          (lane() & ((1 << shift) - 1)) * kLineLanes + (lane() >> shift) % kLineLanes;
     gain_ = p.gain ? reinterpret_cast<const Quad*>(p.gain) + (begin + first + lane()) : nullptr;
     if (gain_) load(gain_, gains_);
   }
@@ -102,7 +102,7 @@ class Slices {
     const int wave = agreed(wave_index()), team = wave / (kWaves / kTeams), first = wave % (kWaves / kTeams) * kTeams;
     const int pieces = agreed(p.pieces), last_slices = agreed(Spot{0, pieces - 1}.bytes(p) / kSliceBytes);
     const int most_rows = p.fragment_rows, gated = p.gated, sum_step = 16 * kWaves << p.tile_shift;
-    const Quad* x = shared.x_of(p, lesser(line(), item.tokens - 1)) + first * kSliceQuads + quarter();
+    const Quad* x = shared.x_of(p, lesser(line(), item.tokens - 1)) + first * kSliceQuads + line_lane();
     float* kept = &shared.sums[sum_column(0)][line()][wave];
     typename Feed::template Reader<kWidthShift> reader{feed, p, item, chunk, first};
 #pragma unroll 1
@@ -124,8 +124,8 @@ class Slices {
       }
       if constexpr (kWidthShift == 2) join_blocks(sums);
 #pragma unroll
-      for (int r = 0; r < 4; ++r) {
-        float* sum = kept + (r % (4 / kStrips) * 16 + sum_strip(r) * kLines) * kWaves;
+      for (int r = 0; r < kSums; ++r) {
+        float* sum = kept + (sum_offset(r) * 16 + sum_strip(r) * kLines) * kWaves;
         if (sum_column(r) < item.tokens) *sum = sums.value[r] * kFactor + (chunk.opens() ? 0 : *sum);
       }
     }
@@ -145,31 +145,31 @@ class Slices {
   }
 
   static FERRY_DEVICE float scale_of(const Slice& slice, int r) {
-    const Word scales = slice.scales[sum_strip(r)];
-    return kWidthShift == 0 ? 1 : float_of(kWidthShift == 1 ? scales : (scales >> r % (4 / kStrips) * 8 & 0xFF) << 23);
+    return kWidthShift == 0 ? 1
+                            : float_of(kWidthShift == 1 ? Word(slice.scales[sum_strip(r)]) : slice.scale_byte(r) << 23);
   }
 
   // Only the first `count` parts lie within the row. The others hold anything, and are multiplied all the same.
   static FERRY_DEVICE void add(const Slice (&parts)[kTeams], const Quad* x, int count, Sums& sums) {
-    const Quad* inputs[kTeams][2];
+    const Quad* inputs[kTeams][kSliceLoads];
 #pragma unroll
-    for (int i = 0; i < 2 * kTeams; ++i) {
-      const int part = i / 2, l = i % 2;
-      const bool meets = part < count && (kWidthShift < 2 || line() == 4 * l + quarter());
-      inputs[part][l] = meets ? x + part * kSliceQuads + 4 * kWidening * l : MultiplierShared::get().zeros;
+    for (int i = 0; i < kSliceLoads * kTeams; ++i) {
+      const int part = i / kSliceLoads, l = i % kSliceLoads;
+      const bool meets = part < count && (kWidthShift < 2 || line() == kLineLanes * l + line_lane());
+      inputs[part][l] = meets ? x + part * kSliceQuads + kLineLanes * kWidening * l : MultiplierShared::get().zeros;
     }
     Sums blocks[kTeams][2] = {};
 #pragma unroll
-    for (int j = 0; j < 2 * kTeams * kWidening; ++j) {
-      const int l = j % 2, part = j / 2 % kTeams, i = j / 2 / kTeams;
+    for (int j = 0; j < kSliceLoads * kTeams * kWidening; ++j) {
+      const int l = j % kSliceLoads, part = j / kSliceLoads % kTeams, i = j / kSliceLoads / kTeams;
       Fragment weights;
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) weights.strip[s] = widen(parts[part].values[l].strip[s], i);
-      multiply_add(blocks[part][l], weights, load_quad(inputs[part][l] + 4 * i));
+      multiply_add(blocks[part][l % 2], weights, load_quad(inputs[part][l] + kLineLanes * i));
     }
 #pragma unroll
-    for (int i = 0; i < 4 * kTeams; ++i) {
-      const int part = i / 4, r = i % 4;
+    for (int i = 0; i < kSums * kTeams; ++i) {
+      const int part = i / kSums, r = i % kSums;
       if (part < count)
         sums.value[r] += (blocks[part][0].value[r] + blocks[part][1].value[r]) * scale_of(parts[part], r);
     }
@@ -178,9 +178,9 @@ class Slices {
   // Into column 0.
   static FERRY_DEVICE void join_blocks(Sums& sums) {
 #pragma unroll
-    for (int first = 0; first < 4; first += 4 / kStrips) {
+    for (int first = 0; first < kSums; first += kStripSums) {
 #pragma unroll
-      for (int r = 1; r < 4 / kStrips; ++r) sums.value[first] += sums.value[first + r];
+      for (int r = 1; r < kStripSums; ++r) sums.value[first] += sums.value[first + r];
       sums.value[first] = line_sum(sums.value[first]);
     }
   }
@@ -218,7 +218,7 @@ class Output {
 
  private:
   static FERRY_DEVICE float total(const float (&parts)[kWaves]) {
-    const Sums low = reinterpret_cast<const Sums*>(parts)[0], high = reinterpret_cast<const Sums*>(parts)[1];
+    const Four low = reinterpret_cast<const Four*>(parts)[0], high = reinterpret_cast<const Four*>(parts)[1];
     return (low.value[0] + low.value[1]) + (low.value[2] + low.value[3]) +
            ((high.value[0] + high.value[1]) + (high.value[2] + high.value[3]));
   }

@@ -30,6 +30,7 @@ class Emulated final : public HostBackend {
             emulator::kTarget.portable_width};
   }
   bool fast_f64() const override { return info().architecture == "wave32"; }
+  bool is_integrated() const override { return emulator::surprises.integrated; }
   bool untried() const override { return emulator::surprises.untried; }
 };
 

@@ -1,8 +1,10 @@
 #include "tests/emulator/models/lanes.hpp"
 
+#include <bit>
 #include <cstring>
 
 #include "tests/emulator/core/emulator.hpp"
+#include "tests/emulator/core/surprises.hpp"
 
 namespace ferry::emulator {
 
@@ -24,6 +26,36 @@ std::uint32_t exchange(std::uint32_t value, int source) {
   converge(kInstruction, &operands);
   if (!operands.found) fault("idle lanes: a shuffle reads a lane that has ended");
   return operands.result;
+}
+
+Registers<4> permlanex16(Registers<4> words) {
+  static constexpr Instruction kInstruction{"a permlanex16", true, [](void* const* lanes) {
+                                              for (int i = 0; i < 16; ++i)
+                                                std::swap(*static_cast<Registers<4>*>(lanes[i]),
+                                                          *static_cast<Registers<4>*>(lanes[16 + i]));
+                                            }};
+  converge(kInstruction, &words);
+  return words;
+}
+
+std::array<float, 8> row_dots(std::array<float, 8> sums, Registers<4> a, Registers<4> b) {
+  struct Operands {
+    std::array<float, 8> sums, a, b;
+  } operands{sums};
+  for (int k = 0; k < 8; ++k) {
+    operands.a[k] = std::bit_cast<float>(a[k / 2] >> k % 2 * 16 << 16);
+    operands.b[k] = std::bit_cast<float>(b[k / 2] >> k % 2 * 16 << 16);
+  }
+  constexpr auto execute = [](void* const* lanes) {
+    for (int i = 0; i < 32 * 8; ++i) {
+      Operands& own = *static_cast<Operands*>(lanes[i / 8]);
+      const auto& shared = static_cast<Operands*>(lanes[i / 128 * 24 + (i + surprises.product_row_shift) % 8])->b;
+      for (int k = 0; k < 8; ++k) own.sums[i % 8] += own.a[k] * shared[k];
+    }
+  };
+  static constexpr Instruction kInstruction{"a row_share", true, execute};
+  converge(kInstruction, &operands);
+  return operands.sums;
 }
 
 std::uint64_t ballot(bool condition) {

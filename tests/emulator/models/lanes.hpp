@@ -10,6 +10,11 @@ std::uint32_t exchange(std::uint32_t value, int source);
 /// Bit i is lane i's `condition`, or 0 if it has ended.
 std::uint64_t ballot(bool condition);
 
+/// v_permlanex16_b32, with each lane reading the one 16 away.
+Registers<4> permlanex16(Registers<4> words);
+/// What `amdgcn::row_dots` says that its assembly does.
+std::array<float, 8> row_dots(std::array<float, 8> sums, Registers<4> a, Registers<4> b);
+
 /// ldmatrix.m8n8.x4.b16. Lane 8 m + i gives row i of matrix m, and register m is that matrix's.
 Registers<4> ldmatrix(const void* row, bool transposed);
 

@@ -82,7 +82,7 @@ auto Mfma<kSide, kDepth, kA, kB>::run(A a, B b, D c, std::uint32_t scale_a, std:
             constexpr int kParts = kDepth == 128 ? 4 : 1;
             for (int g = 0; g < kParts; ++g) {
               const auto part =
-                  factors.row((i + surprises.mfma_row_shift) % kSide, g * kDepth / kParts, kDepth / kParts);
+                  factors.row((i + surprises.product_row_shift) % kSide, g * kDepth / kParts, kDepth / kParts);
               for (int j = 0; j < kSide; ++j)
                 terms[j] +=
                     part[j] * (kParts > 1 ? decode_scale(lane(g, i).scale_a) * decode_scale(lane(g, j).scale_b) : 1);
@@ -116,7 +116,7 @@ auto Wmma<kElement, kGeneration>::run(A a, B b, D c) -> D {
       }
     }
     for (int i = 0; i < 16; ++i) {
-      const auto row = factors.row(i);
+      const auto row = factors.row((i + surprises.product_row_shift) % 16);
       for (int j = 0; j < 16; ++j)
         add_to<kElement>(kGeneration == 3 ? lane(i % 2, j).d[i / 2] : lane(i / 8, j).d[i % 8], row[j]);
     }

@@ -28,11 +28,13 @@ FERRY_DEVICE const T& unchanging(const T& object) {
 }
 
 FERRY_DEVICE void wave_barrier() { emulator::wave_barrier(); }
+FERRY_DEVICE void sched_barrier() {}
 FERRY_DEVICE void s_barrier() { emulator::barrier(); }
-FERRY_DEVICE void s_waitcnt_vmcnt_0() {
+FERRY_DEVICE void wait_for_loads() {
   emulator::wait_copies(0);
-  emulator::drain_stores();
+  if (!kTarget.rdna) emulator::drain_stores();
 }
+FERRY_DEVICE void wait_for_stores() { kTarget.rdna ? emulator::drain_stores() : wait_for_loads(); }
 FERRY_DEVICE void s_sleep() { emulator::sleep(); }
 #if defined(__gfx90a__)
 FERRY_DEVICE Word s_memrealtime() { return emulator::nanoseconds() / 40; }
@@ -41,12 +43,29 @@ FERRY_DEVICE Word s_memrealtime() { return emulator::nanoseconds() / 10; }
 #endif
 
 FERRY_DEVICE Word ds_bpermute(int byte_address, Word value) { return emulator::exchange(value, byte_address >> 2); }
+FERRY_DEVICE Word mbcnt_lo() { return threadIdx.x % 32; }
 FERRY_DEVICE Word readfirstlane(Word value) {
   emulator::require_uniform(value);
   return value;
 }
 FERRY_DEVICE std::uint64_t ballot(bool condition) { return emulator::ballot(condition); }
 FERRY_DEVICE Word v_perm(Word high, Word low, Word selector) { return emulator::v_perm(high, low, selector); }
+FERRY_DEVICE Four pk_mul_f32(Four four, float factor) {
+  for (float& value : four.value) value *= factor;
+  return four;
+}
+FERRY_DEVICE float cvt_f32_f16(Word bits) { return emulator::decode(Element::f16, bits & 0xFFFF); }
+FERRY_DEVICE Word pk_ashrrev_i16(Word pair, short shift) {
+  return std::uint16_t(std::int16_t(pair) >> shift) | Word(std::int16_t(pair >> 16) >> shift) << 16;
+}
+FERRY_DEVICE Quad permlanex16(Quad quad) {
+  return __builtin_bit_cast(Quad, emulator::permlanex16(__builtin_bit_cast(emulator::Registers<4>, quad)));
+}
+FERRY_DEVICE void row_dots(matrix::Values<float, 8>& sums, Quad a, Quad b) {
+  using Pairs = emulator::Registers<4>;
+  sums = std::bit_cast<matrix::Values<float, 8>>(
+      emulator::row_dots(matrix::numbers(sums), std::bit_cast<Pairs>(a), std::bit_cast<Pairs>(b)));
+}
 FERRY_DEVICE float v_rcp(float value) { return 1 / value; }
 FERRY_DEVICE float v_rsq(float value) { return 1 / sqrtf(value); }
 FERRY_DEVICE float v_exp(float value) { return emulator::flushed_exp2(value); }
@@ -85,7 +104,7 @@ FERRY_DEVICE Sums mfma(A a, B b, Sums c, Word scale_a = 127, Word scale_b = 127)
                        __builtin_bit_cast(typename Model::D, c), scale_a, scale_b));
 }
 
-#ifndef __gfx90a__
+#ifndef FERRY_LACKS_FP8
 FERRY_DEVICE Sums mfma_16x16x32_fp8(Dual a, Dual b, Sums c) { return mfma<emulator::Mfma<16, 32, kFp8>>(a, b, c); }
 
 template <bool kHigh>
