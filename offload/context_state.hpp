@@ -62,4 +62,9 @@ struct Context::State {
   std::map<std::uintptr_t, Index> known_memory;  // start and bytes, kept under check_bounds
 };
 
+namespace internal {
+/// For tests that open hundreds of contexts on a slow GPU.
+FERRY_API void skip_first_use_checks(Context& ctx);
+}  // namespace internal
+
 }  // namespace ferry

@@ -28,4 +28,6 @@ void Call::check(const FirstUse& use, bool fp8_activations) {
   state_.checked_kernels.insert(std::move(kernel));
 }
 
+void internal::skip_first_use_checks(Context& ctx) { Call::state_of(ctx, "first use").checks_first_use = false; }
+
 }  // namespace ferry

@@ -18,7 +18,7 @@ from pathlib import Path
 DATA = Path(__file__).resolve().parents[1] / "tests/data"
 UNITS = 4  # The emulator runs one at a time, and kernels size their grids by them.
 # What each library's program runs. Those that are left out are for the host, or for a real GPU's speed.
-LEFT_OUT = "~[host]~[long]~[config]~[files]~[stream]"
+LEFT_OUT = "~[host]~[long]~[large]~[config]~[files]~[stream]"
 CASES = {
     "omp": f"~[tuned]~[decoder]~[step]{LEFT_OUT}",
     "hip": ",".join(
@@ -65,6 +65,10 @@ def jobs_of(build: Path) -> Iterator[Job]:
         options += ["--device", "gpu:0", "--dtype", "f32", "--latent-norm-eps", "1e-6", "--ignore-eos"]
         ids = (folder / "greedy.txt").read_text()
         yield Job(f"checkpoint: {folder.name}", build / "lib/libferry_hip.so", [build / "bin/ferry-run", *options], ids)
+    # In bf16 the ids may differ. These take the tuned kernels through their first-use checks.
+    for name, step in ("glm-dsa", "launches"), ("deepseek-v3-fp8", "launches"), ("odd-llama", "graph"):
+        options = ["--model", DATA / name, "--tokens", "1,2,3", "--max-new", "3", "--device", "gpu:0", "--step", step]
+        yield Job(f"first use: {name}", build / "lib/libferry_hip.so", [build / "bin/ferry-run", *options])
     for flavour, cases in reversed(CASES.items()):
         program = build / f"tests/ferry-tests-{flavour}"
         listing = subprocess.check_output([program, cases, "--list-tests", "--reporter", "json"], text=True)

@@ -6,7 +6,7 @@
 #   all-gpus  clang, for a GPU of each kind: that it all compiles, what it says where the GPU is not there, its
 #             packages, and the audit of AMD's machine code
 #   nvcc      that NVIDIA's tuned kernels compile
-#   release   only when named: all-gpus for every supported GPU, without the audit
+#   release   only when named: all-gpus for every tuned GPU that LLVM 19 serves, and host with every target in the emulator
 # Each builds in build-PRESET/. Tests that need data from outside the repository look in FERRY_TEST_DATA.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
@@ -17,6 +17,7 @@ presets=(host standin all-gpus nvcc)
 if (($#)); then
   contains "$1" "${presets[@]}" release || die "the preset is \"$1\"; expected one of ${presets[*]} release"
   presets=("$1")
+  [[ $1 != release ]] || presets=(release-host release)
 elif [[ $(uname -m) != x86_64 ]]; then
   say "Skipping standin, which needs an x86-64 host."
   presets=(host all-gpus nvcc)
@@ -25,7 +26,7 @@ fi
 "$ROOT/scripts/setup.sh" test
 
 # Linking the device code of every GPU takes one core for minutes, so it starts now. What it says comes with its preset.
-if ((${#presets[@]} > 1)); then
+if (($# == 0)); then
   configure all-gpus build-all-gpus
   set -m
   cmake --build "$ROOT/build-all-gpus" --parallel $((($(nproc) + 1) / 2)) --target ferry_linked_kernels &>/dev/null </dev/null &
@@ -52,4 +53,5 @@ for preset in "${presets[@]}"; do
   ctest --test-dir "$ROOT/build-$preset" --parallel "$(nproc)" --output-on-failure --no-tests=error
   count_skips "$ROOT/build-$preset/Testing/Temporary/LastTest.log"
   [[ $preset != all-gpus ]] || "$ROOT/scripts/audit_amd.sh"
+  [[ $preset != release ]] || "$ROOT/scripts/audit_amd.sh" --release
 done

@@ -144,11 +144,11 @@ FERRY_DEVICE Quad permlanex16(Quad quad) {
 }
 
 #define FERRY_SHARED_FMA(r) "v_fmac_f32_dpp %" #r ", %[y], %[x] row_share:" #r " row_mask:0xf bank_mask:0xf\n\t"
-#define FERRY_SHARED_FMAS                                                                             \
-  FERRY_SHARED_FMA(0)                                                                                 \
-  FERRY_SHARED_FMA(1)                                                                                 \
-  FERRY_SHARED_FMA(2) FERRY_SHARED_FMA(3) FERRY_SHARED_FMA(4) FERRY_SHARED_FMA(5) FERRY_SHARED_FMA(6) \
-      FERRY_SHARED_FMA(7)
+#define FERRY_SHARED_FMAS \
+  FERRY_SHARED_FMA(0)     \
+  FERRY_SHARED_FMA(1)     \
+  FERRY_SHARED_FMA(2)     \
+  FERRY_SHARED_FMA(3) FERRY_SHARED_FMA(4) FERRY_SHARED_FMA(5) FERRY_SHARED_FMA(6) FERRY_SHARED_FMA(7)
 
 /// RDNA's. Sum r gains the dot product of 8 bf16: the lane's `a`, and the `b` of lane r, or in the upper half of the
 /// wave of lane 24 + r. It is assembly because LLVM would widen many operands ahead, and spill them.

@@ -1,14 +1,12 @@
 // Tile primitives: what tuned kernels are written against. Each architecture's file supplies the same names.
 //
-// For the target's `Mma` a wave is kLines lines of kLineLanes lanes: 8 of 4 on NVIDIA, 16 of 4 on CDNA, 16 of 2 on
-// RDNA.
+// For the target's `Mma` a wave is kLines lines of kLineLanes lanes: NVIDIA's 8 of 4, CDNA's 16 of 4, RDNA's 16 of 2.
 //
 //   strip     kLines rows of kStripBytes. A lane holds a Quad of row `line()`. A product is unchanged by an order of
 //             columns that both operands share, so a kernel may fill that Quad from anywhere in the row.
 //   Fragment  16 rows: kStrips strips, one under the other.
 //   Sums      16 x kLines f32, kSums to a lane. Its value r belongs to the row that it holds in strip `sum_strip(r)`,
-//   and
-//             to column `sum_column(r)`, which is `sum_offset(r)` past that of value 0.
+//             and to column `sum_column(r)`, which is `sum_offset(r)` past that of value 0.
 //
 // Products. All lanes must be active.
 //   multiply_add(sums, a, b)        sums[i] += a * b[i]^T, for a Fragment and one or more strips of bf16
@@ -31,14 +29,14 @@
 // Shared memory.
 //   swizzle<kQuads>(row)            with Quad i of each row of kQuads kept at i ^ swizzle(row), a strip is read
 //                                   from consecutive i without a bank conflict. It is below kSwizzledQuads
-//   load_strip(tile, stride)        kLines x kStripColumns bf16; word w of a lane starts at column `strip_column(w)`.
-//   Free of
-//                                   conflicts if rows of a multiple of 128 bytes are padded by kRowPadding bytes
+//   load_strip(tile, stride)        kLines x kStripColumns bf16; a lane's word w starts at column `strip_column(w)`.
+//                                   No conflicts if rows of a multiple of 128 bytes are padded by kRowPadding bytes
 //   load_transposed(tile, stride, strips)  kStripColumns x 4 kLines bf16 turned over into 4 strips, to go with
 //   to_fragment(sums)               kStripColumns columns of Sums, rounded to bf16
-//   transposed_pair(sums, i)        of the 4 Sums that those strips give, the i-th of a lane's kPairs pairs of
-//   neighbours shared_add(counter, value)      atomic; returns the value before barrier()                       for the
-//   workgroup, ordering its memory wave_barrier()                  the same for the wave
+//   transposed_pair(sums, i)        of the 4 Sums of those strips, the i-th of a lane's kPairs pairs of neighbours
+//   shared_add(counter, value)      atomic; returns the value before
+//   barrier()                       for the workgroup, ordering its memory
+//   wave_barrier()                  the same for the wave
 //
 // Global memory. Addresses have 64 bits everywhere.
 //   load_once(address)              16 bytes that will not be read again

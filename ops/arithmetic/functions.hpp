@@ -86,7 +86,10 @@ template <class Real>
 struct Arithmetic {
   using Wrapping = Real;
   static FERRY_INLINE Real quotient(Real a, Real b) { return a / b; }
-  static FERRY_INLINE Real remainder(Real a, Real b) { return std::fmod(a, b); }
+  // On AMD's GPUs, std::fmod of floats becomes a - trunc(a / b) * b, which is not exact.
+  static FERRY_INLINE Real remainder(Real a, Real b) {
+    return sizeof(Real) == 4 ? fmodf(float(a), float(b)) : Real(fmod(double(a), double(b)));
+  }
   static FERRY_INLINE Real power(Real a, Real b) { return std::pow(a, b); }
 };
 

@@ -12,8 +12,8 @@ After an interruption, the same command resumes.
                     (default: ~/ferry-toolchain, or ~/ferry-runtimes)
   --work DIR        where to build (default: the prefix with .work appended)
   --arch LIST       GPUs, such as gfx90a,sm_90, or 'host' for none (default: this node's)
-  --llvm MAJOR      the release: ${LLVM_MAJORS[*]} (default: the first, or with --runtimes-only
-                    the first that is installed)
+  --llvm MAJOR      the release: ${LLVM_MAJORS[*]} (default: that of --source, else the first,
+                    or with --runtimes-only the first that is installed)
   --source SOURCE   an archive, a tree, a mirror's URL, or 'apt' for the distribution's
                     source package (default: the release on GitHub)
   --sha256 SUM      the checksum of an archive or URL other than that release
@@ -76,6 +76,7 @@ parse_options() {
     shift
   done
 
+  RELEASE=${RELEASE:-$(release_of_source)}
   if [[ -z $RELEASE ]] && ((RUNTIMES_ONLY)); then RELEASE=$(installed_release); fi
   contains "${RELEASE:=$LLVM_MAJOR}" "${LLVM_MAJORS[@]}" || misuse "--llvm takes one of ${LLVM_MAJORS[*]}, not '$RELEASE'"
   pin_llvm "$RELEASE"

@@ -33,13 +33,25 @@ resolve_source() {
   esac
 }
 
+version_of_tree() {
+  sed -nE 's/^ *set\(LLVM_VERSION_(MAJOR|MINOR|PATCH) ([0-9]+)\)/\2/p' "$1/cmake/Modules/LLVMVersion.cmake" 2>/dev/null |
+    paste -sd . || true
+}
+
+# The release that --source holds, if that is one of ours, and its tree or its name tells.
+release_of_source() {
+  local version=${SOURCE##*/llvm-project-}
+  [[ ! -d $SOURCE ]] || version=$(version_of_tree "$SOURCE")
+  version=${version#llvm-project-}
+  if contains "${version%%.*}" "${LLVM_MAJORS[@]}"; then echo "${version%%.*}"; fi
+}
+
 check_tree() {
   local tree=$1 part version
   for part in $(source_parts); do
     [[ -d $tree/$part ]] || die "$SOURCE is not the monorepo of LLVM $LLVM_MAJOR: it has no $part/"
   done
-  version=$(sed -nE 's/^ *set\(LLVM_VERSION_(MAJOR|MINOR|PATCH) ([0-9]+)\)/\2/p' \
-    "$tree/cmake/Modules/LLVMVersion.cmake" 2>/dev/null | paste -sd .) || true
+  version=$(version_of_tree "$tree")
   [[ $version == "$LLVM_MAJOR".* ]] ||
     die "$SOURCE holds LLVM ${version:-of an unknown version}, and this run builds LLVM $LLVM_MAJOR; see --llvm"
 }

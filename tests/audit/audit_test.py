@@ -20,6 +20,7 @@ from audit.instructions import Instruction, Unit  # noqa: E402
 from audit.rules import Entry, Needs, faults  # noqa: E402
 
 TARGETS = ("gfx90a", "gfx942", "gfx950")
+RADEONS = ("gfx1030", "gfx1151", "gfx1201")
 TABLE = (Entry("product.*", Needs.MATRIX | Needs.WIDE_LOADS), Entry("plain.*"), Entry("flag.*", Needs.FLAGS))
 KERNELS = {}
 
@@ -35,13 +36,13 @@ def compile_hip(target):
 def setUpModule():
     global FOLDER
     FOLDER = Path(unittest.enterModuleContext(tempfile.TemporaryDirectory()))
-    for target in TARGETS:
+    for target in TARGETS + RADEONS:
         KERNELS.update({(kernel.name, target): kernel for kernel in read_kernels(compile_hip(target))})
 
 
 class Rules(unittest.TestCase):
-    def expect(self, name, *beginnings):
-        for target in TARGETS:
+    def expect(self, name, *beginnings, targets=TARGETS):
+        for target in targets:
             with self.subTest(name=name, target=target):
                 found = list(faults(KERNELS[name, target], TABLE))
                 self.assertEqual(len(found), len(beginnings), found)
@@ -51,6 +52,13 @@ class Rules(unittest.TestCase):
     def test_sound_kernels_pass(self):
         for name in ("product", "product_alone_on_its_unit", "flag_join", "flag_signal", "flag_poll"):
             self.expect(name)
+
+    def test_radeons_have_waits_invalidations_and_products_of_their_own(self):
+        for name in ("product", "flag_signal", "flag_poll"):
+            self.expect(name, targets=RADEONS)
+        self.expect("flag_signal_without_release", "dropped release", targets=RADEONS)
+        self.expect("flag_poll_without_acquire", "dropped acquire", targets=RADEONS)
+        self.expect("product_without_matrix", "has no matrix instruction", targets=RADEONS[1:])
 
     def test_a_forced_spill(self):
         self.expect("product_spilling", r"spills [1-9]\d* vector", r"uses [1-9]\d* bytes of scratch")

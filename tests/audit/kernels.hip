@@ -12,8 +12,25 @@ using Sums = float __attribute__((vector_size(16)));
 DEVICE int thread() { return int(__builtin_amdgcn_workitem_id_x()); }
 
 DEVICE Sums multiply(Pair weights, Sums sums) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  using Eight = float __attribute__((vector_size(32)));
+  const auto operand = __builtin_shufflevector(weights, weights, 0, 1, 0, 1, 0, 1, 0, 1);
+  Eight all = __builtin_shufflevector(sums, sums, 0, 1, 2, 3, 0, 1, 2, 3);
+#ifdef __GFX11__
+  using Halves = short __attribute__((vector_size(32)));
+  all = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(Halves(operand), Halves(operand), all);
+#else
+  using Halves = short __attribute__((vector_size(16)));
+  const auto half = Halves(__builtin_shufflevector(operand, operand, 0, 1, 2, 3));
+  all = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(half, half, all);
+#endif
+  return __builtin_shufflevector(all, all, 0, 1, 2, 3);
+#elif defined(__GFX10__)
+  return sums * float(weights[0]) + float(weights[1]);
+#else
   const auto operand = __builtin_bit_cast(Operand, weights);
   return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(operand, operand, sums, 0, 0, 0);
+#endif
 }
 
 template <int kLoads>

@@ -18,7 +18,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -26,6 +28,11 @@ IN_BUNDLE = (HERE.parent / "COMMIT").exists()
 ROOT = HERE.parent if IN_BUNDLE else HERE.parents[1]
 HEADING = "Ferry hardware report"
 MOST_OUTPUT = 200_000  # characters kept of one step
+ALL_SKIPPED = 4  # Catch2's status
+MOST_SHARDS = 8  # of a program's tests, which share the GPU. Most of their time goes into the reference, on the host.
+BENCHMARKS = (
+    r"^(a16/moe|linear)/\w+/tokens(1|512)$|^(portable|gemm|attend|multi_head_attention|mla_dense/fp8)/|/graph/batch1$"
+)
 
 
 def private_names() -> list[str]:
@@ -53,7 +60,7 @@ class Report:
     """The file is written again after each step, so a job that is cancelled still leaves it."""
 
     def __init__(self, path: Path, seconds: float) -> None:
-        self.path, self.seconds = path, seconds
+        self.path, self.seconds, self.lock = path, seconds, threading.Lock()
         self.verdicts: list[str] = []
         self.outputs: list[str] = []
         self.failed = False
@@ -89,18 +96,18 @@ class Report:
             return status, words, log.read().decode(errors="replace")
 
     def step(self, name: str, *command: str | Path, good: tuple[int, ...] = (0,)) -> int:
-        print(f"{name}: ", end="", file=sys.stderr, flush=True)
         start = time.monotonic()
         status, words, output = self.execute([str(word) for word in command])
-        self.failed |= status not in good
         verdict = f"{'passed' if status in good else f'FAILED, {words}'} ({time.monotonic() - start:.0f} s)"
-        print(verdict, file=sys.stderr)
         output = anonymised(" ".join(map(str, command)) + "\n" + output)
         if len(output) > MOST_OUTPUT:
             output = output[: MOST_OUTPUT // 2] + "\n[...]\n" + output[-MOST_OUTPUT // 2 :]
-        self.verdicts.append(f"{name}: {verdict}")
-        self.outputs.append(f"\n== {name}\n{output}")
-        self.save()
+        with self.lock:
+            print(f"{name}: {verdict}", file=sys.stderr, flush=True)
+            self.failed |= status not in good
+            self.verdicts.append(f"{name}: {verdict}")
+            self.outputs.append(f"\n== {name}\n{output}")
+            self.save()
         return status
 
 
@@ -125,15 +132,23 @@ def build(report: Report, folder: Path) -> None:
         report.step("build", "cmake", "--build", folder, "-j", str(len(os.sched_getaffinity(0))), "--", *keep_going)
 
 
-def run_tests(report: Report, program: Path) -> None:
-    if report.step(program.name, program, "*,[.large]") >= 0:
-        return
+def run_tests(report: Report, program: Path, full: bool) -> None:
+    count = 1 if full else min(MOST_SHARDS, len(os.sched_getaffinity(0)))  # some long cases need the GPU to themselves
+    selection = "*,[.large]" if full else "~[long]~[host]"
+
+    def run_shard(index: int) -> int:
+        shard = (f"--shard-count={count}", f"--shard-index={index}")
+        return report.step(f"{program.name} {index + 1}/{count}", program, selection, *shard, good=(0, ALL_SKIPPED))
+
+    with ThreadPoolExecutor(count) as pool:
+        if min(pool.map(run_shard, range(count))) >= 0:
+            return
     # A fault on a GPU ends the process, and with it the tests that were to follow.
     for tag in sorted(set(re.findall(r"\[\w+\]", report.execute([str(program), "--list-tags"])[2]))):
         report.step(f"{program.name} {tag}", program, tag)
 
 
-def check_node(report: Report, tree: Path, gpu: int) -> None:
+def check_node(report: Report, tree: Path, gpu: int, full: bool) -> None:
     sources = HERE if IN_BUNDLE else ROOT / "tests"
     os.environ.update(
         FERRY_TEST_DEVICE=f"gpu:{gpu}", FERRY_BIN=str(tree / "bin"), FERRY_CHECKPOINTS=str(sources / "data")
@@ -143,17 +158,27 @@ def check_node(report: Report, tree: Path, gpu: int) -> None:
     if "hip" not in flavours:
         report.verdicts.append("tuned kernels: not built")
     for flavour in flavours:
-        run_tests(report, tree / f"tests/ferry-tests-{flavour}")
+        run_tests(report, tree / f"tests/ferry-tests-{flavour}", full)
         example = tree / ("tests" if IN_BUNDLE else "examples") / f"heat-closure-{flavour}"
         report.step(example.name, example, f"gpu:{gpu}")
     report.step("ferry-run", sys.executable, "-B", sources / ("" if IN_BUNDLE else "tools") / "ferry_run_test.py")
     compare = ROOT / "benchmarks/compare.py"
-    report.step("benchmarks", sys.executable, "-B", compare, f"--gpu={gpu}", "--bench", tree / "bin/ferry-bench")
+    report.step(
+        "benchmarks",
+        sys.executable,
+        "-B",
+        compare,
+        f"--gpu={gpu}",
+        f"--filter={'' if full else BENCHMARKS}",
+        "--bench",
+        tree / "bin/ferry-bench",
+    )
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--gpu", type=int, default=0, metavar="N", help="OpenMP's number of the GPU (0)")
+    parser.add_argument("--full", action="store_true", help="every test and benchmark, which takes longer")
     parser.add_argument("--build", type=Path, metavar="DIR", help="use this build, made with FERRY_BUILD_TESTS")
     parser.add_argument("--output", type=Path, default="ferry-report.txt", metavar="FILE", help="(ferry-report.txt)")
     parser.add_argument("--timeout", type=float, default=1800, metavar="SECONDS", help="for each step (1800)")
@@ -169,10 +194,11 @@ def main() -> int:
 
     commit = ["cat", ROOT / "COMMIT"] if IN_BUNDLE else ["git", "-C", ROOT, "describe", "--always", "--dirty"]
     report.verdicts.append("commit: " + anonymised(" ".join(report.execute([str(w) for w in commit])[2].split())))
+    print("Each step is named as it ends.", file=sys.stderr)
     tree = arguments.build.resolve() if arguments.build else ROOT if IN_BUNDLE else ROOT / "build-report"
     if not arguments.build and not IN_BUNDLE:
         build(report, tree)
-    check_node(report, tree, arguments.gpu)
+    check_node(report, tree, arguments.gpu, arguments.full)
     report.save("finished")
     print(f"Wrote {arguments.output}. Look it over, and send it to Ferry's maintainers.", file=sys.stderr)
     return 1 if report.failed else 0

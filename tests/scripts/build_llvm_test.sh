@@ -54,8 +54,8 @@ load() {
 # Each compile appends to $CASE/compiled, and second.o waits while $CASE/hold exists.
 make_tree() {
   local tree=$TOP/llvm-project start='cmake_minimum_required(VERSION 3.20)'
-  mkdir -p "$tree"/{clang,lld,libunwind,third-party}
-  put "$tree/cmake/Modules/LLVMVersion.cmake" '  set(LLVM_VERSION_'{'MAJOR 19','MINOR 1','PATCH 7'}')'
+  mkdir -p "$tree"/{clang,lld,libunwind,third-party,runtimes,libc}
+  put "$tree/cmake/Modules/LLVMVersion.cmake" '  set(LLVM_VERSION_'{'MAJOR 22','MINOR 1','PATCH 8'}')'
   put "$tree/llvm/test/large.ll"
   program "$tree/llvm/compile" 'echo "$1" >>"$CASE/compiled"' \
     'while [ "$1" = second.o ] && [ -e "$CASE/hold" ]; do sleep 0.05; done' \
@@ -69,19 +69,26 @@ make_tree() {
     add_custom_target(install-clang COMMAND mkdir -p ${CMAKE_INSTALL_PREFIX}/bin
       COMMAND cp ${CMAKE_SOURCE_DIR}/clang++ ${CMAKE_INSTALL_PREFIX}/bin DEPENDS second.o)
     foreach(tool clang-resource-headers lld clang-linker-wrapper clang-nvlink-wrapper clang-offload-packager
-        clang-offload-bundler amdgpu-arch nvptx-arch llvm-ar llvm-ranlib llvm-config llvm-objcopy llvm-objdump)
+        llvm-offload-binary offload-arch clang-offload-bundler amdgpu-arch nvptx-arch llvm-ar llvm-ranlib llvm-config llvm-objcopy llvm-objdump)
       add_custom_target(install-${tool})
     endforeach()' 'add_custom_target('{opt,llvm-link}')'
   put "$tree/openmp/CMakeLists.txt" "$start" 'project(openmp NONE)' 'add_custom_target(omp)' \
-    'install(FILES CMakeLists.txt DESTINATION lib RENAME libomp.so)'
-  put "$tree/offload/CMakeLists.txt" "$start" 'project(offload NONE)' 'add_subdirectory('{src,DeviceRTL}')' \
+    'install(FILES CMakeLists.txt DESTINATION lib RENAME libomp.so)' 'if(OPENMP_INSTALL_LIBDIR)' \
+    'install(FILES CMakeLists.txt DESTINATION ${OPENMP_INSTALL_LIBDIR} RENAME libompdevice.a)' 'endif()'
+  put "$tree/offload/CMakeLists.txt" "$start" 'project(offload NONE)' 'add_subdirectory('{src,libomptarget,DeviceRTL}')' \
     'add_custom_target(omptarget'{,.devicertl{,.amdgpu,.nvptx}}')'
   put "$tree/offload/src/CMakeLists.txt" 'install(FILES CMakeLists.txt DESTINATION lib RENAME libomptarget.so)'
+  cp -R "$tree/offload/src" "$tree/offload/libomptarget"
   put "$tree/offload/DeviceRTL/CMakeLists.txt" 'install(FILES CMakeLists.txt DESTINATION lib RENAME devicertl.a)'
   mkdir "$TOP/www"
   ARCHIVE=$TOP/www/llvm.tar.gz
   tar -czf "$ARCHIVE" -C "$TOP" llvm-project
   SUM=$(digest "$ARCHIVE")
+}
+
+make_tree_of_19() {
+  cp -R "$TOP/llvm-project" older
+  sed -i s/22/19/ older/cmake/Modules/LLVMVersion.cmake
 }
 
 # make_vendor DIR CUDA_RELEASE
@@ -94,7 +101,7 @@ make_vendor() {
 
 make_installed_llvm() {
   local tool
-  for tool in clang clang-linker-wrapper clang-offload-packager; do program "installed/bin/$tool"; done
+  for tool in clang clang-linker-wrapper clang-offload-packager llvm-offload-binary; do program "installed/bin/$tool"; done
   cp "$TOP/llvm-project/llvm/clang++" installed/bin
   put installed/lib/libLLVMSupport.a
   put installed/cmake/LLVMConfig.cmake
@@ -158,7 +165,8 @@ test_a_bad_command_line_names_its_fault() {
   refuses 2 "positive number, not '0'" --jobs=0
   refuses 2 '64 hexadecimal digits' --sha256 abc
   refuses 2 'applies only when' --sha256 "$SUM"
-  refuses 2 "no OpenMP runtime for 'gfx950'" --arch sm_90,gfx950
+  refuses 2 "no OpenMP runtime for 'gfx950'" --arch sm_90,gfx950 --llvm 19 --source apt
+  refuses 2 "one of 22 19, not '20'" --llvm 20
   refuses 2 'absent.tar is not a readable archive' --source absent.tar
   refuses 2 'cannot take spaces' --work 'my work'
   refuses 2 'may lie in the other' --work prefix/build
@@ -167,11 +175,20 @@ test_a_bad_command_line_names_its_fault() {
 test_a_dry_run_shows_the_pinned_release_and_writes_nothing() {
   program bin/curl 'exit 1' # the one run with the default source must not be able to fetch it
   exits 0 "$SCRIPTS/build_llvm.sh" --dry-run --arch host --jobs 1
-  says llvmorg-19.1.7/llvm-project-19.1.7.src.tar.xz
+  says llvmorg-22.1.8/llvm-project-22.1.8.src.tar.xz
   says "$HOME/ferry-toolchain"
   says '1, of which 1 may link'
   check grep -qE '^SHA-256 +[0-9a-f]{64}$' <<<"$OUT"
   same "$(find . -mindepth 1 ! -path './bin*')" ''
+}
+
+test_the_source_chooses_the_release() {
+  touch llvm-project-19.1.7.src.tar.xz
+  exits 0 host_build --dry-run --source llvm-project-19.1.7.src.tar.xz
+  says 82401fea7b79
+  cp -r "$TOP/llvm-project" old
+  put old/cmake/Modules/LLVMVersion.cmake '  set(LLVM_VERSION_'{'MAJOR 19','MINOR 1','PATCH 7'}')'
+  refuses 2 "no OpenMP runtime for 'gfx950'" --arch gfx950 --source old
 }
 
 test_unfit_tools_and_hosts_are_refused() {
@@ -202,7 +219,9 @@ test_directories_of_others_are_left_alone() {
 
 test_unfit_vendor_files_are_refused() {
   make_vendor cuda13 13.0
-  refuses 1 'is CUDA 13.0, and CUDA 12 is needed' --arch sm_50 --cuda-path cuda13
+  make_tree_of_19
+  refuses 1 'is CUDA 13.0, and LLVM 19 takes' --arch sm_50 --cuda-path cuda13 --llvm 19 --source older
+  exits 0 build --arch sm_120 --cuda-path cuda13 --dry-run
   refuses 1 'it has no bin/ptxas' --arch sm_50 --cuda-path .
   refuses 1 'too old for gfx942' --arch gfx942 --rocm-device-lib-path cuda13
   refuses 1 'holds no ROCm device libraries' --arch gfx942 --rocm-device-lib-path .
@@ -220,6 +239,9 @@ test_gpus_are_detected() {
   mkdir -p sys/class/kfd/kfd/topology/nodes/9/properties # cannot be read
   program bin/nvidia-smi 'echo 9.0; echo 9.0'
   ARCH_LIST='' RUNTIMES_ONLY=0
+  choose_archs . 2>warnings
+  same "${ARCHS[*]}" 'gfx1031 gfx1201 gfx90a sm_90'
+  pin_llvm 19
   choose_archs . 2>warnings
   same "${ARCHS[*]}" 'gfx1031 gfx90a sm_90'
   holds warnings "leaving out this node's gfx1201"
@@ -312,17 +334,17 @@ test_a_wrong_checksum_stops_before_unpacking() {
   exits 1 host_build --source "$URL/llvm.tar.gz" # a mirror is held to the pinned sum
   says "has SHA-256 $SUM, expected"
   same "$(find prefix.work/download -type f)" ''
-  cp "$ARCHIVE" llvm-project-19.1.7.src.tar.xz
-  exits 1 host_build --source llvm-project-19.1.7.src.tar.xz
+  cp "$ARCHIVE" llvm-project-22.1.8.src.tar.xz
+  exits 1 host_build --source llvm-project-22.1.8.src.tar.xz
   says "has SHA-256 $SUM, expected"
   check test ! -e prefix.work/source
 }
 
-test_a_source_that_is_not_llvm_19_is_refused() {
-  refuses 1 "is not LLVM's monorepo" --arch host --source bin
+test_a_source_that_is_of_another_release_is_refused() {
+  refuses 1 "is not the monorepo of LLVM 22" --arch host --source bin
   cp -R "$TOP/llvm-project" newer
-  sed -i s/19/20/ newer/cmake/Modules/LLVMVersion.cmake
-  refuses 1 'holds LLVM 20.1.7' --arch host --source newer
+  sed -i s/22/20/ newer/cmake/Modules/LLVMVersion.cmake
+  refuses 1 'holds LLVM 20.1.8' --arch host --source newer
   head -c 200 "$ARCHIVE" >short.tar.gz
   exits 1 host_build --source short.tar.gz
   says 'cannot unpack'
@@ -337,9 +359,9 @@ test_another_archive_is_built_afresh() {
 }
 
 test_apt_fetches_the_source_without_touching_the_system() {
-  local name=llvm-toolchain-19_19.1.7.orig.tar.gz before
+  local name=llvm-toolchain-22_22.1.8.orig.tar.gz before
   needs apt-get
-  put "$TOP/www/apt/Sources" 'Package: llvm-toolchain-19' 'Binary: llvm-19' 'Version: 19.1.7-1' 'Directory: .' \
+  put "$TOP/www/apt/Sources" 'Package: llvm-toolchain-22' 'Binary: llvm-22' 'Version: 22.1.8-1' 'Directory: .' \
     'Checksums-Sha256:' " $SUM $(wc -c <"$ARCHIVE") $name"
   cp "$ARCHIVE" "$TOP/www/apt/$name"
   mkdir -p system/etc/apt/{apt.conf,preferences}.d
@@ -363,12 +385,21 @@ test_a_build_compiles_for_each_gpu_and_runs_on_those_present() {
   exits 0 build --arch sm_52,gfx700,sm_50 --cuda-path 'vendor files' --rocm-device-lib-path 'vendor files' --jobs 1
   says '100% ['
   same "$(cached compiler LLVM_TARGETS_TO_BUILD) $(cached compiler LLVM_PARALLEL_LINK_JOBS)" 'X86;AMDGPU;NVPTX 1'
-  same "$(cached offload LIBOMPTARGET_DEVICE_ARCHITECTURES)" 'gfx700;sm_50;sm_52'
   same "$(grep -o 'arch=[^ ]*' linked | paste -sd ' ')" 'arch=gfx700 arch=sm_50 arch=sm_52'
   same "$(paste -sd , ran)" 'host cpu mandatory,sm_50 gpu mandatory'
   holds prefix.work/summary.txt 'sm_52: compiled, not run'
   holds prefix/cuda/include/cuda.h 'CUDA_VERSION 12040'
-  check test -f prefix/lib/devicertl.a -a -f prefix/lib/amdgcn/bitcode/ocml.bc -a -x prefix/cuda/bin/ptxas
+  check test -f prefix/lib/amdgcn/bitcode/ocml.bc -a -x prefix/cuda/bin/ptxas
+  check test -f prefix/lib/amdgcn-amd-amdhsa/libompdevice.a -a -f prefix/lib/nvptx64-nvidia-cuda/libompdevice.a
+  holds prefix/bin/x86_64-pc-linux-gnu.cfg '-Xoffload-linker-amdgcn-amd-amdhsa -L<CFGDIR>/../lib/amdgcn-amd-amdhsa'
+}
+
+test_llvm_19_gets_a_device_runtime_for_each_gpu() {
+  make_vendor vendor 12.4
+  make_tree_of_19
+  exits 0 build --llvm 19 --source older --arch sm_52,gfx700 --cuda-path vendor --rocm-device-lib-path vendor
+  same "$(cached offload LIBOMPTARGET_DEVICE_ARCHITECTURES)" 'gfx700;sm_52'
+  check test -f prefix/lib/devicertl.a -a -f prefix/lib/libomptarget.so
 }
 
 test_the_setup_files_select_the_new_compiler() {
@@ -426,10 +457,12 @@ test_a_program_that_fails_fails_the_build() {
 }
 
 test_runtimes_only_builds_against_the_installed_llvm() {
-  refuses 1 'PATH has no llvm-config-19' --arch host --runtimes-only
+  refuses 1 'PATH has no llvm-config-22' --arch host --runtimes-only
   make_installed_llvm 18.1.8
   refuses 1 'is version 18.1.8' --arch host --runtimes-only
   make_installed_llvm 19.1.7
+  refuses 1 'this run builds LLVM 19' --arch host --runtimes-only
+  make_installed_llvm 22.1.8
   exits 0 host_build --runtimes-only
   check test -f prefix/lib/libomptarget.so -a -f prefix/lib/libomp.so -a ! -e compiled
   same "$(cached offload FERRY_LLVM_DIR)" "$PWD/installed/cmake"

@@ -7,13 +7,16 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include "offload/context_state.hpp"
 #include "offload/target.hpp"
 
 namespace ferry::test {
 
 Context context() {
   const char* name = std::getenv("FERRY_TEST_DEVICE");
-  return Context{choose_device(name ? name : "host").device, {.spin_wait = true, .check_bounds = true}};
+  Context ctx{choose_device(name ? name : "host").device, {.spin_wait = true, .check_bounds = true}};
+  if (std::getenv("FERRY_TEST_EMULATED")) internal::skip_first_use_checks(ctx);
+  return ctx;
 }
 
 std::vector<Kernels> kernel_choices(const Context& ctx) {

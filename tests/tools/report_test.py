@@ -45,12 +45,20 @@ class Report(ProgramTest):
         self.assertEqual(result.returncode, 0, result.stderr)
         for part in (
             "format 1\ncommit: abc123\n",
-            "ferry-tests-hip: passed",
+            "ferry-tests-hip 1/",
             "tested on gpu:3",
             "\nfinished\n",
             "12.5",
         ):
             self.assertIn(part, text)
+
+    def test_every_shard_runs_and_only_a_full_report_has_the_long_cases(self):
+        self.bundle()
+        self.script("tests/ferry-tests-hip", 'echo "$@" >>ran')
+        self.report()
+        ran = sorted((self.folder / "ran").read_text().splitlines())
+        self.assertEqual(ran, [f"~[long]~[host] --shard-count={len(ran)} --shard-index={i}" for i in range(len(ran))])
+        self.assertIn("*,[.large] --shard-count=1", self.report("--full")[1])
 
     def test_it_goes_on_past_a_failure_a_crash_a_hang_and_a_missing_program(self):
         self.bundle()

@@ -601,7 +601,7 @@ def index_scores(
     Needs no workspace.
 
     The tuned kernel takes up to 128 heads of width 128 in bf16, q and the cache on 16-byte boundaries, and pages of a
-    multiple of 16 rows. Up to 256 heads of a sequence's tokens share a pass over its keys; 192 on gfx90a and gfx942.
+    multiple of 16 rows. Up to 256 heads of a sequence's tokens share a pass over its keys; 192 with 64 KiB of LDS.
     """
     call = Call("index_scores")
     call.run(ctx, byref(call.view("q", q)), byref(call.view("weights", weights)), byref(call.view("cache", cache)),
