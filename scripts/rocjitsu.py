@@ -26,6 +26,8 @@ CASES = {
         for tag in "tile tuned tuned_heads moe attention indexer top_k cache norm sampling fused_step step queue".split()
     ),
 }
+STEPS = [("glm-dsa", step) for step in ("launches", "graph", "resident")]
+STEPS += [("deepseek-v3-fp8", "launches"), ("gpt-oss-mxfp4", "launches")]
 ALL_SKIPPED = 4  # Catch2's status
 
 
@@ -66,9 +68,9 @@ def jobs_of(build: Path) -> Iterator[Job]:
         ids = (folder / "greedy.txt").read_text()
         yield Job(f"checkpoint: {folder.name}", build / "lib/libferry_hip.so", [build / "bin/ferry-run", *options], ids)
     # In bf16 the ids may differ. These take the tuned kernels through their first-use checks.
-    for name, step in ("glm-dsa", "launches"), ("deepseek-v3-fp8", "launches"), ("odd-llama", "graph"):
+    for name, step in STEPS:
         options = ["--model", DATA / name, "--tokens", "1,2,3", "--max-new", "3", "--device", "gpu:0", "--step", step]
-        yield Job(f"first use: {name}", build / "lib/libferry_hip.so", [build / "bin/ferry-run", *options])
+        yield Job(f"first use: {name}, {step}", build / "lib/libferry_hip.so", [build / "bin/ferry-run", *options])
     for flavour, cases in reversed(CASES.items()):
         program = build / f"tests/ferry-tests-{flavour}"
         listing = subprocess.check_output([program, cases, "--list-tests", "--reporter", "json"], text=True)

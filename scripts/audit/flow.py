@@ -6,9 +6,9 @@ from .instructions import Instruction, Unit
 
 
 def successors(code: list[Instruction]) -> list[list[int]]:
-    index = {instruction.address: i for i, instruction in enumerate(code)}
+    index: dict[int | None, int] = {instruction.address: i for i, instruction in enumerate(code)}
     return [
-        ([index[instruction.target]] if instruction.target is not None else [])
+        ([index[instruction.target]] if instruction.target in index else [])
         + ([i + 1] if instruction.falls_through and i + 1 < len(code) else [])
         for i, instruction in enumerate(code)
     ]

@@ -1,7 +1,7 @@
 """One instruction of CDNA or RDNA, as llvm-objdump spells it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
@@ -24,6 +24,7 @@ class Instruction:
     address: int
     name: str
     operands: str
+    far_target: int | None = None  # of a jump by way of a register
 
     def has(self, modifier: str) -> bool:
         return modifier in self.operands.split()
@@ -98,7 +99,7 @@ class Instruction:
     @property
     def target(self) -> int | None:
         if not self.name.startswith(("s_branch", "s_cbranch")):
-            return None
+            return self.far_target
         return self.address + 4 + 4 * ((int(self.operands) + 0x8000) % 0x10000 - 0x8000)
 
     @property
@@ -114,6 +115,22 @@ class Instruction:
         return 2 * m * n * k * (16 if m == 4 else 1)
 
 
+def with_far_targets(code: list[Instruction]) -> list[Instruction]:
+    """A branch too long for its 16 bits reads the program counter, adds a constant and writes it back."""
+    for at, jump in enumerate(code):
+        if jump.name != "s_setpc_b64":
+            continue
+        offset = None
+        for earlier in reversed(code[max(0, at - 8) : at]):
+            if earlier.name in ("s_add_u32", "s_add_co_u32") and (word := re.search(r"0x\w+", earlier.operands)):
+                offset = int(word[0], 16)
+            elif earlier.name == "s_getpc_b64":
+                if earlier.operands == jump.operands and offset is not None:
+                    code[at] = replace(jump, far_target=(earlier.address + 4 + offset) % 2**32)
+                break
+    return code
+
+
 def parse(listing: str) -> list[Instruction]:
     lines = re.findall(r"^\t(\w+) *(.*?) *// ([0-9A-F]+):", listing, re.MULTILINE)
-    return [Instruction(int(address, 16), name, operands) for name, operands, address in lines]
+    return with_far_targets([Instruction(int(address, 16), name, operands) for name, operands, address in lines])

@@ -58,7 +58,8 @@ def faults(kernel: Kernel, table: Sequence[Entry]) -> Iterator[str]:
         yield f"spills {kernel.vector_spills} vector and {kernel.scalar_spills} scalar registers"
     if kernel.scratch_bytes or kernel.dynamic_stack:
         yield f"uses {kernel.scratch_bytes} bytes of scratch a lane" + " and a dynamic stack" * kernel.dynamic_stack
-    if any(i.name in ("s_swappc_b64", "s_setpc_b64") for i in kernel.code):
+    addresses = {i.address for i in kernel.code}
+    if any(i.name in ("s_swappc_b64", "s_setpc_b64") and i.target not in addresses for i in kernel.code):
         yield "calls a function or jumps through a register, which the audit cannot follow"
     entry = entry_of(kernel, table)
     if not entry:

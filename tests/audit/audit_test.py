@@ -16,7 +16,7 @@ from audit import report  # noqa: E402
 from audit.code_objects import read_kernels  # noqa: E402
 from audit.estimate import Work, estimate, one_trip, trip_cycles  # noqa: E402
 from audit.flow import main_loop  # noqa: E402
-from audit.instructions import Instruction, Unit  # noqa: E402
+from audit.instructions import Instruction, Unit, with_far_targets  # noqa: E402
 from audit.rules import Entry, Needs, faults  # noqa: E402
 
 TARGETS = ("gfx90a", "gfx942", "gfx950")
@@ -68,6 +68,17 @@ class Rules(unittest.TestCase):
 
     def test_a_call(self):
         self.expect("plain_with_call", "calls a function")
+
+    def test_a_long_branch_is_followed_unless_it_leaves_the_kernel(self):
+        for offset, wanted in ("0xfffffffc", 0), ("0x1000", 1):
+            lines = [
+                (64, "s_getpc_b64", "s[0:1]"),
+                (68, "s_add_u32", f"s0, s0, {offset}"),
+                (84, "s_setpc_b64", "s[0:1]"),
+            ]
+            code = with_far_targets([Instruction(*line) for line in lines])
+            kernel = dataclasses.replace(KERNELS["plain_with_call", "gfx1151"], code=code)
+            self.assertEqual(sum("calls a function" in fault for fault in faults(kernel, TABLE)), wanted)
 
     def test_a_matrix_instruction_only_outside_the_loop(self):
         self.expect("product_without_matrix", "has no matrix instruction")
