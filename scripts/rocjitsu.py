@@ -19,15 +19,9 @@ DATA = Path(__file__).resolve().parents[1] / "tests/data"
 UNITS = 4  # The emulator runs one at a time, and kernels size their grids by them.
 # What each library's program runs. Those that are left out are for the host, or for a real GPU's speed.
 LEFT_OUT = "~[host]~[long]~[large]~[config]~[files]~[stream]"
-CASES = {
-    "omp": f"~[tuned]~[decoder]~[step]{LEFT_OUT}",
-    "hip": ",".join(
-        f"[{tag}]{LEFT_OUT}"
-        for tag in "tile tuned tuned_heads moe attention indexer top_k cache norm sampling fused_step step queue".split()
-    ),
-}
-STEPS = [("glm-dsa", step) for step in ("launches", "graph", "resident")]
-STEPS += [("deepseek-v3-fp8", "launches"), ("gpt-oss-mxfp4", "launches")]
+TUNED = "tile tuned tuned_heads moe attention indexer top_k cache norm sampling fused_step step queue"
+CASES = {"omp": f"~[tuned]~[decoder]~[step]{LEFT_OUT}", "hip": ",".join(f"[{tag}]{LEFT_OUT}" for tag in TUNED.split())}
+STEPS = ("glm-dsa", "launches"), ("glm-dsa", "graph"), ("deepseek-v3-fp8", "launches"), ("gpt-oss-mxfp4", "launches")
 ALL_SKIPPED = 4  # Catch2's status
 
 

@@ -47,19 +47,19 @@ device_triples() {
 
 # LLVM 19 has one for each GPU, as a part of offload/. Later ones have one for each vendor, cross-compiled in openmp/.
 build_device_runtimes() {
-  local triple tree
+  local triple folder
   if ((LLVM_MAJOR == 19)); then
     logged ninja -C "$WORK/offload" -j "$COMPILE_JOBS" omptarget.devicertl{.amdgpu,.nvptx,}
     logged cmake --install "$WORK/offload/DeviceRTL"
     return
   fi
   for triple in $(device_triples); do
-    tree=$WORK/${triple%%-*}
+    folder=$WORK/${triple%%-*}
     CFLAGS='' CXXFLAGS='' LDFLAGS='' configure "${triple%%-*}" "$TREE/openmp" "-DCMAKE_INSTALL_PREFIX=$PREFIX" \
       -DCMAKE_{C,ASM}"_COMPILER=$LLVM_BIN/clang" "-DCMAKE_CXX_COMPILER=$LLVM_BIN/clang++" \
       -DCMAKE_{C,CXX}"_COMPILER_TARGET=$triple" -DCMAKE_{C,CXX}_FLAGS='-nogpulib -flto' \
       -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY "-DLLVM_DEFAULT_TARGET_TRIPLE=$triple" \
-      "-DLLVM_LIBRARY_OUTPUT_INTDIR=$tree" "-DOPENMP_INSTALL_LIBDIR=lib/$triple"
-    logged ninja -C "$tree" -j "$COMPILE_JOBS" install
+      "-DLLVM_LIBRARY_OUTPUT_INTDIR=$folder" "-DOPENMP_INSTALL_LIBDIR=lib/$triple"
+    logged ninja -C "$folder" -j "$COMPILE_JOBS" install
   done
 }

@@ -57,7 +57,7 @@ class Rules(unittest.TestCase):
         for name in ("product", "flag_signal", "flag_poll"):
             self.expect(name, targets=RADEONS)
         self.expect("flag_signal_without_release", "dropped release", targets=RADEONS)
-        self.expect("flag_poll_without_acquire", "dropped acquire", targets=RADEONS)
+        self.expect("flag_poll_without_acquire", *["dropped acquire"] * 2, targets=RADEONS)  # a trip is peeled
         self.expect("product_without_matrix", "has no matrix instruction", targets=RADEONS[1:])
 
     def test_a_forced_spill(self):
@@ -129,7 +129,8 @@ class Counts(unittest.TestCase):
     def test_lds_limits_occupancy(self):
         self.assertEqual([KERNELS["product_alone_on_its_unit", t].waves_a_unit for t in TARGETS], [4, 4, 8])
         self.assertEqual(
-            [kernel.name for kernel in KERNELS.values() if kernel.dynamic_lds], ["plain_with_dynamic_lds"] * 3
+            [kernel.name for kernel in KERNELS.values() if kernel.dynamic_lds],
+            ["plain_with_dynamic_lds"] * len(TARGETS + RADEONS),
         )
 
     def test_a_trip_repeats_the_copy_loop_and_passes_over_rare_code_only_if_told_to(self):
@@ -188,7 +189,7 @@ class Command(unittest.TestCase):
         result = subprocess.run(command, cwd=SCRIPTS, capture_output=True, text=True)
         self.assertEqual(result.returncode, 1, result.stderr)
         self.assertIn("FAILED product_spilling on gfx942: spills", result.stderr)
-        self.assertIn("FAILED gfx950: no kernel matches", result.stderr)
+        self.assertIn("FAILED gfx942: no kernel matches", result.stderr)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ FERRY_RUNTIME, if set, is a prefix that scripts/build_llvm.sh filled."""
 
 import os
 import subprocess
+import tempfile
 import unittest
 
-from programs import CHECKPOINTS, ProgramTest, run
+from programs import BIN, CHECKPOINTS, ProgramTest, run
 
 FAKE = os.environ["FERRY_FAKE_HSA"]
 
@@ -29,7 +30,9 @@ class Start(ProgramTest):
             self.skipTest("this libomptarget reads both ISAs")
         model = CHECKPOINTS / "glm-dsa"
         arguments = ["--model", model, "--tokens-file", model / "tokens.txt", "--device", "gpu:0"]
-        result = run("ferry-run", *arguments, env={"LD_LIBRARY_PATH": FAKE, "FAKE_GENERIC_ISA": "1"})
+        with tempfile.TemporaryDirectory() as folder:  # HIP would bring its own HSA runtime, so do without it
+            os.symlink(BIN.parent / "lib/libferry_omp.so", f"{folder}/libferry_hip.so.1")
+            result = run("ferry-run", *arguments, env={"LD_LIBRARY_PATH": f"{FAKE}:{folder}", "FAKE_GENERIC_ISA": "1"})
         self.assert_fails(result, "the driver shows the Fake MI300A", "generic ISA", "build_llvm.sh")
 
     @unittest.skipUnless(os.environ.get("FERRY_RUNTIME"), "FERRY_RUNTIME is not set")
