@@ -461,7 +461,7 @@ test_runtimes_only_builds_against_the_installed_llvm() {
   make_installed_llvm 18.1.8
   refuses 1 'is version 18.1.8' --arch host --runtimes-only
   make_installed_llvm 19.1.7
-  refuses 1 'this run builds LLVM 19' --arch host --runtimes-only
+  refuses 1 'needs LLVM 22' --arch host --runtimes-only # which its source is
   make_installed_llvm 22.1.8
   exits 0 host_build --runtimes-only
   check test -f prefix/lib/libomptarget.so -a -f prefix/lib/libomp.so -a ! -e compiled

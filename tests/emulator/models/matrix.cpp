@@ -16,6 +16,7 @@ struct MatrixOperands {
   B b;
   D d;
   std::uint32_t scale_a, scale_b;
+  bool differs;  // from the other half-wave's, which only a lane can report
 };
 
 // Elements are numbered upward from the low bits of the first register.
@@ -105,8 +106,7 @@ auto Wmma<kElement, kGeneration>::run(A a, B b, D c) -> D {
     const auto lane = [&](int half, int x) -> Operands& { return *static_cast<Operands*>(lanes[16 * half + x]); };
     Factors<16, 16, 16> factors;
     for (int x = 0; x < 16; ++x) {
-      if (kGeneration == 3 && (lane(0, x).a != lane(1, x).a || lane(0, x).b != lane(1, x).b))
-        fault("the halves of a WMMA's wave differ");
+      lane(0, x).differs = kGeneration == 3 && (lane(0, x).a != lane(1, x).a || lane(0, x).b != lane(1, x).b);
       for (int k = 0; k < 16; ++k) {
         // RDNA 4 deals runs of 4 columns to the halves in turn.
         const Operands& holder = lane(kGeneration == 3 ? 0 : k / 4 % 2, x);
@@ -124,6 +124,7 @@ auto Wmma<kElement, kGeneration>::run(A a, B b, D c) -> D {
   static constexpr Instruction kInstruction{"a WMMA", true, execute};
   Operands operands{a, b, c};
   converge(kInstruction, &operands);
+  if (operands.differs) fault("the halves of a WMMA's wave differ");
   return operands.d;
 }
 
