@@ -44,7 +44,8 @@ foreach(arch gfx1030 gfx1031 gfx1100 gfx1151 gfx1201)
 endforeach()
 
 # Clang 22 dropped this macro, which the headers of HIP before ROCm 7 still read, for functions that Ferry does not call.
-set(ferry_tuned_new_clang_flags -D__AMDGCN_WAVEFRONT_SIZE=64)
+# They refuse 64 on a Radeon, and 32 nowhere.
+set(ferry_tuned_new_clang_flags -D__AMDGCN_WAVEFRONT_SIZE=32)
 
 # Flags for one source go in ferry_tuned_<vendor>_flags_<stem>, such as this. Give an LLVM option as -mllvm=-name,
 # and keep it only if the audit shows a gain with one of clang 19 and clang 22, and no loss with the other.

@@ -55,6 +55,10 @@ if(FERRY_TEST_ABSENT_GPU AND FERRY_MPI)
     set_property(TEST packaging_${name}.host APPEND PROPERTY ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools
                  FERRY_ROCM_DEVICE_LIBS=${FERRY_ROCM_DEVICE_LIBS} FERRY_HIP_INCLUDE=${FERRY_HIP_INCLUDE})
   endforeach()
+  # Nothing installed points into the checkout, so a HIP in .deps/ is found as one from a site's module is.
+  cmake_path(GET FERRY_HIP_LIBRARY PARENT_PATH folder)
+  set_property(TEST packaging_installed.host APPEND PROPERTY ENVIRONMENT_MODIFICATION
+               LD_LIBRARY_PATH=path_list_append:${folder})
 endif()
 
 if(FERRY_TEST_ABSENT_GPU AND FERRY_AUDIT_COMPILER)
