@@ -157,7 +157,7 @@ TEST_CASE("a resident launch ends at an end id, and a wait that runs out names i
   CHECK(std::ranges::all_of(timeline.turns, [](const Timeline::Turn& turn) {
     return 0 <= turn.begin && turn.begin <= turn.ready && turn.ready <= turn.end && turn.awaited < turn.stage;
   }));
-  CHECK(std::ssize(timeline.turns) >= std::ssize(timeline.stages) + sized(1, 0));  // an emulator may start one group
+  CHECK(timeline.turns.size() > timeline.stages.size());
 
   internal::limit_resident(decoder, 0, 1);
   CHECK_THROWS_WITH(continued(decoder, 1, 5, generation), Says("gave up waiting for the input of \""));

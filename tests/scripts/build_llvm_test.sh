@@ -186,9 +186,8 @@ test_the_source_chooses_the_release() {
   touch llvm-project-19.1.7.src.tar.xz
   exits 0 host_build --dry-run --source llvm-project-19.1.7.src.tar.xz
   says 82401fea7b79
-  cp -r "$TOP/llvm-project" old
-  put old/cmake/Modules/LLVMVersion.cmake '  set(LLVM_VERSION_'{'MAJOR 19','MINOR 1','PATCH 7'}')'
-  refuses 2 "no OpenMP runtime for 'gfx950'" --arch gfx950 --source old
+  make_tree_of_19
+  refuses 2 "no OpenMP runtime for 'gfx950'" --arch gfx950 --source older
 }
 
 test_unfit_tools_and_hosts_are_refused() {

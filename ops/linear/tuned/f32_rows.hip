@@ -11,7 +11,7 @@ namespace {
 using namespace tile;
 
 constexpr int kThreads = 256, kWaves = kThreads / kWaveWidth, kRows = 4, kTokens = 4;
-using WaveFour = float[kTokens * kRows][kWaves];
+using WaveSums = float[kTokens * kRows][kWaves];
 
 struct F32Rows {
   const std::byte *x, *weights;
@@ -42,7 +42,7 @@ __global__ __launch_bounds__(kThreads) void multiply_f32_rows(F32Rows p) {
         sums[t * kRows + i / 8] += x.value[i % 8] * float_of(weights[i / 8][i % 8 / 4].word[i % 4]);
     }
   }
-  WaveFour& shared = dynamic_shared<WaveFour>();
+  WaveSums& shared = dynamic_shared<WaveSums>();
 #pragma unroll
   for (int i = 0; i < kTokens * kRows; ++i)
     if (const float sum = wave_sum(sums[i]); lane() == 0) shared[i][wave_index()] = sum;
@@ -66,7 +66,7 @@ Decline f32_rows(Pass& pass, const LinearCall& call) {
   if (call.x.extent(1) >= 1 << 24 || w.columns >= 1 << 23) return "there must be under 2^24 tokens and 2^23 columns";
   const Index tokens = call.x.extent(1);
   return pass.launch(
-      "linear", multiply_f32_rows, {ceil_div(tokens, kTokens) * ceil_div(w.rows, kRows), kThreads, sizeof(WaveFour)},
+      "linear", multiply_f32_rows, {ceil_div(tokens, kTokens) * ceil_div(w.rows, kRows), kThreads, sizeof(WaveSums)},
       F32Rows{static_cast<const std::byte*>(call.x.data()), w.values, call.out.data(), call.out.type(),
               2 * call.x.stride(1), w.row_stride, call.out.stride(1), int(tokens), int(w.rows), int(w.columns / 8)});
 }
