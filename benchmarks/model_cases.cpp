@@ -1,4 +1,5 @@
 // Whole steps of a model with synthetic weights, timed by the wall clock around the decoder's own calls.
+#include <ferry/arithmetic.hpp>
 #include <ferry/decoder.hpp>
 
 #include <fmt/core.h>
@@ -17,6 +18,8 @@ namespace {
 using Ids = std::vector<std::int32_t>;
 
 constexpr Index kContext = 4096, kRoom = 512;  // the latter for the ids that are generated
+
+constexpr std::uint32_t kLinkNanoseconds = 2000;
 
 // A decoder whose sequences each hold a random prompt.
 struct Loaded {
@@ -79,18 +82,25 @@ std::string small_widths() {
   return folder.path;
 }
 
-// One rank in the middle of a group. Its collectives do nothing, so a case times that rank's own work.
+// One rank that stands for all of a group: every other has the same part of each sum.
 class LoneRank final : public Group {
  public:
   explicit LoneRank(int ranks) : ranks_(ranks) {}
-  int rank() const override { return ranks_ / 2; }
+  int rank() const override { return 0; }
   int size() const override { return ranks_; }
   void least(std::span<Index>) override {}
   void broadcast(std::span<std::byte>, int) override {}
-  void sum(Context&, View) override {}
+  void sum(Context& ctx, View values) override {
+    const auto factor = float(ranks_);
+    if (!factor_.data()) ctx.upload({&factor, {1, 1}}, factor_ = Buffer{ctx, Type::f32, {1, 1}});
+    binary(ctx, Binary::multiply, values, factor_, values);
+    ctx.synchronize();
+  }
+  bool allows_links() const override { return false; }
 
  private:
   int ranks_;
+  Buffer factor_;
 };
 
 struct Costs {
@@ -145,7 +155,9 @@ Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
                                .drafts = drafts,
                                .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks) : nullptr};
   try {
-    return d.keep<Loaded>(d.ctx, s.model, options, s.context);
+    Loaded& loaded = d.keep<Loaded>(d.ctx, s.model, options, s.context);
+    if (s.ranks > 1 && s.ranks <= 8) internal::loop_back(loaded.decoder, kLinkNanoseconds);
+    return loaded;
   } catch (const Error& error) {
     if (std::string_view{error.what()}.find("does not fit") == std::string_view::npos) throw;
     throw DoesNotFit{error.what()};
@@ -234,10 +246,10 @@ void add_model_cases(std::vector<Case>& cases, const Widths& w) {
   cases.push_back(draft_case("model/mxfp4/layer/drafts3", narrow, 3, StepForm::automatic));
   for (const int ranks : {8, 16, 32, 64}) {
     Setting part = narrow;
-    part.ranks = small ? 2 : ranks;
+    part.ranks = small ? 2 : ranks, part.model.vocabulary = 32;  // too few to share
     for (const Index batch : {1, 32})
       cases.push_back(decode_case(fmt::format("model/mxfp4/layer/ranks{}/batch{}", ranks, batch), part,
-                                  small ? 1 : batch, StepForm::launches));
+                                  small ? 1 : batch, StepForm::automatic));
   }
 }
 

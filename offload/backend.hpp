@@ -1,6 +1,7 @@
 // A backend owns a device: its memory, its queue and its kernels. Views hold the device's own 64-bit addresses.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -20,6 +21,22 @@ struct SideStream {
 struct Replay {
   virtual ~Replay() = default;
   virtual void launch(void* stream) = 0;
+};
+
+/// An array that other GPUs of the node can write while this one's kernels read it. Its life lies within its backend's.
+struct PeerMemory {
+  /// What another rank needs to reach it.
+  struct Ticket {
+    void* address;
+    int runtime_number;
+    std::array<char, 64> handle;
+  };
+
+  virtual ~PeerMemory() = default;
+  /// Another rank's array, as this device sees it for as long as this one lasts. Throws Error.
+  virtual void* open(const Ticket& theirs, bool of_this_process) = 0;
+
+  Ticket ticket = {};
 };
 
 class Backend {
@@ -65,6 +82,9 @@ class Backend {
   virtual bool has_graphs() const { return false; }
   /// Of what `calls` queues on the stream that it is given.
   virtual std::unique_ptr<Replay> capture(const std::function<void(void* stream)>& /*calls*/) { return nullptr; }
+
+  /// Null if it has no such thing.
+  virtual std::unique_ptr<PeerMemory> peer_memory(Index /*bytes*/) { return nullptr; }
 
   /// Whether its kernels have never run on such a device, so that each is checked on its first use.
   virtual bool untried() const { return false; }

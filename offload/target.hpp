@@ -57,7 +57,7 @@ constexpr Target kTargets[] = {
      .copy_stages = 4,
      .stream_workgroups = 3,
      .merge_workgroups = 3,
-     .resident_tokens = 4},
+     .resident_tokens = 8},
     blackwell("sm_100", 227 << 10),
     blackwell("sm_120", 99 << 10),
     {.name = "gfx90a",

@@ -39,13 +39,12 @@ std::vector<Arena> arenas_for(const Spread& spread) {
 
 // What ranks must agree on.
 std::uint64_t digest_of(std::span<const Decoder::Input> inputs, const Pages& pages) {
-  std::uint64_t digest = 0;
-  const auto add = [&](Index number) { digest = (digest + number + 1) * 0x9E3779B97F4A7C15; };
+  Digest digest;
   for (const Decoder::Input& input : inputs) {
-    add(input.sequence), add(pages.length(input.sequence));
-    for (const std::int32_t id : input.tokens) add(id);
+    digest.add(input.sequence, pages.length(input.sequence));
+    for (const std::int32_t id : input.tokens) digest.add(id);
   }
-  return digest;
+  return digest.value;
 }
 
 // One call of `forward`.
@@ -60,6 +59,7 @@ class Appender {
         on_not_finite_(on_not_finite) {}
 
   bool run(std::span<const Decoder::Input> inputs, const std::function<bool()>& stops) {
+    for (const Decoder::Input& input : inputs) state_.own_last_page(input.sequence);
     if (state_.drafts > 0) complete_pending(state_, inputs);
     bool has_begun = false;
     for (const Decoder::Input& input : inputs) {
@@ -232,13 +232,13 @@ bool Decoder::State::append(std::span<const Input> inputs, const View& logits, c
   const auto undo = [&] {
     for (std::size_t i = 0; i < lengths.size(); ++i) {
       if (i == recomputing) pages.lose(inputs[i].sequence);
-      pages.resize(inputs[i].sequence, lengths[i]);
+      cut_back(inputs[i].sequence, lengths[i]);
     }
   };
   bool whole = false;
   try {
     spread.together([&] {
-      check(inputs, logits);
+      check("forward", inputs, logits);
       spread.require_same(digest_of(inputs, pages));
       for (const Input& input : inputs) lengths.push_back(pages.length(input.sequence));
       while (recomputing < inputs.size() && recompute_if_lost(*this, inputs[recomputing].sequence, stops))
@@ -253,29 +253,42 @@ bool Decoder::State::append(std::span<const Input> inputs, const View& logits, c
   return whole;
 }
 
+void Decoder::State::restore(Index sequence) {
+  const Index length = pages.length(sequence);
+  try {
+    recompute_if_lost(*this, sequence, [] { return false; });
+  } catch (...) {
+    pages.lose(sequence), pages.resize(sequence, length);
+    throw;
+  }
+}
+
 void Decoder::State::check_sequence(const char* op, Index sequence) const {
   if (sequence < 0 || sequence >= pages.sequences())
     fail("{}: there is no sequence {}; the decoder has {}", op, sequence, pages.sequences());
 }
 
-void Decoder::State::check_room(const char* op, Index tokens) const {
-  if (pages.tokens() + tokens > cache_tokens)
-    fail("{}: the caches would hold {} tokens, but cache_tokens is {}", op, pages.tokens() + tokens, cache_tokens);
+void Decoder::State::check_room(const char* op, Index tokens, std::span<const std::pair<Index, Index>> cuts) const {
+  if (const Index all = pages.tokens_after(cuts) + tokens; all > cache_tokens)
+    fail("{}: the caches would hold {} tokens, but cache_tokens is {}", op, all, cache_tokens);
 }
 
-void Decoder::State::check(std::span<const Input> inputs, const View& logits) const {
+// A sequence that is computed anew shares no page any more.
+void Decoder::State::check(const char* op, std::span<const Input> inputs, const View& logits) const {
   std::vector<Index> named;
+  std::vector<std::pair<Index, Index>> lost;
   Index tokens = 0;
   for (const Input& input : inputs) {
-    check_sequence("forward", input.sequence);
+    check_sequence(op, input.sequence);
     check_tokens(info, input.tokens, pages.length(input.sequence));
     named.push_back(input.sequence);
     tokens += std::ssize(input.tokens);
+    if (pages.is_lost(input.sequence)) lost.emplace_back(input.sequence, 0), tokens += pages.length(input.sequence);
   }
   std::sort(named.begin(), named.end());
   if (const auto twice = std::adjacent_find(named.begin(), named.end()); twice != named.end())
-    fail("forward: sequence {} is named twice", *twice);
-  check_room("forward", tokens);
+    fail("{}: sequence {} is named twice", op, *twice);
+  check_room(op, tokens, lost);
   if (const Shape shape{std::ssize(inputs), info.vocabulary};
       logits && (logits.type() != Type::f32 || logits.extents() != shape))
     fail("forward: logits is {} {}; expected f32 {}", name_of(logits.type()), ferry::describe(logits.extents()),
@@ -376,7 +389,7 @@ void Decoder::truncate(Index sequence, Index length) {
   state_->check_sequence("truncate", sequence);
   if (length < 0 || length > state_->pages.length(sequence))
     fail("truncate: length is {}; expected 0 to {}", length, state_->pages.length(sequence));
-  state_->pages.resize(sequence, length);
+  state_->cut_back(sequence, length);
 }
 
 void Decoder::stop() {

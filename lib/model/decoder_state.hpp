@@ -26,13 +26,25 @@ struct Decoder::State {
   /// sequence.
   bool append(std::span<const Input> inputs, const View& logits, const LogitsObserver& observer,
               const std::function<bool()>& stops, const OnNotFinite& on_not_finite = {});
+  /// Computes a sequence's caches anew if they are lost.
+  void restore(Index sequence);
   /// Whether any rank's caller wants the call in progress to end. All ranks must ask.
   bool is_interrupted(bool also = false) const { return spread.least(!also && !(should_stop && should_stop())) == 0; }
 
   void check_sequence(const char* op, Index sequence) const;
-  void check(std::span<const Input> inputs, const View& logits) const;
-  /// Throws Error unless the caches have room for this many more.
-  void check_room(const char* op, Index tokens) const;
+  void check(const char* op, std::span<const Input> inputs, const View& logits = {}) const;
+  /// Throws Error unless the caches have room for this many more, once these sequences are cut back to these lengths.
+  void check_room(const char* op, Index tokens, std::span<const std::pair<Index, Index>> cuts = {}) const;
+  /// Whether the entry of its last position in the MTP layer's caches is yet to be written, from its row of `pending`.
+  bool has_pending(Index sequence) const {
+    return pages.length(sequence) > 0 && pending_lengths[sequence] == pages.length(sequence);
+  }
+  void cut_back(Index sequence, Index length) {
+    if (length < pending_lengths[sequence]) pending_lengths[sequence] = 0;
+    pages.resize(sequence, length);
+  }
+  /// Comes before a sequence grows.
+  void own_last_page(Index sequence);
 
   /// Describes pieces to the device in one copy, in which each of `lists` goes too. Their pages must be there.
   struct Described {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "lib/model/speculation.hpp"
+#include "lib/model/serve.hpp"
 
 namespace ferry {
 namespace {
@@ -12,16 +12,35 @@ namespace {
 // Steps between two looks by the host. Those after an end id are lost, unless they are resident and stop by themselves.
 constexpr Index kBlindSteps = 4, kWatchedSteps = 16;
 
+// Ranks may differ in their callbacks.
+BurstOptions options_of(const Decoder::State& state, const Generation& generation) {
+  const bool is_traced = !state.spread.least(!generation.on_timeline);
+  return {{.max_new = state.spread.least(generation.on_token ? kWatchedSteps : Stepper::kMostSteps),
+           .form = is_traced ? StepForm::resident : generation.form},
+          kBlindSteps,
+          generation.on_timeline};
+}
+
+// With a resident step each rank draws for itself, and runs as many steps at once as these say.
+std::uint64_t digest_of(const Generation& generation) {
+  const Sampling& s = generation.sampling;
+  Digest digest;
+  digest.add(generation.max_new, generation.ignore_end_ids, Index(generation.form), bits_of(s.effective_temperature()),
+             s.top_k, bits_of(s.top_p), bits_of(s.min_p), s.seed);
+  return digest.value;
+}
+
 class Generator {
  public:
   using Ids = std::vector<std::int32_t>;
 
   Generator(Decoder::State& state, Index sequences, const Generation& generation)
-      : state_(state), generation_(generation), results_(sequences) {}
+      : state_(state), generation_(generation), options_(options_of(state, generation)), results_(sequences) {}
 
   std::vector<Ids> run(std::span<const Ids> prompts) {
+    state_.stepper.check_form(options_);
     start(prompts);
-    const Index together = state_.device.step.logits.extent(0) / (1 + state_.drafts);
+    const Index together = state_.device.step.sequences;
     for (std::vector<Index> active = going_on(); !active.empty() && !stopping(); active = going_on())
       for (std::size_t first = 0; first < active.size(); first += together)
         extend(std::span{active}.subspan(first, lesser<std::size_t>(together, active.size() - first)));
@@ -31,14 +50,14 @@ class Generator {
  private:
   bool stopping() const { return state_.is_interrupted(state_.stopping); }
 
-  bool ends(std::int32_t id) const {
-    return !generation_.ignore_end_ids && std::ranges::count(state_.info.end_ids, id);
+  std::span<const std::int32_t> end_ids() const {
+    return generation_.ignore_end_ids ? std::span<const std::int32_t>{} : state_.info.end_ids;
   }
 
   // The ids that a sequence may still get.
   Index room(Index sequence) const {
     const Ids& ids = results_[sequence];
-    if (ids.empty() || ends(ids.back())) return 0;
+    if (ids.empty() || std::ranges::count(end_ids(), ids.back()) > 0) return 0;
     return lesser(generation_.max_new - std::ssize(ids), state_.info.context_limit - state_.pages.length(sequence));
   }
 
@@ -60,7 +79,6 @@ class Generator {
   void emit(Index sequence, std::int32_t id) {
     const Index earlier = std::ssize(results_[sequence]), position = starts_[sequence] + earlier;
     if (id == kNotFinite) reject_logits(sequence, earlier + 1, position - 1);
-    state_.pages.write_ids(sequence, position, {&id, 1});
     results_[sequence].push_back(id);
     if (generation_.on_token) generation_.on_token(sequence, id);
   }
@@ -76,18 +94,20 @@ class Generator {
   // Nothing is forgotten until all prompts are known to be good.
   std::vector<Decoder::Input> make_way(std::span<const Ids> prompts) {
     std::vector<Decoder::Input> inputs;
+    std::vector<std::pair<Index, Index>> cuts;
     Index growth = 0;
     for (Index s = 0; s < std::ssize(prompts); ++s) {
       state_.check_sequence("generate", s);
       const Index before = generation_.start == Start::append ? state_.pages.length(s) : 0;
       check_tokens(state_.info, prompts[s], before);
       starts_.push_back(before + std::ssize(prompts[s]));
-      inputs.push_back({s, std::span{prompts[s]}.last(starts_[s] - kept(s, prompts[s]))});
-      growth += starts_[s] - state_.pages.length(s);
+      const Index stay = kept(s, prompts[s]);
+      inputs.push_back({s, std::span{prompts[s]}.last(starts_[s] - stay)});
+      growth += starts_[s] - cuts.emplace_back(s, state_.pages.would_lose(s, stay) ? 0 : stay).second;
     }
-    state_.check_room("generate", growth);
+    state_.check_room("generate", growth, cuts);
     state_.spread.least(0);  // where a rank's failure above reaches the others
-    for (const auto& [s, tokens] : inputs) state_.pages.resize(s, starts_[s] - std::ssize(tokens));
+    for (const auto& [s, tokens] : inputs) state_.cut_back(s, starts_[s] - std::ssize(tokens));
     return inputs;
   }
 
@@ -114,8 +134,8 @@ class Generator {
     std::vector<std::int64_t> counts;
     std::vector<Penalties::Row> rows;
     for (Index s = 0; s < sequences; ++s) {
-      counts.push_back(draw_counter(s, starts_[s]));
-      rows.push_back({s, state_.pages.ids(s).first(starts_[s])});
+      counts.push_back(draw_counter(std::uint32_t(s), starts_[s]));
+      rows.push_back({std::uint32_t(s), state_.pages.ids(s).first(starts_[s])});
     }
     ctx.upload({counts.data(), {sequences}}, counters);
     sample(ctx, choice.draw());
@@ -124,23 +144,26 @@ class Generator {
     if (const Penalties& penalties = state_.device.step.penalties; penalties.any())
       penalties.draw_again(ctx, choice, rows, drawn);
     state_.spread.share(drawn);
-    for (Index s = 0; s < sequences; ++s) emit(s, drawn[s]);
+    for (Index s = 0; s < sequences; ++s) {
+      state_.pages.write_ids(s, starts_[s], {&drawn[s], 1});
+      emit(s, drawn[s]);
+    }
   }
 
   // If anything throws, the sequences keep the ids that were given out.
   void extend(std::span<const Index> sequences) {
     state_.check_room("generate", std::ssize(sequences));
-    Index most = (state_.cache_tokens - state_.pages.tokens()) / std::ssize(sequences);
-    Ids last;
+    BurstOptions options = options_;
+    std::vector<StepInput> inputs;
     for (const Index s : sequences) {
-      most = lesser(most, room(s));
-      last.push_back(results_[s].back());
+      options.max_new = lesser(options.max_new, room(s));
+      inputs.push_back({s, results_[s].back(), generation_.sampling, std::uint32_t(s), end_ids()});
     }
     const auto cut_back = [&] {
-      for (const Index s : sequences) state_.pages.resize(s, starts_[s] + std::ssize(results_[s]) - 1);
+      for (const Index s : sequences) state_.cut_back(s, starts_[s] + std::ssize(results_[s]) - 1);
     };
     try {
-      state_.drafts > 0 ? verify(sequences, last, lesser(most - 1, state_.drafts)) : step(sequences, last, most);
+      emit_all(sequences, run_burst(state_, inputs, options));
     } catch (...) {
       cut_back();
       throw;
@@ -149,39 +172,22 @@ class Generator {
     for (const Index s : sequences) state_.pages.release(s);
   }
 
-  void verify(std::span<const Index> sequences, const Ids& last, Index drafts) {
-    const auto drawn =
-        speculate(state_, sequences, last, drafts, generation_, [&](std::int32_t id) { return ends(id); });
-    state_.report.steps += std::ssize(sequences);
-    for (std::size_t i = 0; i < sequences.size(); ++i)
-      for (const std::int32_t id : drawn[i]) emit(sequences[i], id);
-  }
-
-  void step(std::span<const Index> sequences, const Ids& last, Index most) {
-    Stepper::Burst burst{sequences, last, 0, false};
-    const auto lengthen = [&](Index steps) {
-      steps = lesser(steps, most);
-      for (const Index s : sequences) state_.pages.resize(s, state_.pages.length(s) + steps - burst.steps);
-      burst.steps = steps;
-    };
-    lengthen(1);
-    const StepForm form = state_.report.form = state_.stepper.prepare(burst, state_.pages, generation_);
-    if (form != StepForm::launches)
-      lengthen(lesser(state_.stepper.steps_in_shape(burst, state_.pages), form == StepForm::graph ? kBlindSteps
-                                                                          : generation_.on_token
-                                                                              ? kWatchedSteps
-                                                                              : Stepper::kMostSteps));
-    const Ids ids = state_.stepper.run(burst, state_.pages, generation_);
-    const std::size_t rows = sequences.size();
-    for (std::size_t i = 0; i < ids.size() && !(i > 0 && i % rows == 0 && state_.stopping); ++i) {
-      if (ends(results_[sequences[i % rows]].back())) continue;
-      ++state_.report.steps;
-      emit(sequences[i % rows], ids[i]);
+  // A step at a time. All ranks must give out the same ids, so they stop only between bursts.
+  void emit_all(std::span<const Index> sequences, std::vector<StepOutput> outputs) {
+    std::size_t longest = 0;
+    for (StepOutput& out : outputs) {
+      if (out.finish == Finish::not_finite) out.ids.push_back(kNotFinite);
+      longest = greater(longest, out.ids.size());
     }
+    const bool can_stop = state_.drafts == 0 && !state_.spread.group();
+    for (std::size_t step = 0; step < longest && !(step > 0 && can_stop && state_.stopping); ++step)
+      for (std::size_t i = 0; i < sequences.size(); ++i)
+        if (step < outputs[i].ids.size()) emit(sequences[i], outputs[i].ids[step]);
   }
 
   Decoder::State& state_;
   const Generation& generation_;
+  const BurstOptions options_;
   std::vector<Ids> results_;
   std::vector<Index> starts_;  // the position of each sequence's first new id
 };
@@ -209,7 +215,7 @@ std::vector<std::vector<std::int32_t>> generate(Decoder& decoder, std::span<cons
       if (generation.on_timeline && generation.form != StepForm::automatic && generation.form != StepForm::resident)
         fail("generate: only resident steps have a timeline");
       check_sampling(generation.sampling);
-      state.stepper.check_form(generation);
+      state.spread.require_same(digest_of(generation));
       results = Generator{state, std::ssize(prompts), generation}.run(prompts);
     });
     finish(state);

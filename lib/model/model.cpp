@@ -45,12 +45,11 @@ void Model::allocate(const Spread& spread, std::span<Arena> arenas, const Capaci
   Allocator allocator{arenas, capacity, type_, config_.hidden, spread.group() != nullptr};
   for (Layer& layer : layers_) layer.allocate(allocator);
   if (mtp_.state_gain) mtp_.input = arenas[0].take(type_, {capacity.chunk, 2 * config_.hidden});
-  spread_ = &spread, streams_ = allocator.streams(), scratch_bytes_ = allocator.scratch_bytes();
+  spread_ = &spread, streams_ = allocator.streams(), caches_ = allocator.caches(), scratch_bytes_ = allocator.scratch_bytes();
 }
 
-bool Model::is_spread() const {
-  return spread_->group() ||
-         std::any_of(streams_.begin() + 1, streams_.end(), [](const Stream& stream) { return bool{stream.residual}; });
+bool Model::has_several_sites() const {
+  return std::any_of(streams_.begin() + 1, streams_.end(), [](const Stream& stream) { return bool{stream.residual}; });
 }
 
 LaunchStep Model::launches(const Chunk& chunk) const {
@@ -65,7 +64,7 @@ void Model::run_layers(Step& step) const {
 }
 
 void Model::sample(Step& step, const Input& states, const Choice& choice) const {
-  step.product("head", states, head_, choice.logits);
+  step.project(states, head_, choice.logits);
   step.sample(choice.draw());
 }
 
@@ -87,7 +86,7 @@ void Model::choose(const Choice& choice) const {
 
 void Model::plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice& choice,
                           const resident::Ending* ending) const {
-  ResidentStep step{plan, streams_[0], chunk};
+  ResidentStep step{plan, streams_[0], chunk, spread_->group()};
   run_layers(step);
   sample(step, step.read({final_gain_, config_.norm_eps}), choice);
   if (!ending) return;

@@ -21,11 +21,12 @@ std::string embedding_name(const Config& config, const TensorIndex& tensors);
 
 /// How a chunk's next ids are drawn, and where they go.
 struct Choice {
-  SampleCall draw() const { return {logits, sampling, counters, ids, true}; }
+  SampleCall draw() const { return {logits, sampling, counters, ids, true, each}; }
 
   Sampling sampling;
   ConstView counters;
   View logits, ids;
+  const Filters* each = nullptr;  // see SampleCall
 };
 
 /// Its calls hand rows to one another in its own arrays: the residual stream, the final hidden states, and the MTP
@@ -69,8 +70,8 @@ class Model {
   /// What blocks share. A site with no layer has none of it.
   Index scratch_bytes() const { return scratch_bytes_; }
   const Spread& spread() const { return *spread_; }
-  /// Whether anything is on another site or rank.
-  bool is_spread() const;
+  const std::vector<Cache>& caches() const { return caches_; }
+  bool has_several_sites() const;
   /// The MTP layer follows the others.
   const std::vector<Layer>& layers() const { return layers_; }
 
@@ -99,6 +100,7 @@ class Model {
   Mtp mtp_;
   const Spread* spread_ = nullptr;
   std::vector<Stream> streams_;
+  std::vector<Cache> caches_;
   Index scratch_bytes_ = 0;
 };
 

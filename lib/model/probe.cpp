@@ -16,8 +16,12 @@ bool has_own_indexer(const LayerConfig& layer) {
 void observe_drafts(Decoder& decoder, DraftObserver observer) { state_of(decoder).on_draft = std::move(observer); }
 
 void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience) {
-  state_of(decoder).stepper.limits = {patience, workgroups};
+  state_of(decoder).stepper.forms.limits = {patience, workgroups};
 }
+
+void loop_back(Decoder& decoder, std::uint32_t nanoseconds) { state_of(decoder).stepper.forms.loop_back(nanoseconds); }
+
+Index steps_built(Decoder& decoder) { return state_of(decoder).stepper.forms.builds(); }
 
 View embedding_of(Decoder& decoder) {
   const ConstView table = state_of(decoder).device.model.table();
@@ -44,12 +48,12 @@ void keep_choices(Decoder& decoder) {
     attention.keys = keys, mlp = {.experts = another(mlp.experts), .weights = another(mlp.weights)};
   }
   state.keeps_choices = true;
-  state.stepper.forget();
+  state.stepper.forms.forget();
 }
 
 LastStep last_step(Decoder& decoder) {
   const Decoder::State& state = state_of(decoder);
-  const Index tokens = state.stepper.chunk().tokens;
+  const Index tokens = state.stepper.logits().extent(0);
   LastStep last{state.stepper.logits()};
   for (std::size_t l = 0; l < state.config.layers.size() && state.keeps_choices; ++l) {
     const Layer& layer = state.device.model.layers()[l];

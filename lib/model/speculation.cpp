@@ -30,24 +30,29 @@ void show_drafts(State& state, std::span<const Piece> pieces, const Choice& choi
 }
 
 // Gives [drafts, sequences]. With no drafts it still writes the entries that waited.
-Ids draft(State& state, std::vector<Piece> pieces, Index drafts, const Sampling& sampling) {
+Ids draft(State& state, std::span<const StepInput> inputs, Index drafts) {
+  std::vector<Piece> pieces;
+  for (const StepInput& input : inputs) {
+    pieces.push_back({input.sequence, state.pending_lengths[input.sequence], {&input.token, 1}});
+  }
   const Model& model = state.device.model;
   const Index rows = std::ssize(pieces);
   std::vector<Ids> lists(1 + greater<Index>(drafts, 1));
   std::vector<std::int64_t> counters;
   for (const Piece& piece : pieces) lists[0].push_back(piece.sequence);
   for (Index j = 0; j + 1 < std::ssize(lists); ++j) {
-    for (const Piece& piece : pieces)
-      lists[1 + j].push_back(piece.end + j), counters.push_back(draw_counter(piece.sequence, piece.end + j + 1));
+    for (Index i = 0; i < rows; ++i)
+      lists[1 + j].push_back(pieces[i].end + j), counters.push_back(draw_counter(inputs[i].stream, pieces[i].end + j + 1));
   }
   for (Piece& piece : pieces) piece.end += drafts;  // so that the table has the later drafts' pages
   const State::Described described = state.describe(pieces, lists);
   const Stepper::Arrays& arrays = state.device.step;
   state.ctx.upload({counters.data(), {std::ssize(counters)}}, arrays.counters.slice(0, 0, std::ssize(counters)));
+  const Sampling sampling = state.stepper.upload_filters(inputs, 1, rows);
 
   const auto choice = [&](Index j) {
     return Choice{sampling, arrays.counters.slice(0, j * rows, rows), arrays.logits.slice(0, 0, rows),
-                  arrays.history.slice(0, j * rows, rows)};
+                  arrays.history.slice(0, j * rows, rows), static_cast<const Filters*>(arrays.filters.data())};
   };
   const auto run = [&](Index first, Index end) {
     state.run_calls([&] {
@@ -78,14 +83,11 @@ Ids draft(State& state, std::vector<Piece> pieces, Index drafts, const Sampling&
 }  // namespace
 
 void complete_pending(State& state, std::span<const Decoder::Input> inputs) {
-  std::vector<Piece> pieces;
+  std::vector<StepInput> waiting;
   for (const Decoder::Input& input : inputs) {
-    if (const Index length = state.pages.length(input.sequence);
-        length > 0 && state.pending_lengths[input.sequence] == length)
-      pieces.push_back({input.sequence, length, input.tokens.first(1)});
-    if (std::ssize(pieces) == state.device.step.logits.extent(0) / (1 + state.drafts) ||
-        (&input == &inputs.back() && !pieces.empty()))
-      draft(state, std::exchange(pieces, {}), 0, {});
+    if (state.has_pending(input.sequence)) waiting.push_back({input.sequence, input.tokens[0]});
+    if (std::ssize(waiting) == state.device.step.sequences || (&input == &inputs.back() && !waiting.empty()))
+      draft(state, std::exchange(waiting, {}), 0);
   }
 }
 
@@ -95,42 +97,47 @@ void keep_pending(State& state, Index sequence, const ConstView& number) {
   state.pending_lengths[sequence] = state.pages.length(sequence);
 }
 
-std::vector<Ids> speculate(State& state, std::span<const Index> sequences, std::span<const std::int32_t> last,
-                           Index drafts, const Generation& generation, const std::function<bool(std::int32_t)>& ends) {
-  const Index rows = std::ssize(sequences), each = 1 + drafts;
-  std::vector<Piece> pieces;
-  for (Index i = 0; i < rows; ++i) {
-    pieces.push_back({sequences[i], state.pages.length(sequences[i]), last.subspan(i, 1)});
-    state.pages.resize(sequences[i], pieces[i].end + each);
-  }
-  const Ids drafted = draft(state, pieces, drafts, generation.sampling);
+// A sequence that was cut back has nothing to draft from, until it has taken a step.
+std::vector<Kept> speculate(State& state, std::span<const StepInput> inputs, Index drafts, const BurstOptions& options,
+                            Stepper::Drawn& drawn) {
+  std::vector<StepInput> waiting;
+  std::ranges::copy_if(inputs, std::back_inserter(waiting),
+                       [&](const StepInput& input) { return state.has_pending(input.sequence); });
+  if (waiting.size() < inputs.size()) drafts = 0;
+  const Index rows = std::ssize(inputs), each = 1 + drafts;
+  std::vector<Index> lengths;
+  for (const StepInput& input : inputs)
+    state.pages.resize(input.sequence, lengths.emplace_back(state.pages.length(input.sequence)) + each);
+  const Ids drafted = waiting.empty() ? Ids{} : draft(state, waiting, drafts);
   Ids tokens;
   for (Index i = 0; i < rows * each; ++i)
-    tokens.push_back(i % each == 0 ? last[i / each] : drafted[(i % each - 1) * rows + i / each]);
+    tokens.push_back(i % each == 0 ? inputs[i / each].token : drafted[(i % each - 1) * rows + i / each]);
   for (Index i = 0; i < rows; ++i)
-    state.pages.write_ids(sequences[i], pieces[i].end, {&tokens[i * each], std::size_t(each)});
-  const Stepper::Burst burst{sequences, tokens, 1, true};
-  state.report.form = state.stepper.prepare(burst, state.pages, generation);
-  const Ids drawn = state.stepper.run(burst, state.pages, generation);
+    state.pages.write_ids(inputs[i].sequence, lengths[i], {&tokens[i * each], std::size_t(each)});
+  const Stepper::Burst burst{inputs, tokens, 1, true};
+  state.report.form = state.stepper.prepare(burst, state.pages, options);
+  drawn = state.stepper.run(burst, state.pages, options);
 
   // Entries past the accepted ones are written too, and later written again.
-  std::vector<Ids> results(rows), kept_rows(rows);
+  std::vector<Kept> kept(rows);
+  std::vector<Ids> last_rows(rows);
   for (Index i = 0; i < rows; ++i) {
-    Index row = i * each;
-    while (row + 1 < (i + 1) * each && drawn[row] == tokens[row + 1] && !ends(drawn[row])) ++row;
-    results[i].assign(drawn.begin() + i * each, drawn.begin() + row + 1);
-    if (std::ranges::count(std::span{tokens}.subspan(i * each, each), kNotFinite) > 0) results[i] = {kNotFinite};
-    kept_rows[i] = {std::int32_t(row)};
+    if (std::ranges::count(std::span{tokens}.subspan(i * each, each), kNotFinite) > 0) drawn.ids[i * each] = kNotFinite;
+    Index row = kept[i].emplace_back(i * each);
+    while (row + 1 < (i + 1) * each && drawn.ids[row] == tokens[row + 1] && drawn.ids[row] != kNotFinite &&
+           !ends(inputs[i], drawn.ids[row]))
+      kept[i].push_back(++row);
+    last_rows[i] = {std::int32_t(row)};
     state.report.drafts += drafts, state.report.accepted += row - i * each;
   }
-  const std::vector<ConstView> numbers = state.describe({}, kept_rows).lists;
-  for (Index i = 0; i < rows; ++i) state.pages.resize(sequences[i], pieces[i].end + std::ssize(results[i]));
+  const std::vector<ConstView> numbers = state.describe({}, last_rows).lists;
+  for (Index i = 0; i < rows; ++i) state.pages.resize(inputs[i].sequence, lengths[i] + std::ssize(kept[i]));
   state.run_calls([&] {
-    for (Index i = 0; i < rows; ++i) keep_pending(state, sequences[i], numbers[i]);
-    if (std::ranges::any_of(results, [](const Ids& ids) { return ids.size() > 1; }))
+    for (Index i = 0; i < rows; ++i) keep_pending(state, inputs[i].sequence, numbers[i]);
+    if (std::ranges::any_of(kept, [](const Kept& own) { return own.size() > 1; }))
       state.device.model.fill_mtp(state.stepper.chunk());
   });
-  return results;
+  return kept;
 }
 
 }  // namespace ferry

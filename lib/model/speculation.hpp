@@ -2,6 +2,8 @@
 // token at p + 1. So the entry of a sequence's last position waits, as its row of `pending`, for the next token.
 #pragma once
 
+#include <algorithm>
+
 #include "lib/model/decoder_state.hpp"
 
 namespace ferry {
@@ -12,12 +14,15 @@ void complete_pending(Decoder::State& state, std::span<const Decoder::Input> inp
 /// Keeps a row of the MTP layer's input, whose `number` is on the device, for a sequence's last position.
 void keep_pending(Decoder::State& state, Index sequence, const ConstView& number);
 
-/// Appends each sequence's `last` id and verifies `drafts` more. Gives the ids that follow it, 1 to drafts + 1 of them,
-/// of which all but the last are then in the caches. None follows an id at which `ends` is true. The last is kNotFinite
-/// if its logits were, or a draft's.
-std::vector<std::vector<std::int32_t>> speculate(Decoder::State& state, std::span<const Index> sequences,
-                                                 std::span<const std::int32_t> last, Index drafts,
-                                                 const Generation& generation,
-                                                 const std::function<bool(std::int32_t)>& ends);
+inline bool ends(const StepInput& input, std::int32_t id) { return std::ranges::count(input.end_ids, id) > 0; }
+
+/// The places of one input's ids among those that a burst has drawn.
+using Kept = std::vector<Index>;
+
+/// Appends each input's token and verifies up to `drafts` more. Keeps the ids that follow it, 1 to drafts + 1 of them,
+/// of which all but the last are then in the caches. None follows an end id. The last is kNotFinite if its logits were,
+/// or a draft's.
+std::vector<Kept> speculate(Decoder::State& state, std::span<const StepInput> inputs, Index drafts,
+                            const BurstOptions& options, Stepper::Drawn& drawn);
 
 }  // namespace ferry

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "lib/model/ranks/nccl.hpp"
 #include "offload/call.hpp"
 #include "offload/context_state.hpp"
 #include "offload/queueing.hpp"
+#include "offload/replaced.hpp"
 
 namespace ferry {
 namespace {
@@ -121,10 +123,26 @@ void Spread::share(std::span<std::int32_t> ids) const {
   group_->broadcast(std::as_writable_bytes(ids), 0);
 }
 
+const internal::Nccl* Spread::queued_sums() const {
+  if (!group_) return nullptr;
+  const BackendScope scope{*state_of(context(0)).backend};
+  least(0);
+  std::string refusal;
+  const internal::Nccl* nccl = internal::Nccl::of(*group_, context(0), group_->allows_links(), refusal);
+  if (!nccl) fail("NCCL or RCCL cannot carry the sums: {}", refusal);
+  return nccl;
+}
+
+void Spread::capture(const internal::Nccl* nccl, const std::function<void()>& calls) const {
+  const Replaced capturing{capturing_, nccl};
+  calls();
+}
+
 void Spread::sum(const View& values) const {
   Context::State& state = state_of(context(0));
   if (!group_ || state.workspace_query) return;
   const BackendScope scope{*state.backend};
+  if (capturing_) return capturing_->queue_sum(values, state.options.stream.value_or(nullptr));
   state.drain("sum");
   meet(*group_, Purpose::sum, values.size());
   const Range range{state.ranges, "sum"};

@@ -8,6 +8,16 @@
 
 namespace ferry {
 
+namespace internal {
+class Nccl;
+}
+
+/// Of the arguments that all ranks must give alike.
+struct Digest {
+  void add(auto... numbers) { ((value = (value + std::uint64_t(numbers) + 1) * 0x9E3779B97F4A7C15), ...); }
+  std::uint64_t value = 0;
+};
+
 /// A decoder's contexts, called sites, and its group. With one site and no group, each function does the plain thing.
 ///
 /// Before every collective the ranks meet in one of a fixed size, which a rank that has failed joins from `together`.
@@ -37,10 +47,15 @@ class Spread {
   void share(std::span<std::int32_t> ids) const;
   /// Of f32 on the first site.
   void sum(const View& values) const;
+  /// Collective. Throws Error, saying why, unless the sums can go on a stream.
+  const internal::Nccl* queued_sums() const;
+  /// In `calls`, whose stream is being captured, they do.
+  void capture(const internal::Nccl* nccl, const std::function<void()>& calls) const;
 
  private:
   std::vector<Context*> contexts_;
   Group* group_;
+  mutable const internal::Nccl* capturing_ = nullptr;
 };
 
 }  // namespace ferry

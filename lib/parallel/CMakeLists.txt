@@ -1,5 +1,5 @@
 # libferry_mpi takes Ferry's symbols from whichever of the two libraries the program links.
-add_library(ferry_mpi SHARED c_interface.cpp group.cpp nccl.cpp)
+add_library(ferry_mpi SHARED c_interface.cpp group.cpp)
 add_library(ferry::mpi ALIAS ferry_mpi)
 target_include_directories(ferry_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(ferry_mpi PUBLIC ferry_headers PRIVATE ferry_internal MPI::MPI_CXX ${CMAKE_DL_LIBS})

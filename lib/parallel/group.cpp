@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "lib/parallel/nccl.hpp"
+#include "lib/model/ranks/nccl.hpp"
 #include "offload/integers.hpp"
 #include "offload/processors.hpp"
 
@@ -42,7 +42,6 @@ bool mpi_takes_device_memory(const Context& ctx) {
 
 struct MpiGroup::State {
   ~State() {
-    nccl.reset();
     int finalized = 0;
     MPI_Finalized(&finalized);
     for (MPI_Comm* communicator : {&node, &all})
@@ -57,21 +56,12 @@ struct MpiGroup::State {
   }
 
   void choose_transport(MpiGroup& group, const Context& ctx) {
-    std::array<char, 32> address{};
-    ctx.info().pci_address.copy(address.data(), address.size() - 1);
-    const bool alone = std::ranges::count(gather_on_node(address), address) == 1 || !address[0];
-    const bool wanted = transport == Transport::automatic || transport == Transport::nccl;
-    const Index vendor = ctx.info().architecture.starts_with("gfx");
-    Index votes[] = {wanted && Nccl::is_loaded(ctx), alone, vendor, -vendor};
-    group.least(votes);
-    if (votes[0] && votes[1] && votes[2] == -votes[3]) {
-      nccl.emplace(group, ctx);
+    std::string why;
+    nccl = internal::Nccl::of(group, ctx, allows_links, why);
+    if (nccl) {
       transport = Transport::nccl;
     } else if (transport == Transport::nccl) {
-      // The other ranks go on to the sum.
-      refusal = !votes[0]   ? "not every rank has asked for it, has a GPU and has loaded it"
-                : !votes[1] ? "ranks share a GPU"
-                            : "the GPUs are of two vendors";
+      refusal = why;  // the other ranks go on to the sum
       transport = Transport::staged;
     } else if (transport == Transport::automatic) {
       transport = !ctx.device().is_gpu() || mpi_takes_device_memory(ctx) ? Transport::direct : Transport::staged;
@@ -86,9 +76,9 @@ struct MpiGroup::State {
   MPI_Comm all = MPI_COMM_NULL, node = MPI_COMM_NULL;
   int rank = 0, size = 0, local_rank = 0, local_size = 0, own_processors = 1;
   Transport transport = Transport::automatic;
-  const char* refusal = nullptr;  // of NCCL, which was asked for
-  bool chosen = false;
-  std::optional<Nccl> nccl;
+  std::string refusal;  // of NCCL, which was asked for
+  bool chosen = false, allows_links = true;
+  const internal::Nccl* nccl = nullptr;
   std::vector<float> staging = std::vector<float>(kPiece);
 };
 
@@ -98,7 +88,7 @@ MpiGroup::MpiGroup(MPI_Comm communicator, Transport transport) : state_(std::mak
   MPI_Initialized(&started), MPI_Finalized(&finalized);
   if (!started || finalized) throw Error{"MpiGroup: MPI is not initialised"};
   if (communicator == MPI_COMM_NULL) throw Error{"MpiGroup: the communicator is MPI_COMM_NULL"};
-  s.transport = transport;
+  s.transport = transport, s.allows_links = transport == Transport::automatic || transport == Transport::nccl;
   check_mpi("MPI_Comm_dup", MPI_Comm_dup(communicator, &s.all));
   check_mpi("MPI_Comm_split_type", MPI_Comm_split_type(s.all, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &s.node));
   MPI_Comm_rank(s.all, &s.rank), MPI_Comm_size(s.all, &s.size);
@@ -119,6 +109,8 @@ int MpiGroup::size() const { return state_->size; }
 int MpiGroup::local_rank() const { return state_->local_rank; }
 int MpiGroup::own_processors() const { return state_->own_processors; }
 Transport MpiGroup::transport() const { return state_->transport; }
+
+bool MpiGroup::allows_links() const { return state_->allows_links; }
 
 void MpiGroup::least(std::span<Index> values) {
   check_mpi("MPI_Allreduce",
@@ -144,7 +136,7 @@ void MpiGroup::sum(Context& ctx, View values) {
     }
   };
   attempt([&] {
-    if (s.refusal) throw Error{fmt::format("NCCL or RCCL cannot carry the sums: {}", s.refusal)};
+    if (!s.refusal.empty()) throw Error{fmt::format("NCCL or RCCL cannot carry the sums: {}", s.refusal)};
   });
   const View all = values.reshape({values.size()});
   for (Index first = 0; first < all.size(); first += kPiece) {

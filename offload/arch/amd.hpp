@@ -125,6 +125,22 @@ FERRY_DEVICE void acquire() { amdgcn::fence_acquire_agent(); }
 FERRY_DEVICE Word flag_load(const Word* flag) { return amdgcn::load_relaxed_agent(flag); }
 FERRY_DEVICE void flag_store(Word* flag, Word value) { amdgcn::store_relaxed_agent(flag, value); }
 FERRY_DEVICE Word flag_add(Word* flag, Word value) { return amdgcn::add_relaxed_agent(flag, value); }
+
+// All of these have the system's scope, and the loads 8 bytes. By that the audit tells them from flags.
+FERRY_DEVICE std::uint64_t load_tagged(const std::uint64_t* pair) { return amdgcn::load_relaxed_system(pair); }
+FERRY_DEVICE void store_tagged(std::uint64_t* pair, std::uint64_t value) { amdgcn::store_relaxed_system(pair, value); }
+FERRY_DEVICE void store_tagged(Word* word, Word value) { amdgcn::store_relaxed_system(word, value); }
+FERRY_DEVICE Quad load_tagged(const Quad* words) {
+  const auto* pairs = reinterpret_cast<const std::uint64_t*>(words);
+  const std::uint64_t low = load_tagged(pairs), high = load_tagged(pairs + 1);
+  return {{Word(low), Word(low >> 32), Word(high), Word(high >> 32)}};
+}
+FERRY_DEVICE void store_tagged(Quad* words, const Quad& value) {
+#pragma unroll
+  for (int i = 0; i < 2; ++i)
+    store_tagged(reinterpret_cast<std::uint64_t*>(words) + i, std::uint64_t{value.word[2 * i + 1]} << 32 | value.word[2 * i]);
+}
+
 FERRY_DEVICE void pause() { amdgcn::s_sleep(); }
 FERRY_DEVICE Word nanoseconds() { return kTarget.tick_nanoseconds * amdgcn::s_memrealtime(); }
 

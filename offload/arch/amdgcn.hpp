@@ -130,6 +130,13 @@ FERRY_DEVICE Word load_relaxed_agent(const Word* address) {
 FERRY_DEVICE void store_relaxed_agent(Word* address, Word value) {
   __hip_atomic_store(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
+FERRY_DEVICE std::uint64_t load_relaxed_system(const std::uint64_t* address) {
+  return __hip_atomic_load(address, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
+template <class T>
+FERRY_DEVICE void store_relaxed_system(T* address, T value) {
+  __hip_atomic_store(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM);
+}
 FERRY_DEVICE Word add_relaxed_agent(Word* address, Word value) {
   return __hip_atomic_fetch_add(address, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }

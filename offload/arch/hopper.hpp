@@ -12,29 +12,38 @@ using ptx::shared_address, tile::agreed;
 
 constexpr int kGroupThreads = 128;
 
-/// A stack of matrices of bytes, to be copied in boxes. Boxes of 128-byte rows get `swizzled`. With `long_reads`,
-/// the L2 fetches 256 bytes at a time.
-inline CUtensorMap tensor_map(const void* data, const Index (&extents)[3], const Index (&strides)[2], int box_bytes,
-                              int box_rows, bool long_reads = true) {
+/// An array of bytes, to be copied in boxes. The innermost extent comes first, and has no stride. Boxes of 128-byte rows
+/// get `swizzled`. With `long_reads`, the L2 fetches 256 bytes at a time.
+template <int kRank>
+CUtensorMap tensor_map(const void* data, const Index (&extents)[kRank], const Index (&strides)[kRank - 1],
+                       const int (&box)[kRank], bool long_reads = true) {
   static void* const encode = [] {
     void* function = nullptr;
     hip::check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
                "finding cuTensorMapEncodeTiled");
     return function;
   }();
-  const cuuint64_t sizes[] = {cuuint64_t(extents[0]), cuuint64_t(extents[1]), cuuint64_t(extents[2])};
-  const cuuint64_t steps[] = {cuuint64_t(extents[1] > 1 ? strides[0] : 16),
-                              cuuint64_t(extents[2] > 1 ? strides[1] : 16)};
-  const cuuint32_t box[] = {cuuint32_t(box_bytes), cuuint32_t(box_rows), 1}, ones[] = {1, 1, 1};
+  cuuint64_t sizes[kRank], steps[kRank];
+  cuuint32_t sides[kRank], ones[kRank];
+  for (int d = 0; d < kRank; ++d) {
+    sizes[d] = extents[d], sides[d] = box[d], ones[d] = 1;
+    steps[d] = d > 0 && extents[d] > 1 ? strides[d - 1] : 16;
+  }
   CUtensorMap map;
   if (!encode ||
       reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(encode)(
-          &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 3, const_cast<void*>(data), sizes, steps, box, ones,
-          CU_TENSOR_MAP_INTERLEAVE_NONE, box_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+          &map, CU_TENSOR_MAP_DATA_TYPE_UINT8, kRank, const_cast<void*>(data), sizes, steps + 1, sides, ones,
+          CU_TENSOR_MAP_INTERLEAVE_NONE, box[0] == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
           long_reads ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
           CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) != CUDA_SUCCESS)
     throw Error("GPU: the driver refused to describe an array for bulk copies");
   return map;
+}
+
+/// A stack of matrices, of which a box has one.
+inline CUtensorMap tensor_map(const void* data, const Index (&extents)[3], const Index (&strides)[2], int box_bytes,
+                              int box_rows, bool long_reads = true) {
+  return tensor_map<3>(data, extents, strides, {box_bytes, box_rows, 1}, long_reads);
 }
 
 /// Where Quad i of a 128-byte row lies.
@@ -93,6 +102,17 @@ FERRY_DEVICE void copy_box(void* to, const CUtensorMap& map, int byte, int row, 
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
       "l"(&map), "r"(byte), "r"(row), "r"(matrix), "r"(done.address()), "l"(once ? first : normal)
+      : "memory");
+}
+
+/// From a map of four dimensions, whose first is the box's own 128 bytes. It is read once.
+FERRY_DEVICE void copy_slices(void* to, const CUtensorMap& map, int row, int slice, int matrix, const Barrier& done) {
+  std::uint64_t first;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {0, %2, %3, %4}], [%5], %6;" ::"r"(shared_address(to)),
+      "l"(&map), "r"(row), "r"(slice), "r"(matrix), "r"(done.address()), "l"(first)
       : "memory");
 }
 
@@ -187,6 +207,10 @@ FERRY_DEVICE void copy_or_clear(void* to, const void* from, bool valid) {
 /// A thread must not end before its copies do.
 FERRY_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+/// Comes before the first use of a map in global memory, whose address an earlier one may have had.
+FERRY_DEVICE void acquire_map(const CUtensorMap& map) {
+  asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(&map) : "memory");
+}
 FERRY_DEVICE void prefetch_map(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
 /// A barrier for some of the waves. `number` is from 1 to 15.

@@ -95,13 +95,11 @@ constexpr int kSmallOcp = -120, kSmallFp4 = -126;
 FERRY_DEVICE Dual ocp_to_small_bf16(Word bytes) {
   return {{ptx::prmt(bytes, 0, 0x9180) << 4 & 0x87F087F0, ptx::prmt(bytes, 0, 0xB3A2) << 4 & 0x87F087F0}};
 }
-// Codes that are 16 bits apart make a pair without being moved.
+// Codes that are 16 bits apart make a pair without being moved. The two of a byte part from their signs together.
 FERRY_DEVICE Quad fp4_to_small_bf16(Word codes) {
-  Quad values;
-#pragma unroll
-  for (int i = 0; i < 4; ++i)
-    values.word[i] = (codes >> i / 2 * 8 & 0x000F000F << i % 2 * 4) * (0x1040 >> i % 2 * 4) & 0x81C081C0;
-  return values;
+  const auto spread = [](Word signs, Word rest) { return ptx::select_bits(0x88008800, signs, rest); };
+  const Word low = spread(codes << 8, codes << 2), high = spread(codes, codes >> 6);
+  return {{low << 4 & 0x81C081C0, low & 0x81C081C0, high << 4 & 0x81C081C0, high & 0x81C081C0}};
 }
 constexpr int kRaised = 64;
 FERRY_DEVICE Word raised(Word pair) { return multiply_pairs(pair, power_pair(kRaised)); }
@@ -118,6 +116,14 @@ FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) {
   return {{ptx::prmt(x.word[0], x.word[2], 0x5410), ptx::prmt(x.word[0], x.word[2], 0x7632),
            ptx::prmt(x.word[1], x.word[3], 0x5410), ptx::prmt(x.word[1], x.word[3], 0x7632)}};
 }
+
+FERRY_DEVICE Dual half_shuffled_as_fp4(const Dual& half) {
+  const bool upper = threadIdx.x % 2;
+  const Word other = shuffle_xor(upper ? half.word[0] : half.word[1], 1);
+  const Word first = upper ? other : half.word[0], second = upper ? half.word[1] : other;
+  return {{low_halves(first, second), high_halves(first, second)}};
+}
+FERRY_DEVICE Word times_pair(Word a, Word b) { return multiply_pairs(a, b); }
 
 // Shared memory serves 16-byte reads to two lines at a time.
 template <int kQuads>
@@ -182,6 +188,11 @@ FERRY_DEVICE void release() { ptx::fence_acq_rel_gpu(); }
 FERRY_DEVICE Word flag_load(const Word* flag) { return ptx::ld_relaxed_gpu(flag); }
 FERRY_DEVICE void flag_store(Word* flag, Word value) { ptx::st_relaxed_gpu(flag, value); }
 FERRY_DEVICE Word flag_add(Word* flag, Word value) { return ptx::atom_add_relaxed_gpu(flag, value); }
+FERRY_DEVICE Quad load_tagged(const Quad* words) { return ptx::ld_relaxed_gpu_v4(words); }
+FERRY_DEVICE void store_tagged(Quad* words, const Quad& value) { ptx::st_relaxed_gpu_v4(words, value); }
+FERRY_DEVICE void store_tagged(Word* word, Word value) { ptx::st_relaxed_gpu(word, value); }
+FERRY_DEVICE std::uint64_t load_tagged(const std::uint64_t* pair) { return ptx::ld_relaxed_sys(pair); }
+FERRY_DEVICE void store_tagged(std::uint64_t* pair, std::uint64_t value) { ptx::st_relaxed_sys(pair, value); }
 FERRY_DEVICE void pause() { ptx::nanosleep(20); }
 FERRY_DEVICE Word nanoseconds() { return ptx::globaltimer_lo(); }
 

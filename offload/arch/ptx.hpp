@@ -118,6 +118,12 @@ FERRY_DEVICE void cp_async_wait_group() {
 
 FERRY_DEVICE Word atom_add_shared(Word* address, Word value) { return atomicAdd(address, value); }
 
+/// The bits of `ones` where the mask has a 1, and else those of `zeros`. The compiler would make two instructions of it.
+FERRY_DEVICE Word select_bits(Word mask, Word ones, Word zeros) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(ones) : "r"(zeros), "r"(mask));
+  return ones;
+}
+
 FERRY_DEVICE void fence_acq_rel_gpu() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 FERRY_DEVICE void fence_acquire_gpu() {
 #if __CUDACC_VER_MAJOR__ >= 13
@@ -137,6 +143,28 @@ FERRY_DEVICE void st_relaxed_gpu(Word* address, Word value) {
 FERRY_DEVICE Word atom_add_relaxed_gpu(Word* address, Word value) {
   asm volatile("atom.relaxed.gpu.global.add.u32 %0, [%1], %0;" : "+r"(value) : "l"(address) : "memory");
   return value;
+}
+/// Each word is atomic, but not the four together.
+FERRY_DEVICE Quad ld_relaxed_gpu_v4(const Quad* address) {
+  Quad q;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(q.word[0]), "=r"(q.word[1]), "=r"(q.word[2]), "=r"(q.word[3])
+               : "l"(address)
+               : "memory");
+  return q;
+}
+FERRY_DEVICE void st_relaxed_gpu_v4(Quad* address, const Quad& q) {
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(q.word[0]), "r"(q.word[1]),
+               "r"(q.word[2]), "r"(q.word[3])
+               : "memory");
+}
+FERRY_DEVICE std::uint64_t ld_relaxed_sys(const std::uint64_t* address) {
+  std::uint64_t value;
+  asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+  return value;
+}
+FERRY_DEVICE void st_relaxed_sys(std::uint64_t* address, std::uint64_t value) {
+  asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(address), "l"(value) : "memory");
 }
 FERRY_DEVICE void nanosleep(unsigned nanoseconds) { __nanosleep(nanoseconds); }
 

@@ -22,6 +22,8 @@
 //   fp4_scale<kQuick>(byte)         an MXFP4 block's scale; kQuick serves for bytes up to kQuickFp4Scales
 //   fp4_to_bf16(codes, scale)       eight e2m1 times that scale
 //   fp4_to_shuffled_bf16(codes, scale)  the same in the cheapest order, into which `shuffled_as_fp4` puts 8 bf16
+//   half_shuffled_as_fp4(four)      likewise, where two neighbouring lanes hold the 8
+//   times_pair(a, b)                the products of two pairs of bf16, rounded
 //   ocp_to_small_bf16(bytes), fp4_to_small_bf16(codes)  cheaper still: times 2^kSmallOcp, and shuffled, 2^kSmallFp4
 //   raised(pair)                    two bf16 times 2^kRaised, which keeps their products with those from underflowing
 //   fp4_to_fp8(codes, table)        eight e2m1, each magnitude looked up in eight bytes of FP8; see fp4.hpp
@@ -45,6 +47,8 @@
 //   copy_async(to, from, valid)     each active lane's kCopyBytes, or zeros, straight into shared memory at
 //                                   to + lane() * kCopyBytes; `to` is the same in all lanes, and `from` readable
 //   commit_copies(), wait_copies<n>()  closes a group of copies; waits until at most n groups are pending
+//   load_tagged(address), store_tagged(address, value)  for words that say themselves whether they have come, and order
+//                                   nothing else. Each is atomic on the device, or in the node if it has 8 bytes
 //   begin_kernel()                  comes first in a kernel launched `early`, and waits for the one before
 //   reread(parameters)              the kernel's argument, for code outside its main loop. LLVM would keep all of it in
 //                                   scalar registers, and spill them
@@ -158,6 +162,10 @@ FERRY_DEVICE Quad fp4_to_shuffled_bf16(Word codes, const Scale& scale) {
   return fp4_to_bf16(codes, scale);
 }
 FERRY_DEVICE Quad shuffled_as_fp4(const Quad& x) { return x; }
+FERRY_DEVICE Dual half_shuffled_as_fp4(const Dual& half) { return half; }
+FERRY_DEVICE Word times_pair(Word a, Word b) {
+  return pack_bf16(float_of(a << 16) * float_of(b << 16), float_of(a & 0xFFFF0000) * float_of(b & 0xFFFF0000));
+}
 constexpr int kSmallOcp = -__builtin_ctz(int(kOcpFactor)), kSmallFp4 = 0, kRaised = 0;
 FERRY_DEVICE Dual ocp_to_small_bf16(Word bytes) { return ocp_to_bf16(bytes); }
 FERRY_DEVICE Quad fp4_to_small_bf16(Word codes) { return fp4_to_bf16(codes, fp4_scale<true>(127)); }
@@ -208,6 +216,12 @@ FERRY_DEVICE T wave_max(T value) {
   for (int step = kWaveWidth / 2; step > 0; step /= 2) value = greater(value, shuffle_xor(value, step));
   return value;
 }
+
+/// For a body's callback that this kernel has no use for.
+struct Ignore {
+  template <class... Arguments>
+  FERRY_DEVICE void operator()(const Arguments&...) const {}
+};
 
 /// How a body that several kernels share runs: as a kernel of its own, whose argument it is given. It calls `ready`
 /// before it reads what an earlier kernel may have written.

@@ -74,6 +74,42 @@ class Hsa : public SharedLibrary {
   }
 };
 
+// It is uncached, since a write from another GPU leaves this one's L2 as it was.
+class AmdPeerMemory final : public PeerMemory {
+ public:
+  explicit AmdPeerMemory(const HipRuntime& hip) : hip_(hip) {}
+  ~AmdPeerMemory() override {
+    for (void* address : opened_) hip_.call("hipIpcCloseMemHandle", address);
+    hip_.call("hipFree", ticket.address);
+  }
+
+  void allocate(Index bytes) {
+    constexpr unsigned kUncached = 3;
+    hip_.must("hipGetDevice", &ticket.runtime_number);
+    hip_.must("hipExtMallocWithFlags", &ticket.address, std::size_t(bytes), kUncached);
+    hip_.must("hipIpcGetMemHandle", &ticket.handle, ticket.address);
+  }
+
+  void* open(const Ticket& theirs, bool of_this_process) override {
+    constexpr unsigned kEnablePeerAccess = 1;
+    constexpr int kAlreadyEnabled = 704;
+    if (!of_this_process) {
+      void* address = nullptr;
+      hip_.must("hipIpcOpenMemHandle", &address, theirs.handle, kEnablePeerAccess);
+      return opened_.emplace_back(address);
+    }
+    if (theirs.runtime_number == ticket.runtime_number) return theirs.address;
+    const int status = hip_.call("hipDeviceEnablePeerAccess", theirs.runtime_number, 0U);
+    if (status != 0) hip_.call("hipGetLastError");  // or the caller's next check would find it
+    if (status != 0 && status != kAlreadyEnabled) fail("GPU: hipDeviceEnablePeerAccess failed with status {}", status);
+    return theirs.address;
+  }
+
+ private:
+  HipRuntime hip_;
+  std::vector<void*> opened_;
+};
+
 class Amd final : public OpenMpDevice {
  public:
   Amd(int number, const Hsa& hsa, Agent agent) : OpenMpDevice(number), hsa_(hsa), agent_(agent) {}
@@ -120,6 +156,12 @@ class Amd final : public OpenMpDevice {
         GraphFunctions{"hipStreamCreateWithFlags", "hipStreamDestroy", "hipStreamBeginCapture", "hipStreamEndCapture",
                        "hipGraphInstantiateWithFlags", "hipGraphDestroy", "hipGraphLaunch", "hipGraphExecDestroy"},
         calls);
+  }
+
+  std::unique_ptr<PeerMemory> peer_memory(Index bytes) override {
+    auto memory = std::make_unique<AmdPeerMemory>(hip_);
+    memory->allocate(bytes);
+    return memory;
   }
 
   // An architecture is excepted here once a report from such a GPU has passed.

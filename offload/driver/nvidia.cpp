@@ -69,6 +69,45 @@ void* portable_module(const Cuda& cuda, int ordinal) {
   return module;
 }
 
+class NvidiaPeerMemory final : public PeerMemory {
+ public:
+  NvidiaPeerMemory(Backend& gpu, const Cuda& cuda) : gpu_(gpu), cuda_(cuda) {}
+  ~NvidiaPeerMemory() override {
+    try {
+      const BackendScope scope{gpu_};
+      for (void* address : opened_) cuda_.call("cuIpcCloseMemHandle", address);
+      cuda_.call("cuMemFree_v2", ticket.address);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed has lost its memory anyway
+    }
+  }
+
+  void allocate(Index bytes) {
+    cuda_.must("cuMemAlloc_v2", &ticket.address, std::size_t(bytes));
+    cuda_.must("cuIpcGetMemHandle", &ticket.handle, ticket.address);
+    ticket.runtime_number = gpu_.runtime_number();
+  }
+
+  void* open(const Ticket& theirs, bool of_this_process) override {
+    constexpr int kPointerContext = 1, kAlreadyEnabled = 704;
+    constexpr unsigned kEnablePeerAccess = 1;
+    void* handle = nullptr;
+    if (!of_this_process) {
+      cuda_.must("cuIpcOpenMemHandle_v2", &handle, theirs.handle, kEnablePeerAccess);
+      return opened_.emplace_back(handle);
+    }
+    if (theirs.runtime_number == ticket.runtime_number) return theirs.address;
+    cuda_.must("cuPointerGetAttribute", static_cast<void*>(&handle), kPointerContext, theirs.address);
+    if (const int status = cuda_.call("cuCtxEnablePeerAccess", handle, 0U); status != 0 && status != kAlreadyEnabled)
+      fail("GPU: cuCtxEnablePeerAccess failed: {}", cuda_.explain(status));
+    return theirs.address;
+  }
+
+ private:
+  Backend& gpu_;
+  Cuda cuda_;
+  std::vector<void*> opened_;
+};
+
 class Nvidia final : public OpenMpDevice {
  public:
   Nvidia(int number, const Cuda& cuda, int ordinal)
@@ -143,6 +182,12 @@ class Nvidia final : public OpenMpDevice {
         GraphFunctions{"cuStreamCreate", "cuStreamDestroy_v2", "cuStreamBeginCapture_v2", "cuStreamEndCapture",
                        "cuGraphInstantiateWithFlags", "cuGraphDestroy", "cuGraphLaunch", "cuGraphExecDestroy"},
         calls);
+  }
+
+  std::unique_ptr<PeerMemory> peer_memory(Index bytes) override {
+    auto memory = std::make_unique<NvidiaPeerMemory>(*this, cuda_);
+    memory->allocate(bytes);
+    return memory;
   }
 
  private:

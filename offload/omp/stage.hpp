@@ -206,11 +206,16 @@ struct Sums {
   /// Adds one `step` of the Mma along rows of two stages, from the rows `top` and `left` on, both multiples of 8.
   template <class A, class B>
   FERRY_INLINE void add(A& a, unsigned top, B& b, unsigned left, unsigned step, unsigned lane) {
-    typename M::Run rows[kDown][M::kRuns];
-    FERRY_UNROLL for (int i = 0; i < kDown; ++i) a.template left<M>(top + i * M::kRows, step, lane, rows[i]);
-    FERRY_UNROLL_ALL for (int j = 0; j < kAcross; ++j) {
-      const auto column = b.template right<M>(left + j * M::kColumns, step, lane);
-      FERRY_UNROLL for (int i = 0; i < kDown; ++i) M::multiply_add(parts[i][j], rows[i], column);
+    // Multiply-adds hold their operands widened, so they take a few bands of rows at a time.
+    constexpr int kBands = M::kSums == 1 && sizeof(typename M::Operand) == 2 ? lesser(kDown, 4) : kDown;
+    FERRY_UNROLL for (int band = 0; band < kDown; band += kBands) {
+      if constexpr (kBands < kDown) lane = fresh(lane) % wave::kWidth;
+      typename M::Run rows[kBands][M::kRuns];
+      FERRY_UNROLL for (int i = 0; i < kBands; ++i) a.template left<M>(top + (band + i) * M::kRows, step, lane, rows[i]);
+      FERRY_UNROLL_ALL for (int j = 0; j < kAcross; ++j) {
+        const auto column = b.template right<M>(left + j * M::kColumns, step, lane);
+        FERRY_UNROLL for (int i = 0; i < kBands; ++i) M::multiply_add(parts[band + i][j], rows[i], column);
+      }
     }
   }
 

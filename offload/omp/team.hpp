@@ -29,6 +29,14 @@ using MmaFor = mma::Plain<T, wave::kWidth>;
 #endif
 constexpr bool kCanWiden = std::is_same_v<MmaFor<float, true>, mma::Widened>;
 
+/// A lane of RDNA has half of CDNA's registers for twice the share of a tile, and WMMA's operands are large. A kernel
+/// that would spill there fetches a stage only when it is due, and leaves the waiting to other teams.
+#ifdef __AMDGPU__
+constexpr bool kFewRegisters = wave::kWidth == 32;
+#else
+constexpr bool kFewRegisters = false;
+#endif
+
 /// The most team memory that every GPU gives a kernel of OpenMP.
 constexpr int kMostMemory = 48 << 10;
 
@@ -60,6 +68,13 @@ FERRY_INLINE unsigned fresh(unsigned thread) {
   asm volatile("" : "+v"(thread));
 #endif
   return thread;
+}
+
+/// Where registers are few, keeps the compiler from starting on what follows before it is done with what came before.
+FERRY_INLINE void in_order() {
+#if defined(__clang__) && defined(__AMDGPU__)
+  if constexpr (kFewRegisters) __builtin_amdgcn_sched_barrier(0);
+#endif
 }
 
 /// 16 bytes of global memory, whose neighbours will soon be wanted too.

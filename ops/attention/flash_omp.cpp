@@ -45,7 +45,8 @@ struct FlashKernel {
     Cover cover;
   };
   static constexpr Tile kTile = tiles_of(type_of<T>())[kNumber];
-  static constexpr int kThreads = kTile.threads, kRegisters = 255, kKeys = kTile.keys;
+  static constexpr int kThreads = kTile.threads, kRegisters = 255;
+  static constexpr int kKeys = team::kFewRegisters ? lesser(kTile.keys, 32) : kTile.keys;
   static constexpr int kWaveRows = kTile.rows * wave::kWidth / kThreads, kValues = lesser(kTile.width, kValueColumns);
   static constexpr int kQuads = kTile.width * sizeof(T) / 16;
   static constexpr team::Walk kAlong = team::usual_along(sizeof(T)), kAcross = team::usual_across(sizeof(T));
@@ -140,6 +141,12 @@ struct FlashKernel {
               FERRY_INLINED { return team::advance(base, slots.of(Weights::key_of(row)), a.k.token * sizeof(T)); },
           up_to(width));
     };
+    const auto fetch_values = [&](ValueCourier& courier, const Slots& slots) FERRY_INLINED {
+      courier.fetch(kAcross, bytes(a.v.at(batch, 0, key_head) + run * kValueColumns), values, kKeys, thread,
+                    up_to(values), [&](const std::byte* base, unsigned key) FERRY_INLINED {
+                      return team::advance(base, slots.of(key), a.v.token * sizeof(T));
+                    });
+    };
 
     team::Sums<M, kWaveRows, kValues> sums;
     float largest[kLines], mass[kLines];  // the first in units of ln 2; the second this lane's part
@@ -181,16 +188,14 @@ struct FlashKernel {
 #pragma GCC unroll 1
       for (int first = int(range.begin); first < end; first += kKeys) {
         ValueCourier new_values;
-        new_values.fetch(kAcross, bytes(a.v.at(batch, 0, key_head) + run * kValueColumns), values, kKeys, thread,
-                         up_to(values), [&](const std::byte* base, unsigned key) FERRY_INLINED {
-                           return team::advance(base, slots.of(key), a.v.token * sizeof(T));
-                         });
+        fetch_values(new_values, slots);
+        if constexpr (team::kFewRegisters) new_values.deliver(kAcross, memory.v, thread);
         const std::uint64_t missing = slots.missing();
         slots = Slots{a, paged, first + kKeys, end, lane};
 
         team::Sums<M, kWaveRows, kKeys> scores;
         if (int(top) < rows) {
-          if constexpr (M::kSums > 1) {
+          if constexpr (M::kSums > 1 && !team::kFewRegisters) {
             FERRY_UNROLL for (int step = 0; step < kTile.width / M::kDepth; ++step)
                 scores.add(memory.q, top, memory.k, 0, step, lane);
           } else {
@@ -221,23 +226,29 @@ struct FlashKernel {
             score = weight, mass[i] += weight;
           });
         }
-        new_values.deliver(kAcross, memory.v, thread);
+        if constexpr (!team::kFewRegisters) new_values.deliver(kAcross, memory.v, thread);
         team::barrier();
 
         KeyCourier new_keys;
         fetch_keys(new_keys, slots);
+        if constexpr (team::kFewRegisters) new_keys.deliver(kAlong, memory.k, thread);
         if (int(top) < rows) {
           FERRY_UNROLL for (int step = 0; step < kKeys / M::kDepth; ++step) {
-            Weights weights[kDown];
-            FERRY_UNROLL for (int i = 0; i < kDown; ++i) weights[i] = {scores.parts[i], step, lane};
-            FERRY_UNROLL_ALL for (int j = 0; j < sums.kAcross; ++j) {
-              const auto column = memory.v.template right<M>(j * M::kColumns, step, lane);
-              FERRY_UNROLL for (int i = 0; i < kDown * Weights::kTerms; ++i)
-                  M::multiply_add(sums.parts[i % kDown][j], weights[i % kDown].terms[i / kDown], column);
+            // Multiply-adds hold their operands widened, so they take one band of rows at a time.
+            constexpr int kBands = M::kSums == 1 && sizeof(T) == 2 ? 1 : kDown;
+            FERRY_UNROLL for (int band = 0; band < kDown; band += kBands) {
+              const unsigned own = kBands < kDown ? team::fresh(lane) % wave::kWidth : lane;
+              Weights weights[kBands];
+              FERRY_UNROLL for (int i = 0; i < kBands; ++i) weights[i] = {scores.parts[band + i], step, lane};
+              FERRY_UNROLL_ALL for (int j = 0; j < sums.kAcross; ++j) {
+                const auto column = memory.v.template right<M>(j * M::kColumns, step, own);
+                FERRY_UNROLL for (int i = 0; i < kBands * Weights::kTerms; ++i)
+                    M::multiply_add(sums.parts[band + i % kBands][j], weights[i % kBands].terms[i / kBands], column);
+              }
             }
           }
         }
-        new_keys.deliver(kAlong, memory.k, thread);
+        if constexpr (!team::kFewRegisters) new_keys.deliver(kAlong, memory.k, thread);
         team::barrier();
       }
     }

@@ -110,6 +110,7 @@ struct LatentKernel {
       const unsigned half = quarter_ % 2, left = quarter_ / 2 * (kKeys / 2);
       team::Sums<M, kWaveRows, kKeys / 2> total;
       FERRY_UNROLL for (int first = 0; first < kHalfSteps; first += kBlockSteps) {
+        if constexpr (M::kSums == 1) team::in_order();
         team::Sums<M, kWaveRows, kKeys / 2> part;
         const auto add = [&](int step) FERRY_INLINED {
           typename M::Run queries[kDown][M::kRuns];
@@ -152,6 +153,7 @@ struct LatentKernel {
         const Four* first = reinterpret_cast<const Four*>(memory.keys[step * M::kDepth + M::run_start(lane_) / kRun]) +
                             quarter_ * (kBlock / 4) + M::b_row(lane_);
         FERRY_UNROLL for (int j = 0; j < Totals::kAcross; j += 4) {
+          if constexpr (M::kSums == 1) team::in_order();
           Four raw[kRun];
           FERRY_UNROLL for (int e = 0; e < kRun; ++e) raw[e] =
               first[e * kParts * (sizeof memory.keys[0] / 8) + j / 4 * M::kColumns];
@@ -221,6 +223,7 @@ struct LatentKernel {
       float shrink[kLines];
       bool grew = false;
       FERRY_UNROLL for (int i = 0; i < kLines; ++i) {
+        if constexpr (M::kSums == 1) team::in_order();
         Floats scores[kEights];
         float peak = largest_[i];
         FERRY_UNROLL for (int n = 0; n < kEights; ++n) {
@@ -273,12 +276,16 @@ struct LatentKernel {
 #pragma GCC unroll 1
       for (unsigned first = begin; first < end; first += kKeys) {
         courier.deliver(memory, thread);
-        courier.fetch(a, slot(first + kKeys, next), thread);
-        next = entry(first + 2 * kKeys);
+        const auto fetch = [&]() FERRY_INLINED {
+          courier.fetch(a, slot(first + kKeys, next), thread);
+          next = entry(first + 2 * kKeys);
+        };
+        if constexpr (!team::kFewRegisters) fetch();
         team::barrier();
         if (head + band.top() < a.heads) band.score(memory);
         team::barrier();
         if (head + band.top() < a.heads) band.add(memory, a.scale);
+        if constexpr (team::kFewRegisters) fetch();
         team::barrier();
       }
     }

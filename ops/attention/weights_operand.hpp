@@ -22,16 +22,17 @@ struct WeightsOperand {
   }
 
   /// From the fragments of one band of rows.
-  FERRY_INLINE WeightsOperand(const typename M::Sums* fragments, int step, unsigned lane) {
-    fragments += step * (M::kDepth / M::kColumns);
+  template <int kCount>
+  FERRY_INLINE WeightsOperand(const typename M::Sums (&fragments)[kCount], int step, unsigned lane) {
+    const int first = step * (M::kDepth / M::kColumns);
     FERRY_UNROLL for (int r = 0; r < M::kRuns; ++r) {
       float weights[kRun];
       FERRY_UNROLL for (int e = 0; e < kRun; ++e) {
         if constexpr (kInLane) {
-          weights[e] = float(fragments[e / kOwn].value[r * kOwn + e % kOwn]);
+          weights[e] = float(fragments[first + e / kOwn].value[r * kOwn + e % kOwn]);
         } else {
           const unsigned owner = (lane & ~((M::kRowLanes - 1) * M::kRowStep)) | e % M::kRowLanes * M::kRowStep;
-          weights[e] = wave::shuffle(fragments[e / M::kColumns].value[e % M::kColumns / M::kRowLanes], int(owner));
+          weights[e] = wave::shuffle(fragments[first + e / M::kColumns].value[e % M::kColumns / M::kRowLanes], int(owner));
         }
       }
       FERRY_UNROLL for (int w = 0; w < kRun / kTerms; ++w) {

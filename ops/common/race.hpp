@@ -9,6 +9,13 @@
 
 namespace ferry {
 
+/// One row's `Sampling`, as kernels take it. Without a top_k it has the row's length there.
+struct Filters {
+  float temperature, top_p, least_odds;
+  std::int32_t top_k;
+  std::uint64_t seed;
+};
+
 /// The logarithm of a logit's probability relative to the largest's. The largest may be infinite.
 constexpr float log_odds(float logit, float largest, float temperature) {
   return logit == largest ? 0 : (logit - largest) / temperature;

@@ -12,6 +12,8 @@
 
 namespace ferry {
 
+struct Filters;
+
 /// A row's cut, as the wave of one segment knows it.
 struct Cut {
   std::uint32_t key;           ///< Every score with a larger order_key is needed.
@@ -82,13 +84,12 @@ inline std::uint64_t best_candidate(const std::uint64_t* candidates, Index segme
   return wave::max(best, lane);
 }
 
-/// Cuts each row after its k largest scores.
-void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k,
-                  const Selection& selection);
+/// Cuts each row after its k largest scores. With `each`, in both of these a row has numbers of its own.
+void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k, const Selection& selection, const Filters* each = nullptr);
 
 /// Cuts each row where the probability of the logits so far reaches `fraction`. `largest` [rows, segments] holds each
 /// segment's best candidate. If `within_cuts`, logits below the cuts already in `selection` have no probability.
 void cut_by_mass(const Launch& launch, const ConstView& logits, const std::uint64_t* largest, float temperature,
-                 float fraction, bool within_cuts, const Selection& selection);
+                 float fraction, bool within_cuts, const Selection& selection, const Filters* each);
 
 }  // namespace ferry

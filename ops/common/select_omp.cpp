@@ -83,9 +83,9 @@ struct DigitPass {
 };
 
 // Without `largest`, each score weighs 1 and k are wanted.
-void search(const Launch& launch, const ConstView& view, const std::int32_t* lengths, Index k,
-            const std::uint64_t* largest, float temperature, float fraction, bool within_cuts,
-            const Selection& selection, int first_pass, int last_pass) {
+void search(const Launch& launch, const ConstView& view, const std::int32_t* lengths, Index usual_k,
+            const std::uint64_t* largest, float usual_temperature, float usual_fraction, bool within_cuts,
+            const Selection& selection, const Filters* each, int first_pass, int last_pass) {
   const Index columns = view.extent(1), stride = view.stride(0), segments = selection.segments;
   const Index items = view.extent(0) * segments;
   const Type type = view.type();
@@ -95,14 +95,17 @@ void search(const Launch& launch, const ConstView& view, const std::int32_t* len
   const Grid grid = launch.grid(items);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
-    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(scores, lengths, largest, cuts, tallies)  \
-    FERRY_MANY_REGISTERS
+    thread_limit(grid.threads) schedule(static, wave::kChunk) \
+    is_device_ptr(scores, lengths, largest, cuts, tallies, each) FERRY_MANY_REGISTERS
   for (Index id = 0; id < lanes; ++id) {
     const Index item = wave::item(id);
     const int lane = wave::lane(id);
     const Share share{item, segments, columns, lengths};
     const Index row_item = share.row * segments;
     const float top = largest ? candidate_score(best_candidate(largest + row_item, segments, lane)) : 0;
+    const Index k = each ? each[share.row].top_k : usual_k;
+    const float temperature = each ? each[share.row].temperature : usual_temperature;
+    const float fraction = each ? each[share.row].top_p : usual_fraction;
     Cut cut = first_pass > 0 ? cuts[item] : Cut{0, greater(within_cuts ? cuts[item].key : 0, 1U), 0, 0, 0};
 
     Tally whole = {};
@@ -138,6 +141,7 @@ void search(const Launch& launch, const ConstView& view, const std::int32_t* len
       if (segments == 1 || lane != 0) continue;
       FERRY_UNROLL for (int b = 0; b < kBins; ++b) tallies[(pass % 2 * items + item) * kBins + b] = whole[b];
     }
+    if (fraction == 1 && last_pass == kPasses) cut.key = cut.floor;  // which keeps those too unlikely to weigh anything
     // Every lane has read the old cut by now, as all have met in a shuffle.
     if (lane == 0) cuts[item] = cut;
   }
@@ -160,17 +164,16 @@ Selection::Selection(const Launch& launch, const ConstView& scores, Carver& carv
   tallies = carver.take<std::uint64_t>(segments > 1 ? 2 * rows * segments * kBins : 0);
 }
 
-void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k,
-                  const Selection& selection) {
+void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k, const Selection& selection, const Filters* each) {
   run_passes(selection, [&](int first, int last) {
-    search(launch, scores, lengths, k, nullptr, 0, 0, false, selection, first, last);
+    search(launch, scores, lengths, k, nullptr, 0, 0, false, selection, each, first, last);
   });
 }
 
 void cut_by_mass(const Launch& launch, const ConstView& logits, const std::uint64_t* largest, float temperature,
-                 float fraction, bool within_cuts, const Selection& selection) {
+                 float fraction, bool within_cuts, const Selection& selection, const Filters* each) {
   run_passes(selection, [&](int first, int last) {
-    search(launch, logits, nullptr, 0, largest, temperature, fraction, within_cuts, selection, first, last);
+    search(launch, logits, nullptr, 0, largest, temperature, fraction, within_cuts, selection, each, first, last);
   });
 }
 

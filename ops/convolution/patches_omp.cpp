@@ -109,10 +109,11 @@ struct PatchKernel {
     Walker walker{a, group, first + lesser(int(thread % kFilters), filters - 1), p, split * a.share, quads};
     Sums upper, lower;
 #pragma GCC unroll 1
-    for (Index turn = -1; turn * kQuads < quads; ++turn) {
+    for (Index turn = team::kFewRegisters ? 0 : -1; turn * kQuads < quads; ++turn) {
       auto& stage = memory.stages[turn & 1];
+      if constexpr (team::kFewRegisters) walker.fetch(thread / kFilters);
       if (turn >= 0) walker.deliver(stage, thread);
-      if (walker.left > 0) walker.fetch(thread / kFilters);
+      if (!team::kFewRegisters && walker.left > 0) walker.fetch(thread / kFilters);
       if (turn < 0) continue;
       team::barrier();
 #pragma GCC unroll 1

@@ -37,6 +37,7 @@ struct PanelKernel {
   static constexpr int kPieces = sizeof(typename M::Run) / 16, kParts = M::kDepth / 8 / kPieces;
   static constexpr int kValues = kParts > 1 ? Format::kValues : 32, kDepth = kValues * kParts, kQuads = kDepth / 8;
   static constexpr int kRaw = kValues * Format::kBits / 128, kRuns = (kTokens * kQuads + kThreads - 1) / kThreads;
+  static constexpr bool kFetchesAhead = !team::kFewRegisters || M::kSums > 1 || kTokens == kFewTokens;
   using Sums = team::Sums<M, kWaveRows, kTokens>;
 
   struct Memory {
@@ -99,6 +100,17 @@ struct PanelKernel {
     const int stop = begin < end ? end + kDepth : begin;
 #pragma GCC unroll 1
     for (int column = begin, turn = 0; column < stop; column += kDepth, turn ^= 1) {
+      const auto add_last = [&]() FERRY_INLINED {
+        if (column == begin || int(top) >= rows) return;
+        if (kTokens == kManyTokens || has_large_scale(now)) {
+          add_stage<true, kTokens>(sums, now, memory.x[turn ^ 1], lane);
+        } else if (kTokens == kFewTokens && kFinishes && count <= kTokens / 2) {
+          add_stage<false, kTokens / 2>(sums, now, memory.x[turn ^ 1], lane);
+        } else {
+          add_stage<false, kTokens>(sums, now, memory.x[turn ^ 1], lane);
+        }
+      };
+      if constexpr (!kFetchesAhead) add_last();
       // Past the end it reads the last columns again, and then makes them zeros.
       const int own = lesser(column + part * kValues, end - kValues), of_x = column + 8 * int(source);
       Quad x[kRuns];
@@ -108,15 +120,7 @@ struct PanelKernel {
         FERRY_UNROLL for (int q = 0; q < kRaw; ++q) next.raw[i][q] = team::load_leading(from + 16 * q);
         next.scales[i] = Format::scale(team::advance(scales, scale_rows[i], w.scale_row_stride), own, a.block_shift);
       }
-      if (column > begin && int(top) < rows) {
-        if (kTokens == kManyTokens || has_large_scale(now)) {
-          add_stage<true, kTokens>(sums, now, memory.x[turn ^ 1], lane);
-        } else if (kTokens == kFewTokens && kFinishes && count <= kTokens / 2) {
-          add_stage<false, kTokens / 2>(sums, now, memory.x[turn ^ 1], lane);
-        } else {
-          add_stage<false, kTokens>(sums, now, memory.x[turn ^ 1], lane);
-        }
-      }
+      if constexpr (kFetchesAhead) add_last();
       now = next;
       if (column + kDepth > end) {
         FERRY_UNROLL for (int i = 0; i < kRuns; ++i) x[i] &= of_x < end ? ~0U : 0;
@@ -157,6 +161,8 @@ struct PanelKernel {
   template <bool kLarge, int kUsed>
   static FERRY_INLINE void add_stage(Sums& sums, const Held& held, team::Stage<bf16, kTokens, kQuads>& x,
                                      unsigned lane) {
+    // Multiply-adds scale each step's sums, and so need no second set.
+    constexpr bool kScalesSteps = Format::kScalesSums && M::kSums == 1;
     Sums unscaled;
     Sums& target = Format::kScalesSums ? unscaled : sums;
     FERRY_UNROLL for (int step = 0; step < kDepth / M::kDepth; ++step) {
@@ -170,10 +176,14 @@ struct PanelKernel {
       }
       FERRY_UNROLL for (int j = 0; j < kUsed / M::kColumns; ++j) {
         const auto tokens = x.template run<M>(j * M::kColumns, M::b_row(lane), step, lane);
-        FERRY_UNROLL for (int i = 0; i < kDown; ++i) M::multiply_add(target.parts[i][j], weights[i], tokens);
+        FERRY_UNROLL for (int i = 0; i < kDown; ++i) {
+          M::multiply_add(target.parts[i][j], weights[i], tokens);
+          if constexpr (kScalesSteps)
+            sums.parts[i][j].value[0] += target.parts[i][j].value[0] * float_of(held.scales[i]), target.parts[i][j] = {};
+        }
       }
     }
-    if constexpr (Format::kScalesSums) {
+    if constexpr (Format::kScalesSums && !kScalesSteps) {
       FERRY_UNROLL_ALL for (int n = 0; n < kDown * Sums::kAcross; ++n) {
         const int i = n / Sums::kAcross, j = n % Sums::kAcross;
         FERRY_UNROLL for (int s = 0; s < M::kSums; ++s) {

@@ -3,6 +3,9 @@
 // A stage's items are dealt out to the workgroups in turn. Each stage has a flag that counts its finished items, and
 // waits for the flags of the stages that it needs. Those come earlier in the list, and every workgroup keeps to its
 // order, so the earliest unfinished item can always run.
+//
+// A flag takes a fence and two trips to memory before the data can even be asked for. So a small result also goes to a
+// mirror, in which each value has a tag that names the stage and the step. Its readers poll that, and need no flag.
 #pragma once
 
 #include <cstddef>
@@ -10,17 +13,25 @@
 
 #include "offload/pass.hpp"
 #include "ops/attention/row_job.hpp"
+#include "ops/resident/product.hpp"
 #include "ops/sampling/kernels.hpp"
 
 namespace ferry::resident {
 
-constexpr int kWaves = 8, kMostStages = 8192, kMostNeeds = 6, kMostHidden = 8192;
+constexpr int kStageBits = 13, kMostStages = 1 << kStageBits, kMostNeeds = 12, kMostHidden = 8192;
 
-enum class Kind { product, rows, rope, scores, select, attend, merge, route, draw, look_up, ending };
+enum class Kind { product, rows, scores, select, attend, route, draw, look_up, meeting, ending };
 
 struct Need {
   int stage;
   std::uint32_t items;  // 0 if there is none
+};
+
+/// Where an earlier stage's mirror has an input, or null. It is laid out as the input is. A value of 16 bits has its tag
+/// above it in one word, and one of 32 in the next word.
+struct Mirrored {
+  const std::uint32_t* words;
+  int stage;
 };
 
 struct alignas(16) Stage {
@@ -31,39 +42,12 @@ struct alignas(16) Stage {
 
   Kind kind;
   int items, first_worker;
-  CacheKind cache;         // of `scores` and `attend`
-  Need needs[kMostNeeds];  // if ids choose a product's matrices, the first writes those
-  std::byte body[256];
-};
-
-/// A product reads its weights in slots: up to 16 rows of kSlotBytes, of which each wave has a slice.
-constexpr int kSliceBytes = 128, kSlotBytes = kWaves * kSliceBytes;
-/// Of shared memory: the bytes of x, and the fragments times tokens whose sums wait for an item's end.
-constexpr int kXBytes = 32 << 10, kMostSums = 32, kMostTile = 8;
-
-/// For each token, batch and row, where the matrix is ids[token, batch + term], or else the batch's own:
-///
-///     sum = the sum over terms of dot(matrix[row, :], x[token, batch, term, :])
-///     out = factors[token, batch] * (gated ? swiglu of the two sums : sum) + addends
-///
-/// With a gain, x is first normed. An item is a tile of tokens, a batch and a part of the rows.
-struct Product {
-  const std::byte *values[2], *scales[2];
-  Index matrix_stride, scale_matrix_stride;
-  std::uint32_t row_stride, scale_row_stride;
-  int width_shift;                         // a weight has 16 >> this bits
-  int scale_row_shift, scale_slice_shift;  // from rows and slices to their blocks of scales
-  int gated, rows, columns, pieces;        // the last are a row's slots
-  const std::int32_t* ids;
-  const float* factors;
-  int matrices, batches, terms, tokens;
-  int tile_shift, parts, part_rows, fragment_rows, chunk_slots;
-  const bf16 *x, *gain;
-  float eps, inverse_columns;
-  Type out_type;
-  void* out;
-  const bf16* addends[2];  // laid out as `out`, which either may be
-  int x_stride, x_batch_stride, out_stride, out_batch_stride;
+  CacheKind cache;      // of `scores` and `attend`
+  // Of a product, x and the ids of its matrices. Of `attend`, the queries' start and their rotary end.
+  Mirrored inputs[2];
+  alignas(16) std::uint32_t* mirror;
+  alignas(16) Need needs[kMostNeeds];
+  std::byte body[304];
 };
 
 struct Rows {
@@ -72,28 +56,49 @@ struct Rows {
   int waves;  // of a token
 };
 
-/// The last stage, if there are several steps. It ends the launch at one of these ids or kNotFinite, or once `request`
+/// The last stage, if there are several steps. It ends the launch at one of a row's end ids, or once any rank's `request`
 /// is not 0.
 struct Ending {
+  static constexpr int kEndIds = 8;
+
   AdvanceCall advance;
-  const std::int32_t* end_ids;
-  int ends;
+  const std::int32_t* end_ids;  // [rows, kEndIds]
   const std::uint32_t* request;
 };
 
 /// Zeros at the start of a launch. The stages' flags follow it.
 struct alignas(128) Control {
+  static constexpr std::uint32_t kForRanks = 1 << 16;
+
   std::uint32_t arrivals, workers;
-  std::uint32_t failed;   // 1 + the stage whose wait ran out
+  std::uint32_t failed;   // 1 + the stage whose wait ran out, and kForRanks if that was for other ranks
   std::uint32_t stopped;  // the steps after which `Ending` said so
   alignas(128) std::byte zeros[2 * packed::kWidth];
 };
 constexpr int kFlagStride = 8;
 
+constexpr int kMostRanks = 8;
+
+/// Every rank has two mailboxes, which exchanges take in turn. In each, every rank has a part with a row for each token.
+/// An entry is an f32 under the number of its exchange, whose top bit is set.
+struct Peers {
+  std::uint64_t* parts[kMostRanks];  // this rank's, in each rank's first mailbox
+  const std::uint64_t* own;          // this rank's first mailbox
+  int ranks;                         // 0 if there is no exchange
+  std::uint32_t row, part;           // their entries
+  std::uint32_t before, each;        // the exchanges before this launch, and in a step
+  std::uint32_t latency;             // nanoseconds for which an entry is left alone, where the ranks are pretended
+};
+
 /// Nanoseconds modulo 2^32, of one worker in one stage. They are odd, or 0 if it had no item.
 struct Stamps {
   std::uint32_t begin, ready, end;
 };
+
+/// Tags tell this many steps in a row apart.
+constexpr std::uint32_t kEras = 7;
+/// What a target may keep on the device for each stage.
+constexpr Index kNoteBytes = 512;
 
 }  // namespace ferry::resident
 
@@ -102,10 +107,16 @@ namespace ferry {
 struct ResidentCall {
   const resident::Stage* stages;
   int count, steps, workgroups;
-  std::uint32_t patience;  // looks at a flag
+  std::uint32_t most_workers;  // the items of a meeting
+  std::uint32_t era;           // the steps before this launch, modulo kEras
+  std::uint32_t patience;      // looks at a flag or a tag
   resident::Control* control;
   std::uint32_t* flags;
   resident::Stamps* stamps;  // [stages, workgroups], of the last step; or null
+  resident::Peers peers;
+  std::byte* notes;
+  const resident::Stage* unnoted;  // the stages in the host's memory, if the notes are yet to be written
+  std::uint32_t knobs[4];
 };
 
 FirstUse first_use(const ResidentCall& call);

@@ -9,12 +9,9 @@
 #include "offload/call.hpp"
 #include "ops/attention/attend.hpp"
 #include "ops/moe/kernels.hpp"
-#include "ops/resident/dependencies.hpp"
-#include "ops/resident/kernels.hpp"
+#include "ops/resident/wiring.hpp"
 
 namespace ferry::resident {
-
-using internal::Accesses;
 
 /// See `Product`. The matrices are one, a stack with one for each batch, or a stack that `ids` choose from.
 struct ProductArguments {
@@ -24,8 +21,9 @@ struct ProductArguments {
   ConstView gain = {};
   float eps = 0;
   ConstView ids = {}, factors = {};  // [tokens, k]. If `out` has no batches, the k are terms
-  ConstView addends[2] = {};
-  bool aside = false;  // so small that it is left to the workgroups that take no other product
+  ConstView addend = {}, part = {}, bias = {};
+  bool aside = false;               // so small that it is left to the workgroups that take no other product
+  Sharing sharing = Sharing::none;  // to gather, the weights are this rank's rows and `out` has all
 };
 
 /// Arguments are those that the tuned operators take. Each function adds stages, which wait for those whose memory they
@@ -39,8 +37,11 @@ class Plan {
   View take(Type type, const Shape& shape);
 
   void product(const std::string& name, const ProductArguments& arguments);
+  /// Gives each of the latest products that wrote these columns its part of the bias.
+  void add_bias(const ConstView& out, const ConstView& bias);
   void route(const std::string& name, const RouteCall& call);
-  /// `absorb` adds what writes the start of q.
+  /// `absorb` adds the product that writes the start of q. The next product must be the only reader of `out`, which it
+  /// may merge from parts.
   void attend(const std::string& prefix, const Attention& attention, const std::optional<Indexer>& indexer,
               const Batch& batch, const View& selection, const View& out, const std::function<void()>& absorb);
   void sample(const SampleCall& call);
@@ -48,27 +49,38 @@ class Plan {
   /// It follows all stages, and the next step follows it.
   void end(const Ending& ending);
 
+  /// They are yet to be wired.
   const std::vector<Stage>& stages() const { return stages_; }
+  const std::vector<Ports>& ports() const { return ports_; }
   const std::vector<std::string>& names() const { return names_; }
   Index bytes() const { return bytes_; }
+  Index workers() const { return workers_; }
+  /// Of one step, but for the ending's.
+  int exchanges() const { return exchanges_; }
 
  private:
   template <class Body>
-  void add(const std::string& name, Kind kind, const Body& body, Index items, Accesses accesses,
-           const ConstView& chooser = {});
-  void write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Accesses accesses);
+  void add(const std::string& name, Kind kind, const Body& body, Index items, Ports ports);
+  void write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Ports ports);
   void select(const std::string& prefix, const Indexer& indexer, const Paging& paging, const IndexerScratch& scratch,
               const View& selection, Carver& carver);
   /// The scratch that one copy of `carver_` has dealt out since it was `before`.
   ConstView carved(const Carver& before, const Carver& after);
-  static void cut_into_items(Product& p, Index workers, Index& items);
 
   Call call_;
   const Control* control_;
   Index workers_, multipliers_;  // the latter take the products, and the rest what is small and urgent
   Carver carver_;
   Index bytes_ = 0, next_spare_ = 0;
-  internal::Dependencies dependencies_;
+  int exchanges_ = 0;
+  struct Unmerged {
+    const void* out = nullptr;
+    ConstView all;
+    const bf16* parts = nullptr;
+    const float* lse = nullptr;
+    int count = 0;
+  } unmerged_;
+  std::vector<Ports> ports_;
   std::vector<Stage> stages_;
   std::vector<std::string> names_;
 };

@@ -1,16 +1,15 @@
 #include "ops/resident/program.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ferry::resident {
 namespace {
 
 constexpr Index kControlWords = sizeof(Control) / 4;
 
-Buffer zero_words(Context& ctx, Index count) {
-  Buffer words{ctx, Type::i32, {count}};
-  ctx.upload({std::vector<std::int32_t>(count).data(), {count}}, words);
-  return words;
+void clear_words(Context& ctx, const View& words) {
+  ctx.upload({std::vector<std::int32_t>(words.size()).data(), words.extents()}, words);
 }
 
 std::vector<Turn> turns_of(const std::vector<Stamps>& stamps, Index workgroups) {
@@ -41,33 +40,51 @@ Program::Program(Context& ctx, const std::function<void(Plan&)>& describe) : ctx
   Plan plan{ctx, static_cast<std::byte*>(scratch_.data()), static_cast<const Control*>(control_.data())};
   describe(plan);
   stages_ = plan.stages(), names_ = plan.names();
+  workers_ = std::uint32_t(plan.workers()), exchanges_ = plan.exchanges() + (stages_.back().kind == Kind::ending);
+  const Wiring wiring{plan.ports()};
+  mirrors_ = Buffer{ctx, Type::i32, {wiring.mirror_bytes() / 4}};
+  notes_ = Buffer{ctx, Type::e8m0, {count, kNoteBytes}};
+  wiring.connect(static_cast<std::byte*>(mirrors_.data()), stages_, names_);
   ctx.upload({stages_.data(), list_.type(), list_.extents()}, list_);
 }
 
-Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns) {
+Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns, Peers* peers, const std::function<void()>& meet) {
   const Index workgroups = limits.workgroups > 0 ? limits.workgroups : ctx_.info().compute_units;
-  ctx_.upload({std::vector<std::int32_t>(control_.size()).data(), control_.extents()}, control_);
+  const bool is_fresh = std::exchange(is_fresh_, true);
+  clear_words(ctx_, control_);
+  if (is_fresh) clear_words(ctx_, mirrors_);
+  if (peers) peers->each = exchanges_;
   std::vector<Stamps> stamps(turns ? stages_.size() * workgroups : 0);
-  const Buffer stamped = zero_words(ctx_, Index(stamps.size() * sizeof(Stamps) / 4));
+  const Buffer stamped{ctx_, Type::i32, {Index(stamps.size() * sizeof(Stamps) / 4)}};
+  clear_words(ctx_, stamped);
+  if (meet) meet();
   Call call{ctx_, "resident"};
   ResidentCall arguments{.stages = static_cast<const Stage*>(list_.data()),
                          .count = int(stages_.size()),
                          .steps = int(steps),
                          .workgroups = int(workgroups),
-                         .patience = limits.patience,
+                         .most_workers = workers_,
+ .era = era_,
+ .patience = limits.patience,
                          .control = static_cast<Control*>(control_.data()),
                          .flags = static_cast<std::uint32_t*>(control_.data()) + kControlWords,
-                         .stamps = static_cast<Stamps*>(stamped.data())};
+                         .stamps = static_cast<Stamps*>(stamped.data()),
+.peers = peers ? *peers : Peers{}, .notes = static_cast<std::byte*>(notes_.data()), .unnoted = is_fresh ? stages_.data() : nullptr};
+  arguments.knobs[0] = 64 << 10;
+  for (int i = 0; i < 4; ++i) if (const char* k = std::getenv(fmt::format("KNOB{}", i).c_str())) arguments.knobs[i] = std::atoi(k);
   call.require(call.run_tuned(arguments), "it needs tuned kernels");
 
   Control control{};
   ctx_.download(control_.slice(0, 0, 4), {&control, Type::i32, {4}});
-  if (const std::size_t failed = control.failed; failed > 0)
-    fail("resident: the GPU gave up waiting for {}",
-         failed > names_.size() ? "the end of a step" : fmt::format("the input of \"{}\"", names_[failed - 1]));
+  if (control.stopped > 0) steps = control.stopped;
+  if (peers) peers->before += std::uint32_t(steps) * exchanges_;
+  if (const std::uint32_t failed = control.failed % Control::kForRanks; failed > 0)
+    fail("resident: the GPU gave up waiting for {} \"{}\"",
+         control.failed > failed ? "the other ranks in" : "the input of", names_[failed - 1]);
+  is_fresh_ = false, era_ = std::uint32_t(era_ + steps) % kEras;
   ctx_.download(stamped, {stamps.data(), Type::i32, stamped.extents()});
   if (turns) *turns = turns_of(stamps, workgroups);
-  return control.stopped > 0 ? control.stopped : steps;
+  return steps;
 }
 
 }  // namespace ferry::resident

@@ -25,14 +25,17 @@ class Program {
 
   /// Runs up to `steps` steps in one launch, waits, and gives how many ran. Throws Error, naming the stage, if a wait
   /// runs out. If `turns` is given, it gets those of the last step.
-  Index run(Index steps, const Limits& limits = {}, std::vector<Turn>* turns = nullptr);
+  /// A program that exchanges needs `peers`, whose count of exchanges it moves on. It calls `meet` just before the launch.
+  Index run(Index steps, const Limits& limits = {}, std::vector<Turn>* turns = nullptr, Peers* peers = nullptr, const std::function<void()>& meet = {});
 
   const std::vector<Stage>& stages() const { return stages_; }
   const std::string& name(int stage) const { return names_[stage]; }
 
  private:
   Context& ctx_;
-  Buffer control_, scratch_, list_;
+  Buffer control_, scratch_, mirrors_, list_, notes_;
+  std::uint32_t workers_, exchanges_, era_ = 0;
+  bool is_fresh_ = true;  // whether the mirrors are yet to be cleared, and the notes written
   std::vector<Stage> stages_;
   std::vector<std::string> names_;
 };

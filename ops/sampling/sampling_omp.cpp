@@ -23,19 +23,22 @@ void find_best(const Launch& launch, const SampleCall& call, Index segments, con
   const Index columns = view.extent(1), stride = view.stride(0);
   const Type type = view.type();
   const void* logits = view.data();
-  const float temperature = call.temperature();
-  const float least_odds = call.least_odds();
-  const std::uint64_t seed = call.sampling.seed;
+  const float usual_temperature = call.temperature(), usual_odds = call.filters().least_odds;
+  const std::uint64_t usual_seed = call.sampling.seed;
+  const Filters* each = call.each;
   const bool strict = call.strict;
   const Grid grid = launch.grid(view.extent(0) * segments);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
     thread_limit(grid.threads) schedule(static, wave::kChunk)                                                         \
-    is_device_ptr(logits, likeliest, cuts, counters, results)
+    is_device_ptr(logits, likeliest, cuts, counters, results, each)
   for (Index id = 0; id < lanes; ++id) {
     const Index item = wave::item(id);
     const int lane = wave::lane(id);
     const Share share{item, segments, columns, nullptr};
+    const float temperature = each ? each[share.row].temperature : usual_temperature;
+    const float least_odds = each ? each[share.row].least_odds : usual_odds;
+    const std::uint64_t seed = each ? each[share.row].seed : usual_seed;
     const float top = likeliest ? candidate_score(best_candidate(likeliest + share.row * segments, segments, lane)) : 0;
     const std::uint32_t least_key = greater(cuts ? cuts[item].key : 0, order_key(-kInfinity) + 1);
     std::uint64_t best = strict && top == kInfinity ? kSpoilt : candidate(-kInfinity, 0);
@@ -43,7 +46,7 @@ void find_best(const Launch& launch, const SampleCall& call, Index segments, con
       if (strict && is_lowest(key)) best = kSpoilt;
       if (key < least_key) return;
       float score = score_of(key);
-      if (likeliest) {
+      if (likeliest && temperature > 0) {
         score = log_odds(score, top, temperature);
         if (score < least_odds) return;
         score -= handicap(race_number(seed, token, counters[share.row]));
@@ -81,9 +84,9 @@ void sample_omp(const Launch& launch, const SampleCall& call, Pass& pass) {
   if (call.temperature() == 0) return pick(launch, scratch.likeliest, selection.segments, call);
 
   const bool by_count = call.by_count(), by_mass = call.by_mass();
-  if (by_count) cut_by_count(launch, logits, nullptr, call.sampling.top_k, selection);
+  if (by_count) cut_by_count(launch, logits, nullptr, call.sampling.top_k, selection, call.each);
   if (by_mass)
-    cut_by_mass(launch, logits, scratch.likeliest, call.temperature(), call.sampling.top_p, by_count, selection);
+    cut_by_mass(launch, logits, scratch.likeliest, call.temperature(), call.sampling.top_p, by_count, selection, call.each);
   find_best(launch, call, selection.segments, scratch.likeliest, by_count || by_mass ? selection.cuts : nullptr,
             scratch.drawn);
   pick(launch, scratch.drawn, selection.segments, call);
@@ -93,13 +96,13 @@ void penalize_omp(const Launch& launch, const PenaltyCall& call) {
   auto* logits = static_cast<float*>(call.logits.data());
   const auto* repeated = static_cast<const std::uint32_t*>(call.repeated.data());
   const auto* suppressed = static_cast<const std::uint32_t*>(call.suppressed.data());
-  const Index stride = call.logits.stride(0), words = call.suppressed.size(), all = call.repeated.size();
+  const Index stride = call.logits.stride(0), words = call.suppressed.extent(1), all = call.repeated.size();
   const float penalty = call.penalty;
   const Grid grid = launch.grid(ceil_div(all, launch.wave_width));
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
     thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(logits, repeated, suppressed)
   for (Index word = 0; word < all; ++word) {
-    const std::uint32_t banned = suppressed[word % words];
+    const std::uint32_t banned = suppressed[word];
     for (std::uint32_t bits = repeated[word] | banned; bits != 0; bits &= bits - 1) {
       const int bit = __builtin_ctz(bits);
       float& logit = logits[word / words * stride + word % words * 32 + bit];

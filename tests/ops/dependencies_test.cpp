@@ -31,18 +31,19 @@ TEST_CASE("derived needs order every pair of stages that conflict, and none is s
   const std::vector<float> memory(Cells{}.size());
   const ConstView matrix{memory.data(), {kSide, kSide}};
   internal::Dependencies dependencies;
-  std::vector<Cells> reads, writes;
+  std::vector<Cells> reads, writes, polls;
   std::vector<std::bitset<kStages>> follows(kStages);
   Index unordered = 0, spare = 0, conflicts = 0;
   for (int stage = 0; stage < kStages; ++stage) {
     internal::Accesses accesses;
     reads.push_back(rectangles(bits, matrix, accesses.reads));
     writes.push_back(rectangles(bits, matrix, accesses.writes));
+    polls.push_back(rectangles(bits, matrix, accesses.polls));
     const auto conflict = [&](int other) {
-      return stage == kStages - 1 || (writes[stage] & (reads[other] | writes[other])).any() ||
+      return (writes[stage] & (reads[other] | writes[other] | polls[other])).any() ||
              (reads[stage] & writes[other]).any();
     };
-    const std::vector<int> needs = dependencies.add(accesses, stage == kStages - 1);
+    const std::vector<int> needs = dependencies.add(accesses);
     for (const int need : needs) follows[stage] |= follows[need];
     for (const int need : needs) spare += follows[stage][need] || !conflict(need), follows[stage].set(need);
     for (int other = 0; other < stage; ++other)

@@ -61,7 +61,7 @@ struct DecoderOptions {
   /// and MXFP4 weights stay as they are under both.
   std::optional<Type> type = std::nullopt;
   Index sequences = 1;
-  /// The tokens that the caches hold, over all sequences together.
+  /// The tokens that the caches hold, over all sequences together. Whole pages that sequences share count once.
   Index cache_tokens = 4096;
   CacheOptions caches = {};
   /// With 1 or more, the multi-token-prediction (MTP) layer is loaded too, and `generate` verifies up to this many
@@ -82,9 +82,10 @@ struct DecoderOptions {
   std::vector<Context*> more_contexts = {};
   /// For each device, from the first: the most that `Holding::bytes` may be. Absent or 0 is what is free.
   std::vector<Index> memory_limits = {};
-  /// The ranks that share the model, each with one context. Each loads only its share of the heads, the routed experts
-  /// and the other MLPs' inner widths. The constructor, `forward` and `generate` are then collective, as by
-  /// `together`, and give all ranks the same ids; `truncate` must be called alike. The group must outlive the decoder.
+  /// The ranks that share the model, each with one context. Each loads only its share of the heads and of the MLPs'
+  /// and experts' inner widths; or, where those do not divide evenly, of the routed experts. The constructor, `forward`,
+  /// `step` and `generate` are then collective, as by `together`, and give all ranks the same ids; `truncate` and `fork`
+  /// must be called alike. The group must outlive the decoder.
   Group* group = nullptr;
 
   /// Is asked as the weights load, between the chunks of a long input, and between steps. If it gives true, `generate`
@@ -95,7 +96,7 @@ struct DecoderOptions {
 /// What one device holds of a model.
 struct Holding {
   Index layers = 0;
-  Index experts = 0;  ///< Routed ones, over all layers.
+  Index experts = 0;  ///< Routed ones that it has all or part of, over all layers.
   Index expert_bytes = 0;
   Index bytes = 0;  ///< Weights, caches and activations.
 };
@@ -103,8 +104,8 @@ struct Holding {
 /// Takes a token's logits in host memory. They predict the token after that position.
 using LogitsObserver = std::function<void(Index sequence, Index position, std::span<const float> logits)>;
 
-/// How `generate` runs its steps. All but `launches` need tuned kernels for the whole step, and so bf16, and a
-/// model on one device.
+/// How steps run. All but `launches` need tuned kernels for the whole step, and so bf16, and one device for each rank.
+/// Over ranks, a graph needs NCCL or RCCL, and a resident step up to 8 GPUs that can write to one another's memory.
 enum class StepForm {
   automatic,  ///< The fastest that serves.
   launches,   ///< A launch for each kernel.
@@ -112,12 +113,14 @@ enum class StepForm {
   resident,   ///< One launch for many steps, whose workgroups wait for one another's flags.
 };
 
-/// What a call of `generate` did after the first ids. Counts are summed over the sequences.
+/// What a call of `step` did, or one of `generate` after the first ids. Counts are summed over the sequences.
 struct GenerationReport {
   StepForm form = StepForm::launches;  ///< Of the last step.
   Index steps = 0;
   Index drafts = 0;
   Index accepted = 0;  ///< So a step gave 1 + accepted / steps ids on average.
+  /// Why the ranks could not exchange sums within resident steps, if `automatic` has tried that. It is for people.
+  std::string fallback = {};
 };
 
 /// A Hugging Face checkpoint, with paged caches for several sequences. Threads that share one take turns, each for a
@@ -156,11 +159,14 @@ class FERRY_API Decoder {
   Index length(Index sequence) const;
   /// Forgets all but the first `length` tokens of a sequence.
   void truncate(Index sequence, Index length);
+  /// Gives the empty sequence `to` the tokens of `from`. They share its whole pages of 64 tokens, and are independent in
+  /// all else.
+  void fork(Index from, Index to);
 
   /// Ends the call of `generate` that is running, or else the next one, after the step or the chunk of the prompts that
   /// is in progress. Prompts that were cut short are not kept. Unlike the rest, it does not wait for its turn.
   void stop();
-  /// Of the latest call of `generate`.
+  /// Of the latest call of `step` or `generate`.
   GenerationReport report() const;
 
   struct State;  ///< Internal.
@@ -181,6 +187,57 @@ struct Timeline {
   std::vector<std::string> stages;  ///< Their names, which are for people and may change.
   std::vector<Turn> turns;
 };
+
+/// One sequence's part in a call of `step`.
+struct StepInput {
+  Index sequence;
+  std::int32_t token;  ///< Its last, which is not yet in its cache.
+  /// The counter of a draw is stream * 2^32 + the position of the token drawn, whichever sequence has it.
+  Sampling sampling = {};
+  std::uint32_t stream = 0;
+  std::span<const std::int32_t> end_ids = {};  ///< The model's own are not added.
+  /// Optional, with a word for every 32 ids of the vocabulary: id v may be drawn only if bit v % 32 of word v / 32 is
+  /// set.
+  std::span<const std::uint32_t> mask = {};
+};
+
+struct StepOptions {
+  /// The most ids that a sequence gets. Over 1, a call may run several steps, or verify drafts; but not with a mask.
+  Index max_new = 1;
+  bool log_probabilities = false;
+  Index likeliest = 0;  ///< Up to 64, for `StepOutput::likeliest`.
+  StepForm form = StepForm::automatic;
+};
+
+enum class Finish {
+  none,
+  end_id,         ///< The last id is one.
+  context_limit,  ///< The sequence is as long as the model allows.
+  not_finite      ///< The logits after these ids had a NaN or an infinity.
+};
+
+/// Log-probabilities are natural logarithms, of the model's own softmax: before any mask, penalty or filter.
+struct StepOutput {
+  struct Likely {
+    std::int32_t id;
+    float log_probability;
+  };
+
+  std::vector<std::int32_t> ids;
+  Finish finish = Finish::none;
+  std::vector<float> log_probabilities;        ///< Of each id, if asked for.
+  std::vector<std::vector<Likely>> likeliest;  ///< In the place of each id, if asked for, from the likeliest down.
+};
+
+/// Continues any set of sequences, each named once, and gives their results in that order. A sequence's cache gains its
+/// token and all but the last of its new ids. It gets at least one of those, unless its logits are not finite.
+///
+/// A prompt goes in by `forward`, but for its last token. A graph or a resident step is built when a batch of its size
+/// and length first comes, and is kept. Other sequences in the batch change no id but through the rounding of logits.
+///
+/// The checkpoint's `repetition_penalty` and `suppress_tokens` apply before each draw. If it throws, every sequence is
+/// left as it was.
+FERRY_API std::vector<StepOutput> step(Decoder& decoder, std::span<const StepInput> inputs, const StepOptions& options = {});
 
 /// What `generate` does with the tokens that a prompt's sequence already has.
 enum class Start {

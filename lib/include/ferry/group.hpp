@@ -4,7 +4,9 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
+#include <vector>
 
 namespace ferry {
 
@@ -27,6 +29,19 @@ class FERRY_API Group {
   /// complete on entry, and must be on return. An NVIDIA GPU's context is current. If it throws, it must still have
   /// taken part.
   virtual void sum(Context& ctx, View values) = 0;
+
+  /// Whether decode steps may bypass `sum`: a graph by NCCL or RCCL, and a resident step by writing to the other GPUs'
+  /// memory. If any rank says no, none does.
+  virtual bool allows_links() const { return true; }
+  /// Optional, for a caller that has symmetric memory. Gives `bytes` of each rank's GPU, in the order of the ranks, as
+  /// this one's addresses. They must last as long as the group. If all ranks give none, Ferry maps its own.
+  virtual std::vector<void*> peer_memory(Context& /*ctx*/, Index /*bytes*/) { return {}; }
+
+  struct Links;  ///< Internal.
+
+ private:
+  friend std::shared_ptr<Links>& links_of(Group& group) { return group.links_; }
+  std::shared_ptr<Links> links_;
 };
 
 /// Runs `body`, which all ranks must do. If it throws on any, all throw Error with the text of the lowest such rank,

@@ -25,8 +25,7 @@ class GroupedAttention final : public LayerBlock {
     projected_ = allocator.scratch(site, "qkv", allocator.type, {n, round_up((heads + 2 * key_heads) * c_.width, 8)});
     turned_ = allocator.scratch(site, "turned", allocator.type, {n, heads, c_.width});
     attended_ = allocator.scratch(site, "attended", allocator.type, {n, heads, c_.width});
-    const Index pages = c_.window > 0 ? allocator.capacity.window_pages() : allocator.capacity.pages;
-    for (View* cache : {&keys_, &values_}) *cache = allocator.cache(site, allocator.type, pages, key_heads * c_.width);
+    for (View* cache : {&keys_, &values_}) *cache = allocator.cache(site, allocator.type, key_heads * c_.width, c_.window > 0);
   }
 
   void write_caches(Step& step, const Input& x) const override {

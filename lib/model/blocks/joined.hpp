@@ -23,11 +23,12 @@ class Columns {
   Index next_ = 0;
 };
 
-/// There are several matrices where their formats differ.
+/// There are several matrices where their formats differ. The last `urgent` columns are needed first.
 inline Columns joined_product(Step& step, const char* name, const Input& x, const std::vector<Weights>& matrices,
-                              const View& array) {
+                              const View& array, Index urgent = 0) {
   Columns columns{step.rows(array)};
-  for (const Weights& matrix : matrices) step.product(name, x, matrix, columns.take(matrix.values.extent(0)));
+  for (const Weights& matrix : matrices)
+    step.product_from_the_end(name, x, matrix, columns.take(matrix.values.extent(0)), &matrix == &matrices.back() ? urgent : 0);
   return Columns{step.rows(array)};
 }
 

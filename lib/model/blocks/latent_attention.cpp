@@ -52,8 +52,7 @@ class LatentAttention final : public LayerBlock {
     Columns first = joined_product(step, "q_a and kv_a", x, from_input_, projected_), second{step.rows(queries_)};
     if (indexes && selection) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), true);
     if (c_.query_rank > 0)
-      joined_product(step, "q_b", step.normed(first.take(c_.query_rank), {query_gain_, eps_}), from_query_latent_,
-                     queries_);
+      joined_product(step, "q_b", step.normed(first.take(c_.query_rank), {query_gain_, eps_}), from_query_latent_, queries_, indexes && selection ? c_.indexer.heads * c_.indexer.width : 0);
 
     const View queries = (c_.query_rank > 0 ? second : first).take(heads_.count, c_.plain_width + c_.rope.width);
     const Attention attention{.q = step.rows(absorbed_),
@@ -104,11 +103,10 @@ class LatentAttention final : public LayerBlock {
   }
 
   static View take_cache(Allocator& allocator, Index site, CacheFormat format, Index width) {
-    const Index pages = allocator.capacity.pages;
-    if (format == CacheFormat::wide) return allocator.cache(site, allocator.type, pages, width);
-    if (width == packed::kWidth) return allocator.cache(site, Type::e4m3, pages, packed::kLatentBytes);
+    if (format == CacheFormat::wide) return allocator.cache(site, allocator.type, width);
+    if (width == packed::kWidth) return allocator.cache(site, Type::e4m3, packed::kLatentBytes);
     const bool fp4 = format == CacheFormat::fp4;
-    return allocator.cache(site, fp4 ? Type::e2m1x2 : Type::e4m3, pages,
+    return allocator.cache(site, fp4 ? Type::e2m1x2 : Type::e4m3,
                            packed::key_bytes(fp4 ? CacheKind::keys_fp4 : CacheKind::keys_fp8) + 4);
   }
 

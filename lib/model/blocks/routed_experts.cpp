@@ -6,8 +6,8 @@
 namespace ferry {
 namespace {
 
-// Ranks share the routed experts, and the shared ones' inner width. A single shared expert is the last of the stack
-// where it can be. Several are stored as one wide MLP, and stay one.
+// Ranks share every expert's inner width, so that all are as busy whichever are chosen. Where that does not divide, each
+// has some of the routed ones whole. A single shared expert is the last of the stack where it can be. Several are stored as one wide MLP, and stay one.
 class RoutedExperts final : public LayerBlock {
  public:
   RoutedExperts(const RoutedExpertsConfig& config, const LayerSource& source)
@@ -55,19 +55,21 @@ class RoutedExperts final : public LayerBlock {
  private:
   void load_stacks(const LayerSource& source, const Module& shared) {
     const Placement& placement = source.placement;
-    Run own = placement.share(c_.count);
+    StoredExperts all{c_, source.module, hidden_, {0, placement.in_group ? c_.count : 0}};
+    const bool is_cut = placement.in_group && all.cut(placement);
+    Run own = is_cut ? Run{0, c_.count} : placement.share(c_.count);
     if (source.site != placement.last_site && placement.kept_experts < own.count)
       own.count = placement.kept_experts, experts.spilled = c_.count - own.count;
     experts.own = own.count;
     Index bytes = 0;
     const auto add = [&](Index site, Index first, const StoredExperts& stored, const Arena& arena) {
       bytes -= arena.bytes();
-      stacks_.push_back({site, first, stored.load()});
+      stacks_.push_back({site, first, own.count == c_.count, stored.load()});
       bytes += arena.bytes();
     };
     if (own.count > 0) {
-      StoredExperts stored{c_, source.module, hidden_, own};
-      experts.shared = c_.shared == 1 && experts.spilled == 0 && !placement.in_group && stored.append_if_alike(shared);
+      StoredExperts stored = is_cut ? std::move(all) : StoredExperts{c_, source.module, hidden_, own};
+      experts.shared = c_.shared == 1 && experts.spilled == 0 && (is_cut || !placement.in_group) && stored.append_if_alike(shared);
       add(source.site, own.first, stored, source.module.loader.arena());
     }
     if (experts.spilled > 0)

@@ -1,5 +1,7 @@
 #include "lib/model/blocks/stored_experts.hpp"
 
+#include <algorithm>
+
 #include "offload/text.hpp"
 
 namespace ferry {
@@ -22,6 +24,7 @@ StoredExperts::StoredExperts(const RoutedExpertsConfig& c, const Module& layer, 
       module_(block_ / "experts"),
       hidden_(hidden),
       run_(run),
+      inner_{0, c.inner},
       names_(module_.has("0.w1.weight") ? kMixtralNames : kUsualNames) {
   auto& [gate, up, down] = matrices;
   if (!module_.has("gate_up_proj") && !module_.has("gate_up_proj_blocks") && !block_.has("input_linear.weight")) {
@@ -57,8 +60,25 @@ std::string StoredExperts::name_of(Index expert, int matrix) const {
   return fmt::format("{}{}.{}.weight", module_.prefix, expert, names_[matrix]);
 }
 
+StoredRows StoredExperts::own_part(const StoredRows& whole, int matrix) const {
+  if (inner_.count == c_.inner) return whole;
+  return matrix < 2 ? whole.part(inner_.first, inner_.count) : whole.with_columns(inner_.first, inner_.count);
+}
+
+bool StoredExperts::cut(const Placement& placement) {
+  const auto divides = [&](const StoredRows& rows) {
+    return !rows.transposed && c_.inner % (placement.ranks * (rows.scales ? 128 : 16)) == 0;
+  };
+  if (c_.biases || !std::ranges::all_of(matrices, [&](const auto& all) { return std::ranges::all_of(all, divides); }))
+    return false;
+  inner_ = placement.share(c_.inner);
+  for (int m = 0; m < 3; ++m)
+    for (StoredRows& rows : matrices[m]) rows = own_part(rows, m);
+  return true;
+}
+
 bool StoredExperts::append_if_alike(const Module& mlp) {
-  const StoredRows more[] = {find(mlp, 0), find(mlp, 1), find(mlp, 2)};
+  const StoredRows more[] = {own_part(find(mlp, 0), 0), own_part(find(mlp, 1), 1), own_part(find(mlp, 2), 2)};
   for (int m = 0; m < 3; ++m)
     if (!mlp.loader.can_append(matrices[m], more[m], mlp.type)) return false;
   for (int m = 0; m < 3; ++m) matrices[m].push_back(more[m]);

@@ -15,6 +15,8 @@ class StoredExperts {
   /// A run of the routed ones. `layer` is the layer's module.
   StoredExperts(const RoutedExpertsConfig& config, const Module& layer, Index hidden, Run run);
 
+  /// Leaves this rank its part of each one's inner width, if all ranks can have as much in whole blocks of scales.
+  bool cut(const Placement& placement);
   /// Appends an MLP of the same shape, unless that would change how any of them is held.
   bool append_if_alike(const Module& mlp);
   BiasedExperts load() const;
@@ -25,13 +27,14 @@ class StoredExperts {
   std::string name_of(Index expert, int matrix) const;
 
  private:
+  StoredRows own_part(const StoredRows& whole, int matrix) const;
   StoredRows find(const Module& mlp, int matrix) const;
   StoredRows find_stack(const char* name, const char* granite_name, Component part, Index rows, Index columns) const;
 
   RoutedExpertsConfig c_;
   Module block_, module_;
   Index hidden_;
-  Run run_;
+  Run run_, inner_;
   const char* const* names_;
 };
 

@@ -37,8 +37,9 @@ View Allocator::scratch(Index site, const char* name, Type of, const Shape& shap
   return array;
 }
 
-View Allocator::cache(Index site, Type of, Index pages, Index width) {
-  const View array = arenas_[site].take(of, {pages, kPageSize, width});
+View Allocator::cache(Index site, Type of, Index width, bool windowed) {
+  const View array = arenas_[site].take(of, {windowed ? capacity.window_pages() : capacity.pages, kPageSize, width});
+  caches_.push_back({site, array, windowed});
   cache_bytes_ += lesser(array.bytes(), Index{1} << 48);  // no sum overflows
   return array;
 }

@@ -23,6 +23,12 @@ struct Capacity {
   Index window = 0;  // of those layers that have one
 };
 
+struct Cache {
+  Index site;
+  View pages;
+  bool windowed;
+};
+
 class Allocator {
  public:
   /// There is an arena for each site. `type` is that of the activations.
@@ -33,9 +39,10 @@ class Allocator {
   /// Blocks that ask for the same name and shape on one site get the same array.
   View scratch(Index site, const char* name, Type type, const Shape& shape);
   /// [pages, kPageSize, width], of one block alone.
-  View cache(Index site, Type type, Index pages, Index width);
+  View cache(Index site, Type type, Index width, bool windowed = false);
 
   const std::vector<Stream>& streams() const { return streams_; }
+  const std::vector<Cache>& caches() const { return caches_; }
   Index cache_bytes() const { return cache_bytes_; }
   Index scratch_bytes() const { return scratch_bytes_; }
 
@@ -47,6 +54,7 @@ class Allocator {
   Index hidden_, cache_bytes_ = 0, scratch_bytes_ = 0;
   bool in_group_;
   std::vector<Stream> streams_;
+  std::vector<Cache> caches_;
   std::map<std::tuple<Index, std::string_view, std::vector<Index>>, View> scratch_;
 };
 

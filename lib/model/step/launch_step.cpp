@@ -130,15 +130,30 @@ void LaunchStep::add_experts(const Input& x, std::span<const ExpertStack> stacks
   spread_.copy(far->site, far_sum, site_, delta());
 }
 
+// By a sum of no terms.
+void LaunchStep::clear(const View& rows) {
+  const Index count = rows.extent(0);
+  weighted_sum(ctx(), {nullptr, Type::f32, {count, 0, rows.extent(1)}}, {nullptr, Type::f32, {count, 0}}, {}, rows);
+}
+
 void LaunchStep::all_reduce() {
   if (!spread_.group()) return;
   const Index tokens = chunk_.tokens, hidden = part().extent(1);
   sum_experts();
-  if (!std::exchange(written_, true))  // a sum of no terms
-    weighted_sum(ctx(), {nullptr, Type::f32, {tokens, 0, hidden}}, {nullptr, Type::f32, {tokens, 0}}, {}, part());
+  if (!std::exchange(written_, true)) clear(part());
   spread_.sum(part());
   // Unlike `convert`, this has a tuned kernel, which is queued.
   weighted_sum(ctx(), part().reshape({tokens, 1, hidden}), rows(stream().ones), {}, delta());
+}
+
+void LaunchStep::project(const Input& x, const Weights& head, const View& logits) {
+  const HeadShare share{head, spread_.group()};
+  if (share.count == logits.extent(1)) return product("head", x, head, logits);
+  const Index first = share.first + share.repeated, count = share.count - share.repeated;
+  const View padded{logits.data(), Type::f32, {logits.extent(0), logits.stride(0)}};
+  clear(padded);
+  if (count > 0) product("head", x, {head.values.slice(0, first, count)}, logits.slice(1, first, count));
+  spread_.sum(padded);
 }
 
 void LaunchStep::sample(const SampleCall& call) { ferry::sample(ctx(), call); }

@@ -32,6 +32,7 @@ class LaunchStep final : public Step {
   void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) override;
   void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) override;
   void all_reduce() override;
+  void project(const Input& x, const Weights& head, const View& logits) override;
   void sample(const SampleCall& call) override;
 
   RoutingObserver on_routing;
@@ -44,6 +45,7 @@ class LaunchStep final : public Step {
   View part() const { return spread_.group() ? rows(stream().partial) : delta(); }
   View run_stack(const ExpertStack& stack, const ConstView& x, const View& ids) const;
   void sum_experts();
+  void clear(const View& rows);
 
   const Spread& spread_;
   std::span<const Stream> streams_;

@@ -12,10 +12,19 @@ View ResidentStep::inner(const Shape& shape) {
 }
 
 void ResidentStep::product(const char* name, const Input& x, const Weights& weights, const View& out, bool small) {
-  plan_.product(prefix_ + name, {x.x, weights, {}, out, x.norm.gain, x.norm.eps, {}, {}, {}, small});
+  plan_.product(prefix_ + name, {x.x, weights, {}, out, x.norm.gain, x.norm.eps, {}, {}, {}, {}, {}, small});
 }
 
-void ResidentStep::add_bias(const View&, const ConstView&) { fail("a bias has no resident stage"); }
+void ResidentStep::product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out, Index urgent) {
+  const Index rest = out.extent(1) - urgent, block = weights.values.type() == Type::e4m3 ? weights.block.value_or(Block{128, 128}).rows : 1;
+  if (urgent == 0 || rest <= 0 || rest % block != 0) return product(name, x, weights, out);
+  for (const auto& [first, rows] : {std::pair{rest, urgent}, {0, rest}}) {
+    const ConstView scales = weights.scales ? weights.scales.slice(0, first / block, ceil_div(rows, block)) : ConstView{};
+    product(name, x, {weights.values.slice(0, first, rows), scales, weights.block}, out.slice(1, first, rows));
+  }
+}
+
+void ResidentStep::add_bias(const View& x, const ConstView& bias) { plan_.add_bias(x, bias); }
 
 void ResidentStep::attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
                           const View& out, const std::function<void()>& absorb) {
@@ -28,29 +37,51 @@ void ResidentStep::route(const View& logits, const Routing& routing, const Choic
   plan_.route(prefix_ + "route", {logits, routing, chosen.experts, chosen.weights});
 }
 
+void ResidentStep::end_block(const char* name, resident::ProductArguments product) {
+  product.addend = product.out = residual_;
+  if (group_) product.sharing = resident::Sharing::sum;
+  plan_.product(prefix_ + name, product);
+  has_ended_ = true;
+}
+
+void ResidentStep::all_reduce() {
+  if (!std::exchange(has_ended_, false)) fail("a rank has no part of a block");
+}
+
+void ResidentStep::project(const Input& x, const Weights& head, const View& logits) {
+  const HeadShare share{head, group_};
+  if (share.count == logits.extent(1)) return product("head", x, head, logits);
+  plan_.product("head", {.x = x.x,
+                         .weights = {head.values.slice(0, share.first, share.count)},
+                         .out = logits,
+                         .gain = x.norm.gain,
+                         .eps = x.norm.eps,
+                         .sharing = resident::Sharing::gather});
+}
+
 void ResidentStep::add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias) {
-  if (bias) add_bias(residual_, bias);
-  plan_.product(prefix_ + name, {.x = x, .weights = weights, .out = residual_, .addends = {residual_}});
+  end_block(name, {.x = x, .weights = weights, .bias = bias});
 }
 
 // Experts that follow must still find the residual stream as it was.
 void ResidentStep::add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) {
   const View gated = inner({chunk_.tokens, mlp.gate.values.extent(0)});
   plan_.product(prefix_ + "gate and up", {x.x, mlp.gate, mlp.up, gated, x.norm.gain, x.norm.eps});
-  experts_follow ? product("down", {gated}, mlp.down, addend_ = delta_) : add_product("down", gated, mlp.down);
+  has_shared_ = experts_follow;
+  experts_follow ? product("down", {gated}, mlp.down, shared_) : add_product("down", gated, mlp.down);
 }
 
 void ResidentStep::add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) {
+  if (stacks.empty() || !stacks[0].has_all) fail("the ranks have whole experts, as their inner width does not divide");
   const BiasedExperts& stack = stacks[0].weights;
   if (!stack.is_plain()) fail("experts with biases or limits have no resident stage");
   const View gated = inner({chunk_.tokens, chosen.experts.extent(1), stack.gate.values.extent(1)});
   plan_.product(prefix_ + "experts' gate and up",
                 {x.x, stack.gate, stack.up, gated, x.norm.gain, x.norm.eps, chosen.experts, chosen.weights});
-  plan_.product(prefix_ + "experts' down", {.x = gated,
-                                            .weights = stack.down,
-                                            .out = residual_,
-                                            .ids = chosen.experts,
-                                            .addends = {std::exchange(addend_, {}), residual_}});
+  end_block("experts' down", {.x = gated,
+                              .weights = stack.down,
+                              .ids = chosen.experts,
+                              .part = std::exchange(has_shared_, false) ? shared_ : View{}});
 }
 
 }  // namespace ferry

@@ -8,17 +8,22 @@
 
 namespace ferry {
 
-/// For a model on one site and one rank. A norm is left to the products that read it, and a block's last product adds
-/// to the residual stream. What has no stage is an Error that says so.
+/// For a model on one site. A norm is left to the products that read it. A block's last product sums over the ranks,
+/// and adds to the residual stream. What has no stage is an Error that says so.
 class ResidentStep final : public Step {
  public:
-  ResidentStep(resident::Plan& plan, const Stream& stream, const Chunk& chunk)
-      : Step(chunk), plan_(plan), residual_(rows(stream.residual)), delta_(rows(stream.delta)) {}
+  ResidentStep(resident::Plan& plan, const Stream& stream, const Chunk& chunk, const Group* group)
+      : Step(chunk),
+        plan_(plan),
+        group_(group),
+        residual_(rows(stream.residual)),
+        shared_(plan.take(Type::f32, residual_.extents())) {}
 
   void enter(Index layer, Index site) override;
   Input read(const Norm& norm) override { return {residual_, norm}; }
   Input normed(const View& x, const Norm& norm) override { return {x, norm}; }
   void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
+  void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out, Index urgent) override;
   void add_bias(const View& x, const ConstView& bias) override;
   void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection, const View& out,
               const std::function<void()>& absorb) override;
@@ -29,15 +34,18 @@ class ResidentStep final : public Step {
   void add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias = {}) override;
   void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) override;
   void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) override;
-  void all_reduce() override {}
+  void all_reduce() override;
+  void project(const Input& x, const Weights& head, const View& logits) override;
   void sample(const SampleCall& call) override { plan_.sample(call); }
 
  private:
   View inner(const Shape& shape);
+  void end_block(const char* name, resident::ProductArguments product);
 
   resident::Plan& plan_;
-  const View residual_, delta_;
-  View addend_;  // of the experts that follow
+  const Group* group_;
+  const View residual_, shared_;  // the latter is the shared experts' output
+  bool has_shared_ = false, has_ended_ = false;
   std::string prefix_;
   std::map<std::vector<Index>, View> inners_;  // by their shapes, so that all layers use the same lines of the cache
 };

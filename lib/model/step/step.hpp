@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferry/fused.hpp>
+#include <ferry/group.hpp>
 
 #include <functional>
 #include <span>
@@ -49,10 +50,23 @@ struct Input {
 /// Consecutive routed experts on one site, and their arrays there, which have a row for every choice of an expert.
 struct ExpertStack {
   Index site, first;
+  bool has_all;  // or a part of each
   BiasedExperts weights;
   View ids, factors;  // for copies, if they are made on another site
   View own_ids;       // counted from `first`
   View outputs;
+};
+
+/// A rank's rows of the head. All ranks have as many, so the last ones' overlap. A quantised head is not shared.
+struct HeadShare {
+  HeadShare(const Weights& head, const Group* group) : count(head.values.extent(0)) {
+    if (!group || head.scales) return;
+    const Index all = count;
+    count = lesser(round_up(ceil_div(all, group->size()), 32), all);
+    first = lesser(group->rank() * count, all - count), repeated = lesser(group->rank() * count - first, count);
+  }
+
+  Index count, first = 0, repeated = 0;  // the last counts the rows that an earlier rank has too
 };
 
 /// One chunk's way through the model. Views have a row for each of its tokens, and are on the present site.
@@ -80,6 +94,10 @@ class Step {
   /// others' way.
   virtual void product(const char* name, const Input& x, const Weights& weights, const View& out,
                        bool small = false) = 0;
+  /// A product of which the last so many columns are needed before the rest.
+  virtual void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out, Index /*urgent*/) {
+    product(name, x, weights, out);
+  }
   virtual void add_bias(const View& x, const ConstView& bias) = 0;
   /// `absorb` writes the start of q. It is called once the work that does not need it is under way.
   virtual void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
@@ -97,6 +115,8 @@ class Step {
   /// Ends a block: sums its output over the ranks, and adds that to the residual stream.
   virtual void all_reduce() = 0;
 
+  /// The logits, whose rows are padded with room of their own. Ranks share the vocabulary, and each gets all of them.
+  virtual void project(const Input& x, const Weights& head, const View& logits) = 0;
   virtual void sample(const SampleCall& call) = 0;
 
  protected:

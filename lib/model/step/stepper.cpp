@@ -1,225 +1,180 @@
 #include "lib/model/step/stepper.hpp"
 
 #include <algorithm>
-
-#include "offload/context_state.hpp"
+#include <bit>
+#include <utility>
 
 namespace ferry {
 namespace {
 
-// A page table grows by this many pages at a time, since a new width is a new graph or program.
-constexpr Index kWidthStep = 16;
+using resident::Ending;
 
-// Where the resident form measured faster than a graph.
-constexpr Index kMostResidentKeys = 32768;
+// Each number of sequences and each width of the page table is a graph or a program, so there are few of either. A
+// sequence of padding has no pages, and all such choose the same experts.
+constexpr Index kExactSequences = 8, kWidthStep = 16;
 
-Timeline timeline_of(const resident::Program& program, const std::vector<resident::Turn>& turns) {
-  Timeline timeline;
-  std::vector<Index> ends(program.stages().size());
-  for (int stage = 0; stage < std::ssize(ends); ++stage) timeline.stages.push_back(program.name(stage));
-  for (const resident::Turn& turn : turns) ends[turn.stage] = greater(ends[turn.stage], turn.end);
-  for (const resident::Turn& turn : turns) {
-    int awaited = -1;
-    for (const resident::Need& need : program.stages()[turn.stage].needs)
-      if (need.items > 0 && (awaited < 0 || ends[need.stage] > ends[awaited])) awaited = need.stage;
-    timeline.turns.push_back({turn.worker, turn.stage, awaited, turn.begin, turn.ready, turn.end});
-  }
-  return timeline;
+Index table_width(Index tokens) {
+  const Index pages = ceil_div(tokens, kPageSize);
+  return round_up(pages, greater(kWidthStep, Index(std::bit_floor(std::uint64_t(pages)) / 4)));
+}
+
+// What has the passes that they need; or all passes, unless they need the same.
+Sampling passes_for(std::span<const StepInput> inputs) {
+  const auto needs = [](const StepInput& input) {
+    const Sampling& s = input.sampling;
+    return s.effective_temperature() == 0 ? 0 : 1 + 2 * (s.top_k > 0) + 4 * (s.top_p < 1);
+  };
+  const auto [least, most] = std::ranges::minmax(inputs, {}, needs);
+  const int passes = needs(least) == needs(most) ? needs(most) : 7;
+  return {float(passes % 2), passes / 2 % 2, passes / 4 ? 0.5f : 1};
 }
 
 }  // namespace
 
 Stepper::Arrays::Arrays(Arena& arena, const Config& config, const Capacity& capacity, Index rows, Index sequences)
     : widest(ceil_div(capacity.longest, kPageSize)),
-      integers(arena.take(Type::i32, {rows + sequences * (2 + capacity.table_entries())})),
+      sequences(sequences),
+      integers(arena.take(Type::i32, {rows + sequences * (2 + Ending::kEndIds + capacity.table_entries())})),
       counters(arena.take(Type::i64, {rows})),
+      filters(arena.take(Type::i64, {rows, sizeof(Filters) / 8})),
       logits(arena.take(Type::f32, {rows, round_up(config.vocabulary, 4)}).slice(1, 0, config.vocabulary)),
       history(arena.take(Type::i32, {greater(kMostSteps * sequences, rows)})),
-      end_ids(arena.take(Type::i32, {std::ssize(config.end_ids)})),
       request(arena.take(Type::i32, {1})),
       penalties(arena, config, rows) {
-  if (Context* ctx = arena.context()) {
-    const std::int32_t zero = 0;
-    ctx->upload({config.end_ids.data(), end_ids.extents()}, end_ids);
-    ctx->upload({&zero, {1}}, request);
-  }
+  const std::int32_t zero = 0;
+  if (Context* ctx = arena.context()) ctx->upload({&zero, {1}}, request);
 }
 
 Stepper::Stepper(Context& ctx, const Config& config, const Model& model, const Arrays& arrays,
                  const RoutingObserver& observer)
-    : ctx_(ctx), config_(config), model_(model), arrays_(arrays), observer_(observer) {}
+    : forms(ctx, config, model, observer, arrays.logits.extent(0)),
+      ctx_(ctx),
+      config_(config),
+      model_(model),
+      arrays_(arrays),
+      probabilities_(ctx) {}
 
-// `integers` holds the ids, and for each sequence its length, its count of steps and its pages of each kind.
-void Stepper::lay_out(const Burst& burst, const Pages& pages, const Generation& generation) {
-  const Index rows = std::ssize(burst.tokens), sequences = std::ssize(burst.sequences);
-  Index longest = 0;
-  for (const Index sequence : burst.sequences) longest = greater(longest, pages.length(sequence));
-  const Index width = lesser(round_up(ceil_div(longest, kPageSize), kWidthStep), arrays_.widest);
-  const View ids = arrays_.integers.slice(0, 0, rows), lengths = arrays_.integers.slice(0, rows, sequences);
-  const auto table = [&](Index number) {
-    return arrays_.integers.slice(0, rows + sequences * (2 + number * width), sequences * width)
-        .reshape({sequences, width});
-  };
-  chunk_ = {rows, {table(0), lengths}, config_.selects_among(longest)};
-  if (config_.window() > 0) chunk_.window_table = table(1);
-  choice_ = {generation.sampling, arrays_.counters.slice(0, 0, rows), arrays_.logits.slice(0, 0, rows), ids};
+// `integers` holds the ids, and for each sequence its length, its count of steps, its end ids and its pages of each
+// kind.
+void Stepper::lay_out(const Burst& burst, const Pages& pages) {
+  const Index given = std::ssize(burst.inputs);
+  const Index sequences = given > kExactSequences && forms.can_be_kept()
+                              ? lesser(round_up(given, kExactSequences), arrays_.sequences)
+                              : given;
+  rows_ = std::ssize(burst.tokens);
+  Index longest = 0, used = 0;
+  for (const StepInput& input : burst.inputs) longest = greater(longest, pages.length(input.sequence));
+  const Index rows = rows_ / given * sequences, width = lesser(table_width(longest), arrays_.widest);
+  const auto take = [&](Index count) { return arrays_.integers.slice(0, std::exchange(used, used + count), count); };
+  const View ids = take(rows), lengths = take(sequences), steps = take(sequences);
+  const View end_ids = take(sequences * Ending::kEndIds);
+  Chunk chunk{rows, {take(sequences * width).reshape({sequences, width}), lengths}, config_.selects_among(longest)};
+  if (config_.window() > 0) chunk.window_table = take(sequences * width).reshape({sequences, width});
   const auto integers = [](const View& view) { return static_cast<std::int32_t*>(view.data()); };
-  advance_ = {int(rows),
-              integers(ids),
-              integers(arrays_.history),
-              integers(lengths) + sequences,
-              integers(lengths),
-              static_cast<std::int64_t*>(arrays_.counters.data())};
+  layout_ = {chunk,
+             {passes_for(burst.inputs), arrays_.counters.slice(0, 0, rows), arrays_.logits.slice(0, 0, rows), ids,
+              static_cast<const Filters*>(arrays_.filters.data())},
+             {{int(rows), integers(ids), integers(arrays_.history), integers(steps), integers(lengths),
+               static_cast<std::int64_t*>(arrays_.counters.data())},
+              integers(end_ids),
+              static_cast<const std::uint32_t*>(arrays_.request.data())},
+             burst.verifies};
 }
 
-Stepper::Key Stepper::key_of(const Burst& burst, const Generation& generation) const {
-  const Context::State& state = Call::state_of(ctx_, "generate");
-  const Sampling& s = generation.sampling;
-  return {{chunk_.tokens, std::ssize(burst.sequences), chunk_.batch.page_table.extent(1), chunk_.selects, s.top_k,
-           state.workspace_bytes},
-          {s.effective_temperature(), s.top_p, s.min_p},
-          s.seed,
-          {burst.verifies + 2 * bool{generation.on_timeline}, generation.ignore_end_ids, int(generation.form),
-           int(state.options.kernels), int(state.options.activations)},
-          state.workspace};
+StepForm Stepper::prepare(const Burst& burst, const Pages& pages, const BurstOptions& options) {
+  lay_out(burst, pages);
+  return forms.choose(layout_, options.form);
 }
 
-void Stepper::step(const Burst& burst, const RoutingObserver& observer) {
-  model_.forward(chunk_, observer);
-  model_.choose(choice_);
-  if (!burst.verifies) advance(ctx_, advance_);
-}
-
-void Stepper::require_tuned(const Burst& burst) {
-  const Kernels kernels = Call::state_of(ctx_, "generate").options.kernels;
-  if (kernels == Kernels::portable) fail("portable kernels were asked for");
-  ctx_.set_kernels(Kernels::tuned);
-  try {
-    ctx_.workspace_for([&] { step(burst); });
-  } catch (...) {
-    ctx_.set_kernels(kernels);
-    throw;
-  }
-  ctx_.set_kernels(kernels);
-}
-
-StepForm Stepper::choose_form(const Burst& burst, const Generation& generation) {
-  const StepForm asked =
-      generation.form == StepForm::automatic && generation.on_timeline ? StepForm::resident : generation.form;
-  const bool resident_pays =
-      chunk_.tokens <= Call::state_of(ctx_, "generate").backend->kernels.target.resident_tokens &&
-      chunk_.batch.page_table.extent(1) * kPageSize <= (config_.selected_keys() > 0 ? kMostResidentKeys : 4096);
-  for (const StepForm form : {StepForm::resident, StepForm::graph}) {
-    if (form != asked && (asked != StepForm::automatic || (form == StepForm::resident && !resident_pays))) continue;
-    try {
-      if (model_.is_spread()) fail("the model is on several devices or ranks");
-      if (observer_) fail("routing is observed, which takes the host in every layer");
-      if (form == StepForm::resident || !Call::state_of(ctx_, "generate").backend->queues_portable())
-        require_tuned(burst);
-      if (form == StepForm::graph) {
-        if (!Graph::available(ctx_)) fail("this device has no graphs");
-        graph_.emplace(ctx_, [&] { step(burst); });
-        return form;
-      }
-      const resident::Ending ending{advance_, static_cast<const std::int32_t*>(arrays_.end_ids.data()),
-                                    generation.ignore_end_ids ? 0 : int(arrays_.end_ids.size()),
-                                    static_cast<const std::uint32_t*>(arrays_.request.data())};
-      program_.emplace(ctx_, [&](resident::Plan& plan) {
-        model_.plan_resident(plan, chunk_, choice_, burst.verifies ? nullptr : &ending);
-      });
-      return form;
-    } catch (const Error& error) {
-      if (form == asked)
-        fail("generate: a step cannot be {}: {}", form == StepForm::graph ? "a graph" : "resident", error.what());
-    }
-  }
-  return StepForm::launches;
-}
-
-StepForm Stepper::prepare(const Burst& burst, const Pages& pages, const Generation& generation) {
-  lay_out(burst, pages, generation);
-  if (key_ == key_of(burst, generation)) return form_;
-  key_.reset(), graph_.reset(), program_.reset();
-  model_.spread().reserve_workspaces([&] { step(burst); });
-  form_ = choose_form(burst, generation);
-  key_ = key_of(burst, generation);
-  return form_;
-}
-
-void Stepper::check_form(const Generation& generation) {
-  if (generation.form == StepForm::launches || (generation.form == StepForm::automatic && !generation.on_timeline))
-    return;
-  if (key_ && key_->switches[2] == int(generation.form) && form_ == generation.form) return;
+void Stepper::check_form(const BurstOptions& options) {
+  if (options.form == StepForm::launches || options.form == StepForm::automatic) return;
   Pages one{{1, 1, 1, 1}};
   one.resize(0, 1);
-  const Index sequence = 0;
-  const std::int32_t token = 0;
-  prepare({{&sequence, 1}, {&token, 1}, 1, false}, one, generation);
+  const StepInput input{0, 0};
+  prepare({{&input, 1}, {&input.token, 1}, 1, false}, one, options);
 }
 
-Index Stepper::steps_in_shape(const Burst& burst, const Pages& pages) const {
-  if (arrays_.penalties.any()) return 1;
-  Index limit = chunk_.batch.page_table.extent(1) * kPageSize, steps = config_.window() > 0 ? kPageSize : kMostSteps;
-  if (config_.selected_keys() > 0 && !chunk_.selects) limit = lesser(limit, config_.selected_keys());
-  for (const Index sequence : burst.sequences) steps = lesser(steps, limit - pages.length(sequence) + 1);
+bool Stepper::draws_again(const Burst& burst) const {
+  return arrays_.penalties.any() ||
+         std::ranges::any_of(burst.inputs, [](const StepInput& input) { return !input.mask.empty(); });
+}
+
+Index Stepper::steps_in_shape(const Burst& burst, const Pages& pages, const BurstOptions& options) const {
+  if (draws_again(burst) || options.wants_probabilities()) return 1;
+  const Chunk& chunk = layout_.chunk;
+  Index limit = chunk.batch.page_table.extent(1) * kPageSize, steps = config_.window() > 0 ? kPageSize : kMostSteps;
+  if (config_.selected_keys() > 0 && !chunk.selects) limit = lesser(limit, config_.selected_keys());
+  for (const StepInput& input : burst.inputs) steps = lesser(steps, limit - pages.length(input.sequence) + 1);
   return steps;
 }
 
+Sampling Stepper::upload_filters(std::span<const StepInput> inputs, Index each, Index rows) const {
+  const Sampling passes = passes_for(inputs);
+  if (passes.effective_temperature() == 0) return passes;
+  std::vector<Filters> filters;
+  for (const StepInput& input : inputs) filters.insert(filters.end(), each, filters_of(input.sampling, config_.vocabulary));
+  filters.resize(rows, filters_of({}, config_.vocabulary));
+  const View own = arrays_.filters.slice(0, 0, rows);
+  ctx_.upload({filters.data(), own.type(), own.extents()}, own);
+  return passes;
+}
+
+// The device knows only a row's first few end ids, which spare it some steps. The last is always kNotFinite.
 void Stepper::upload(const Burst& burst, const Pages& pages) {
-  const Index each = chunk_.tokens / std::ssize(burst.sequences), width = chunk_.batch.page_table.extent(1);
+  const Chunk& chunk = layout_.chunk;
+  const Index sequences = chunk.batch.lengths.size(), each = chunk.tokens / sequences;
+  const Index width = chunk.batch.page_table.extent(1);
   std::vector<std::int32_t> all(burst.tokens.begin(), burst.tokens.end());
   std::vector<std::int64_t> counters;
-  for (const Index sequence : burst.sequences) {
-    all.push_back(pages.length(sequence) - (burst.steps - 1));
-    for (Index i = each - 1; i >= 0; --i) counters.push_back(draw_counter(sequence, all.back() - i));
-  }
-  all.resize(all.size() + burst.sequences.size());
-  for (const bool windowed : {false, true})
-    for (const Index sequence : burst.sequences)
-      if (!windowed || chunk_.window_table) pages.append_row(sequence, windowed, width, all);
-  ctx_.upload({all.data(), {std::ssize(all)}}, arrays_.integers.slice(0, 0, std::ssize(all)));
-  ctx_.upload({counters.data(), {chunk_.tokens}}, arrays_.counters.slice(0, 0, chunk_.tokens));
-}
-
-void Stepper::apply_penalties(const Burst& burst, const Pages& pages, std::span<std::int32_t> ids) const {
-  const Index each = chunk_.tokens / std::ssize(burst.sequences);
-  std::vector<Penalties::Row> rows;
-  for (const Index sequence : burst.sequences)
-    for (Index later = each - 1; later >= 0; --later)
-      rows.push_back({sequence, pages.ids(sequence).first(pages.length(sequence) - later)});
-  arrays_.penalties.draw_again(ctx_, choice_, rows, ids);
-  if (burst.verifies) model_.embed_for_mtp(choice_.ids);
-}
-
-Index Stepper::run_resident(const Burst& burst, const Generation& generation) {
-  std::vector<resident::Turn> turns;
-  const Index steps = program_->run(burst.steps, limits, generation.on_timeline ? &turns : nullptr);
-  if (burst.verifies) queue_together(ctx_, [&] { model_.follow_resident(choice_.ids); });
-  if (generation.on_timeline) generation.on_timeline(timeline_of(*program_, turns));
-  return steps;
-}
-
-std::vector<std::int32_t> Stepper::run(const Burst& burst, const Pages& pages, const Generation& generation) {
-  prepare(burst, pages, generation);
-  upload(burst, pages);
-  model_.embed(choice_.ids);
-  Index steps = burst.steps;
-  const auto launch_all = [&] {
-    for (Index i = 0; i < steps; ++i) step(burst, observer_);
+  const auto append = [&](Index count, std::int32_t padding, const auto& own) {
+    const std::size_t end = all.size() + sequences * count;
+    std::ranges::for_each(burst.inputs, own);
+    all.resize(end, padding);
   };
-  if (form_ == StepForm::resident) {
-    steps = run_resident(burst, generation);
-  } else if (form_ == StepForm::graph) {
-    graph_->replay(steps);
-  } else {
-    observer_ ? launch_all() : model_.spread().queue(launch_all);
-  }
-  std::vector<std::int32_t> ids(steps * chunk_.tokens);
-  ctx_.download(burst.verifies ? choice_.ids : arrays_.history.slice(0, 0, std::ssize(ids)),
-                {ids.data(), {std::ssize(ids)}});
-  if (arrays_.penalties.any()) apply_penalties(burst, pages, ids);
-  model_.spread().share(ids);
-  return ids;
+  all.resize(chunk.tokens, all[0]);
+  append(1, std::int32_t(each), [&](const StepInput& input) {
+    all.push_back(std::int32_t(pages.length(input.sequence) - (burst.steps - 1)));
+    for (Index i = each - 1; i >= 0; --i) counters.push_back(draw_counter(input.stream, all.back() - i));
+  });
+  append(1, 0, [](const StepInput&) {});
+  append(Ending::kEndIds, kNotFinite, [&](const StepInput& input) {
+    const std::size_t count = lesser<std::size_t>(input.end_ids.size(), Ending::kEndIds - 1);
+    all.insert(all.end(), input.end_ids.begin(), input.end_ids.begin() + Index(count));
+    all.insert(all.end(), Ending::kEndIds - count, kNotFinite);
+  });
+  for (const bool windowed : {false, true})
+    if (!windowed || chunk.window_table)
+      append(width, -1, [&](const StepInput& input) { pages.append_row(input.sequence, windowed, width, all); });
+  ctx_.upload({all.data(), {std::ssize(all)}}, arrays_.integers.slice(0, 0, std::ssize(all)));
+  counters.resize(chunk.tokens);
+  ctx_.upload({counters.data(), {chunk.tokens}}, arrays_.counters.slice(0, 0, chunk.tokens));
+  upload_filters(burst.inputs, each, chunk.tokens);
+}
+
+void Stepper::draw_again(const Burst& burst, const Pages& pages, std::span<std::int32_t> ids) const {
+  const Index each = rows_ / std::ssize(burst.inputs);
+  std::vector<Penalties::Row> rows;
+  for (const StepInput& input : burst.inputs)
+    for (Index later = each - 1; later >= 0; --later)
+      rows.push_back({input.stream, pages.ids(input.sequence).first(pages.length(input.sequence) - later), input.mask});
+  arrays_.penalties.draw_again(ctx_, layout_.choice, rows, ids);
+  if (burst.verifies) model_.embed_for_mtp(layout_.choice.ids);
+}
+
+Stepper::Drawn Stepper::run(const Burst& burst, const Pages& pages, const BurstOptions& options) {
+  upload(burst, pages);
+  model_.embed(layout_.choice.ids);
+  const Index steps = forms.run(layout_, burst.steps, options.on_timeline), padded = layout_.chunk.tokens;
+  std::vector<std::int32_t> all(steps * padded);
+  ctx_.download(burst.verifies ? layout_.choice.ids : arrays_.history.slice(0, 0, std::ssize(all)),
+                {all.data(), {std::ssize(all)}});
+  Drawn drawn;
+  for (auto first = all.begin(); first != all.end(); first += padded) drawn.ids.insert(drawn.ids.end(), first, first + rows_);
+  if (options.wants_probabilities()) probabilities_.keep(logits());
+  if (draws_again(burst)) draw_again(burst, pages, drawn.ids);
+  model_.spread().share(drawn.ids);
+  if (options.wants_probabilities()) drawn.probabilities = probabilities_.of(drawn.ids, options.likeliest);
+  return drawn;
 }
 
 }  // namespace ferry

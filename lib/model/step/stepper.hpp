@@ -1,16 +1,20 @@
 // Decode steps of a few sequences, in any of the forms.
 #pragma once
 
-#include <array>
-#include <optional>
-
-#include "lib/model/model.hpp"
+#include "lib/model/log_probabilities.hpp"
 #include "lib/model/pages.hpp"
 #include "lib/model/penalties.hpp"
-#include "offload/queueing.hpp"
-#include "ops/resident/program.hpp"
+#include "lib/model/step/forms.hpp"
 
 namespace ferry {
+
+/// Of `step`, and those that only `generate` has.
+struct BurstOptions : StepOptions {
+  bool wants_probabilities() const { return log_probabilities || likeliest > 0; }
+
+  Index blind_steps = 1;  // the most that a graph runs at once, since it goes on after an end id
+  std::function<void(const Timeline& timeline)> on_timeline = {};
+};
 
 class Stepper {
  public:
@@ -19,75 +23,60 @@ class Stepper {
   /// What it keeps on the device, for `rows` tokens in a step.
   struct Arrays {
     Arrays(Arena& arena, const Config& config, const Capacity& capacity, Index rows, Index sequences);
-    Index widest;  // of a page table
-    View integers, counters, logits, history, end_ids, request;
+    Index widest, sequences;  // the former of a page table
+    View integers, counters, filters, logits, history, request;
     Penalties penalties;
   };
 
   Stepper(Context& ctx, const Config& config, const Model& model, const Arrays& arrays,
           const RoutingObserver& observer);
 
-  /// Each sequence has `tokens.size() / sequences.size()` of the tokens, which `pages` already counts. With more than
-  /// one step that is 1, and `pages` counts the later steps' too.
+  /// Each input has `tokens.size() / inputs.size()` of the tokens, which `pages` already counts. With more than one step
+  /// that is 1, and `pages` counts the later steps' too.
   struct Burst {
-    std::span<const Index> sequences;
+    std::span<const StepInput> inputs;
     std::span<const std::int32_t> tokens;
     Index steps;
     bool verifies;  // whether it is one step that leaves the MTP layer's input
   };
 
   /// Throws Error, saying why, if the form asked for cannot serve even one token.
-  void check_form(const Generation& generation);
-  /// The form that a burst of this shape would take. Throws Error, saying why, if the one asked for cannot serve.
-  StepForm prepare(const Burst& burst, const Pages& pages, const Generation& generation);
-  /// How many steps can follow from a prepared one, itself included, before the shape changes.
-  Index steps_in_shape(const Burst& burst, const Pages& pages) const;
-  /// Gives the ids drawn, [steps, tokens], with kNotFinite where the logits were not. There may be fewer steps than
-  /// asked for, after such an id, an end id or a request. `pages` must have the burst's tokens among its ids.
-  std::vector<std::int32_t> run(const Burst& burst, const Pages& pages, const Generation& generation);
+  void check_form(const BurstOptions& options);
+  /// The form that a burst of this shape takes. Throws Error, saying why, if the one asked for cannot serve.
+  StepForm prepare(const Burst& burst, const Pages& pages, const BurstOptions& options);
+  /// How many steps can follow from a prepared one, itself included, before the shape changes or the host is needed.
+  Index steps_in_shape(const Burst& burst, const Pages& pages, const BurstOptions& options) const;
 
-  /// Of the latest burst.
-  const Chunk& chunk() const { return chunk_; }
-  ConstView logits() const { return choice_.logits; }
+  struct Drawn {
+    std::vector<std::int32_t> ids;  // [steps, tokens], with kNotFinite where the logits were not
+    std::vector<LogProbabilities::Row> probabilities;
+  };
+  /// Of a prepared burst. There may be fewer steps than asked for, after an id that ends a row or a request. `pages`
+  /// must have the burst's tokens among its ids.
+  Drawn run(const Burst& burst, const Pages& pages, const BurstOptions& options);
 
-  /// The next burst then makes its graph or program anew.
-  void forget() { key_.reset(); }
+  /// Puts the inputs' filters on the device, each for so many rows. Gives what stands for them all: see SampleCall.
+  Sampling upload_filters(std::span<const StepInput> inputs, Index each, Index rows) const;
 
-  resident::Limits limits;
+  /// Of the latest burst. The chunk may have rows of padding.
+  const Chunk& chunk() const { return layout_.chunk; }
+  ConstView logits() const { return layout_.choice.logits.slice(0, 0, rows_); }
+
+  Forms forms;
 
  private:
-  // What a graph or a program has built in.
-  struct Key {
-    std::array<Index, 6> numbers;
-    std::array<float, 3> filters;
-    std::uint64_t seed;
-    std::array<int, 5> switches;
-    const void* workspace;
-    bool operator==(const Key&) const = default;
-  };
-
-  void lay_out(const Burst& burst, const Pages& pages, const Generation& generation);
-  Key key_of(const Burst& burst, const Generation& generation) const;
-  StepForm choose_form(const Burst& burst, const Generation& generation);
-  void require_tuned(const Burst& burst);
+  void lay_out(const Burst& burst, const Pages& pages);
   void upload(const Burst& burst, const Pages& pages);
-  void apply_penalties(const Burst& burst, const Pages& pages, std::span<std::int32_t> ids) const;
-  void step(const Burst& burst, const RoutingObserver& observer = {});
-  Index run_resident(const Burst& burst, const Generation& generation);
+  bool draws_again(const Burst& burst) const;
+  void draw_again(const Burst& burst, const Pages& pages, std::span<std::int32_t> ids) const;
 
   Context& ctx_;
   const Config& config_;
   const Model& model_;
   const Arrays& arrays_;
-  const RoutingObserver& observer_;
-
-  Chunk chunk_ = {};
-  Choice choice_ = {};
-  AdvanceCall advance_ = {};
-  std::optional<Key> key_;
-  StepForm form_ = StepForm::launches;
-  std::optional<Graph> graph_;
-  std::optional<resident::Program> program_;
+  LogProbabilities probabilities_;
+  StepLayout layout_ = {};
+  Index rows_ = 0;
 };
 
 }  // namespace ferry

@@ -17,11 +17,35 @@ struct NarrowShared {
   Sums scores[kThirds][kKeyStrips][kWaveWidth];
 };
 
+/// Queries and results pass through the tile, so that global memory is read and written in whole lines. Rows past the
+/// last hold anything, and give no result.
+class PlainQueries {
+ public:
+  FERRY_DEVICE PlainQueries(const Attend& p, Word token, int first_row, int rows) {
+    const bf16* q = p.q + (Index{token} * p.heads + first_row) * kWidth;
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) quads_[i] = load_quad(q + 8 * lesser(number(i), rows * kRowQuads - 1));
+  }
+  template <class Place>
+  FERRY_DEVICE void store(KeyTile& tile, const Place&) const {
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i)
+      reinterpret_cast<Quad*>(tile.keys[number(i) / kRowQuads])[number(i) % kRowQuads] = quads_[i];
+  }
+
+ private:
+  static constexpr int kRowQuads = kWidth / 8, kQuads = (kNarrowHeads * kRowQuads - 1) / kThreads + 1;
+  static FERRY_DEVICE int number(int i) { return i * kThreads + int(threadIdx.x); }
+
+  Quad quads_[kQuads];
+};
+
 template <class Format>
 class Narrow {
  public:
-  template <class Place>
-  static FERRY_DEVICE void run(const Attend& p, Word item, Place place) {
+  /// `Queries{p, token, first row, rows}` may start to fetch them, and its `store` puts them in a tile.
+  template <class Queries = PlainQueries, class Place>
+  static FERRY_DEVICE void run(const Attend& p, Word item, const Place& place) {
     const int first_row = int(item % Word(p.row_blocks)) * kNarrowHeads, rows = lesser(p.heads - first_row, 16);
     const Word rest = item / Word(p.row_blocks), worker = rest % Word(p.workers), token = rest / Word(p.workers);
     place.ready();
@@ -29,15 +53,20 @@ class Narrow {
     const int count = uniform(int(keys.count)), share = int(Word(count - 1 + p.workers * kKeys) / (p.workers * kKeys));
     const int begin = int(worker) * share * kKeys, end = lesser(begin + share * kKeys, count);
     LaneWalk walk{p, {.entries = keys.entries, .begin = begin, .end = end}, own_key()};
-    const bf16* q = p.q + (Index{token} * p.heads + first_row) * kWidth;
-    Narrow body;
-    Quad queries[kQueryQuads];
-#pragma unroll
-    for (int i = 0; i < kQueryQuads; ++i) queries[i] = load_quad(q + 8 * lesser(query_quad(i), rows * kRowQuads - 1));
+    const int later = begin + kKeys + int(threadIdx.x);
+    const int entry = later < end ? keys.entry(later) : -1;
+    Queries queries{p, token, first_row, rows};
     Held held{walk};
-    body.take_queries(queries);
+    prefetch_key(p, keys.slot(later, entry));
+    Narrow body;
+    queries.store(dynamic_shared<NarrowShared>().tile, place);
+    body.take_queries();
 #pragma unroll 1
-    for (int first = begin; first < end; first += kKeys) body.add_tile(p.scale, held, walk);
+    for (int first = begin; first < end; first += kKeys) {
+      body.add_tile(p.scale, held, walk);
+      if (const int next = later + (first - begin) + kThreads; (first - begin) % kThreads == 0 && next < end)
+        prefetch_key(p, keys.slot(next));
+    }
     const Attend& out = place.again(p);
     const Index row = (Index{worker} * out.tokens + token) * out.heads + first_row;
     body.write({out.parts.out + row * kRank, out.parts.lse ? out.parts.lse + row : nullptr}, rows);
@@ -58,16 +87,16 @@ class Narrow {
   static FERRY_DEVICE int third() { return wave_index() / 2; }
   static FERRY_DEVICE int column() { return lesser(third(), kThirds - 1) * (kWidth / kThirds); }
 
-  // Queries and results pass through the tile, so that global memory is read and written in whole lines. Rows past
-  // the last hold anything, and give no result.
-  static constexpr int kRowQuads = kWidth / 8, kQueryQuads = (kNarrowHeads * kRowQuads - 1) / kThreads + 1;
-  static FERRY_DEVICE int query_quad(int i) { return i * kThreads + int(threadIdx.x); }
-
-  FERRY_DEVICE void take_queries(const Quad (&quads)[kQueryQuads]) {
-    auto& rows = dynamic_shared<NarrowShared>().tile.keys;
+  // Only one tile is held ahead, which hides the cache's latency but not that of memory.
+  static FERRY_DEVICE void prefetch_key(const Attend& p, int slot) {
+    constexpr int kBytes = std::is_same_v<Format, Fp8Rows> ? packed::kLatentBytes : 2 * kWidth;
+    if (slot < 0) return;
 #pragma unroll
-    for (int i = 0; i < kQueryQuads; ++i)
-      reinterpret_cast<Quad*>(rows[query_quad(i) / kRowQuads])[query_quad(i) % kRowQuads] = quads[i];
+    for (int byte = 0; byte < kBytes + 127; byte += 128) prefetch(p.cache + Index{slot} * kBytes + lesser(byte, kBytes - 1));
+  }
+
+  FERRY_DEVICE void take_queries() {
+    auto& rows = dynamic_shared<NarrowShared>().tile.keys;
     barrier();
 #pragma unroll
     for (int i = 0; i < kStrips * kSteps; ++i)

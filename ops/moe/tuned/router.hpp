@@ -10,7 +10,7 @@ using namespace tile;
 
 constexpr int kMostExperts = 512, kMostChosen = 32, kEach = kMostExperts / kWaveWidth;
 
-struct Scores {
+struct alignas(16) Scores {
   float p[kMostExperts];
   Word keys[kMostExperts], merits[64];  // by `order_key`
 };
@@ -88,15 +88,11 @@ FERRY_DEVICE int take_best(Word (&keys)[kEach]) {
   return first;
 }
 
-FERRY_DEVICE void choose(const Route& r, Index token, Scores& scores, Word (&keys)[kEach]) {
-  if (r.kept_groups < r.groups) close_groups(r, scores, keys);
-  int mine = 0;
-#pragma unroll 1
-  for (int j = 0; j < r.k; ++j)
-    if (const int expert = take_best(keys); j == lane()) mine = expert;
+// Lane j has the j-th expert.
+FERRY_DEVICE void write_choice(const Route& r, Index token, const Scores& scores, int mine) {
+  const Index at = token * (r.k + r.shared) + lane();
   const float p = lane() < r.k ? scores.p[mine] : 0, sum = wave_sum(p);
   if (lane() >= r.k + r.shared) return;
-  const Index at = token * (r.k + r.shared) + lane();
   r.ids[at] = lane() < r.k ? mine : r.experts + lane() - r.k;
   r.weights[at] = lane() < r.k ? p / (r.normalize ? sum + 1e-20f : 1) * r.scale : 1;
 }
@@ -104,29 +100,12 @@ FERRY_DEVICE void choose(const Route& r, Index token, Scores& scores, Word (&key
 FERRY_DEVICE void route_token(const Route& r, Index token, Scores& scores) {
   Word keys[kEach];
   score(r, token, scores, keys);
-  choose(r, token, scores, keys);
-}
-
-/// The same by a workgroup, which takes fewer instructions in a row under a sigmoid.
-template <int kThreads>
-FERRY_DEVICE void route_together(const Route& r, Index token, Scores& scores) {
+  if (r.kept_groups < r.groups) close_groups(r, scores, keys);
+  int mine = 0;
 #pragma unroll 1
-  for (int expert = int(threadIdx.x); !r.softmax && expert < r.experts; expert += kThreads) {
-    const float logit = read_activation(r.type, r.logits, token * r.stride + expert),
-                bias = r.bias ? r.bias[expert] : 0;
-    scores.p[expert] = sigmoid(score_of(order_key(logit)));
-    scores.keys[expert] = order_key(scores.p[expert] + bias);
-  }
-  barrier();
-  if (agreed(wave_index()) != 0) return;
-  Word keys[kEach];
-  if (r.softmax) {
-    score(r, token, scores, keys);
-  } else {
-#pragma unroll
-    for (int i = 0; i < kEach; ++i) keys[i] = expert_at(i) < r.experts ? scores.keys[expert_at(i)] : 0;
-  }
-  choose(r, token, scores, keys);
+  for (int j = 0; j < r.k; ++j)
+    if (const int expert = take_best(keys); j == lane()) mine = expert;
+  write_choice(r, token, scores, mine);
 }
 
 }  // namespace ferry::tuned::routing

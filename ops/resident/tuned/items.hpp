@@ -1,4 +1,4 @@
-// The order in which a resident product's weights are read: by item, chunk of x, fragment of rows, and slot.
+// The order in which a resident product's weights are read: by item, chunk of x, band of rows, and slot.
 #pragma once
 
 #include "offload/arch/tile.hpp"
@@ -8,44 +8,41 @@ namespace ferry::resident {
 
 using namespace tile;
 
-/// Gated, fragments take the two matrices in turn.
+constexpr int kThreads = kWaves * kWaveWidth;
+
+/// Items that run together have the same rows, so tokens that chose one expert share its weights in the cache. Gated,
+/// the bands take the two matrices in turn.
 struct Item {
-  FERRY_DEVICE Item(const Product& p, Word index) {
-    const Word rest = index / Word(p.parts), tile = p.batches == 1 ? rest : rest / Word(p.batches);
-    batch = int(rest - tile * p.batches), first_token = int(tile << p.tile_shift);
+  FERRY_DEVICE Item(const Product& p, int index) {
+    const int part = p.by_groups.into(index), group = index - part * p.groups, tile = p.by_batches.into(group);
+    batch = group - tile * p.batches, first_token = tile << p.tile_shift;
     tokens = lesser(1 << p.tile_shift, p.tokens - first_token);
-    first_row = int(index - rest * p.parts) * p.part_rows;
-    rows = lesser(p.part_rows, p.rows - first_row);
-    fragments = agreed(int(Word(rows - 1) / p.fragment_rows + 1) << p.gated);
+    first_row = part * p.part_rows, rows = lesser(p.part_rows, p.rows - first_row);
+    bands = uniform((p.by_band_rows.into(rows - 1) + 1) << p.gated);
   }
 
-  FERRY_DEVICE int row_of(const Product& p, int fragment) const { return (fragment >> p.gated) * p.fragment_rows; }
-  FERRY_DEVICE int rows_of(const Product& p, int fragment) const {
-    return lesser(p.fragment_rows, rows - row_of(p, fragment));
+  /// Of the matrix.
+  FERRY_DEVICE int row_of(const Product& p, int band) const { return first_row + (band >> p.gated) * p.band_rows; }
+  /// Where lane i finds the id of term i.
+  FERRY_DEVICE int own_id(const Product& p) const {
+    return (first_token * p.batches + batch) * p.terms + lesser(lane(), p.terms - 1);
   }
 
-  /// In lane i, the matrix of term i. A bad id reads the last.
-  FERRY_DEVICE Word matrices(const Product& p) const {
-    if (!p.ids) return batch;
-    return lesser<Word>(p.ids[(first_token * p.batches + batch) * p.terms + lesser(lane(), p.terms - 1)],
-                        p.matrices - 1);
-  }
-
-  int batch, first_token, tokens, first_row, rows, fragments;
+  int batch, first_token, tokens, first_row, rows, bands;
 };
 
 /// A slot's place among the columns.
 struct Spot {
-  FERRY_DEVICE void advance(int pieces) {
-    if (++piece == pieces) piece = 0, ++term;
+  /// Gives the slices that it has passed.
+  FERRY_DEVICE int advance(int across, int slices) {
+    const int step = lesser(across, slices - slice);
+    slice += step;
+    if (slice == slices) slice = 0, ++term;
+    return step;
   }
-  FERRY_DEVICE int column(const Product& p) const {
-    return term * p.columns + (piece * (kSlotBytes / 2) << p.width_shift);
-  }
-  FERRY_DEVICE int bytes(const Product& p) const {
-    return lesser((2 * p.columns >> p.width_shift) - piece * kSlotBytes, kSlotBytes);
-  }
-  int term = 0, piece = 0;
+  FERRY_DEVICE int column(const Product& p) const { return (term * p.slices + slice) * (kSliceBytes / 2) << p.width_shift; }
+
+  int term = 0, slice = 0;
 };
 
 /// The slots whose x is in shared memory together.
@@ -54,10 +51,9 @@ struct Chunk {
 
   FERRY_DEVICE void next(const Product& p) {
     first = end;
-    slots = agreed(lesser(p.chunk_slots, p.terms * p.pieces - done));
+    slots = uniform(lesser(p.chunk_slots, p.terms * p.pieces - done));
     done += slots;
-    end.term = done == p.terms * p.pieces ? p.terms : int(Word(done) / p.pieces),
-    end.piece = agreed(done - end.term * p.pieces);
+    end.term = p.by_pieces.into(done), end.slice = (done - end.term * p.pieces) * p.across;
   }
   FERRY_DEVICE bool opens() const { return done == slots; }
 
@@ -65,19 +61,17 @@ struct Chunk {
   int slots = 0, done = 0;
 };
 
-/// Where one row of a fragment lies, in the first matrix.
-struct RowPlace {
-  RowPlace() = default;
-  FERRY_DEVICE RowPlace(const Product& p, Word row, bool second)
-      : values((second ? p.values[1] : p.values[0]) + std::uint64_t{row} * p.row_stride),
-        scales((second ? p.scales[1] : p.scales[0]) + std::uint64_t{row >> p.scale_row_shift} * p.scale_row_stride) {}
-
-  FERRY_DEVICE const std::byte* slice_scales(const Product& p, Word matrix, int slice) const {
-    return scales + matrix * p.scale_matrix_stride + (slice >> p.scale_slice_shift << (1 + p.width_shift));
-  }
-
-  const std::byte *values, *scales;
+/// A wave's part of each slot: a slice, and 16 rows from `top` on. It has none if the band is no taller than that.
+struct Seat {
+  FERRY_DEVICE explicit Seat(const Product& p)
+      : top(16 * p.by_across.into(wave_index())), slice(wave_index() - top / 16 * p.across) {}
+  int top, slice;
 };
+
+/// Where a slice's scales start in a row of them.
+FERRY_DEVICE Word scale_column(int slice, int slice_shift, int width_shift) {
+  return Word(slice) >> slice_shift << (1 + width_shift);
+}
 
 constexpr int kSliceLoads = kSliceBytes / kStripBytes;
 
@@ -100,5 +94,21 @@ FERRY_DEVICE Slice::Scales load_scales(const std::byte* from) {
   using Bytes = std::conditional_t<kStripSums == 2, std::uint16_t, Slice::Scales>;
   return *reinterpret_cast<const std::conditional_t<kWidthShift == 2, Bytes, Word>*>(from);
 }
+
+struct alignas(16) ProductShared {
+  // After each token, against bank conflicts.
+  static constexpr int kPadding = 4, kSumStride = 16 * kWaves + 4;
+
+  static FERRY_DEVICE ProductShared& get() { return dynamic_shared<ProductShared>(); }
+  FERRY_DEVICE Quad* x_of(const Product& p, int token) {
+    return x + token * ((kXBytes / 16 >> p.tile_shift) + kPadding);
+  }
+
+  // In each slice, the i-th Quads that its 8 Quads of weights meet lie together.
+  Quad x[kXBytes / 16 + kMostTile * kPadding];
+  Quad zeros[32];
+  float sums[kMostSums][kSumStride];  // [band and token, wave and row]
+  float squares[kMostTile][kWaves];
+};
 
 }  // namespace ferry::resident

@@ -26,9 +26,9 @@ struct Draw {
   bool in_quads;  // whether four logits are one aligned load
   bool strict;
   Index stride;
-  int rows, columns, segments, top_k;
-  float temperature, top_p, least_odds;
-  std::uint64_t seed;
+  int rows, columns, segments;
+  Filters usual;
+  const Filters* each;  // or null
   const std::int64_t* counters;
   std::int32_t* ids;
   std::uint64_t *likeliest, *drawn;  // [rows, segments]: the best candidates
@@ -53,11 +53,8 @@ void for_each_pass(const SampleCall& call, Index workgroups, Carver& carver, Vis
          .rows = int(rows),
          .columns = int(columns),
          .segments = int(segments),
-         .top_k = int(lesser(call.sampling.top_k, columns)),
-         .temperature = call.temperature(),
-         .top_p = call.sampling.top_p,
-         .least_odds = call.least_odds(),
-         .seed = call.sampling.seed,
+         .usual = call.filters(),
+ .each = call.each,
          .counters = static_cast<const std::int64_t*>(call.counters.data()),
          .ids = static_cast<std::int32_t*>(call.ids.data()),
          .likeliest = carver.take<std::uint64_t>(rows * segments),

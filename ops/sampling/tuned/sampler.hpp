@@ -30,7 +30,7 @@ class Sampler {
     }
     const Word row = item / Word(p.segments);
     const Wide top = p.pass == Phase::peak ? 0 : best_of(p, p.likeliest, row);
-    const Search search = p.tallied > 0 ? resume(p, row) : Search{0, 0, Wide(p.top_k)};
+    const Search search = p.tallied > 0 ? resume(p, row) : Search{0, 0, Wide(filters(p, row).top_k)};
     p.pass == Phase::tally ? tally(place.again(p), item, candidate_score(top), search)
                            : find_best(place.again(p), item, top, search.floor, place);
   }
@@ -38,6 +38,11 @@ class Sampler {
  private:
   static_assert(kThreads >= kBins);
   static FERRY_DEVICE Shared& shared() { return dynamic_shared<Shared>(); }
+  static FERRY_DEVICE Filters filters(const Draw& p, Word row) {
+    Filters own = p.usual;
+    if (p.each) own = p.each[row];
+    return own;
+  }
 
   static FERRY_DEVICE Wide wide_shuffle(Wide value, int from) {
     return Wide{shuffle(Word(value >> 32), from)} << 32 | shuffle(Word(value), from);
@@ -90,7 +95,10 @@ class Sampler {
     const Search search = p.searches[turn];
     if (threadIdx.x == 0) shared().found = search;  // which stands if there is nothing to draw
     barrier();
-    if (wave_index() == 0) find_digit(search, before % kDigits, before == p.counting ? p.top_p : 0);
+    // A top_p of 1 keeps even those that are too unlikely to weigh anything.
+    const float top_p = filters(p, row).top_p;
+    if (wave_index() == 0 && (before < p.counting || top_p < 1))
+      find_digit(search, before % kDigits, before == p.counting ? top_p : 0);
     barrier();
     const Search found = shared().found;
     return p.tallied % kDigits == 0 ? Search{0, greater(found.prefix, found.floor), 0} : found;
@@ -124,13 +132,14 @@ class Sampler {
     barrier();
     const int shift = 24 - 8 * (p.tallied % kDigits);
     const bool by_mass = p.tallied >= p.counting;
+    const float temperature = filters(p, item / Word(p.segments)).temperature;
     const Word floor = by_mass ? greater(search.floor, order_key(-kInfinity) + 1) : 1;
     for_each_run(p, item, [&](int, const Word(&keys)[4]) {
 #pragma unroll
       for (const Word key : keys) {
         const Word bin = (key - search.prefix) >> shift;
         if (key < greater(floor, search.prefix) || bin >= kBins) continue;
-        const Wide weight = by_mass ? Wide(expf(log_odds(score_of(key), top, p.temperature)) * 0x1p39f) : 1;
+        const Wide weight = by_mass ? Wide(expf(log_odds(score_of(key), top, temperature)) * 0x1p39f) : 1;
         const Word carry = shared_add(halves[bin][0], Word(weight)) + Word(weight) < Word(weight);
         if (const Word high = Word(weight >> 32) + carry) shared_add(halves[bin][1], high);
       }
@@ -146,24 +155,25 @@ class Sampler {
   // By logit, or by the race among the tokens that pass the filters.
   template <class Place>
   static FERRY_DEVICE void find_best(const Draw& p, Word item, Wide likeliest, Word floor, Place place) {
-    const bool races = p.pass == Phase::race;
+    const Filters own = filters(p, item / Word(p.segments));
+    const bool races = p.pass == Phase::race && own.temperature > 0;
     const std::int64_t counter = races ? p.counters[item / Word(p.segments)] : 0;
     // The likeliest token is always kept. Few others come near it, and only those need their logarithms.
     const float top = candidate_score(likeliest),
-                bar = races ? handicap(race_number(p.seed, candidate_index(likeliest), counter)) + 0.01f : 0;
+                bar = races ? handicap(race_number(own.seed, candidate_index(likeliest), counter)) + 0.01f : 0;
     Wide best = candidate(-kInfinity, 0);
     Word below_least = races && top == kInfinity ? 0 : ~0U;  // a number, as a flag would take scalar registers
     for_each_run(p, item, [&](int first, const Word(&keys)[4]) {
-      const Philox bits = races ? philox(p.seed, first / 4, counter) : Philox{};
+      const Philox bits = races ? philox(own.seed, first / 4, counter) : Philox{};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         below_least = lesser(below_least, keys[i] - 1);
         if (keys[i] < greater(floor, order_key(-kInfinity) + 1)) continue;
         float score = score_of(keys[i]);
         if (races) {
-          score = log_odds(score, top, p.temperature);
+          score = log_odds(score, top, own.temperature);
           const float number = race_number(bits.words[i]);
-          if (score < p.least_odds || number > quick_exp2((score + bar) * 1.44269504f)) continue;
+          if (score < own.least_odds || number > quick_exp2((score + bar) * 1.44269504f)) continue;
           score -= handicap(number);
         }
         best = greater(best, candidate(score, first + i));
@@ -173,7 +183,7 @@ class Sampler {
     if (lane() == 0) shared().bests[wave_index()] = best;
     barrier();
     best = wave_best(shared().bests[lane() % (kThreads / kWaveWidth)]);
-    if (threadIdx.x == 0) (races ? p.drawn : p.likeliest)[item] = best;
+    if (threadIdx.x == 0) (place.again(p).pass == Phase::race ? p.drawn : p.likeliest)[item] = best;
   }
 };
 

@@ -87,6 +87,11 @@ void acquire_fence();
 std::uint32_t atomic_load(const std::uint32_t* address);
 void atomic_store(std::uint32_t* address, std::uint32_t value);
 std::uint32_t atomic_add(std::uint32_t* address, std::uint32_t value);
+/// Only that of the system reaches another rank's GPU.
+enum class Scope { device, system };
+/// Relaxed atomics that carry no release, of one word or more. `value` is the lane's own.
+void load_unordered(const void* address, void* value, std::size_t bytes, Scope scope);
+void store_unordered(void* address, const void* value, std::size_t bytes, Scope scope);
 /// In shared memory, where it orders nothing.
 std::uint32_t shared_atomic_add(std::uint32_t* address, std::uint32_t value);
 /// Lets other waves run.

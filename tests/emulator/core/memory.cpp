@@ -139,9 +139,9 @@ void check_read(Space space, const void* address, std::size_t bytes, std::size_t
   check_memory<Access::read>(address, bytes);
 }
 
-void check_atomic(Space space, const std::uint32_t* address, bool write) {
-  check_operand(space, address, 4);
-  (write ? check_memory<Access::atomic_write> : check_memory<Access::atomic_read>)(address, 4);
+void check_atomic(Space space, const void* address, bool write, std::size_t bytes) {
+  check_operand(space, address, bytes);
+  (write ? check_memory<Access::atomic_write> : check_memory<Access::atomic_read>)(address, bytes);
 }
 
 void start_copy(void* to, const void* from, std::size_t bytes, std::size_t from_bytes) {

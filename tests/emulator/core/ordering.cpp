@@ -1,5 +1,6 @@
 // What orders one wave's accesses before another's: barriers, and atomics between a release and an acquire.
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "tests/emulator/core/state.hpp"
@@ -107,6 +108,19 @@ std::uint32_t atomic_add(std::uint32_t* address, std::uint32_t value) {
   observe(address, true);
   signal(address);
   return std::exchange(*address, *address + value);
+}
+
+void load_unordered(const void* address, void* value, std::size_t bytes, Scope) {
+  poll();
+  running->looked_at = machine->events;
+  check_atomic(Space::global, address, false, bytes);
+  std::memcpy(value, address, bytes);
+}
+
+void store_unordered(void* address, const void* value, std::size_t bytes, Scope) {
+  check_atomic(Space::global, address, true, bytes);
+  ++machine->events;
+  std::memcpy(address, value, bytes);
 }
 
 std::uint32_t shared_atomic_add(std::uint32_t* address, std::uint32_t value) {

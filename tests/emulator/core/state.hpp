@@ -124,7 +124,7 @@ void poll();
 std::string describe_thread(std::uint32_t id);
 
 void check_overwrites();
-void check_atomic(Space space, const std::uint32_t* address, bool write);
+void check_atomic(Space space, const void* address, bool write, std::size_t bytes = 4);
 
 template <class... Arguments>
 [[noreturn, gnu::cold]] void report(fmt::format_string<Arguments...> format, Arguments&&... arguments) {

@@ -12,7 +12,7 @@ enum class Transport {
   automatic,  ///< The last of these that serves.
   staged,     ///< Through host memory.
   direct,     ///< Device addresses go to MPI, which must be GPU-aware. Host arrays always go so.
-  nccl,       ///< NCCL or RCCL, if every rank's process has loaded it and has a GPU to itself.
+  nccl,       ///< NCCL or RCCL, if every rank finds the library and has a GPU to itself.
 };
 
 /// Works on a duplicate of the communicator, and only from the calling thread. Making it and destroying it are
@@ -34,6 +34,8 @@ class FERRY_API MpiGroup final : public Group {
   void least(std::span<Index> values) override;
   void broadcast(std::span<std::byte> bytes, int root) override;
   void sum(Context& ctx, View values) override;
+  /// Not under `staged` or `direct`.
+  bool allows_links() const override;
 
  private:
   struct State;

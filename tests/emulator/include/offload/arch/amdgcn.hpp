@@ -95,6 +95,15 @@ FERRY_DEVICE void fence_release_agent() { emulator::release_fence(); }
 FERRY_DEVICE void fence_acquire_agent() { emulator::acquire_fence(); }
 FERRY_DEVICE Word load_relaxed_agent(const Word* address) { return emulator::atomic_load(address); }
 FERRY_DEVICE void store_relaxed_agent(Word* address, Word value) { emulator::atomic_store(address, value); }
+FERRY_DEVICE std::uint64_t load_relaxed_system(const std::uint64_t* address) {
+  std::uint64_t value = 0;
+  emulator::load_unordered(address, &value, sizeof value, emulator::Scope::system);
+  return value;
+}
+template <class T>
+FERRY_DEVICE void store_relaxed_system(T* address, T value) {
+  emulator::store_unordered(address, &value, sizeof value, emulator::Scope::system);
+}
 FERRY_DEVICE Word add_relaxed_agent(Word* address, Word value) { return emulator::atomic_add(address, value); }
 
 template <class Model, class A, class B>

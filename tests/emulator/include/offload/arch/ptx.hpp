@@ -76,6 +76,23 @@ FERRY_DEVICE void fence_acquire_gpu() { emulator::acquire_fence(); }
 FERRY_DEVICE Word ld_relaxed_gpu(const Word* address) { return emulator::atomic_load(address); }
 FERRY_DEVICE void st_relaxed_gpu(Word* address, Word value) { emulator::atomic_store(address, value); }
 FERRY_DEVICE Word atom_add_relaxed_gpu(Word* address, Word value) { return emulator::atomic_add(address, value); }
+FERRY_DEVICE Quad ld_relaxed_gpu_v4(const Quad* address) {
+  Quad quad;
+  emulator::load_unordered(address, &quad, sizeof quad, emulator::Scope::device);
+  return quad;
+}
+FERRY_DEVICE void st_relaxed_gpu_v4(Quad* address, const Quad& quad) {
+  emulator::store_unordered(address, &quad, sizeof quad, emulator::Scope::device);
+}
+FERRY_DEVICE std::uint64_t ld_relaxed_sys(const std::uint64_t* address) {
+  std::uint64_t value = 0;
+  emulator::load_unordered(address, &value, sizeof value, emulator::Scope::system);
+  return value;
+}
+FERRY_DEVICE void st_relaxed_sys(std::uint64_t* address, std::uint64_t value) {
+  emulator::store_unordered(address, &value, sizeof value, emulator::Scope::system);
+}
+FERRY_DEVICE Word select_bits(Word mask, Word ones, Word zeros) { return (ones & mask) | (zeros & ~mask); }
 FERRY_DEVICE void nanosleep(unsigned) { emulator::sleep(); }
 FERRY_DEVICE Word globaltimer_lo() { return emulator::nanoseconds(); }
 

@@ -1,0 +1,62 @@
+#include "ops/resident/product.hpp"
+
+#include <bit>
+
+namespace ferry::resident {
+namespace {
+
+constexpr int kMostScaleBytes = 2048;  // of a slot
+
+int exponent_of(Index power_of_two) { return std::countr_zero(std::uint64_t(power_of_two)); }
+
+void describe_weights(Product& p, const Matrix& first, const Matrix& second) {
+  p.values[0] = first.values, p.values[1] = second.values, p.scales[0] = first.scales, p.scales[1] = second.scales;
+  p.matrix_stride = first.matrix_stride, p.scale_matrix_stride = first.scale_matrix_stride;
+  p.row_stride = std::uint32_t(first.row_stride), p.scale_row_stride = std::uint32_t(first.scale_row_stride);
+  p.width_shift = first.type == Type::bf16 ? 0 : first.type == Type::e4m3 ? 1 : 2;
+  p.scale_row_shift = first.type == Type::e4m3 ? lesser(exponent_of(first.block.rows), 31) : 0;
+  p.scale_slice_shift = first.type == Type::e4m3 ? lesser(exponent_of(first.block.columns / kSliceBytes), 31) : 0;
+  p.rows = int(first.rows), p.matrices = int(first.count);
+  p.slices = int(2 * first.columns >> p.width_shift) / kSliceBytes;
+  p.inverse_columns = 1 / float(first.columns);
+}
+
+bool has_aligned_scales(const Product& p) {
+  return (std::uintptr_t(p.scales[0]) | std::uintptr_t(p.scales[1]) | p.scale_matrix_stride | p.scale_row_stride) % 16 ==
+         0;
+}
+
+// The most that a slot of so many rows has. A run is widened to boundaries of 16 bytes.
+Index scale_bytes(const Product& p, int rows) {
+  if (p.width_shift == 0) return 0;
+  if (p.box_bytes > 0) return Index{rows} * p.box_bytes;
+  const auto touched = [](int count, int shift) { return lesser(count, ((count - 1) >> shift) + 2); };
+  const Index run = Index{touched(rows, p.scale_row_shift) - 1} * p.scale_row_stride +
+                    (touched(p.across, p.scale_slice_shift) << (1 + p.width_shift));
+  return p.pieces == 1 && has_aligned_scales(p) ? round_up(run, 16) : run + 30;
+}
+
+}  // namespace
+
+// As few rounds of items as shared memory allows, each with about one for every workgroup.
+Index cut_product(Product& p, const Matrix& first, const Matrix& second, Index workers) {
+  describe_weights(p, first, second);
+  p.pieces = int(ceil_div(p.slices, kWaves)), p.across = int(ceil_div(p.slices, p.pieces));
+  p.box_bytes = p.width_shift == 2 && p.pieces > 1 && has_aligned_scales(p) ? 8 * kWaves : 0;
+  int tallest = 16 * (kWaves / p.across);
+  while (scale_bytes(p, tallest) > kMostScaleBytes) --tallest;
+
+  const int tile = p.ids || p.width_shift == 2 ? 1 : int(std::bit_ceil(unsigned(lesser(p.tokens, kMostTile))));
+  p.tile_shift = exponent_of(tile), p.groups = int(ceil_div(p.tokens, tile)) * p.batches;
+  const Index least = ceil_div(p.rows, tallest * (kMostSums / tile >> p.gated));
+  const Index share = ceil_div(p.rows, greater(least, round_up(p.groups * least, workers) / p.groups));
+  const Index bands = ceil_div(share, tallest);
+  p.band_rows = int(ceil_div(share, bands)), p.part_rows = int(bands) * p.band_rows;
+  p.chunk_slots = kXBytes / tile / (p.across * kSliceBytes << p.width_shift);
+  p.slot_bytes = int(round_up(p.band_rows * p.across * kSliceBytes + scale_bytes(p, p.band_rows), 1024));
+  p.by_groups = Divisor{p.groups}, p.by_batches = Divisor{p.batches}, p.by_band_rows = Divisor{p.band_rows};
+  p.by_across = Divisor{p.across}, p.by_pieces = Divisor{p.pieces};
+  return p.groups * ceil_div(p.rows, p.part_rows);
+}
+
+}  // namespace ferry::resident

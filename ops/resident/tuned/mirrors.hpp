@@ -1,0 +1,82 @@
+// Values that carry their own tags: in mirrors, and in the mailboxes of other ranks.
+#pragma once
+
+#include "offload/arch/tile.hpp"
+#include "ops/resident/kernels.hpp"
+
+namespace ferry::resident {
+
+using namespace tile;
+
+/// In the upper half of a word. It is never 0, which is what a new mirror holds.
+FERRY_DEVICE Word tag_of(Word era, int stage) { return ((era + 1) << kStageBits | Word(stage)) << 16; }
+
+FERRY_DEVICE std::uint64_t with_tag(float value, Word tag) { return std::uint64_t{tag} << 32 | bits_of(value); }
+
+/// Four bf16 of a mirror, from a boundary of 16 bytes on.
+FERRY_DEVICE void store_four(Word* words, const Dual& values, Word tag) {
+  const auto [low, high] = values.word;
+  store_tagged(reinterpret_cast<Quad*>(words), {{(low & 0xFFFF) | tag, low >> 16 | tag, (high & 0xFFFF) | tag, high >> 16 | tag}});
+}
+
+struct Awaited {
+  const Word* words;
+  Word tag;
+};
+
+/// For a whole wave: waits for the first `count` of a lane's fours, each of which is `awaited(i)`.
+template <int kMost, class Which, class Place>
+FERRY_DEVICE void await_fours(Dual (&fours)[kMost], int count, Which awaited, const Place& place) {
+  Quad held[kMost] = {};
+  const auto lacks = [&](int i) {
+    const Word tag = awaited(i).tag, *words = held[i].word;
+    return i < count && ((words[0] ^ tag) | (words[1] ^ tag) | (words[2] ^ tag) | (words[3] ^ tag)) > 0xFFFF;
+  };
+  bool missing[kMost];
+#pragma unroll
+  for (int i = 0; i < kMost; ++i) missing[i] = i < count;
+  place.until([&] {
+#pragma unroll
+    for (int i = 0; i < kMost; ++i)
+      if (missing[i]) held[i] = load_tagged(reinterpret_cast<const Quad*>(awaited(i).words));
+    bool any = false;
+#pragma unroll
+    for (int i = 0; i < kMost; ++i) any |= missing[i] = lacks(i);
+    return !any;
+  });
+#pragma unroll
+  for (int i = 0; i < kMost; ++i)
+    fours[i] = {{low_halves(held[i].word[0], held[i].word[1]), low_halves(held[i].word[2], held[i].word[3])}};
+}
+
+/// For a whole wave. Each lane that `takes_part` gives all ranks its `value`, and gets theirs. Those past the last rank
+/// are 0. `number` counts the exchanges of a step from 1. False if some have not come.
+template <class Place>
+FERRY_DEVICE bool exchange(float (&values)[kMostRanks], float value, bool takes_part, Word token, Word entry, Word number,
+                           const Place& place) {
+  const Peers& peers = reread(place.call).peers;
+  const Word count = peers.before + (place.epoch - 1) * peers.each + number, tag = count | 1U << 31;
+  const Word at = count % 2 * peers.ranks * peers.part + token * peers.row + entry;
+#pragma unroll
+  for (int r = 0; r < kMostRanks; ++r)
+    if (takes_part && r < peers.ranks) store_tagged(peers.parts[r] + at, with_tag(value, tag));
+  if (peers.latency > 0)
+    for (const Word sent = nanoseconds(); nanoseconds() - sent < peers.latency;) {
+    }
+  return place.until(
+      [&] {
+        const Peers& again = reread(place.call).peers;
+        std::uint64_t entries[kMostRanks];
+#pragma unroll
+        for (int r = 0; r < kMostRanks; ++r)
+          entries[r] = takes_part && r < again.ranks ? load_tagged(again.own + (at + r * again.part)) : with_tag(0, tag);
+        Word differences = 0;
+#pragma unroll
+        for (int r = 0; r < kMostRanks; ++r)
+          differences |= Word(entries[r] >> 32) ^ tag, values[r] = float_of(Word(entries[r]));
+        return differences == 0;
+      },
+      true);
+}
+
+}  // namespace ferry::resident
