@@ -42,10 +42,11 @@ struct alignas(16) Stage {
 
   Kind kind;
   int items, first_worker;
-  CacheKind cache;      // of `scores` and `attend`
+  int most_workers;  // that share its items
   // Of a product, x and the ids of its matrices. Of `attend`, the queries' start and their rotary end.
   Mirrored inputs[2];
-  alignas(16) std::uint32_t* mirror;
+  std::uint32_t* mirror;
+  CacheKind cache;  // of `scores` and `attend`
   alignas(16) Need needs[kMostNeeds];
   std::byte body[304];
 };

@@ -15,9 +15,6 @@
 namespace ferry::resident {
 namespace {
 
-// Tags double the bytes that every workgroup reads. Past this many values for an item, a flag is quicker.
-constexpr Index kMostMirrored = 16384;
-constexpr Index kMostKeysAside = 1536;  // for a workgroup
 constexpr Index kFewParts = 32;  // of MLA, which a product merges in one trip to memory
 
 Matrix matrices_of(Call& call, const std::string& name, const Weights& weights) {
@@ -58,8 +55,13 @@ void Plan::add(const std::string& name, Kind kind, const Body& body, Index items
   call_.require(std::ssize(stages_) < kMostStages, "a step has more than {} stages", kMostStages);
   const bool urgent = kind != Kind::product && items <= workers_ - multipliers_;
   Stage& stage = stages_.emplace_back(
-      Stage{kind, int(items), urgent ? int(multipliers_ + next_spare_ % (workers_ - multipliers_ - items + 1)) : 0});
+      Stage{kind, int(items), urgent ? int(multipliers_ + next_spare_ % (workers_ - multipliers_ - items + 1)) : 0,
+ int(kind == Kind::meeting ? workers_ : multipliers_)});
   next_spare_ += urgent;
+  if (const char* pin = std::getenv("PIN"); pin && urgent) {
+    if (kind == Kind::select) stage.first_worker = int(workers_ - items);
+    else if (*pin == 'B') stage.first_worker = int(multipliers_ + (items < 3 ? next_spare_ % (4 - items) : 0)), stage.most_workers = 3;
+  }
   std::memcpy(stage.body, &body, sizeof body);
   names_.push_back(name);
   ports_.push_back(std::move(ports));
@@ -103,7 +105,7 @@ void Plan::product(const std::string& name, const ProductArguments& a) {
     call_.require(a.x.data() == unmerged.out && first.type == Type::bf16 && batched, "{} cannot merge its input", name);
     p.x = unmerged.parts, p.part_lse = unmerged.lse, p.parts = unmerged.count;
     ports.accesses.reads.push_back(unmerged.all);
-  } else if ((first.columns * p.terms << p.tile_shift) <= kMostMirrored) {
+  } else if (p.tile_shift == 0 && p.terms * p.pieces <= p.chunk_slots) {  // past that, tags would cost more than a flag
     ports.inputs[0] = a.x;
   } else {
     ports.accesses.reads.push_back(a.x);
@@ -137,10 +139,7 @@ void Plan::select(const std::string& prefix, const Indexer& x, const Paging& pag
   const Index tokens = selection.extent(0);
   call_.require(scratch.scores.extent(0) == tokens, "the scores of {} tokens take too much room", tokens);
   auto scores = tuned::scoring::describe_scores({scratch.q, x.weights, x.cache, paging, x.scale, scratch.scores});
-  // Few keys are scored aside, while the products go on.
-  const Index spare = workers_ - multipliers_;
-  const bool aside = tokens * scores.columns <= spare * kMostKeysAside && !std::getenv("NOASIDE");
-  scores.shares = int(clamp_index((aside ? spare : workers_) / tokens, 1, ceil_div(scores.columns, 32 * kWaves)));
+  scores.shares = int(clamp_index(multipliers_ / tokens, 1, ceil_div(scores.columns, 32 * kWaves)));
   add(prefix + "index_scores", Kind::scores, scores, tokens * scores.shares,
       {{{scratch.q, x.weights, x.cache}, {scratch.scores}}});
   stages_.back().cache = kind_of(x.cache);
@@ -167,8 +166,8 @@ void Plan::attend(const std::string& prefix, const Attention& a, const std::opti
     write_rows(prefix + "indexer key", rows.jobs[2], rows.tokens, {{{}, {indexer->cache, scratch.visible}}, {}, {indexer->keys}});
     write_rows(prefix + "indexer queries", rows.jobs[3], rows.tokens, {{{}, {scratch.q}}, {}, {indexer->q}});
   }
-  if (selecting) select(prefix, *selecting, paging, scratch, selection, carver);
   write_rows(prefix + "rope", rows.jobs[1], rows.tokens, {{{}, {rotary}}, rotary, {a.q_rotary}});
+  if (selecting) select(prefix, *selecting, paging, scratch, selection, carver);
   absorb();
 
   const Carver before = carver;

@@ -41,9 +41,14 @@ Index scale_bytes(const Product& p, int rows) {
 // As few rounds of items as shared memory allows, each with about one for every workgroup.
 Index cut_product(Product& p, const Matrix& first, const Matrix& second, Index workers) {
   describe_weights(p, first, second);
-  p.pieces = int(ceil_div(p.slices, kWaves)), p.across = int(ceil_div(p.slices, p.pieces));
+  p.across = int(ceil_div(p.slices, ceil_div(p.slices, kWaves)));
+  // A slot ends with its term, and starts with a block of scales or lies within one.
+  while ((p.terms > 1 && p.slices % p.across != 0) || (p.scale_slice_shift > 0 && !std::has_single_bit(unsigned(p.across))))
+    --p.across;
+  p.pieces = int(ceil_div(p.slices, p.across));
   p.box_bytes = p.width_shift == 2 && p.pieces > 1 && has_aligned_scales(p) ? 8 * kWaves : 0;
-  int tallest = 16 * (kWaves / p.across);
+  p.abreast = int(ceil_div(p.across, 2));
+  int tallest = 16 * (kTeamWaves / p.abreast);
   while (scale_bytes(p, tallest) > kMostScaleBytes) --tallest;
 
   const int tile = p.ids || p.width_shift == 2 ? 1 : int(std::bit_ceil(unsigned(lesser(p.tokens, kMostTile))));
@@ -55,7 +60,7 @@ Index cut_product(Product& p, const Matrix& first, const Matrix& second, Index w
   p.chunk_slots = kXBytes / tile / (p.across * kSliceBytes << p.width_shift);
   p.slot_bytes = int(round_up(p.band_rows * p.across * kSliceBytes + scale_bytes(p, p.band_rows), 1024));
   p.by_groups = Divisor{p.groups}, p.by_batches = Divisor{p.batches}, p.by_band_rows = Divisor{p.band_rows};
-  p.by_across = Divisor{p.across}, p.by_pieces = Divisor{p.pieces};
+  p.by_abreast = Divisor{p.abreast}, p.by_pieces = Divisor{p.pieces};
   return p.groups * ceil_div(p.rows, p.part_rows);
 }
 

@@ -1,7 +1,7 @@
 // The resident product's arguments, and how it is cut up.
 //
 // An item is a tile of tokens, a batch and some bands of rows. A slot is a band by a few slices, which are runs of a
-// row's bytes. Each wave takes one slice of 16 of a slot's rows.
+// row's bytes. Two teams of waves take the slots in turn, and each wave two slices of 16 of their rows.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,7 @@
 
 namespace ferry::resident {
 
-constexpr int kWaves = 8, kSliceBytes = 128;
+constexpr int kWaves = 8, kTeams = 2, kTeamWaves = kWaves / kTeams, kSliceBytes = 128;
 /// Of shared memory: the bytes of x, and the bands times tokens whose sums wait for an item's end.
 constexpr int kXBytes = 32 << 10, kMostSums = 32, kMostTile = 8;
 
@@ -44,10 +44,11 @@ struct alignas(16) Product {
   int width_shift;  // a weight has 16 >> this bits
   int gated, rows, slices;
   int across, pieces;  // the slices of a slot, and the slots of a row
+  int abreast;  // the waves of a team that share 16 rows
   int band_rows, part_rows;
   int tile_shift, tokens, batches, terms;
   int groups, chunk_slots;  // the former are tiles times batches
-  Divisor by_groups, by_batches, by_band_rows, by_across, by_pieces;
+  Divisor by_groups, by_batches, by_band_rows, by_abreast, by_pieces;
 
   // A slot in a ring.
   int slot_bytes;

@@ -38,7 +38,7 @@ void RandomTensors::fill(Context& ctx, const StoredRows& rows, const View& value
   const auto set = [&](const View& array, RandomBits bits) {
     fill_random(ctx, array, seed_ += 0x9E3779B97F4A7C15, bits);
   };
-  const double size = 1 / std::sqrt(double(rows.columns));
+  const double size = 1 / std::sqrt(double(rows.stored_columns));
   const Form form = tensors_.at(name).second;
   if (form == Form::gain)  // gains from 0.75 to 1.5
     return set(values,

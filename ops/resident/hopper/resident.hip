@@ -31,11 +31,12 @@ FERRY_DEVICE Word await_matrices(const ResidentCall& p, const Stage& stage, cons
 // The next stage and its maps are fetched while this one is copied.
 FERRY_DEVICE void copy_weights(const ResidentCall& p, int wave) {
   Feed::Copier copier{shared().feed, wave, p.knobs[0]};
+  copier.pace_ = p.knobs[2]; copier.due_ = nanoseconds(); // KNOB
   Stage& stage = shared().stages[2 + wave];
   Word epoch = 1;
   const auto fetch = [&](int index) {
     if (index >= p.count) return Quad{};
-    const Quad quad = load_quad(reinterpret_cast<const Quad*>(p.stages + index) + lesser(lane(), kStageQuads - 1));
+    const Quad quad = fetch_stage(p, index);
     if (lane() < 4) {
       const CUtensorMap& map = maps_of(p, index).values[lane()];
       if (epoch == 1) hopper::acquire_map(map);
@@ -49,17 +50,17 @@ FERRY_DEVICE void copy_weights(const ResidentCall& p, int wave) {
 #pragma unroll 1
     while (index < p.count) {
       wave_barrier();
-      if (lane() < kStageQuads) reinterpret_cast<Quad*>(&stage)[lane()] = ahead;
+      keep_stage(2 + wave, ahead);
       wave_barrier();
       const int next = own_stage<kProducts>(p, index + 1);
       ahead = fetch(next);
       const Product product = stage.as<Product>();
-      const Word first = first_item(stage.first_worker);
+      const Word first = first_item(stage), stride = stride_of(stage);
 #pragma unroll 1
       for (int line = lane(); product.gain && first == 0 && line < product.slices << product.width_shift; line += kWaveWidth)
         prefetch(product.gain + 64 * line);
 #pragma unroll 1
-      for (Word number = first; number < Word(stage.items); number += workers()) {
+      for (Word number = first; number < Word(stage.items); number += stride) {
         const Item item{product, int(number)};
         copier.copy(product, maps_of(p, index), item, await_matrices(p, stage, item, era_of(p, epoch)));
       }
@@ -68,11 +69,48 @@ FERRY_DEVICE void copy_weights(const ResidentCall& p, int wave) {
   } while (next_step_follows(p, epoch++));
 }
 
+// The clerk spares the workers all that is not their data. While they run a stage it publishes the one before, and gets
+// the next one ready.
+FERRY_DEVICE void serve_as_clerk(const ResidentCall& p) {
+  Word epoch = 1;
+  const auto prepare = [&](int copy, int index, const Quad& quad) {
+    keep_stage(copy, quad);
+    wave_barrier();
+    const Duty duty = duty_in(shared().stages[copy], index);
+    if (lane() == 0) shared().duties[copy] = duty;
+    return count_items(shared().stages[copy], duty);
+  };
+  do {
+    int running = -1, index = own_stage(p, 0);
+    Word items = 0, following = prepare(0, index, fetch_stage(p, index));
+#pragma unroll 1
+    for (int copy = 1;; copy ^= 1) {
+      const int next = own_stage(p, index + 1);
+      const Quad ahead = fetch_stage(p, next);
+      Feed::meet_clerk();
+      if (running >= 0 && lane() == 0 && shared().trouble == 0) release(), flag_add(flag_of(p, running), items);
+      if (index >= p.count) break;
+      running = index, items = following, index = next;
+      following = prepare(copy, index, ahead);
+    }
+  } while (next_step_follows(p, epoch++));
+}
+
+FERRY_DEVICE void run_step(Visit& turn, Feed& feed) {
+  Feed::meet_clerk();
+#pragma unroll 1
+  for (turn.copy = 0; turn.call.count > shared().duties[turn.copy].index; turn.copy ^= 1) {
+    run_items(turn, shared().duties[turn.copy], feed);
+    Feed::meet_clerk();
+    turn.stamp(&Stamps::end);
+  }
+}
+
 __global__ __launch_bounds__(kAllThreads, 1) void resident_steps(const __grid_constant__ ResidentCall p) {
   if (!takes_part(p)) return;
   if (const int helper = agreed(wave_index()) - kWaves; helper >= 0) {
     hopper::shrink_registers<88>();
-    return helper < Feed::kCopiers ? copy_weights(p, helper) : Feed::run_publisher(shared().feed);
+    return helper < Feed::kCopiers ? copy_weights(p, helper) : serve_as_clerk(p);
   }
   hopper::grow_registers<208>();
   run_steps(p);

@@ -1,5 +1,5 @@
 // Weights that three more waves copy into a ring in shared memory. They run ahead of the others, through stages and
-// layers, so memory stays busy while those wait. A fourth makes their fences. Its twin is tuned/direct_feed.hpp.
+// layers, so memory stays busy while those wait. A fourth is their clerk. Its twin is tuned/direct_feed.hpp.
 #pragma once
 
 #include "offload/arch/hopper.hpp"
@@ -17,59 +17,48 @@ class RingFeed {
  public:
   static constexpr bool kRunsAhead = true;
   static constexpr int kHelpingThreads = hopper::kGroupThreads, kCopiers = 3, kSlots = 32;
-  static constexpr Word kBytes = 171 << 10;
+  static constexpr Word kBytes = 170 << 10;
 
-  struct Note {
-    Word* flag;  // null at the end
-    Word items;
-  };
   struct Shared {
-    hopper::Barrier full[kSlots], empty[kSlots];
-    Word skews[kSlots];  // from a scale's place in its matrix to that in the slot
-    Note notes[2];
     alignas(1024) std::byte ring[kBytes];
+    hopper::Barrier full[kSlots], empty[kSlots];
+    Dual scales[kSlots];             // where in the ring each slot's start
+    std::byte overrun[10 * kSliceBytes];  // with the above, for the rows that a wave reads past a band's last
   };
+
+  static_assert(sizeof(Shared) - kBytes >= 15 * kSliceBytes);
 
   FERRY_DEVICE explicit RingFeed(Shared& shared) : shared_(shared) {}
 
   static FERRY_DEVICE void initialise(Shared& shared) {
     if (threadIdx.x >= kSlots) return;
     shared.full[threadIdx.x].initialise(1);
-    shared.empty[threadIdx.x].initialise(kWaves);
+    shared.empty[threadIdx.x].initialise(kTeamWaves);
     hopper::share_with_engines();
   }
   static FERRY_DEVICE void meet_all() { hopper::meet<kThreads + kHelpingThreads>(1); }
-  static FERRY_DEVICE void meet_copiers() { hopper::meet<kThreads + kCopiers * kWaveWidth>(2); }
 
-  FERRY_DEVICE void publish(Word* flag, Word items) {
-    if (threadIdx.x == kThreads / 2) shared_.notes[notes_ % 2] = {flag, items};
-    ++notes_;
-    meet_publisher();
-  }
-  FERRY_DEVICE void close() { publish(nullptr, 0); }
+  /// Between two stages, for the workers and their clerk.
+  static FERRY_DEVICE void meet_clerk() { hopper::meet<kThreads + kWaveWidth>(3); }
 
-  /// The whole life of the wave that publishes.
-  static FERRY_DEVICE void run_publisher(const Shared& shared) {
-#pragma unroll 1
-    for (int turn = 0;; turn ^= 1) {
-      meet_publisher();
-      const Note note = shared.notes[turn];
-      if (!note.flag) return;
-      if (lane() == 0) release(), flag_add(note.flag, note.items);
-      wave_barrier();
-    }
-  }
-
+  /// The slots of one chunk. The integer units bound this loop, so it counts in bytes and keeps its addresses.
   template <int kWidthShift>
   class Reader {
    public:
     FERRY_DEVICE Reader(RingFeed& feed, const Product& p, const Item&, const Chunk&, const Seat& seat)
-        : feed_(feed), size_(p.slot_bytes), slice_(seat.slice), slice_shift_(p.scale_slice_shift) {
+        : feed_(feed), size_(p.slot_bytes), last_(kBytes - size_), count_(feed.count_), at_(feed.at_), team_(seat.team) {
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const Word line = (seat.slice + (i < seat.slices ? i : 0)) * p.band_rows + lesser(seat.top, p.band_rows - 1) + row(0);
+        values_[i] = line * kSliceBytes + 16 * (line_lane() ^ line % 8);
+      }
+      if (team_ > 0) pass();
+      second_ = scale_column(1, p.scale_slice_shift, kWidthShift);
+      column_ = scale_column(seat.slice, p.scale_slice_shift, kWidthShift) + (kWidthShift == 2 ? Slice::first_scale() : 0);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) {
         rows_[s] = lesser(seat.top + row(s), p.band_rows - 1);
-        const int line = seat.slice * p.band_rows + rows_[s];
-        values_[s] = line * kSliceBytes + 16 * hopper::swizzled(line_lane(), line);
+        scales_[s] = column_ + rows_[s] * scale_step(p);
       }
     }
 
@@ -77,48 +66,54 @@ class RingFeed {
     static FERRY_DEVICE int row(int strip) { return strip * kLines + line() / 2 + line() % 2 * 4; }
 
     FERRY_DEVICE void open(const Product& p, const Item& item, int band) {
+      const Word first = item.row_of(p, band), shift = p.scale_row_shift;
 #pragma unroll
-      for (int s = 0; s < kStrips && kWidthShift > 0; ++s) {
-        scales_[s] = (Word(lesser(item.row_of(p, band) + rows_[s], p.rows - 1)) >> p.scale_row_shift) * scale_step(p) +
-                     (kWidthShift == 2 ? Slice::first_scale() : 0);
+      for (int s = 0; s < kStrips && kWidthShift == 1; ++s)
+        scales_[s] = column_ + (((first + rows_[s]) >> shift) - (first >> shift)) * p.scale_row_stride;
+    }
+
+    FERRY_DEVICE void take(const Product&, const Item&, const Chunk&, Slice (&parts)[2]) {
+      Shared& shared = feed_.shared_;
+      if (at_ > last_) at_ = 0;
+      of_slot(shared.full).wait(count_ / sizeof shared.full % 2);
+      const Word scales = kWidthShift == 0 ? 0 : of_slot(shared.scales).word[0];
+#pragma unroll
+      for (int i = 0; i < 4 * kStrips; ++i) {
+        const int s = i % kStrips, l = i / kStrips % 2, part = i / kStrips / 2;
+        parts[part].values[l].strip[s] = load_quad(shared.ring + (at_ + values_[part] ^ 64 * l) + s * kLines * kSliceBytes);
+        if (l == 1 && kWidthShift > 0)
+          parts[part].scales[s] = load_scales<kWidthShift>(shared.ring + (scales + scales_[s] + part * (kWidthShift == 2 ? 8 : second_)));
       }
-    }
-
-    FERRY_DEVICE void arrive(const Product&, const Item&, const Chunk&) {
-      if (feed_.at_ + size_ > kBytes) feed_.at_ = 0;
-      feed_.shared_.full[feed_.slot_ % kSlots].wait(feed_.slot_ / kSlots % 2);
-    }
-
-    FERRY_DEVICE Slice read(int first_slice) const {
-      const Shared& shared = feed_.shared_;
-      Slice slice;
-      const Word column = kWidthShift == 0 ? 0
-                                           : shared.skews[feed_.slot_ % kSlots] +
-                                                 scale_column(first_slice + slice_, kWidthShift == 2 ? 0 : slice_shift_, kWidthShift);
-#pragma unroll
-      for (int i = 0; i < 2 * kStrips; ++i)
-        slice.values[i / kStrips].strip[i % kStrips] =
-            load_quad(shared.ring + (feed_.at_ + (values_[i % kStrips] ^ 64 * (i / kStrips))));
-#pragma unroll
-      for (int s = 0; s < kStrips; ++s)
-        slice.scales[s] = kWidthShift == 0 ? 0 : load_scales<kWidthShift>(shared.ring + (column + scales_[s]));
-      return slice;
     }
 
     // An arrival can overtake loads, and the next copy would then land first. So it depends on sums to which all of them
     // have added. No arithmetic gives a NaN with every bit set.
-    FERRY_DEVICE void leave(const Sums& sums) {
-      if (leads_ && (bits_of(sums.value[0]) & bits_of(sums.value[2])) != ~0U)
-        feed_.shared_.empty[feed_.slot_ % kSlots].arrive();
-      ++feed_.slot_, feed_.at_ += size_;
+    FERRY_DEVICE void give_back(const Sums& sums) {
+      if (((bits_of(sums.value[0]) & bits_of(sums.value[2])) | others_) != ~0U) of_slot(feed_.shared_.empty).arrive();
+      count_ += sizeof(hopper::Barrier), own_end_ = at_ += size_;
+      pass();
+    }
+
+    FERRY_DEVICE void close(int slots) {
+      feed_.count_ += slots * sizeof(hopper::Barrier);
+      feed_.at_ = (slots - 1) % kTeams == team_ ? own_end_ : at_;
     }
 
    private:
+    // The other team's slot.
+    FERRY_DEVICE void pass() { count_ += sizeof(hopper::Barrier), at_ = (at_ > last_ ? 0 : at_) + size_; }
+
+    template <class T>
+    FERRY_DEVICE T& of_slot(T (&all)[kSlots]) const {
+      static_assert(sizeof(T) == sizeof(hopper::Barrier));
+      return *reinterpret_cast<T*>(reinterpret_cast<std::byte*>(all) + count_ % sizeof all);
+    }
+
     RingFeed& feed_;
-    Word size_;
-    int slice_, slice_shift_, rows_[kStrips];
-    Word values_[kStrips], scales_[kStrips] = {};
-    bool leads_ = lane() == 0;
+    Word size_, last_, count_, at_, own_end_ = 0;
+    int team_;
+    Word values_[2], column_, second_, rows_[kStrips], scales_[kStrips];
+    Word others_ = hopper::kept(lane() == 0 ? 0 : ~0);
   };
 
   /// A wave that copies. All count every slot, and fill them in turn.
@@ -134,7 +129,7 @@ class RingFeed {
 #pragma unroll 1
         for (int first = 0; first < all; first += kWaveWidth) {
           const int own = lesser(first + lane(), all - 1), band = int((own + 0.5f) * quick_reciprocal(chunk.slots));
-          const int along = chunk.done - chunk.slots + own - band * chunk.slots, term = p.by_pieces.into(along);
+          const int along = chunk.first + own - band * chunk.slots, term = p.by_pieces.into(along);
           const Order order{p, maps, band & p.gated, item.row_of(p, band), (along - term * p.pieces) * p.across,
                             shuffle(matrices, term)};
 #pragma unroll 1
@@ -153,15 +148,15 @@ class RingFeed {
                          scale_column(lesser(slice + p.across, p.slices) - 1, p.scale_slice_shift, p.width_shift) +
                          (2 << p.width_shift);
         scales = (second ? p.scales[1] : p.scales[0]) + matrix * p.scale_matrix_stride + first;
-        const Word before = (p.box_bytes > 0 ? column : Word(std::uintptr_t(scales))) % 16;
-        scales -= before, start = first - before;
-        scale_bytes = p.width_shift == 0 ? 0 : p.box_bytes > 0 ? p.band_rows * p.box_bytes : (end - start + 15) & ~15;
+        before = (p.box_bytes > 0 ? column : Word(std::uintptr_t(scales))) % 16;
+        scales -= before;
+        scale_bytes = p.width_shift == 0 ? 0 : p.box_bytes > 0 ? p.band_rows * p.box_bytes : (end - first + before + 15) & ~15;
       }
 
       const CUtensorMap* map;
       const std::byte* scales;
       int row, slice, matrix, scale_bytes;
-      Word start;  // of the scales that are copied, in their matrix
+      Word before;  // the bytes that are copied ahead of its first scale
     };
 
     // Lane i knows where the latest slot with its barriers starts, counted without going round.
@@ -173,7 +168,8 @@ class RingFeed {
         turn_ = kCopiers - 1;
         const Word reach = is_oldest ? ~0U : total_ + size - start_;
         const int held = count_bits(Word(ballot(reach <= kBytes))), flying = count_bits(Word(ballot(reach <= most_in_flight_)));
-        wait(shared_.empty, held), wait(shared_.full, flying);
+        wait(shared_.empty, held), wait(shared_.empty, held + 1), wait(shared_.full, flying);
+        if (pace_) { Word now = nanoseconds(); while (int(now - due_) < 0) now = nanoseconds(); due_ = (int(now - due_) > 600 || !due_ ? now - 600 : due_) + 3 * (p.band_rows * p.across * 128 * (p.width_shift == 2 ? 17 : 16) / 16) * 1000 / pace_; } // KNOB
         if (lane() == owner) fill(p, order);
         wave_barrier();
       }
@@ -181,7 +177,7 @@ class RingFeed {
       ++slot_, at_ += size, total_ += size;
     }
 
-    // For the slot before the latest few. They are given back in order.
+    // For the slot before the latest few. Each team gives its own back in order.
     FERRY_DEVICE void wait(hopper::Barrier* barriers, int spared) const {
       if (const Word slot = slot_ - 1 - spared; slot < slot_) barriers[slot % kSlots].wait(slot / kSlots % 2);
     }
@@ -190,7 +186,7 @@ class RingFeed {
       const int value_bytes = p.band_rows * p.across * kSliceBytes;
       hopper::Barrier& full = shared_.full[slot_ % kSlots];
       std::byte* to = shared_.ring + at_;
-      shared_.skews[slot_ % kSlots] = at_ + value_bytes - order.start;
+      shared_.scales[slot_ % kSlots].word[0] = at_ + value_bytes + order.before;
       full.arrive_expecting(value_bytes + order.scale_bytes);
       hopper::copy_slices(to, *order.map, order.row, order.slice, order.matrix, full);
       if (p.box_bytes > 0) {
@@ -202,17 +198,17 @@ class RingFeed {
 
     Shared& shared_;
     Word most_in_flight_;
+   public: Word pace_ = 0, due_ = 0; private: // KNOB
     int turn_;  // the slots before its own next one
     Word slot_ = 0, at_ = 0, total_ = 0, start_ = 1U << 31;
   };
 
  private:
-  static FERRY_DEVICE void meet_publisher() { hopper::meet<kThreads + kWaveWidth>(3); }
   // From one row of scales in a slot to the next.
   static FERRY_DEVICE Word scale_step(const Product& p) { return p.box_bytes > 0 ? p.box_bytes : p.scale_row_stride; }
 
   Shared& shared_;
-  Word slot_ = 0, at_ = 0, notes_ = 0;
+  Word count_ = 0, at_ = 0;  // the former of the slots so far, times the size of a barrier
 };
 
 using Feed = RingFeed;

@@ -15,8 +15,11 @@ FERRY_DEVICE void write_rows(const Rows& p, Word item, Place& place) {
   const bool exists = token < p.tokens.count;
   tuned::ShortRow row{p.job, p.tokens, exists ? int(token) : 0, int(wave - token * p.waves)};
   const Mirrored input = place.stage().inputs[0];
-  Dual fours[row.kFours];
-  await_fours(fours, exists && !place.stopped ? row.fours(p.job) : 0, [&](int i) { return Awaited{input.words + row.from(p.job, i), place.tag(input.stage)}; }, place);
+  Dual fours[row.kFours] = {};
+  if (exists && !place.stopped) {
+    const int last = row.fours(p.job) - 1;
+    await_fours(fours, [&](int i) { return Awaited{input.words + row.from(p.job, lesser(i, last)), place.tag(input.stage)}; }, place);
+  }
   place.settle(seen);
   if (place.stopped || !exists) return;
   const Rows& again = place.again(p);
@@ -39,7 +42,7 @@ class MirroredQueries {
     const bool has_end = threadIdx.x < 256;
     Dual fours[kEach + 1];
     await_fours(
-        fours, kEach + has_end,
+        fours,
         [&](int i) {
           const Awaited& from = i < kEach ? starts : ends;
           return Awaited{from.words + lesser(row(i), last_) * packed::kWidth, from.tag};

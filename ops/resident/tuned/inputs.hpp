@@ -1,4 +1,4 @@
-// Brings a chunk of a resident product's x into shared memory.
+// Brings a resident product's x into shared memory. The norm's scale is known only at the end, and goes on the sums.
 #pragma once
 
 #include "ops/resident/tuned/items.hpp"
@@ -6,77 +6,134 @@
 
 namespace ferry::resident {
 
-/// A wave's part: every so many fours of one token's values. The gain is a weight, and is loaded before the wait. The
-/// norm's scale is known only after the last chunk, and goes on the sums.
-class Inputs {
- public:
-  FERRY_DEVICE Inputs(const Product& p, const Item& item, const Chunk& chunk) : shift_(p.width_shift), gain_(p.gain) {
-    const int begin = chunk.first.column(p), token = wave_index() & ((1 << p.tile_shift) - 1);
-    const int own = (wave_index() >> p.tile_shift) * kWaveWidth + lane(), within = own / 2 & ((8 << shift_) - 1);
-    step_shift_ = __builtin_ctz(kThreads) - p.tile_shift;
-    const int fours = token < item.tokens ? (chunk.end.column(p) - begin) / 4 : 0;
-    left_ = (fours - own + (1 << step_shift_) - 1) >> step_shift_;
-    column_ = begin + 4 * own + 8 * ((within % 8 << shift_) + within / 8 - within);
-    row_ = (item.first_token + token) * p.x_stride + item.batch * p.x_batch_stride;
-    to_ = reinterpret_cast<Dual*>(ProductShared::get().x_of(p, token)) + own;
-    if (gain_) load(gain_, gains_);
-  }
+/// Where the Quad that goes to this place in shared memory lies in x.
+FERRY_DEVICE int source_of(int place, int width_shift) {
+  const int within = place & ((8 << width_shift) - 1);
+  return place - within + (within % 8 << width_shift) + within / 8;
+}
 
-  template <class Place>
-  FERRY_DEVICE void stage(const Product& p, float& squares, const Place& place) {
-    const Mirrored input = place.stage().inputs[0];
-    const Word tag = place.tag(input.stage);
-#pragma unroll 1
-    for (int most; (most = uniform(shuffle(left_, 0))) > 0;) {
-      Dual fours[kBatch] = {};
-      if (input.words) {
-        const Word* words = input.words + (row_ + column_);
-        await_fours(fours, left_, [&](int i) { return Awaited{words + (4 * i << step_shift_), tag}; }, place);
-      } else {
-        load(p.x + row_, fours);
-      }
+/// A run is a Dual or a Quad.
+template <class Run>
+FERRY_DEVICE float apply_gains(Run& run, const Run& gains) {
+  float squares = 0;
 #pragma unroll
-      for (int i = 0; i < kBatch; i += 2) {
-        if (i >= most) break;
-        if (gain_) scale(fours[i], gains_[i], squares), scale(fours[i + 1], gains_[i + 1], squares);
-        if (shift_ == 2) fours[i] = half_shuffled_as_fp4(fours[i]), fours[i + 1] = half_shuffled_as_fp4(fours[i + 1]);
-        store(fours[i], i), store(fours[i + 1], i + 1);
-      }
-      if (most <= kBatch) return;
-      to_ += kBatch << step_shift_, column_ += 4 * kBatch << step_shift_, left_ -= kBatch;
-      if (gain_) load(gain_, gains_);
+  for (Word w = 0; w < sizeof run / 4; ++w) {
+    const float low = float_of(run.word[w] << 16), high = float_of(run.word[w] & 0xFFFF0000);
+    squares += low * low, squares += high * high;
+    run.word[w] = times_pair(run.word[w], gains.word[w]);
+  }
+  return squares;
+}
+
+template <class Run>
+FERRY_DEVICE Run raised_for(Run run, int width_shift) {
+  constexpr Word kOnes = 0x3F803F80;
+  const Word factor = width_shift > 0 ? raised(kOnes) : kOnes;
+#pragma unroll
+  for (Word& pair : run.word) pair = kRaised > 0 ? times_pair(pair, factor) : pair;
+  return run;
+}
+
+/// From a mirror, for an item of one token and one chunk. A thread takes every kThreads-th four of its values. This is in
+/// the way of every hand-off, so there is code for each count of them.
+class MirroredInput {
+ public:
+  template <class Place>
+  static FERRY_DEVICE float stage(const Product& p, const Item& item, const Chunk& chunk, const Place& place) {
+    const int fours = chunk.columns(p) / 4, own = int(threadIdx.x), row = item.first_token * p.x_stride + item.batch * p.x_batch_stride;
+    const Mirrored input = place.stage().inputs[0];
+    MirroredInput in{{input.words + row, place.tag(input.stage)}, 2 * source_of(own / 2, p.width_shift) + own % 2, fours - 1};
+    float squares = 0;
+#pragma unroll 1
+    for (int left = fours - wave_index() * kWaveWidth; left > 0; left -= kMost * kThreads) {
+      squares += p.gain ? in.take<true>(p, left, place) : in.take<false>(p, left, place);
+      in.four_ += kMost * kThreads, in.to_ += kMost * kThreads;
     }
+    return squares;
   }
 
  private:
-  static constexpr int kBatch = 256 / kWaveWidth;
+  static constexpr int kMost = 256 / kWaveWidth;
 
-  FERRY_DEVICE void load(const bf16* row, Dual (&fours)[kBatch]) const {
-    const Dual* from = reinterpret_cast<const Dual*>(row + column_);
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i)
-      if (i < left_) fours[i] = from[i << step_shift_];
-  }
+  FERRY_DEVICE MirroredInput(Awaited row, int four, int last) : row_(row), four_(four), last_(last) {}
 
-  static FERRY_DEVICE void scale(Dual& four, const Dual& gains, float& squares) {
+  // The gain is a weight, and is loaded before the wait. Past the end a thread repeats the last four.
+  template <bool kNormed, int kCount = 2, class Place>
+  FERRY_DEVICE float take(const Product& p, int left, const Place& place) const {
+    if constexpr (kCount < kMost)
+      if (left > kCount * kThreads) return take<kNormed, kCount + 2>(p, left, place);
+    const auto four = [&](int i) { return lesser(four_ + i * kThreads, last_); };
+    Dual fours[kCount], gains[kCount];
 #pragma unroll
-    for (int w = 0; w < 2; ++w) {
-      const float low = float_of(four.word[w] << 16), high = float_of(four.word[w] & 0xFFFF0000);
-      squares += low * low + high * high;
-      four.word[w] = times_pair(four.word[w], gains.word[w]);
+    for (int i = 0; i < kCount && kNormed; ++i) gains[i] = reinterpret_cast<const Dual*>(p.gain)[four(i)];
+    await_fours(fours, [&](int i) { return Awaited{row_.words + 4 * four(i), row_.tag}; }, place);
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < kCount && kNormed; ++i) {
+      const float own = apply_gains(fours[i], gains[i]);
+      if (four_ + i * kThreads <= last_) squares += own;
     }
+    if (p.width_shift == 2) {
+#pragma unroll
+      for (Dual& values : fours) values = half_shuffled_as_fp4(values);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) to_[i * kThreads] = raised_for(fours[i], p.width_shift);
+    return squares;
   }
 
-  FERRY_DEVICE void store(Dual four, int i) const {
-    if (shift_ > 0) four = {{raised(four.word[0]), raised(four.word[1])}};
-    if (i < left_) to_[i << step_shift_] = four;
+  Awaited row_;
+  int four_, last_;
+  Dual* to_ = reinterpret_cast<Dual*>(ProductShared::get().x) + threadIdx.x;
+};
+
+/// From x itself. A thread takes every so many Quads of one token. A chunk waits in registers while the one before it is
+/// multiplied.
+class HeldInput {
+ public:
+  FERRY_DEVICE HeldInput(const Product& p, const Item& item) : step_(kThreads >> p.tile_shift) {
+    const int token = wave_index() & ((1 << p.tile_shift) - 1), own = (wave_index() >> p.tile_shift) * kWaveWidth + lane();
+    quad_ = source_of(own, p.width_shift), to_ = ProductShared::get().x_of(p, token) + own;
+    row_ = p.x + ((item.first_token + lesser(token, item.tokens - 1)) * p.x_stride + item.batch * p.x_batch_stride);
   }
 
-  int shift_;
-  const bf16* gain_;
-  Dual* to_;
-  int left_, step_shift_, column_, row_;  // the first counts the lane's fours
-  Dual gains_[kBatch] = {};
+  // Past the end a thread repeats the last Quad.
+  FERRY_DEVICE void load(const Product& p, const Chunk& chunk) {
+    const int first = chunk.first_column(p) / 8, last = first + chunk.columns(p) / 8 - 1;
+    const auto load_all = [&](const bf16* row, Quad(&quads)[kCount]) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) quads[i] = reinterpret_cast<const Quad*>(row)[lesser(first + quad_ + i * step_, last)];
+    };
+    load_all(row_, values_);
+    if (p.gain) load_all(p.gain, gains_);
+  }
+
+  FERRY_DEVICE float store(const Product& p, const Chunk& chunk) {
+    float squares = 0;
+    if (p.gain) {
+      const int left = chunk.columns(p) / 8 - quad_;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const float own = apply_gains(values_[i], gains_[i]);
+        if (i * step_ < left) squares += own;
+      }
+    }
+    if (p.width_shift == 2) {
+#pragma unroll
+      for (Quad& quad : values_) quad = shuffled_as_fp4(quad);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) to_[i * step_] = raised_for(values_[i], p.width_shift);
+    return squares;
+  }
+
+ private:
+  static constexpr int kCount = kXBytes / sizeof(Quad) / kThreads;
+
+  int step_, quad_;
+  const bf16* row_;
+  Quad* to_;
+  Quad values_[kCount] = {}, gains_[kCount] = {};
 };
 
 }  // namespace ferry::resident

@@ -13,6 +13,7 @@ constexpr int kThreads = kWaves * kWaveWidth;
 /// Items that run together have the same rows, so tokens that chose one expert share its weights in the cache. Gated,
 /// the bands take the two matrices in turn.
 struct Item {
+  Item() = default;
   FERRY_DEVICE Item(const Product& p, int index) {
     const int part = p.by_groups.into(index), group = index - part * p.groups, tile = p.by_batches.into(group);
     batch = group - tile * p.batches, first_token = tile << p.tile_shift;
@@ -31,41 +32,32 @@ struct Item {
   int batch, first_token, tokens, first_row, rows, bands;
 };
 
-/// A slot's place among the columns.
-struct Spot {
-  /// Gives the slices that it has passed.
-  FERRY_DEVICE int advance(int across, int slices) {
-    const int step = lesser(across, slices - slice);
-    slice += step;
-    if (slice == slices) slice = 0, ++term;
-    return step;
-  }
-  FERRY_DEVICE int column(const Product& p) const { return (term * p.slices + slice) * (kSliceBytes / 2) << p.width_shift; }
-
-  int term = 0, slice = 0;
-};
-
-/// The slots whose x is in shared memory together.
+/// The slots whose x is in shared memory together. Where there are several terms, none has a slot that is not full.
 struct Chunk {
+  Chunk() = default;
   FERRY_DEVICE explicit Chunk(const Product& p) { next(p); }
 
   FERRY_DEVICE void next(const Product& p) {
-    first = end;
-    slots = uniform(lesser(p.chunk_slots, p.terms * p.pieces - done));
-    done += slots;
-    end.term = p.by_pieces.into(done), end.slice = (done - end.term * p.pieces) * p.across;
+    first += slots;
+    slots = uniform(lesser(p.chunk_slots, p.terms * p.pieces - first));
+    slices = lesser(slots * p.across, p.terms * p.slices - first * p.across);
   }
-  FERRY_DEVICE bool opens() const { return done == slots; }
+  FERRY_DEVICE bool opens() const { return first == 0; }
+  /// Of x.
+  FERRY_DEVICE int first_column(const Product& p) const { return first * p.across * (kSliceBytes / 2) << p.width_shift; }
+  FERRY_DEVICE int columns(const Product& p) const { return slices * (kSliceBytes / 2) << p.width_shift; }
 
-  Spot first, end;
-  int slots = 0, done = 0;
+  int first = 0, slots = 0, slices = 0;
 };
 
-/// A wave's part of each slot: a slice, and 16 rows from `top` on. It has none if the band is no taller than that.
+/// A wave's part of its team's slots: two slices from `slice` on, and 16 rows from `top` on.
 struct Seat {
   FERRY_DEVICE explicit Seat(const Product& p)
-      : top(16 * p.by_across.into(wave_index())), slice(wave_index() - top / 16 * p.across) {}
-  int top, slice;
+      : team(wave_index() / kTeamWaves),
+        top(16 * p.by_abreast.into(wave_index() % kTeamWaves)),
+        slice(2 * (wave_index() % kTeamWaves - top / 16 * p.abreast)),
+        slices(top < p.band_rows ? lesser(p.across - slice, 2) : 0) {}
+  int team, top, slice, slices;  // the last are those that a full slot has for it
 };
 
 /// Where a slice's scales start in a row of them.

@@ -24,28 +24,20 @@ struct Awaited {
   Word tag;
 };
 
-/// For a whole wave: waits for the first `count` of a lane's fours, each of which is `awaited(i)`.
-template <int kMost, class Which, class Place>
-FERRY_DEVICE void await_fours(Dual (&fours)[kMost], int count, Which awaited, const Place& place) {
-  Quad held[kMost] = {};
-  const auto lacks = [&](int i) {
-    const Word tag = awaited(i).tag, *words = held[i].word;
-    return i < count && ((words[0] ^ tag) | (words[1] ^ tag) | (words[2] ^ tag) | (words[3] ^ tag)) > 0xFFFF;
-  };
-  bool missing[kMost];
-#pragma unroll
-  for (int i = 0; i < kMost; ++i) missing[i] = i < count;
+/// For a whole wave: waits for each of a lane's fours, which is `awaited(i)`.
+template <int kCount, class Which, class Place>
+FERRY_DEVICE void await_fours(Dual (&fours)[kCount], Which awaited, const Place& place) {
+  Quad held[kCount];
   place.until([&] {
 #pragma unroll
-    for (int i = 0; i < kMost; ++i)
-      if (missing[i]) held[i] = load_tagged(reinterpret_cast<const Quad*>(awaited(i).words));
-    bool any = false;
+    for (int i = 0; i < kCount; ++i) held[i] = load_tagged(reinterpret_cast<const Quad*>(awaited(i).words));
+    Word differences[2] = {};
 #pragma unroll
-    for (int i = 0; i < kMost; ++i) any |= missing[i] = lacks(i);
-    return !any;
+    for (int i = 0; i < 4 * kCount; ++i) differences[i % 2] |= held[i / 4].word[i % 4] ^ awaited(i / 4).tag;
+    return (differences[0] | differences[1]) <= 0xFFFF;
   });
 #pragma unroll
-  for (int i = 0; i < kMost; ++i)
+  for (int i = 0; i < kCount; ++i)
     fours[i] = {{low_halves(held[i].word[0], held[i].word[1]), low_halves(held[i].word[2], held[i].word[3])}};
 }
 

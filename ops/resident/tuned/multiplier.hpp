@@ -12,31 +12,52 @@
 
 namespace ferry::resident {
 
+/// Gives the thread's squares of x. After a failure, waves that copy go on, so their slots must still be taken.
 template <class Feed, class Place>
-FERRY_DEVICE void multiply(const Product& first, int index, Feed& feed, Place& place) {
+FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk chunk, Output& output, Feed& feed, Place& place) {
   const auto p = [&]() -> const Product& { return place.again(first); };
-  auto& shared = ProductShared::get();
-  const Item item{first, index};
-  float squares = 0;
-  Output output;
-  if (threadIdx.x < 32) shared.zeros[threadIdx.x] = {};
-#pragma unroll 1
-  for (Chunk chunk{first}; chunk.slots > 0; chunk.next(p())) {
-    Inputs inputs{p(), item, chunk};
-    if (!chunk.opens()) barrier();
-    // With x in a mirror, the flags are those of older stages. So both are asked for at once.
-    const Word seen = place.glance();
-    if (!place.stage().inputs[0].words) place.settle(seen);
-    if (!place.stopped) p().parts > 0 ? stage_merged(p(), item) : inputs.stage(p(), squares, place);
-    place.settle(seen);
-    // Waves that copy go on after a failure, so their slots must still be taken.
-    if (place.stopped && !Feed::kRunsAhead) return;
-    if (chunk.opens() && !place.stopped) output = {p(), item, int(threadIdx.x)};
+  const auto multiply_chunk = [&]() __attribute__((always_inline)) {
+    if (chunk.opens() && wave_index() * kWaveWidth < item.rows << p().tile_shift && !place.stopped)
+      output = {p(), item, int(threadIdx.x)};
     const int shift = uniform(p().width_shift);
     if (shift == 0) Slices<0, Feed>::multiply(p(), item, chunk, feed);
     if (shift == 1) Slices<1, Feed>::multiply(p(), item, chunk, feed);
     if (shift == 2) Slices<2, Feed>::multiply(p(), item, chunk, feed);
+  };
+  float squares = 0;
+  // With x in a mirror, the flags are those of older stages. So both are asked for at once.
+  const Word seen = place.glance();
+  const bool is_mirrored = place.stage().inputs[0].words;
+  if (!is_mirrored) place.settle(seen);
+  if (is_mirrored || first.parts > 0) {
+    if (!place.stopped) is_mirrored ? void(squares = MirroredInput::stage(p(), item, chunk, place)) : stage_merged(p(), item);
+    place.settle(seen);
+    if (!place.stopped || Feed::kRunsAhead) multiply_chunk();
+    return squares;
   }
+  if (place.stopped && !Feed::kRunsAhead) return 0;
+  HeldInput held{p(), item};
+  held.load(p(), chunk);
+#pragma unroll 1
+  for (;; barrier()) {
+    squares += held.store(p(), chunk);
+    barrier();
+    Chunk following = chunk;
+    following.next(p());
+    if (following.slots > 0) held.load(p(), following);
+    multiply_chunk();
+    if (following.slots == 0) return squares;
+    chunk = following;
+  }
+}
+
+template <class Feed, class Place>
+FERRY_DEVICE void multiply(const Product& first, const Item& item, const Chunk& chunk, Feed& feed, Place& place) {
+  const auto p = [&]() -> const Product& { return place.again(first); };
+  auto& shared = ProductShared::get();
+  if (threadIdx.x < 32) shared.zeros[threadIdx.x] = {};
+  Output output;
+  float squares = multiply_chunks(first, item, chunk, output, feed, place);
   if (p().gain) {
     squares = wave_sum(squares);
     const bool own = lane() == (wave_index() & ((1 << p().tile_shift) - 1));

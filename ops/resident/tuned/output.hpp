@@ -15,7 +15,7 @@ class Output {
     exists_ = token_ < item.tokens && row < item.rows;
     if (!exists_) return;
     const int token = item.first_token + token_;
-    sums_ = ((band << p.gated << p.tile_shift) + token_) * ProductShared::kSumStride + (within & ~15) * p.across +
+    sums_ = ((band << p.gated << p.tile_shift) + token_) * ProductShared::kSumStride + (within & ~15) * p.abreast +
             within % 16;
     row_ = item.first_row + row, at_ = token * p.out_stride + item.batch * p.out_batch_stride + row_;
     if (p.factors) factor_ = p.factors[token * p.batches + item.batch];
@@ -55,17 +55,17 @@ class Output {
     const auto total = [](const float* parts, int step, int count) {
       float each[kWaves];
 #pragma unroll
-      for (int i = 0; i < kWaves; ++i) each[i] = i < count ? parts[i * step] : 0;
+      for (int i = 0; i < kWaves; ++i) each[i] = i % kTeamWaves < count ? parts[i * step] : 0;
       return ((each[0] + each[1]) + (each[2] + each[3])) + ((each[4] + each[5]) + (each[6] + each[7]));
     };
     // Squares that overflow give NaN, which `generate` reports, and not zeros.
     const float squares = p.gain ? total(shared.squares[token_], 1, kWaves) : 0;
     const float scale = p.gain ? quick_rsqrt(squares * p.inverse_columns + p.eps) + 0 * squares : 1;
     const float* sums = shared.sums[0] + sums_;
-    float value = total(sums, 16, p.across) * scale;
+    float value = total(sums, 16, p.abreast) * scale;
     if (p.gated)
       value *= quick_reciprocal(1 + quick_exp2(-1.44269504f * value)) *
-               total(sums + (ProductShared::kSumStride << p.tile_shift), 16, p.across) * scale;
+               total(sums + (ProductShared::kSumStride << p.tile_shift), 16, p.abreast) * scale;
     return value * factor_ + (bias_ + part_);
   }
 

@@ -17,8 +17,8 @@ class Slices {
     using Reader = typename Feed::template Reader<kWidthShift>;
     auto& shared = ProductShared::get();
     const Seat seat{p};
-    const int across = p.across, slices = p.slices, sum_step = ProductShared::kSumStride << p.tile_shift;
-    const int own_slices = seat.top < p.band_rows ? slices - seat.slice : 0;
+    const int sum_step = ProductShared::kSumStride << p.tile_shift;
+    const int slots = chunk.slots, across = p.across;
     const bool has_x = kWidthShift < 2 || (line() < 8 && line() % kLineLanes == line_lane());
     const int x_step = has_x ? kSliceQuads : 0;
     const Quad* x = !has_x ? shared.zeros + (line() ^ 2) % 8
@@ -27,21 +27,26 @@ class Slices {
     float* kept = &shared.sums[sum_column(0)][16 * wave_index() + Reader::row(0)];
     Reader reader{feed, p, item, chunk, seat};
 #pragma unroll 1
-    for (int band = 0; band < item.bands; ++band, kept += sum_step) {
+    for (int band = 0, slot = seat.team; band < item.bands; ++band, slot -= slots, kept += sum_step) {
       reader.open(p, item, band);
       Sums sums = {};
-      Spot spot = chunk.first;
-      const Quad* own = x;
 #pragma unroll 1
-      for (int i = 0; i < chunk.slots; ++i) {
-        reader.arrive(p, item, chunk);
-        if (spot.slice < own_slices) add(reader.read(spot.slice), own, sums);
-        reader.leave(sums);
-        own += spot.advance(across, slices) * x_step;
+      for (; slot < slots; slot += kTeams) {
+        const int count = lesser(seat.slices, chunk.slices - slot * across - seat.slice);
+        const Quad* own = x + slot * across * x_step;
+        Slice parts[2];
+        reader.take(p, item, chunk, parts);
+        if (count > 1) {
+          add(parts[0], own, sums), add(parts[1], own + x_step, sums);
+        } else if (count > 0) {
+          add(parts[0], own, sums);
+        }
+        reader.give_back(sums);
       }
       if constexpr (kWidthShift == 2) join_blocks(sums);
       if (sum_column(0) < item.tokens) keep(sums, kept, item.tokens - sum_column(0), chunk.opens());
     }
+    reader.close(item.bands * slots);
   }
 
  private:
@@ -58,7 +63,7 @@ class Slices {
 
   // In MXFP4 all loads meet the same x, and a column counts only for the load that has its block.
   static FERRY_DEVICE void add(const Slice& slice, const Quad* x, Sums& sums) {
-    constexpr int kChains = kWidthShift == 2 ? kSliceLoads : 2;
+    constexpr int kChains = kWidthShift == 2 ? kSliceLoads : 1;
     Sums chains[kChains] = {};
 #pragma unroll
     for (int j = 0; j < kSliceLoads * kWidening; ++j) {
@@ -77,8 +82,7 @@ class Slices {
           sum |= bits_of(chains[l].value[r]) & -Word(sum_column(kStripSums < 8 ? 0 : r) / kLineLanes == l);
         sums.value[r] += float_of(sum) * float_of(slice.scale_byte(r) << 23);
       } else {
-        sums.value[r] += (chains[0].value[r] + chains[1].value[r]) *
-                         (kWidthShift == 0 ? 1 : float_of(Word(slice.scales[sum_strip(r)])));
+        sums.value[r] += chains[0].value[r] * (kWidthShift == 0 ? 1 : float_of(Word(slice.scales[sum_strip(r)])));
       }
     }
   }

@@ -12,10 +12,13 @@ constexpr Word kRollCall = 64;  // looks for workgroups that have not yet starte
 
 FERRY_DEVICE Word workers() { return uniform(int(shared().workers)); }
 
-FERRY_DEVICE Word first_item(int first_worker) {
-  const Word all = shared().workers;
-  const Word item = shared().worker - lesser<Word>(first_worker, all);
-  return lesser(item, item + all);
+FERRY_DEVICE Word stride_of(const Stage& stage) { return lesser<Word>(shared().workers, uniform(stage.most_workers)); }
+
+// Or ~0, if the workgroup has none.
+FERRY_DEVICE Word first_item(const Stage& stage) {
+  const Word all = shared().workers, place = shared().worker - lesser<Word>(stage.first_worker, all);
+  const Word item = lesser(place, place + all);
+  return item < Word(lesser(stage.items, stage.most_workers)) ? item : ~0U;
 }
 
 // The first workgroup gives the others a moment to start, and then closes the roll. Those on it are running, so no wait
@@ -37,7 +40,7 @@ FERRY_DEVICE void mark_own_stages(const ResidentCall& p) {
 #pragma unroll 1
   for (int first = wave_index() * kWaveWidth; first < p.count; first += kAllThreads) {
     const Stage& stage = p.stages[lesser(first + lane(), p.count - 1)];
-    const bool own = first + lane() < p.count && first_item(stage.first_worker) < Word(stage.items);
+    const bool own = first + lane() < p.count && first_item(stage) != ~0U;
 #pragma unroll
     for (int among = kAll; among <= Feed::kRunsAhead; ++among) {
       const std::uint64_t bits = ballot(own && (among == kAll || stage.kind == Kind::product));
@@ -81,64 +84,49 @@ FERRY_DEVICE void end_step(Visit& turn) {
   if (stops) flag_store(&reread(turn.call).control->stopped, turn.epoch);
 }
 
-// Gives how many there were.
-FERRY_DEVICE Word run_items(Visit& turn, Feed& feed) {
-  turn.has_waited = false;
-  Word done = 0;
+FERRY_DEVICE Duty duty_in(const Stage& stage, int index) {
+  Duty duty{index, Word(uniform(int(first_item(stage)))), stride_of(stage), {}, {}};
+  if (uniform(stage.kind == Kind::product)) duty.item = {stage.as<Product>(), int(duty.first)}, duty.chunk = Chunk{stage.as<Product>()};
+  return duty;
+}
+
+FERRY_DEVICE void run_items(Visit& turn, Duty duty, Feed& feed) {
+  turn.index = duty.index, turn.has_waited = false;
+  turn.stamp(&Stamps::begin);
+  const auto kind = Kind(uniform(int(turn.stage().kind)));
 #pragma unroll 1
-  for (Word item = uniform(int(first_item(turn.stage().first_worker))); item < Word(uniform(turn.stage().items));
-       item += workers(), ++done) {
-    if (done > 0) barrier();
-    const auto kind = Kind(uniform(int(turn.stage().kind)));
+  for (Word item = duty.first;;) {
     if (kind == Kind::product) {
-      multiply(turn.stage().as<Product>(), int(item), feed, turn);
+      multiply(turn.stage().as<Product>(), duty.item, duty.chunk, feed, turn);
     } else if (kind == Kind::route) {
       Router::run(turn.stage().as<Router::Route>(), item, turn);
     } else if (kind == Kind::rows) {
       write_rows(turn.stage().as<Rows>(), item, turn);
-    } else {
-      turn.settle(turn.glance());
-      if (turn.stopped) continue;
+    } else if (turn.settle(turn.glance()); !turn.stopped) {
       if (kind == Kind::ending || kind == Kind::attend) barrier();  // all have seen that, before any gives up anew
       kind == Kind::ending ? end_step(turn) : run_item(turn.stage(), item, turn);
       if (kind == Kind::attend) turn.conclude();
     }
-  }
-  return done;
-}
-
-// The next stage is copied while this one runs.
-FERRY_DEVICE void run_step(Visit& turn, Feed& feed) {
-  const ResidentCall& call = turn.call;
-  const bool copies = kCopiesStages && threadIdx.x - kThreads / 2 < kStageQuads;
-  const auto fetch = [&](int stage) {
-    return copies && stage < call.count
-               ? load_quad(reinterpret_cast<const Quad*>(call.stages + stage) + (threadIdx.x - kThreads / 2))
-               : Quad{};
-  };
-  const auto keep = [&](int copy, const Quad& quad) {
-    if (copies) reinterpret_cast<Quad*>(&shared().stages[copy])[threadIdx.x - kThreads / 2] = quad;
-  };
-  turn.index = own_stage(reread(call), 0);
-  keep(turn.copy, fetch(turn.index));
-  barrier();
-#pragma unroll 1
-  while (turn.index < reread(call).count) {
-    const int next = own_stage(reread(call), turn.index + 1);
-    const Quad ahead = fetch(next);
-    turn.stamp(&Stamps::begin);
-    const Word done = run_items(turn, feed);
-    keep(turn.copy ^= 1, ahead);
-    feed.publish(flag_of(reread(call), turn.index), turn.stopped ? 0 : done);
-    turn.stamp(&Stamps::end);
-    turn.index = next;
+    if ((item += duty.stride) >= Word(uniform(turn.stage().items))) return;
+    if (kind == Kind::product) duty.item = {turn.stage().as<Product>(), int(item)};
+    barrier();
   }
 }
 
-// After a step, for the workers and the waves that copy.
+FERRY_DEVICE Word count_items(const Stage& stage, const Duty& duty) { return (stage.items - duty.first - 1) / duty.stride + 1; }
+
+// Of a stage that is on its way to shared memory.
+FERRY_DEVICE Quad fetch_stage(const ResidentCall& p, int index) {
+  return load_quad(reinterpret_cast<const Quad*>(p.stages + lesser(index, p.count - 1)) + lesser(lane(), kStageQuads - 1));
+}
+FERRY_DEVICE void keep_stage(int copy, const Quad& quad) {
+  if (lane() < kStageQuads) reinterpret_cast<Quad*>(&shared().stages[copy])[lane()] = quad;
+}
+
+// After a step, for the workers and their helpers.
 FERRY_DEVICE bool next_step_follows(const ResidentCall& p, Word epoch) {
   if (epoch == Word(p.steps)) return false;
-  Feed::meet_copiers();
+  Feed::meet_all();
   return uniform(int(shared().goes_on[epoch % 2]));
 }
 
@@ -166,6 +154,9 @@ FERRY_DEVICE bool takes_part(const ResidentCall& p) {
   return true;
 }
 
+// Goes through the workgroup's stages once. The kernel's own file has it.
+FERRY_DEVICE void run_step(Visit& turn, Feed& feed);
+
 FERRY_DEVICE void run_steps(const ResidentCall& p) {
   Feed feed{shared().feed};
   Visit turn{{}, p};
@@ -174,7 +165,6 @@ FERRY_DEVICE void run_steps(const ResidentCall& p) {
     run_step(turn, feed);
     if (turn.epoch < Word(reread(p).steps)) await_ending(turn);
   } while (next_step_follows(reread(p), turn.epoch));
-  feed.close();
 }
 
 }  // namespace

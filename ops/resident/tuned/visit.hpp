@@ -18,9 +18,18 @@ constexpr Word kTimedOut = 1, kRanksTimedOut = 1 << 10, kFailedElsewhere = 1 << 
 
 enum Among { kAll, kProducts };
 
+/// A workgroup's part in a stage.
+struct alignas(16) Duty {
+  int index;  // of the stage; or their count, after the last
+  Word first, stride;  // of its items
+  Item item;           // the first, of a product
+  Chunk chunk;
+};
+
 struct Shared {
   Scratch scratch;
   Stage stages[kCopiesStages ? 2 + Feed::kCopiers : 1];
+  Duty duties[2];
   Word own[1 + Feed::kRunsAhead][kMostStages / 32];  // by `Among`, a bit for each stage that has an item for it
   Word worker, workers, trouble, goes_on[2];
   Feed::Shared feed;
