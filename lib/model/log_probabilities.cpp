@@ -54,7 +54,8 @@ std::vector<LogProbabilities::Row> LogProbabilities::of(std::span<const std::int
     results[r].drawn = of_logit(values[rows * k + r]);
     for (Index i = r * k; i < r * k + lesser(k, likeliest); ++i)
       results[r].likeliest.push_back({positions[i], of_logit(values[i])});
-    std::ranges::sort(results[r].likeliest, {}, [](const auto& one) { return std::pair{-one.log_probability, one.id}; });
+    std::ranges::sort(results[r].likeliest, {},
+                      [](const auto& one) { return std::pair{-one.log_probability, one.id}; });
   }
   return results;
 }

@@ -45,7 +45,8 @@ void Model::allocate(const Spread& spread, std::span<Arena> arenas, const Capaci
   Allocator allocator{arenas, capacity, type_, config_.hidden, spread.group() != nullptr};
   for (Layer& layer : layers_) layer.allocate(allocator);
   if (mtp_.state_gain) mtp_.input = arenas[0].take(type_, {capacity.chunk, 2 * config_.hidden});
-  spread_ = &spread, streams_ = allocator.streams(), caches_ = allocator.caches(), scratch_bytes_ = allocator.scratch_bytes();
+  spread_ = &spread, streams_ = allocator.streams(), caches_ = allocator.caches(),
+  scratch_bytes_ = allocator.scratch_bytes();
 }
 
 bool Model::has_several_sites() const {

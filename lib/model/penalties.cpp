@@ -57,7 +57,9 @@ void Penalties::draw_again(Context& ctx, const Choice& choice, std::span<const R
     ctx.upload({counts.data(), {count}}, counters);
     ctx.upload({banned.data(), Type::i32, {count, words}}, banned_.slice(0, 0, count));
     penalize(ctx, {logits, repeated, banned_.slice(0, 0, count), penalty_});
-    const auto draw = [&] { sample(ctx, {logits, choice.sampling, counters, ids, false, choice.each ? choice.each + first : nullptr}); };
+    const auto draw = [&] {
+      sample(ctx, {logits, choice.sampling, counters, ids, false, choice.each ? choice.each + first : nullptr});
+    };
     ctx.reserve_workspace(ctx.workspace_for(draw));
     draw();
     std::vector<std::int32_t> again(count);

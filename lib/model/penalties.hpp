@@ -1,5 +1,5 @@
-// A checkpoint's repetition_penalty and suppress_tokens, and callers' masks. A step runs as it would without them, in any
-// form, and its ids are then drawn again.
+// A checkpoint's repetition_penalty and suppress_tokens, and callers' masks. A step runs as it would without them, in
+// any form, and its ids are then drawn again.
 #pragma once
 
 #include "lib/model/model.hpp"

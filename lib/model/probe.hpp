@@ -13,8 +13,8 @@ FERRY_API void observe_drafts(Decoder& decoder, DraftObserver observer);
 /// For resident steps: the workgroups that are launched, or 0 for all; and the looks after which a wait gives up.
 FERRY_API void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience = 1 << 24);
 
-/// Lets one rank of a group stand for all in resident steps: each sum has its own part from every rank, which comes after
-/// this latency.
+/// Lets one rank of a group stand for all in resident steps: each sum has its own part from every rank, which comes
+/// after this latency.
 FERRY_API void loop_back(Decoder& decoder, std::uint32_t nanoseconds);
 
 /// How many times a step of a new shape has been prepared.

@@ -15,8 +15,8 @@ std::uint64_t digest_of(std::span<const StepInput> inputs, const StepOptions& op
   digest.add(options.max_new, options.log_probabilities, options.likeliest, Index(options.form));
   for (const StepInput& input : inputs) {
     const Filters filters = filters_of(input.sampling, state.info.vocabulary);
-    digest.add(input.sequence, input.token, state.pages.length(input.sequence), input.stream, filters.top_k, filters.seed,
-               bits_of(filters.temperature), bits_of(filters.top_p), bits_of(input.sampling.min_p));
+    digest.add(input.sequence, input.token, state.pages.length(input.sequence), input.stream, filters.top_k,
+               filters.seed, bits_of(filters.temperature), bits_of(filters.top_p), bits_of(input.sampling.min_p));
     for (const std::int32_t id : input.end_ids) digest.add(id);
     for (const std::uint32_t word : input.mask) digest.add(word);
   }
@@ -75,8 +75,9 @@ std::vector<StepOutput> run_burst(Decoder::State& state, std::span<const StepInp
     state.pages.write_ids(input.sequence, lengths.back(), {&input.token, 1});
   }
   Stepper::Drawn drawn;
-  const std::vector<Kept> kept = state.drafts > 0 ? speculate(state, inputs, lesser(most - 1, state.drafts), options, drawn)
-                                                  : plain_steps(state, inputs, most, options, drawn);
+  const std::vector<Kept> kept = state.drafts > 0
+                                     ? speculate(state, inputs, lesser(most - 1, state.drafts), options, drawn)
+                                     : plain_steps(state, inputs, most, options, drawn);
   state.report.fallback = state.stepper.forms.fallback();
 
   std::vector<StepOutput> outputs(inputs.size());
@@ -110,11 +111,13 @@ std::vector<StepOutput> step(Decoder& decoder, std::span<const StepInput> inputs
       check_step(state, inputs, options);
       state.spread.require_same(digest_of(inputs, options, state));
       state.report = {};
-      for (const StepInput& input : inputs) state.restore(input.sequence), lengths.push_back(state.pages.length(input.sequence));
+      for (const StepInput& input : inputs)
+        state.restore(input.sequence), lengths.push_back(state.pages.length(input.sequence));
       for (auto rest = inputs; !rest.empty();) {
         const auto some = rest.first(lesser<std::size_t>(state.device.step.sequences, rest.size()));
         rest = rest.subspan(some.size());
-        std::ranges::move(run_burst(state, some, {options, options.max_new}, std::ssize(rest)), std::back_inserter(outputs));
+        std::ranges::move(run_burst(state, some, {options, options.max_new}, std::ssize(rest)),
+                          std::back_inserter(outputs));
       }
     });
   } catch (...) {

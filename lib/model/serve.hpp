@@ -4,8 +4,8 @@
 
 namespace ferry {
 
-/// `step` for checked inputs that share one, whose sequences are not lost. The caller releases their windows' pages, and
-/// cuts them back if it throws. The caches must keep room for `spare` more tokens.
+/// `step` for checked inputs that share one, whose sequences are not lost. The caller releases their windows' pages,
+/// and cuts them back if it throws. The caches must keep room for `spare` more tokens.
 std::vector<StepOutput> run_burst(Decoder::State& state, std::span<const StepInput> inputs, const BurstOptions& options,
                                   Index spare = 0);
 

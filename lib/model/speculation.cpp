@@ -42,7 +42,8 @@ Ids draft(State& state, std::span<const StepInput> inputs, Index drafts) {
   for (const Piece& piece : pieces) lists[0].push_back(piece.sequence);
   for (Index j = 0; j + 1 < std::ssize(lists); ++j) {
     for (Index i = 0; i < rows; ++i)
-      lists[1 + j].push_back(pieces[i].end + j), counters.push_back(draw_counter(inputs[i].stream, pieces[i].end + j + 1));
+      lists[1 + j].push_back(pieces[i].end + j),
+          counters.push_back(draw_counter(inputs[i].stream, pieces[i].end + j + 1));
   }
   for (Piece& piece : pieces) piece.end += drafts;  // so that the table has the later drafts' pages
   const State::Described described = state.describe(pieces, lists);

@@ -138,7 +138,8 @@ FERRY_DEVICE Quad load_tagged(const Quad* words) {
 FERRY_DEVICE void store_tagged(Quad* words, const Quad& value) {
 #pragma unroll
   for (int i = 0; i < 2; ++i)
-    store_tagged(reinterpret_cast<std::uint64_t*>(words) + i, std::uint64_t{value.word[2 * i + 1]} << 32 | value.word[2 * i]);
+    store_tagged(reinterpret_cast<std::uint64_t*>(words) + i,
+                 std::uint64_t{value.word[2 * i + 1]} << 32 | value.word[2 * i]);
 }
 
 FERRY_DEVICE void pause() { amdgcn::s_sleep(); }

@@ -12,8 +12,8 @@ using ptx::shared_address, tile::agreed;
 
 constexpr int kGroupThreads = 128;
 
-/// An array of bytes, to be copied in boxes. The innermost extent comes first, and has no stride. Boxes of 128-byte rows
-/// get `swizzled`. With `long_reads`, the L2 fetches 256 bytes at a time.
+/// An array of bytes, to be copied in boxes. The innermost extent comes first, and has no stride. Boxes of 128-byte
+/// rows get `swizzled`. With `long_reads`, the L2 fetches 256 bytes at a time.
 template <int kRank>
 CUtensorMap tensor_map(const void* data, const Index (&extents)[kRank], const Index (&strides)[kRank - 1],
                        const int (&box)[kRank], bool long_reads = true) {

@@ -118,7 +118,8 @@ FERRY_DEVICE void cp_async_wait_group() {
 
 FERRY_DEVICE Word atom_add_shared(Word* address, Word value) { return atomicAdd(address, value); }
 
-/// The bits of `ones` where the mask has a 1, and else those of `zeros`. The compiler would make two instructions of it.
+/// The bits of `ones` where the mask has a 1, and else those of `zeros`. The compiler would make two instructions of
+/// it.
 FERRY_DEVICE Word select_bits(Word mask, Word ones, Word zeros) {
   asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(ones) : "r"(zeros), "r"(mask));
   return ones;

@@ -211,7 +211,8 @@ struct Sums {
     FERRY_UNROLL for (int band = 0; band < kDown; band += kBands) {
       if constexpr (kBands < kDown) lane = fresh(lane) % wave::kWidth;
       typename M::Run rows[kBands][M::kRuns];
-      FERRY_UNROLL for (int i = 0; i < kBands; ++i) a.template left<M>(top + (band + i) * M::kRows, step, lane, rows[i]);
+      FERRY_UNROLL for (int i = 0; i < kBands; ++i)
+          a.template left<M>(top + (band + i) * M::kRows, step, lane, rows[i]);
       FERRY_UNROLL_ALL for (int j = 0; j < kAcross; ++j) {
         const auto column = b.template right<M>(left + j * M::kColumns, step, lane);
         FERRY_UNROLL for (int i = 0; i < kBands; ++i) M::multiply_add(parts[band + i][j], rows[i], column);

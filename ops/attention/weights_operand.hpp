@@ -32,7 +32,8 @@ struct WeightsOperand {
           weights[e] = float(fragments[first + e / kOwn].value[r * kOwn + e % kOwn]);
         } else {
           const unsigned owner = (lane & ~((M::kRowLanes - 1) * M::kRowStep)) | e % M::kRowLanes * M::kRowStep;
-          weights[e] = wave::shuffle(fragments[first + e / M::kColumns].value[e % M::kColumns / M::kRowLanes], int(owner));
+          weights[e] =
+              wave::shuffle(fragments[first + e / M::kColumns].value[e % M::kColumns / M::kRowLanes], int(owner));
         }
       }
       FERRY_UNROLL for (int w = 0; w < kRun / kTerms; ++w) {

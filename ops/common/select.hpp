@@ -85,7 +85,8 @@ inline std::uint64_t best_candidate(const std::uint64_t* candidates, Index segme
 }
 
 /// Cuts each row after its k largest scores. With `each`, in both of these a row has numbers of its own.
-void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k, const Selection& selection, const Filters* each = nullptr);
+void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k,
+                  const Selection& selection, const Filters* each = nullptr);
 
 /// Cuts each row where the probability of the logits so far reaches `fraction`. `largest` [rows, segments] holds each
 /// segment's best candidate. If `within_cuts`, logits below the cuts already in `selection` have no probability.

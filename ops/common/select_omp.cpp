@@ -95,7 +95,7 @@ void search(const Launch& launch, const ConstView& view, const std::int32_t* len
   const Grid grid = launch.grid(items);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
-    thread_limit(grid.threads) schedule(static, wave::kChunk) \
+    thread_limit(grid.threads) schedule(static, wave::kChunk)                                                         \
     is_device_ptr(scores, lengths, largest, cuts, tallies, each) FERRY_MANY_REGISTERS
   for (Index id = 0; id < lanes; ++id) {
     const Index item = wave::item(id);
@@ -164,7 +164,8 @@ Selection::Selection(const Launch& launch, const ConstView& scores, Carver& carv
   tallies = carver.take<std::uint64_t>(segments > 1 ? 2 * rows * segments * kBins : 0);
 }
 
-void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k, const Selection& selection, const Filters* each) {
+void cut_by_count(const Launch& launch, const ConstView& scores, const std::int32_t* lengths, Index k,
+                  const Selection& selection, const Filters* each) {
   run_passes(selection, [&](int first, int last) {
     search(launch, scores, lengths, k, nullptr, 0, 0, false, selection, each, first, last);
   });

@@ -179,7 +179,8 @@ struct PanelKernel {
         FERRY_UNROLL for (int i = 0; i < kDown; ++i) {
           M::multiply_add(target.parts[i][j], weights[i], tokens);
           if constexpr (kScalesSteps)
-            sums.parts[i][j].value[0] += target.parts[i][j].value[0] * float_of(held.scales[i]), target.parts[i][j] = {};
+            sums.parts[i][j].value[0] += target.parts[i][j].value[0] * float_of(held.scales[i]),
+                target.parts[i][j] = {};
         }
       }
     }

@@ -27,8 +27,8 @@ struct Need {
   std::uint32_t items;  // 0 if there is none
 };
 
-/// Where an earlier stage's mirror has an input, or null. It is laid out as the input is. A value of 16 bits has its tag
-/// above it in one word, and one of 32 in the next word.
+/// Where an earlier stage's mirror has an input, or null. It is laid out as the input is. A value of 16 bits has its
+/// tag above it in one word, and one of 32 in the next word.
 struct Mirrored {
   const std::uint32_t* words;
   int stage;
@@ -57,8 +57,8 @@ struct Rows {
   int waves;  // of a token
 };
 
-/// The last stage, if there are several steps. It ends the launch at one of a row's end ids, or once any rank's `request`
-/// is not 0.
+/// The last stage, if there are several steps. It ends the launch at one of a row's end ids, or once any rank's
+/// `request` is not 0.
 struct Ending {
   static constexpr int kEndIds = 8;
 
@@ -80,8 +80,8 @@ constexpr int kFlagStride = 8;
 
 constexpr int kMostRanks = 8;
 
-/// Every rank has two mailboxes, which exchanges take in turn. In each, every rank has a part with a row for each token.
-/// An entry is an f32 under the number of its exchange, whose top bit is set.
+/// Every rank has two mailboxes, which exchanges take in turn. In each, every rank has a part with a row for each
+/// token. An entry is an f32 under the number of its exchange, whose top bit is set.
 struct Peers {
   std::uint64_t* parts[kMostRanks];  // this rank's, in each rank's first mailbox
   const std::uint64_t* own;          // this rank's first mailbox
@@ -117,7 +117,6 @@ struct ResidentCall {
   resident::Peers peers;
   std::byte* notes;
   const resident::Stage* unnoted;  // the stages in the host's memory, if the notes are yet to be written
-  std::uint32_t knobs[4];
 };
 
 FirstUse first_use(const ResidentCall& call);

@@ -56,12 +56,8 @@ void Plan::add(const std::string& name, Kind kind, const Body& body, Index items
   const bool urgent = kind != Kind::product && items <= workers_ - multipliers_;
   Stage& stage = stages_.emplace_back(
       Stage{kind, int(items), urgent ? int(multipliers_ + next_spare_ % (workers_ - multipliers_ - items + 1)) : 0,
- int(kind == Kind::meeting ? workers_ : multipliers_)});
+            int(kind == Kind::meeting ? workers_ : multipliers_)});
   next_spare_ += urgent;
-  if (const char* pin = std::getenv("PIN"); pin && urgent) {
-    if (kind == Kind::select) stage.first_worker = int(workers_ - items);
-    else if (*pin == 'B') stage.first_worker = int(multipliers_ + (items < 3 ? next_spare_ % (4 - items) : 0)), stage.most_workers = 3;
-  }
   std::memcpy(stage.body, &body, sizeof body);
   names_.push_back(name);
   ports_.push_back(std::move(ports));
@@ -98,9 +94,11 @@ void Plan::product(const std::string& name, const ProductArguments& a) {
             .all_rows = int(a.out.extent(1)),
             .ids = static_cast<const std::int32_t*>(a.ids.data())};
   call_.require(greater(a.x.bytes(), a.out.bytes()) <= INT32_MAX, "{} has 2 GiB or more of rows", name);
-  const Index items = cut_product(p, first, second, a.aside ? greater<Index>(workers_ - multipliers_, 1) : multipliers_);
+  const Index items =
+      cut_product(p, first, second, a.aside ? greater<Index>(workers_ - multipliers_, 1) : multipliers_);
   call_.require(items * p.groups < 1 << 30, "{} has too many tokens", name);
-  Ports ports{{{a.ids, a.factors, a.addend, a.part}, {a.out}}, a.sharing == Sharing::gather ? View{} : a.out, {{}, a.ids}};
+  Ports ports{
+      {{a.ids, a.factors, a.addend, a.part}, {a.out}}, a.sharing == Sharing::gather ? View{} : a.out, {{}, a.ids}};
   if (const Unmerged unmerged = std::exchange(unmerged_, {}); unmerged.count > 0) {
     call_.require(a.x.data() == unmerged.out && first.type == Type::bf16 && batched, "{} cannot merge its input", name);
     p.x = unmerged.parts, p.part_lse = unmerged.lse, p.parts = unmerged.count;
@@ -129,7 +127,8 @@ void Plan::route(const std::string& name, const RouteCall& call) {
 
 void Plan::write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Ports ports) {
   if (job.heads == 0) return;
-  call_.require(tuned::is_short(job, tokens.count), "{} has rows of {} entries with {} pairs to turn", name, job.width, job.pairs);
+  call_.require(tuned::is_short(job, tokens.count), "{} has rows of {} entries with {} pairs to turn", name, job.width,
+                job.pairs);
   const int waves = tuned::short_waves(job);
   add(name, Kind::rows, Rows{job, tokens, waves}, ceil_div(tokens.count * waves, kWaves), std::move(ports));
 }
@@ -163,7 +162,8 @@ void Plan::attend(const std::string& prefix, const Attention& a, const std::opti
   const View rotary = a.q.slice(2, out.extent(2), a.q_rotary.extent(2));
   write_rows(prefix + "latent", rows.jobs[0], rows.tokens, {{{}, {a.cache}}, {}, {a.keys}});
   if (indexer) {
-    write_rows(prefix + "indexer key", rows.jobs[2], rows.tokens, {{{}, {indexer->cache, scratch.visible}}, {}, {indexer->keys}});
+    write_rows(prefix + "indexer key", rows.jobs[2], rows.tokens,
+               {{{}, {indexer->cache, scratch.visible}}, {}, {indexer->keys}});
     write_rows(prefix + "indexer queries", rows.jobs[3], rows.tokens, {{{}, {scratch.q}}, {}, {indexer->q}});
   }
   write_rows(prefix + "rope", rows.jobs[1], rows.tokens, {{{}, {rotary}}, rotary, {a.q_rotary}});

@@ -22,7 +22,8 @@ void describe_weights(Product& p, const Matrix& first, const Matrix& second) {
 }
 
 bool has_aligned_scales(const Product& p) {
-  return (std::uintptr_t(p.scales[0]) | std::uintptr_t(p.scales[1]) | p.scale_matrix_stride | p.scale_row_stride) % 16 ==
+  return (std::uintptr_t(p.scales[0]) | std::uintptr_t(p.scales[1]) | p.scale_matrix_stride | p.scale_row_stride) %
+             16 ==
          0;
 }
 
@@ -43,7 +44,8 @@ Index cut_product(Product& p, const Matrix& first, const Matrix& second, Index w
   describe_weights(p, first, second);
   p.across = int(ceil_div(p.slices, ceil_div(p.slices, kWaves)));
   // A slot ends with its term, and starts with a block of scales or lies within one.
-  while ((p.terms > 1 && p.slices % p.across != 0) || (p.scale_slice_shift > 0 && !std::has_single_bit(unsigned(p.across))))
+  while ((p.terms > 1 && p.slices % p.across != 0) ||
+         (p.scale_slice_shift > 0 && !std::has_single_bit(unsigned(p.across))))
     --p.across;
   p.pieces = int(ceil_div(p.slices, p.across));
   p.box_bytes = p.width_shift == 2 && p.pieces > 1 && has_aligned_scales(p) ? 8 * kWaves : 0;

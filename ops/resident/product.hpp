@@ -44,7 +44,7 @@ struct alignas(16) Product {
   int width_shift;  // a weight has 16 >> this bits
   int gated, rows, slices;
   int across, pieces;  // the slices of a slot, and the slots of a row
-  int abreast;  // the waves of a team that share 16 rows
+  int abreast;         // the waves of a team that share 16 rows
   int band_rows, part_rows;
   int tile_shift, tokens, batches, terms;
   int groups, chunk_slots;  // the former are tiles times batches

@@ -48,7 +48,8 @@ Program::Program(Context& ctx, const std::function<void(Plan&)>& describe) : ctx
   ctx.upload({stages_.data(), list_.type(), list_.extents()}, list_);
 }
 
-Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns, Peers* peers, const std::function<void()>& meet) {
+Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns, Peers* peers,
+                   const std::function<void()>& meet) {
   const Index workgroups = limits.workgroups > 0 ? limits.workgroups : ctx_.info().compute_units;
   const bool is_fresh = std::exchange(is_fresh_, true);
   clear_words(ctx_, control_);
@@ -64,14 +65,14 @@ Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns, 
                          .steps = int(steps),
                          .workgroups = int(workgroups),
                          .most_workers = workers_,
- .era = era_,
- .patience = limits.patience,
+                         .era = era_,
+                         .patience = limits.patience,
                          .control = static_cast<Control*>(control_.data()),
                          .flags = static_cast<std::uint32_t*>(control_.data()) + kControlWords,
                          .stamps = static_cast<Stamps*>(stamped.data()),
-.peers = peers ? *peers : Peers{}, .notes = static_cast<std::byte*>(notes_.data()), .unnoted = is_fresh ? stages_.data() : nullptr};
-  arguments.knobs[0] = 64 << 10;
-  for (int i = 0; i < 4; ++i) if (const char* k = std::getenv(fmt::format("KNOB{}", i).c_str())) arguments.knobs[i] = std::atoi(k);
+                         .peers = peers ? *peers : Peers{},
+                         .notes = static_cast<std::byte*>(notes_.data()),
+                         .unnoted = is_fresh ? stages_.data() : nullptr};
   call.require(call.run_tuned(arguments), "it needs tuned kernels");
 
   Control control{};

@@ -25,8 +25,10 @@ class Program {
 
   /// Runs up to `steps` steps in one launch, waits, and gives how many ran. Throws Error, naming the stage, if a wait
   /// runs out. If `turns` is given, it gets those of the last step.
-  /// A program that exchanges needs `peers`, whose count of exchanges it moves on. It calls `meet` just before the launch.
-  Index run(Index steps, const Limits& limits = {}, std::vector<Turn>* turns = nullptr, Peers* peers = nullptr, const std::function<void()>& meet = {});
+  /// A program that exchanges needs `peers`, whose count of exchanges it moves on. It calls `meet` just before the
+  /// launch.
+  Index run(Index steps, const Limits& limits = {}, std::vector<Turn>* turns = nullptr, Peers* peers = nullptr,
+            const std::function<void()>& meet = {});
 
   const std::vector<Stage>& stages() const { return stages_; }
   const std::string& name(int stage) const { return names_[stage]; }

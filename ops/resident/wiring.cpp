@@ -39,7 +39,8 @@ Index mirror_size(const ConstView& output) { return round_up(growth_of(output) *
 int Wiring::source_of(const ConstView& view, int reader) const {
   for (int stage = reader; view && stage-- > 0;) {
     const Ports& ports = ports_[stage];
-    if (std::ranges::any_of(ports.accesses.writes, [&](const ConstView& write) { return write && overlap(write, view); }))
+    if (std::ranges::any_of(ports.accesses.writes,
+                            [&](const ConstView& write) { return write && overlap(write, view); }))
       return ports.output && contains(ports.output, view) ? stage : -1;
   }
   return -1;
@@ -84,7 +85,8 @@ void Wiring::connect(std::byte* mirrors, std::span<Stage> stages, std::span<cons
       if (const int source = nodes_[index].sources[i]; source >= 0) {
         stage.inputs[i] = {place(source, ports.inputs[i]), source}, accesses.polls.push_back(whole(source));
       } else if (ports.inputs[i]) {
-        if (stage.kind != Kind::product || i > 0) fail("resident: the input of {} is not one stage's output", names[index]);
+        if (stage.kind != Kind::product || i > 0)
+          fail("resident: the input of {} is not one stage's output", names[index]);
         accesses.reads.push_back(ports.inputs[i]);
       }
     }

@@ -28,8 +28,8 @@ class Wiring {
 
  private:
   struct Node {
-    int sources[2];  // the stages that mirror its inputs, or -1
-    Index mirror = -1;         // its place
+    int sources[2];     // the stages that mirror its inputs, or -1
+    Index mirror = -1;  // its place
   };
 
   int source_of(const ConstView& view, int reader) const;

@@ -86,7 +86,8 @@ void sample_omp(const Launch& launch, const SampleCall& call, Pass& pass) {
   const bool by_count = call.by_count(), by_mass = call.by_mass();
   if (by_count) cut_by_count(launch, logits, nullptr, call.sampling.top_k, selection, call.each);
   if (by_mass)
-    cut_by_mass(launch, logits, scratch.likeliest, call.temperature(), call.sampling.top_p, by_count, selection, call.each);
+    cut_by_mass(launch, logits, scratch.likeliest, call.temperature(), call.sampling.top_p, by_count, selection,
+                call.each);
   find_best(launch, call, selection.segments, scratch.likeliest, by_count || by_mass ? selection.cuts : nullptr,
             scratch.drawn);
   pick(launch, scratch.drawn, selection.segments, call);

@@ -83,9 +83,9 @@ struct DecoderOptions {
   /// For each device, from the first: the most that `Holding::bytes` may be. Absent or 0 is what is free.
   std::vector<Index> memory_limits = {};
   /// The ranks that share the model, each with one context. Each loads only its share of the heads and of the MLPs'
-  /// and experts' inner widths; or, where those do not divide evenly, of the routed experts. The constructor, `forward`,
-  /// `step` and `generate` are then collective, as by `together`, and give all ranks the same ids; `truncate` and `fork`
-  /// must be called alike. The group must outlive the decoder.
+  /// and experts' inner widths; or, where those do not divide evenly, of the routed experts. The constructor,
+  /// `forward`, `step` and `generate` are then collective, as by `together`, and give all ranks the same ids;
+  /// `truncate` and `fork` must be called alike. The group must outlive the decoder.
   Group* group = nullptr;
 
   /// Is asked as the weights load, between the chunks of a long input, and between steps. If it gives true, `generate`
@@ -159,8 +159,8 @@ class FERRY_API Decoder {
   Index length(Index sequence) const;
   /// Forgets all but the first `length` tokens of a sequence.
   void truncate(Index sequence, Index length);
-  /// Gives the empty sequence `to` the tokens of `from`. They share its whole pages of 64 tokens, and are independent in
-  /// all else.
+  /// Gives the empty sequence `to` the tokens of `from`. They share its whole pages of 64 tokens, and are independent
+  /// in all else.
   void fork(Index from, Index to);
 
   /// Ends the call of `generate` that is running, or else the next one, after the step or the chunk of the prompts that
@@ -237,7 +237,8 @@ struct StepOutput {
 ///
 /// The checkpoint's `repetition_penalty` and `suppress_tokens` apply before each draw. If it throws, every sequence is
 /// left as it was.
-FERRY_API std::vector<StepOutput> step(Decoder& decoder, std::span<const StepInput> inputs, const StepOptions& options = {});
+FERRY_API std::vector<StepOutput> step(Decoder& decoder, std::span<const StepInput> inputs,
+                                       const StepOptions& options = {});
 
 /// What `generate` does with the tokens that a prompt's sequence already has.
 enum class Start {

@@ -25,7 +25,8 @@ class GroupedAttention final : public LayerBlock {
     projected_ = allocator.scratch(site, "qkv", allocator.type, {n, round_up((heads + 2 * key_heads) * c_.width, 8)});
     turned_ = allocator.scratch(site, "turned", allocator.type, {n, heads, c_.width});
     attended_ = allocator.scratch(site, "attended", allocator.type, {n, heads, c_.width});
-    for (View* cache : {&keys_, &values_}) *cache = allocator.cache(site, allocator.type, key_heads * c_.width, c_.window > 0);
+    for (View* cache : {&keys_, &values_})
+      *cache = allocator.cache(site, allocator.type, key_heads * c_.width, c_.window > 0);
   }
 
   void write_caches(Step& step, const Input& x) const override {

@@ -28,7 +28,8 @@ inline Columns joined_product(Step& step, const char* name, const Input& x, cons
                               const View& array, Index urgent = 0) {
   Columns columns{step.rows(array)};
   for (const Weights& matrix : matrices)
-    step.product_from_the_end(name, x, matrix, columns.take(matrix.values.extent(0)), &matrix == &matrices.back() ? urgent : 0);
+    step.product_from_the_end(name, x, matrix, columns.take(matrix.values.extent(0)),
+                              &matrix == &matrices.back() ? urgent : 0);
   return Columns{step.rows(array)};
 }
 

@@ -52,7 +52,8 @@ class LatentAttention final : public LayerBlock {
     Columns first = joined_product(step, "q_a and kv_a", x, from_input_, projected_), second{step.rows(queries_)};
     if (indexes && selection) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), true);
     if (c_.query_rank > 0)
-      joined_product(step, "q_b", step.normed(first.take(c_.query_rank), {query_gain_, eps_}), from_query_latent_, queries_, indexes && selection ? c_.indexer.heads * c_.indexer.width : 0);
+      joined_product(step, "q_b", step.normed(first.take(c_.query_rank), {query_gain_, eps_}), from_query_latent_,
+                     queries_, indexes && selection ? c_.indexer.heads * c_.indexer.width : 0);
 
     const View queries = (c_.query_rank > 0 ? second : first).take(heads_.count, c_.plain_width + c_.rope.width);
     const Attention attention{.q = step.rows(absorbed_),

@@ -6,8 +6,9 @@
 namespace ferry {
 namespace {
 
-// Ranks share every expert's inner width, so that all are as busy whichever are chosen. Where that does not divide, each
-// has some of the routed ones whole. A single shared expert is the last of the stack where it can be. Several are stored as one wide MLP, and stay one.
+// Ranks share every expert's inner width, so that all are as busy whichever are chosen. Where that does not divide,
+// each has some of the routed ones whole. A single shared expert is the last of the stack where it can be. Several are
+// stored as one wide MLP, and stay one.
 class RoutedExperts final : public LayerBlock {
  public:
   RoutedExperts(const RoutedExpertsConfig& config, const LayerSource& source)
@@ -69,7 +70,8 @@ class RoutedExperts final : public LayerBlock {
     };
     if (own.count > 0) {
       StoredExperts stored = is_cut ? std::move(all) : StoredExperts{c_, source.module, hidden_, own};
-      experts.shared = c_.shared == 1 && experts.spilled == 0 && (is_cut || !placement.in_group) && stored.append_if_alike(shared);
+      experts.shared =
+          c_.shared == 1 && experts.spilled == 0 && (is_cut || !placement.in_group) && stored.append_if_alike(shared);
       add(source.site, own.first, stored, source.module.loader.arena());
     }
     if (experts.spilled > 0)

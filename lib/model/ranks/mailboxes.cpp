@@ -32,7 +32,8 @@ Mailboxes::Mailboxes(const Spread& spread, Index tokens, Index row, const reside
   if (count([&](const RankPlace& other) { return other.node != own.node; }) > 0) fail("the ranks are on several nodes");
   if (count([&](const RankPlace& other) { return other.architecture != own.architecture; }) > 0)
     fail("the ranks' GPUs have different architectures");
-  neighbours_ = count([&](const RankPlace& other) { return own.shares_gpu_with(other) && other.process == own.process; });
+  neighbours_ =
+      count([&](const RankPlace& other) { return own.shares_gpu_with(other) && other.process == own.process; });
   share_a_gpu_ = !spread.least(count([&](const RankPlace& other) { return own.shares_gpu_with(other); }) == 1);
 
   std::vector<void*> each = group.peer_memory(ctx, bytes_of(peers_));
@@ -92,9 +93,10 @@ void Mailboxes::try_exchange(resident::Limits limits) {
   std::vector<bf16> values(rows * kColumns);
   for (Index row = 0; row < rows; ++row) values[row * kColumns].bits = to_bf16(float(row + 1));
   ctx.upload({values.data(), weights.extents()}, weights);
-  resident::Program program{ctx, [&](resident::Plan& plan) {
-                              plan.product("a trial", {.x = x, .weights = {weights}, .out = out, .sharing = resident::Sharing::sum});
-                            }};
+  resident::Program program{
+      ctx, [&](resident::Plan& plan) {
+        plan.product("a trial", {.x = x, .weights = {weights}, .out = out, .sharing = resident::Sharing::sum});
+      }};
   limits.patience = lesser(limits.patience, 1U << 22);
   for (Index launch = 1; launch <= kLaunches; ++launch) {
     values[0].bits = to_bf16(float(launch << spread_.group()->rank()));
@@ -112,7 +114,8 @@ void Mailboxes::try_exchange(resident::Limits limits) {
 // After a failure the ranks may have counted different numbers of exchanges. All go on from the highest.
 Index Mailboxes::run(resident::Program& program, Index steps, resident::Limits limits,
                      std::vector<resident::Turn>* turns) {
-  if (limits.workgroups == 0) limits.workgroups = greater<Index>(spread_.context(0).info().compute_units / neighbours_, 1);
+  if (limits.workgroups == 0)
+    limits.workgroups = greater<Index>(spread_.context(0).info().compute_units / neighbours_, 1);
   return program.run(steps, limits, turns, &peers_,
                      [&] { peers_.before = std::uint32_t(-spread_.least(-Index{peers_.before})); });
 }

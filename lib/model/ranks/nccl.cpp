@@ -61,12 +61,14 @@ const Nccl* Nccl::of(Group& group, const Context& ctx, bool wants, std::string& 
   if (votes[1]) return &links->by_gpu.at(gpu);
   const RankPlace own = RankPlace::of(ctx);
   const std::vector<RankPlace> all = gather_all(group, own);
-  Index fitness[] = {
-      gpu.empty() || std::ranges::count_if(all, [&](const RankPlace& other) { return own.shares_gpu_with(other); }) == 1,
-      std::ranges::all_of(all, [&](const RankPlace& other) { return own.is_amd() == other.is_amd(); }),
-      !links->by_gpu.contains(gpu)};
+  Index fitness[] = {gpu.empty() || std::ranges::count_if(
+                                        all, [&](const RankPlace& other) { return own.shares_gpu_with(other); }) == 1,
+                     std::ranges::all_of(all, [&](const RankPlace& other) { return own.is_amd() == other.is_amd(); }),
+                     !links->by_gpu.contains(gpu)};
   group.least(fitness);
-  refusal = !fitness[0] ? "ranks share a GPU" : !fitness[1] ? "the GPUs are of two vendors" : "some ranks have changed GPUs";
+  refusal = !fitness[0]   ? "ranks share a GPU"
+            : !fitness[1] ? "the GPUs are of two vendors"
+                          : "some ranks have changed GPUs";
   if (std::ranges::count(fitness, 0) > 0) return nullptr;
   Index started = 1;
   refusal = "it did not start on another rank";

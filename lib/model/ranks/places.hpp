@@ -11,7 +11,8 @@ namespace ferry {
 template <class T>
 std::vector<T> gather_all(Group& group, const T& own) {
   std::vector<T> each(group.size(), own);
-  for (int rank = 0; rank < group.size(); ++rank) group.broadcast(std::as_writable_bytes(std::span{&each[rank], 1}), rank);
+  for (int rank = 0; rank < group.size(); ++rank)
+    group.broadcast(std::as_writable_bytes(std::span{&each[rank], 1}), rank);
   return each;
 }
 

@@ -31,7 +31,11 @@ Timeline timeline_of(const resident::Program& program, const std::vector<residen
 }  // namespace
 
 Forms::Forms(Context& ctx, const Config& config, const Model& model, const RoutingObserver& observer, Index rows)
-    : ctx_(ctx), config_(config), model_(model), observer_(observer), mailbox_tokens_(lesser(rows, kMostExchangedTokens)) {}
+    : ctx_(ctx),
+      config_(config),
+      model_(model),
+      observer_(observer),
+      mailbox_tokens_(lesser(rows, kMostExchangedTokens)) {}
 
 // All ranks must pad alike, whatever their devices.
 bool Forms::can_be_kept() const {
@@ -42,8 +46,17 @@ Forms::Key Forms::key_of(const StepLayout& layout, StepForm asked) const {
   const ContextOptions& options = Call::state_of(ctx_, "generate").options;
   const ConstView& table = layout.chunk.batch.page_table;
   const Sampling& passes = layout.choice.sampling;
-  return {layout.chunk.tokens, table.extent(0), table.extent(1), layout.chunk.selects, passes.effective_temperature() > 0,
-          passes.top_k, passes.top_p < 1, layout.verifies, Index(asked), Index(options.kernels), Index(options.activations)};
+  return {layout.chunk.tokens,
+          table.extent(0),
+          table.extent(1),
+          layout.chunk.selects,
+          passes.effective_temperature() > 0,
+          passes.top_k,
+          passes.top_p < 1,
+          layout.verifies,
+          Index(asked),
+          Index(options.kernels),
+          Index(options.activations)};
 }
 
 void Forms::launch(const StepLayout& layout, const RoutingObserver& observer) const {
@@ -159,7 +172,8 @@ Index Forms::run(const StepLayout& layout, Index steps, const std::function<void
   } else if (kept.program) {
     std::vector<resident::Turn> turns;
     auto* wanted = on_timeline ? &turns : nullptr;
-    steps = mailboxes_ ? mailboxes_->run(*kept.program, steps, limits, wanted) : kept.program->run(steps, limits, wanted);
+    steps =
+        mailboxes_ ? mailboxes_->run(*kept.program, steps, limits, wanted) : kept.program->run(steps, limits, wanted);
     if (layout.verifies) queue_together(ctx_, [&] { model_.follow_resident(layout.choice.ids); });
     if (on_timeline) on_timeline(timeline_of(*kept.program, turns));
   } else {

@@ -65,7 +65,7 @@ class Forms {
   const Index mailbox_tokens_;
   std::optional<Mailboxes> mailboxes_;
   std::string no_mailboxes_;
-  std::list<Kept> kept_;  // the latest first
+  std::list<Kept> kept_;                          // the latest first
   std::pair<const void*, Index> workspace_ = {};  // for which they were built
   Index builds_ = 0;
 };

@@ -15,11 +15,14 @@ void ResidentStep::product(const char* name, const Input& x, const Weights& weig
   plan_.product(prefix_ + name, {x.x, weights, {}, out, x.norm.gain, x.norm.eps, {}, {}, {}, {}, {}, small});
 }
 
-void ResidentStep::product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out, Index urgent) {
-  const Index rest = out.extent(1) - urgent, block = weights.values.type() == Type::e4m3 ? weights.block.value_or(Block{128, 128}).rows : 1;
+void ResidentStep::product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
+                                        Index urgent) {
+  const Index rest = out.extent(1) - urgent,
+              block = weights.values.type() == Type::e4m3 ? weights.block.value_or(Block{128, 128}).rows : 1;
   if (urgent == 0 || rest <= 0 || rest % block != 0) return product(name, x, weights, out);
   for (const auto& [first, rows] : {std::pair{rest, urgent}, {0, rest}}) {
-    const ConstView scales = weights.scales ? weights.scales.slice(0, first / block, ceil_div(rows, block)) : ConstView{};
+    const ConstView scales =
+        weights.scales ? weights.scales.slice(0, first / block, ceil_div(rows, block)) : ConstView{};
     product(name, x, {weights.values.slice(0, first, rows), scales, weights.block}, out.slice(1, first, rows));
   }
 }

@@ -23,7 +23,8 @@ class ResidentStep final : public Step {
   Input read(const Norm& norm) override { return {residual_, norm}; }
   Input normed(const View& x, const Norm& norm) override { return {x, norm}; }
   void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
-  void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out, Index urgent) override;
+  void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
+                            Index urgent) override;
   void add_bias(const View& x, const ConstView& bias) override;
   void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection, const View& out,
               const std::function<void()>& absorb) override;

@@ -95,7 +95,8 @@ class Step {
   virtual void product(const char* name, const Input& x, const Weights& weights, const View& out,
                        bool small = false) = 0;
   /// A product of which the last so many columns are needed before the rest.
-  virtual void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out, Index /*urgent*/) {
+  virtual void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
+                                    Index /*urgent*/) {
     product(name, x, weights, out);
   }
   virtual void add_bias(const View& x, const ConstView& bias) = 0;

@@ -112,7 +112,8 @@ Sampling Stepper::upload_filters(std::span<const StepInput> inputs, Index each, 
   const Sampling passes = passes_for(inputs);
   if (passes.effective_temperature() == 0) return passes;
   std::vector<Filters> filters;
-  for (const StepInput& input : inputs) filters.insert(filters.end(), each, filters_of(input.sampling, config_.vocabulary));
+  for (const StepInput& input : inputs)
+    filters.insert(filters.end(), each, filters_of(input.sampling, config_.vocabulary));
   filters.resize(rows, filters_of({}, config_.vocabulary));
   const View own = arrays_.filters.slice(0, 0, rows);
   ctx_.upload({filters.data(), own.type(), own.extents()}, own);
@@ -169,7 +170,8 @@ Stepper::Drawn Stepper::run(const Burst& burst, const Pages& pages, const BurstO
   ctx_.download(burst.verifies ? layout_.choice.ids : arrays_.history.slice(0, 0, std::ssize(all)),
                 {all.data(), {std::ssize(all)}});
   Drawn drawn;
-  for (auto first = all.begin(); first != all.end(); first += padded) drawn.ids.insert(drawn.ids.end(), first, first + rows_);
+  for (auto first = all.begin(); first != all.end(); first += padded)
+    drawn.ids.insert(drawn.ids.end(), first, first + rows_);
   if (options.wants_probabilities()) probabilities_.keep(logits());
   if (draws_again(burst)) draw_again(burst, pages, drawn.ids);
   model_.spread().share(drawn.ids);

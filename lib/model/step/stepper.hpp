@@ -31,8 +31,8 @@ class Stepper {
   Stepper(Context& ctx, const Config& config, const Model& model, const Arrays& arrays,
           const RoutingObserver& observer);
 
-  /// Each input has `tokens.size() / inputs.size()` of the tokens, which `pages` already counts. With more than one step
-  /// that is 1, and `pages` counts the later steps' too.
+  /// Each input has `tokens.size() / inputs.size()` of the tokens, which `pages` already counts. With more than one
+  /// step that is 1, and `pages` counts the later steps' too.
   struct Burst {
     std::span<const StepInput> inputs;
     std::span<const std::int32_t> tokens;

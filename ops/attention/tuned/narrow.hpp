@@ -92,7 +92,8 @@ class Narrow {
     constexpr int kBytes = std::is_same_v<Format, Fp8Rows> ? packed::kLatentBytes : 2 * kWidth;
     if (slot < 0) return;
 #pragma unroll
-    for (int byte = 0; byte < kBytes + 127; byte += 128) prefetch(p.cache + Index{slot} * kBytes + lesser(byte, kBytes - 1));
+    for (int byte = 0; byte < kBytes + 127; byte += 128)
+      prefetch(p.cache + Index{slot} * kBytes + lesser(byte, kBytes - 1));
   }
 
   FERRY_DEVICE void take_queries() {

@@ -32,7 +32,8 @@ class ShortRow {
     const int entry = 4 * (lane_ % 16);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const bool interleaved = job.pairing == Pairing::interleaved, leads = interleaved ? i % 2 == 0 : entry < kShortPairs;
+      const bool interleaved = job.pairing == Pairing::interleaved,
+                 leads = interleaved ? i % 2 == 0 : entry < kShortPairs;
       const int pair = interleaved ? (entry + i) / 2 : (entry + i) % kShortPairs;
       cosines_[i] = tile::shuffle(turn.cosine, pair), sines_[i] = tile::shuffle(turn.sine, pair) * (leads ? -1 : 1);
     }
@@ -41,7 +42,8 @@ class ShortRow {
   static FERRY_DEVICE int fours(const RowJob& job) { return job.normed > packed::kBlock ? kFours : 1; }
   /// Where four i lies, counted from `job.from`.
   FERRY_DEVICE int from(const RowJob& job, int i) const {
-    return token_ * int(job.from_token) + head_ * int(job.from_head) + (i == 0 ? column_ : (i - 1) * packed::kBlock + 4 * lane_);
+    return token_ * int(job.from_token) + head_ * int(job.from_head) +
+           (i == 0 ? column_ : (i - 1) * packed::kBlock + 4 * lane_);
   }
 
   /// `also(index, four)` is given what is written anywhere but to a cache.
@@ -77,7 +79,8 @@ class ShortRow {
 #pragma unroll 1
     for (;; shrink = kShrink) {
       if (job.bias)
-        mean = total((values_[0] * shrink + values_[1] * shrink) + (values_[2] * shrink + values_[3] * shrink)) / packed::kBlock;
+        mean = total((values_[0] * shrink + values_[1] * shrink) + (values_[2] * shrink + values_[3] * shrink)) /
+               packed::kBlock;
       float squares[2] = {};
 #pragma unroll
       for (int i = 0; i < 4 * kFours; ++i) {
@@ -90,7 +93,8 @@ class ShortRow {
     const float scale = inverse_deviation(variance, job.eps, shrink);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      if (column_ < job.normed) values_[i] = (values_[i] * shrink - mean) * scale * value_of(gains_, i) + value_of(biases_, i);
+      if (column_ < job.normed)
+        values_[i] = (values_[i] * shrink - mean) * scale * value_of(gains_, i) + value_of(biases_, i);
   }
 
   FERRY_DEVICE void turn(const RowJob& job) {
@@ -100,11 +104,13 @@ class ShortRow {
       others[i] = job.pairing == Pairing::interleaved ? values_[i ^ 1] : tile::shuffle_xor(values_[i], kShortPairs / 4);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      if (Word(column_ - job.first_turned) < 2 * kShortPairs) values_[i] = values_[i] * cosines_[i] + others[i] * sines_[i];
+      if (Word(column_ - job.first_turned) < 2 * kShortPairs)
+        values_[i] = values_[i] * cosines_[i] + others[i] * sines_[i];
   }
 
   FERRY_DEVICE void rotate() {
-    const float a = values_[0] + values_[1], b = values_[0] - values_[1], c = values_[2] + values_[3], d = values_[2] - values_[3];
+    const float a = values_[0] + values_[1], b = values_[0] - values_[1], c = values_[2] + values_[3],
+                d = values_[2] - values_[3];
     values_[0] = a + c, values_[1] = b + d, values_[2] = a - c, values_[3] = b - d;
 #pragma unroll
     for (int step = 1; step < 32; step *= 2) {
@@ -139,13 +145,15 @@ class ShortRow {
     if (!exists_ || slot < 0) return;
     auto* bytes = static_cast<std::uint8_t*>(job.to);
     if (is_wide || column_ >= packed::kRank) {
-      *reinterpret_cast<Dual*>(bytes + (is_wide ? 2 * slot * job.width : latent + packed::kRotary - 2 * packed::kRank) + 2 * column_) = rounded;
+      *reinterpret_cast<Dual*>(bytes + (is_wide ? 2 * slot * job.width : latent + packed::kRotary - 2 * packed::kRank) +
+                               2 * column_) = rounded;
       return;
     }
     const Word page = Word(slot) / Word(job.page_size);
-    const packed::KeyPlace place = job.kind == CacheKind::latent_fp8
-                                       ? packed::KeyPlace{latent, latent + packed::kScales + column_ / packed::kBlock * 4}
-                                       : packed::key_place(job.kind, page, Word(slot) - page * job.page_size, job.page_size);
+    const packed::KeyPlace place =
+        job.kind == CacheKind::latent_fp8
+            ? packed::KeyPlace{latent, latent + packed::kScales + column_ / packed::kBlock * 4}
+            : packed::key_place(job.kind, page, Word(slot) - page * job.page_size, job.page_size);
     Word codes = 0;
     if (fp4) {
 #pragma unroll

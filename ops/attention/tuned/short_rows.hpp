@@ -13,14 +13,16 @@ inline bool is_short(const RowJob& job, Index tokens) {
   const bool block = job.width == packed::kBlock && job.first_turned == 0 &&
                      (job.normed == 0 ? job.page_size == 0 : job.normed == packed::kBlock && job.heads == 1);
   const bool ends = job.width == 2 * kShortPairs && job.first_turned == 0 && job.normed == 0 && job.page_size == 0;
-  const auto places = std::uintptr_t(job.from) | std::uintptr_t(job.to) | std::uintptr_t(job.gain) | std::uintptr_t(job.bias) |
-                      2 * (job.from_token | job.from_head | job.to_token | job.to_head);
+  const auto places = std::uintptr_t(job.from) | std::uintptr_t(job.to) | std::uintptr_t(job.gain) |
+                      std::uintptr_t(job.bias) | 2 * (job.from_token | job.from_head | job.to_token | job.to_head);
   const Index reach = greater(job.from_token, job.to_token) * tokens + greater(job.from_head, job.to_head) * job.heads;
   return (latent || block || ends) && job.pairs == kShortPairs && job.from_type == Type::bf16 &&
          (job.to_type == Type::bf16 || job.kind != CacheKind::wide) && places % 8 == 0 && reach < 1 << 30;
 }
 
 /// For a token.
-constexpr int short_waves(const RowJob& job) { return job.width < packed::kBlock ? (job.heads + 1) / 2 : job.blocks() * job.heads; }
+constexpr int short_waves(const RowJob& job) {
+  return job.width < packed::kBlock ? (job.heads + 1) / 2 : job.blocks() * job.heads;
+}
 
 }  // namespace ferry::tuned

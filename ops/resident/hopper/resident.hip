@@ -14,7 +14,9 @@ namespace {
 
 static_assert(kThreads == FERRY_WORKING_THREADS);
 
-FERRY_DEVICE const Maps& maps_of(const ResidentCall& p, int stage) { return reinterpret_cast<const Maps*>(p.notes)[stage]; }
+FERRY_DEVICE const Maps& maps_of(const ResidentCall& p, int stage) {
+  return reinterpret_cast<const Maps*>(p.notes)[stage];
+}
 
 // In lane i, the matrix of term i. A bad id reads the last.
 FERRY_DEVICE Word await_matrices(const ResidentCall& p, const Stage& stage, const Item& item, Word era) {
@@ -30,8 +32,7 @@ FERRY_DEVICE Word await_matrices(const ResidentCall& p, const Stage& stage, cons
 
 // The next stage and its maps are fetched while this one is copied.
 FERRY_DEVICE void copy_weights(const ResidentCall& p, int wave) {
-  Feed::Copier copier{shared().feed, wave, p.knobs[0]};
-  copier.pace_ = p.knobs[2]; copier.due_ = nanoseconds(); // KNOB
+  Feed::Copier copier{shared().feed, wave};
   Stage& stage = shared().stages[2 + wave];
   Word epoch = 1;
   const auto fetch = [&](int index) {
@@ -57,7 +58,8 @@ FERRY_DEVICE void copy_weights(const ResidentCall& p, int wave) {
       const Product product = stage.as<Product>();
       const Word first = first_item(stage), stride = stride_of(stage);
 #pragma unroll 1
-      for (int line = lane(); product.gain && first == 0 && line < product.slices << product.width_shift; line += kWaveWidth)
+      for (int line = lane(); product.gain && first == 0 && line < product.slices << product.width_shift;
+           line += kWaveWidth)
         prefetch(product.gain + 64 * line);
 #pragma unroll 1
       for (Word number = first; number < Word(stage.items); number += stride) {

@@ -18,11 +18,13 @@ class RingFeed {
   static constexpr bool kRunsAhead = true;
   static constexpr int kHelpingThreads = hopper::kGroupThreads, kCopiers = 3, kSlots = 32;
   static constexpr Word kBytes = 170 << 10;
+  /// Enough to keep memory busy. More would only queue ahead of the loads for which a stage waits.
+  static constexpr Word kMostInFlight = 52 << 10;
 
   struct Shared {
     alignas(1024) std::byte ring[kBytes];
     hopper::Barrier full[kSlots], empty[kSlots];
-    Dual scales[kSlots];             // where in the ring each slot's start
+    Dual scales[kSlots];                  // where in the ring each slot's start
     std::byte overrun[10 * kSliceBytes];  // with the above, for the rows that a wave reads past a band's last
   };
 
@@ -46,15 +48,22 @@ class RingFeed {
   class Reader {
    public:
     FERRY_DEVICE Reader(RingFeed& feed, const Product& p, const Item&, const Chunk&, const Seat& seat)
-        : feed_(feed), size_(p.slot_bytes), last_(kBytes - size_), count_(feed.count_), at_(feed.at_), team_(seat.team) {
+        : feed_(feed),
+          size_(p.slot_bytes),
+          last_(kBytes - size_),
+          count_(feed.count_),
+          at_(feed.at_),
+          team_(seat.team) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const Word line = (seat.slice + (i < seat.slices ? i : 0)) * p.band_rows + lesser(seat.top, p.band_rows - 1) + row(0);
+        const Word line =
+            (seat.slice + (i < seat.slices ? i : 0)) * p.band_rows + lesser(seat.top, p.band_rows - 1) + row(0);
         values_[i] = line * kSliceBytes + 16 * (line_lane() ^ line % 8);
       }
       if (team_ > 0) pass();
       second_ = scale_column(1, p.scale_slice_shift, kWidthShift);
-      column_ = scale_column(seat.slice, p.scale_slice_shift, kWidthShift) + (kWidthShift == 2 ? Slice::first_scale() : 0);
+      column_ =
+          scale_column(seat.slice, p.scale_slice_shift, kWidthShift) + (kWidthShift == 2 ? Slice::first_scale() : 0);
 #pragma unroll
       for (int s = 0; s < kStrips; ++s) {
         rows_[s] = lesser(seat.top + row(s), p.band_rows - 1);
@@ -80,14 +89,16 @@ class RingFeed {
 #pragma unroll
       for (int i = 0; i < 4 * kStrips; ++i) {
         const int s = i % kStrips, l = i / kStrips % 2, part = i / kStrips / 2;
-        parts[part].values[l].strip[s] = load_quad(shared.ring + (at_ + values_[part] ^ 64 * l) + s * kLines * kSliceBytes);
+        parts[part].values[l].strip[s] =
+            load_quad(shared.ring + (at_ + values_[part] ^ 64 * l) + s * kLines * kSliceBytes);
         if (l == 1 && kWidthShift > 0)
-          parts[part].scales[s] = load_scales<kWidthShift>(shared.ring + (scales + scales_[s] + part * (kWidthShift == 2 ? 8 : second_)));
+          parts[part].scales[s] =
+              load_scales<kWidthShift>(shared.ring + (scales + scales_[s] + part * (kWidthShift == 2 ? 8 : second_)));
       }
     }
 
-    // An arrival can overtake loads, and the next copy would then land first. So it depends on sums to which all of them
-    // have added. No arithmetic gives a NaN with every bit set.
+    // An arrival can overtake loads, and the next copy would then land first. So it depends on sums to which all of
+    // them have added. No arithmetic gives a NaN with every bit set.
     FERRY_DEVICE void give_back(const Sums& sums) {
       if (((bits_of(sums.value[0]) & bits_of(sums.value[2])) | others_) != ~0U) of_slot(feed_.shared_.empty).arrive();
       count_ += sizeof(hopper::Barrier), own_end_ = at_ += size_;
@@ -119,7 +130,7 @@ class RingFeed {
   /// A wave that copies. All count every slot, and fill them in turn.
   class Copier {
    public:
-    FERRY_DEVICE Copier(Shared& shared, int wave, Word most_in_flight) : shared_(shared), most_in_flight_(most_in_flight), turn_(wave) {}
+    FERRY_DEVICE Copier(Shared& shared, int wave) : shared_(shared), turn_(wave) {}
 
     /// Lane i has the matrix of term i. Each lane works out one slot, of those that come next.
     FERRY_DEVICE void copy(const Product& p, const Maps& maps, const Item& item, Word matrices) {
@@ -130,7 +141,11 @@ class RingFeed {
         for (int first = 0; first < all; first += kWaveWidth) {
           const int own = lesser(first + lane(), all - 1), band = int((own + 0.5f) * quick_reciprocal(chunk.slots));
           const int along = chunk.first + own - band * chunk.slots, term = p.by_pieces.into(along);
-          const Order order{p, maps, band & p.gated, item.row_of(p, band), (along - term * p.pieces) * p.across,
+          const Order order{p,
+                            maps,
+                            band & p.gated,
+                            item.row_of(p, band),
+                            (along - term * p.pieces) * p.across,
                             shuffle(matrices, term)};
 #pragma unroll 1
           for (int i = 0; i < lesser(all - first, kWaveWidth); ++i) take_slot(p, order, i);
@@ -150,7 +165,9 @@ class RingFeed {
         scales = (second ? p.scales[1] : p.scales[0]) + matrix * p.scale_matrix_stride + first;
         before = (p.box_bytes > 0 ? column : Word(std::uintptr_t(scales))) % 16;
         scales -= before;
-        scale_bytes = p.width_shift == 0 ? 0 : p.box_bytes > 0 ? p.band_rows * p.box_bytes : (end - first + before + 15) & ~15;
+        scale_bytes = p.width_shift == 0 ? 0
+                      : p.box_bytes > 0  ? p.band_rows * p.box_bytes
+                                         : (end - first + before + 15) & ~15;
       }
 
       const CUtensorMap* map;
@@ -167,9 +184,9 @@ class RingFeed {
       if (--turn_ < 0) {
         turn_ = kCopiers - 1;
         const Word reach = is_oldest ? ~0U : total_ + size - start_;
-        const int held = count_bits(Word(ballot(reach <= kBytes))), flying = count_bits(Word(ballot(reach <= most_in_flight_)));
+        const int held = count_bits(Word(ballot(reach <= kBytes))),
+                  flying = count_bits(Word(ballot(reach <= kMostInFlight)));
         wait(shared_.empty, held), wait(shared_.empty, held + 1), wait(shared_.full, flying);
-        if (pace_) { Word now = nanoseconds(); while (int(now - due_) < 0) now = nanoseconds(); due_ = (int(now - due_) > 600 || !due_ ? now - 600 : due_) + 3 * (p.band_rows * p.across * 128 * (p.width_shift == 2 ? 17 : 16) / 16) * 1000 / pace_; } // KNOB
         if (lane() == owner) fill(p, order);
         wave_barrier();
       }
@@ -197,8 +214,6 @@ class RingFeed {
     }
 
     Shared& shared_;
-    Word most_in_flight_;
-   public: Word pace_ = 0, due_ = 0; private: // KNOB
     int turn_;  // the slots before its own next one
     Word slot_ = 0, at_ = 0, total_ = 0, start_ = 1U << 31;
   };

@@ -18,7 +18,9 @@ FERRY_DEVICE void write_rows(const Rows& p, Word item, Place& place) {
   Dual fours[row.kFours] = {};
   if (exists && !place.stopped) {
     const int last = row.fours(p.job) - 1;
-    await_fours(fours, [&](int i) { return Awaited{input.words + row.from(p.job, lesser(i, last)), place.tag(input.stage)}; }, place);
+    await_fours(
+        fours, [&](int i) { return Awaited{input.words + row.from(p.job, lesser(i, last)), place.tag(input.stage)}; },
+        place);
   }
   place.settle(seen);
   if (place.stopped || !exists) return;
@@ -56,8 +58,12 @@ class MirroredQueries {
  private:
   static constexpr int kRowFours = packed::kRank / 4, kEach = 16 * kRowFours / kThreads;
 
-  static FERRY_DEVICE int row(int i) { return int(i < kEach ? i * (kThreads / kRowFours) + threadIdx.x / kRowFours : threadIdx.x / 16); }
-  static FERRY_DEVICE int column(int i) { return int(i < kEach ? threadIdx.x % kRowFours * 4 : packed::kRank + threadIdx.x % 16 * 4); }
+  static FERRY_DEVICE int row(int i) {
+    return int(i < kEach ? i * (kThreads / kRowFours) + threadIdx.x / kRowFours : threadIdx.x / 16);
+  }
+  static FERRY_DEVICE int column(int i) {
+    return int(i < kEach ? threadIdx.x % kRowFours * 4 : packed::kRank + threadIdx.x % 16 * 4);
+  }
 
   int start_, last_;
 };

@@ -22,8 +22,7 @@ class DirectFeed {
    public:
     // A bad id reads the last matrix.
     FERRY_DEVICE Reader(DirectFeed&, const Product& p, const Item& item, const Chunk& chunk, const Seat& seat)
-        : matrices_(p.ids ? lesser<Word>(p.ids[item.own_id(p)], p.matrices - 1) : item.batch),
-          seat_(seat) {
+        : matrices_(p.ids ? lesser<Word>(p.ids[item.own_id(p)], p.matrices - 1) : item.batch), seat_(seat) {
       advance(seat.team, item, chunk);
       load(p, item, chunk);
     }
@@ -60,12 +59,14 @@ class DirectFeed {
       const bool second = band_ & p.gated;
 #pragma unroll
       for (int i = 0; i < 2 * kStrips; ++i) {
-        const int s = i % kStrips, slice = lesser((along - term * p.pieces) * p.across + seat_.slice + i / kStrips, p.slices - 1);
+        const int s = i % kStrips,
+                  slice = lesser((along - term * p.pieces) * p.across + seat_.slice + i / kStrips, p.slices - 1);
         const Word own = lesser(item.row_of(p, band_) + lesser(seat_.top + row(s), p.band_rows - 1), p.rows - 1);
         const std::byte* values = (second ? p.values[1] : p.values[0]) + matrix * p.matrix_stride +
                                   std::uint64_t{own} * p.row_stride + (slice * kSliceBytes + 16 * line_lane());
 #pragma unroll
-        for (int l = 0; l < kSliceLoads; ++l) next_[i / kStrips].values[l].strip[s] = load_once(values + kStripBytes * l);
+        for (int l = 0; l < kSliceLoads; ++l)
+          next_[i / kStrips].values[l].strip[s] = load_once(values + kStripBytes * l);
         if (kWidthShift > 0)
           next_[i / kStrips].scales[s] = load_scales<kWidthShift>(
               (second ? p.scales[1] : p.scales[0]) + matrix * p.scale_matrix_stride +

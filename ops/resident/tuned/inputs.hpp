@@ -34,15 +34,17 @@ FERRY_DEVICE Run raised_for(Run run, int width_shift) {
   return run;
 }
 
-/// From a mirror, for an item of one token and one chunk. A thread takes every kThreads-th four of its values. This is in
-/// the way of every hand-off, so there is code for each count of them.
+/// From a mirror, for an item of one token and one chunk. A thread takes every kThreads-th four of its values. This is
+/// in the way of every hand-off, so there is code for each count of them.
 class MirroredInput {
  public:
   template <class Place>
   static FERRY_DEVICE float stage(const Product& p, const Item& item, const Chunk& chunk, const Place& place) {
-    const int fours = chunk.columns(p) / 4, own = int(threadIdx.x), row = item.first_token * p.x_stride + item.batch * p.x_batch_stride;
+    const int fours = chunk.columns(p) / 4, own = int(threadIdx.x),
+              row = item.first_token * p.x_stride + item.batch * p.x_batch_stride;
     const Mirrored input = place.stage().inputs[0];
-    MirroredInput in{{input.words + row, place.tag(input.stage)}, 2 * source_of(own / 2, p.width_shift) + own % 2, fours - 1};
+    MirroredInput in{
+        {input.words + row, place.tag(input.stage)}, 2 * source_of(own / 2, p.width_shift) + own % 2, fours - 1};
     float squares = 0;
 #pragma unroll 1
     for (int left = fours - wave_index() * kWaveWidth; left > 0; left -= kMost * kThreads) {
@@ -87,12 +89,13 @@ class MirroredInput {
   Dual* to_ = reinterpret_cast<Dual*>(ProductShared::get().x) + threadIdx.x;
 };
 
-/// From x itself. A thread takes every so many Quads of one token. A chunk waits in registers while the one before it is
-/// multiplied.
+/// From x itself. A thread takes every so many Quads of one token. A chunk waits in registers while the one before it
+/// is multiplied.
 class HeldInput {
  public:
   FERRY_DEVICE HeldInput(const Product& p, const Item& item) : step_(kThreads >> p.tile_shift) {
-    const int token = wave_index() & ((1 << p.tile_shift) - 1), own = (wave_index() >> p.tile_shift) * kWaveWidth + lane();
+    const int token = wave_index() & ((1 << p.tile_shift) - 1),
+              own = (wave_index() >> p.tile_shift) * kWaveWidth + lane();
     quad_ = source_of(own, p.width_shift), to_ = ProductShared::get().x_of(p, token) + own;
     row_ = p.x + ((item.first_token + lesser(token, item.tokens - 1)) * p.x_stride + item.batch * p.x_batch_stride);
   }
@@ -102,7 +105,8 @@ class HeldInput {
     const int first = chunk.first_column(p) / 8, last = first + chunk.columns(p) / 8 - 1;
     const auto load_all = [&](const bf16* row, Quad(&quads)[kCount]) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) quads[i] = reinterpret_cast<const Quad*>(row)[lesser(first + quad_ + i * step_, last)];
+      for (int i = 0; i < kCount; ++i)
+        quads[i] = reinterpret_cast<const Quad*>(row)[lesser(first + quad_ + i * step_, last)];
     };
     load_all(row_, values_);
     if (p.gain) load_all(p.gain, gains_);

@@ -44,7 +44,9 @@ struct Chunk {
   }
   FERRY_DEVICE bool opens() const { return first == 0; }
   /// Of x.
-  FERRY_DEVICE int first_column(const Product& p) const { return first * p.across * (kSliceBytes / 2) << p.width_shift; }
+  FERRY_DEVICE int first_column(const Product& p) const {
+    return first * p.across * (kSliceBytes / 2) << p.width_shift;
+  }
   FERRY_DEVICE int columns(const Product& p) const { return slices * (kSliceBytes / 2) << p.width_shift; }
 
   int first = 0, slots = 0, slices = 0;

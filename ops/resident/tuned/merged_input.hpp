@@ -51,7 +51,8 @@ FERRY_DEVICE void stage_merged(const Product& p, const Item& item) {
     const float inverse = mixture.mass == 0 ? 0 : quick_reciprocal(mixture.mass);
     Quad merged;
 #pragma unroll
-    for (int w = 0; w < 4; ++w) merged.word[w] = pack_bf16(mixture.sums[2 * w] * inverse, mixture.sums[2 * w + 1] * inverse);
+    for (int w = 0; w < 4; ++w)
+      merged.word[w] = pack_bf16(mixture.sums[2 * w] * inverse, mixture.sums[2 * w + 1] * inverse);
     if (group == 0) ProductShared::get().x_of(p, token)[quad] = merged;
   }
 }

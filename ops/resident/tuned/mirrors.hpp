@@ -16,7 +16,8 @@ FERRY_DEVICE std::uint64_t with_tag(float value, Word tag) { return std::uint64_
 /// Four bf16 of a mirror, from a boundary of 16 bytes on.
 FERRY_DEVICE void store_four(Word* words, const Dual& values, Word tag) {
   const auto [low, high] = values.word;
-  store_tagged(reinterpret_cast<Quad*>(words), {{(low & 0xFFFF) | tag, low >> 16 | tag, (high & 0xFFFF) | tag, high >> 16 | tag}});
+  store_tagged(reinterpret_cast<Quad*>(words),
+               {{(low & 0xFFFF) | tag, low >> 16 | tag, (high & 0xFFFF) | tag, high >> 16 | tag}});
 }
 
 struct Awaited {
@@ -44,8 +45,8 @@ FERRY_DEVICE void await_fours(Dual (&fours)[kCount], Which awaited, const Place&
 /// For a whole wave. Each lane that `takes_part` gives all ranks its `value`, and gets theirs. Those past the last rank
 /// are 0. `number` counts the exchanges of a step from 1. False if some have not come.
 template <class Place>
-FERRY_DEVICE bool exchange(float (&values)[kMostRanks], float value, bool takes_part, Word token, Word entry, Word number,
-                           const Place& place) {
+FERRY_DEVICE bool exchange(float (&values)[kMostRanks], float value, bool takes_part, Word token, Word entry,
+                           Word number, const Place& place) {
   const Peers& peers = reread(place.call).peers;
   const Word count = peers.before + (place.epoch - 1) * peers.each + number, tag = count | 1U << 31;
   const Word at = count % 2 * peers.ranks * peers.part + token * peers.row + entry;
@@ -61,7 +62,8 @@ FERRY_DEVICE bool exchange(float (&values)[kMostRanks], float value, bool takes_
         std::uint64_t entries[kMostRanks];
 #pragma unroll
         for (int r = 0; r < kMostRanks; ++r)
-          entries[r] = takes_part && r < again.ranks ? load_tagged(again.own + (at + r * again.part)) : with_tag(0, tag);
+          entries[r] =
+              takes_part && r < again.ranks ? load_tagged(again.own + (at + r * again.part)) : with_tag(0, tag);
         Word differences = 0;
 #pragma unroll
         for (int r = 0; r < kMostRanks; ++r)

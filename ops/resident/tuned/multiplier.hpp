@@ -14,7 +14,8 @@ namespace ferry::resident {
 
 /// Gives the thread's squares of x. After a failure, waves that copy go on, so their slots must still be taken.
 template <class Feed, class Place>
-FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk chunk, Output& output, Feed& feed, Place& place) {
+FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk chunk, Output& output, Feed& feed,
+                                   Place& place) {
   const auto p = [&]() -> const Product& { return place.again(first); };
   const auto multiply_chunk = [&]() __attribute__((always_inline)) {
     if (chunk.opens() && wave_index() * kWaveWidth < item.rows << p().tile_shift && !place.stopped)
@@ -30,7 +31,8 @@ FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk
   const bool is_mirrored = place.stage().inputs[0].words;
   if (!is_mirrored) place.settle(seen);
   if (is_mirrored || first.parts > 0) {
-    if (!place.stopped) is_mirrored ? void(squares = MirroredInput::stage(p(), item, chunk, place)) : stage_merged(p(), item);
+    if (!place.stopped)
+      is_mirrored ? void(squares = MirroredInput::stage(p(), item, chunk, place)) : stage_merged(p(), item);
     place.settle(seen);
     if (!place.stopped || Feed::kRunsAhead) multiply_chunk();
     return squares;

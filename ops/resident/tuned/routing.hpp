@@ -33,7 +33,8 @@ class Router {
     find_finalists(r);
     barrier();
     rank_finalists(r, [&](int rank, int id) {
-      if (Word* mirror = place.stage().mirror) store_tagged(mirror + token * (r.k + r.shared) + rank, Word(id) | place.tag());
+      if (Word* mirror = place.stage().mirror)
+        store_tagged(mirror + token * (r.k + r.shared) + rank, Word(id) | place.tag());
       shared().chosen[rank] = id;
     });
     barrier();

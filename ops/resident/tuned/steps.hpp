@@ -86,7 +86,8 @@ FERRY_DEVICE void end_step(Visit& turn) {
 
 FERRY_DEVICE Duty duty_in(const Stage& stage, int index) {
   Duty duty{index, Word(uniform(int(first_item(stage)))), stride_of(stage), {}, {}};
-  if (uniform(stage.kind == Kind::product)) duty.item = {stage.as<Product>(), int(duty.first)}, duty.chunk = Chunk{stage.as<Product>()};
+  if (uniform(stage.kind == Kind::product))
+    duty.item = {stage.as<Product>(), int(duty.first)}, duty.chunk = Chunk{stage.as<Product>()};
   return duty;
 }
 
@@ -113,11 +114,14 @@ FERRY_DEVICE void run_items(Visit& turn, Duty duty, Feed& feed) {
   }
 }
 
-FERRY_DEVICE Word count_items(const Stage& stage, const Duty& duty) { return (stage.items - duty.first - 1) / duty.stride + 1; }
+FERRY_DEVICE Word count_items(const Stage& stage, const Duty& duty) {
+  return (stage.items - duty.first - 1) / duty.stride + 1;
+}
 
 // Of a stage that is on its way to shared memory.
 FERRY_DEVICE Quad fetch_stage(const ResidentCall& p, int index) {
-  return load_quad(reinterpret_cast<const Quad*>(p.stages + lesser(index, p.count - 1)) + lesser(lane(), kStageQuads - 1));
+  return load_quad(reinterpret_cast<const Quad*>(p.stages + lesser(index, p.count - 1)) +
+                   lesser(lane(), kStageQuads - 1));
 }
 FERRY_DEVICE void keep_stage(int copy, const Quad& quad) {
   if (lane() < kStageQuads) reinterpret_cast<Quad*>(&shared().stages[copy])[lane()] = quad;

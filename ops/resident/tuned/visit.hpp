@@ -20,7 +20,7 @@ enum Among { kAll, kProducts };
 
 /// A workgroup's part in a stage.
 struct alignas(16) Duty {
-  int index;  // of the stage; or their count, after the last
+  int index;           // of the stage; or their count, after the last
   Word first, stride;  // of its items
   Item item;           // the first, of a product
   Chunk chunk;
@@ -49,11 +49,12 @@ struct Visit : Within {
 
   FERRY_DEVICE void stamp(Word Stamps::* which) const {
     const ResidentCall& p = reread(call);
-    if (p.stamps && threadIdx.x == kThreads / 2) p.stamps[index * p.workgroups + shared().worker].*which = nanoseconds() | 1;
+    if (p.stamps && threadIdx.x == kThreads / 2)
+      p.stamps[index * p.workgroups + shared().worker].*which = nanoseconds() | 1;
   }
 
-  /// A whole wave repeats `look()` until that is true in all lanes. False if it gives up, which `settle` then tells all.
-  /// A wait for other ranks runs out before those that it holds up.
+  /// A whole wave repeats `look()` until that is true in all lanes. False if it gives up, which `settle` then tells
+  /// all. A wait for other ranks runs out before those that it holds up.
   template <class Look>
   FERRY_DEVICE bool until(Look look, bool for_ranks = false) const {
 #pragma unroll 1

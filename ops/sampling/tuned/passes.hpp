@@ -54,7 +54,7 @@ void for_each_pass(const SampleCall& call, Index workgroups, Carver& carver, Vis
          .columns = int(columns),
          .segments = int(segments),
          .usual = call.filters(),
- .each = call.each,
+         .each = call.each,
          .counters = static_cast<const std::int64_t*>(call.counters.data()),
          .ids = static_cast<std::int32_t*>(call.ids.data()),
          .likeliest = carver.take<std::uint64_t>(rows * segments),
