@@ -142,6 +142,7 @@ void report_steps(const GenerationReport& report, bool drafts) {
              report.form == StepForm::resident ? "resident"
              : report.form == StepForm::graph  ? "as a graph"
                                                : "as launches");
+  if (!report.fallback.empty()) fmt::print(stderr, "steps are not resident over these ranks: {}\n", report.fallback);
   if (drafts)
     fmt::print(stderr, "drafts: {} of {} accepted; accepted length {:.2f}\n", report.accepted, report.drafts,
                1 + double(report.accepted) / double(report.steps));

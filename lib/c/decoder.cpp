@@ -1,6 +1,8 @@
 // The C interface to the decoder.
 #include <ferry/decoder.hpp>
 
+#include <limits>
+
 #include "lib/c/arguments.hpp"
 #include "lib/model/decoder_state.hpp"
 #include "offload/call.hpp"
@@ -64,6 +66,16 @@ std::vector<std::span<const std::int32_t>> token_lists(const Arguments& a, Index
   for (const Index length : a.list("lengths", lengths, count))
     tokens += lists.emplace_back(a.list("tokens", tokens, length)).size();
   return lists;
+}
+
+StepInput step_input(const Arguments& a, const ferry_step_input& given) {
+  a.zeros(given.reserved);
+  return {given.sequence,
+          given.token,
+          Arguments::sampling("sampling", &given.sampling),
+          std::uint32_t(given.stream),
+          a.list("end_ids", given.end_ids, given.end_id_count),
+          a.list("mask", static_cast<const std::uint32_t*>(given.mask), given.mask_words)};
 }
 
 ferry_model_info info_of(const ModelInfo& m) {
@@ -137,14 +149,19 @@ ferry_status ferry_decoder_truncate(ferry_decoder* decoder, int64_t sequence, in
   return enter(__func__, [&](const Arguments& a) { a.given("decoder", decoder).decoder.truncate(sequence, length); });
 }
 
+ferry_status ferry_decoder_fork(ferry_decoder* decoder, int64_t from, int64_t to) {
+  return enter(__func__, [&](const Arguments& a) { a.given("decoder", decoder).decoder.fork(from, to); });
+}
+
 ferry_status ferry_decoder_stop(ferry_decoder* decoder) {
   return enter(__func__, [&](const Arguments& a) { a.given("decoder", decoder).decoder.stop(); });
 }
 
 ferry_status ferry_decoder_report(const ferry_decoder* decoder, ferry_generation_report* report) {
   return enter(__func__, [&](const Arguments& a) {
-    const GenerationReport r = a.given("decoder", decoder).decoder.report();
-    a.given("report", report) = {Index(r.form), r.steps, r.drafts, r.accepted};
+    thread_local GenerationReport r;
+    r = a.given("decoder", decoder).decoder.report();
+    a.given("report", report) = {Index(r.form), r.steps, r.drafts, r.accepted, r.fallback.c_str()};
   });
 }
 
@@ -181,6 +198,35 @@ ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, const int64_t
                 .on_token = on_token,
                 .form = a.choice("form", g.form, StepForm::resident),
                 .start = a.choice("start", g.start, Start::reuse_prefix)});
+    });
+  });
+}
+
+ferry_status ferry_step(ferry_decoder* decoder, int64_t count, const ferry_step_input* inputs,
+                        const ferry_step_options* options, int64_t* new_lengths, int32_t* new_ids, int32_t* finishes,
+                        float* log_probabilities, ferry_likely* likeliest) {
+  return enter(__func__, [&](const Arguments& a) {
+    in_turn(a.given("decoder", decoder), [&] {
+      const ferry_step_options given = options ? *options : ferry_step_options{};
+      a.zeros(given.reserved);
+      const StepOptions asked{unless_zero(given.max_new, 1), log_probabilities != nullptr, given.likeliest,
+                              a.choice("form", given.form, StepForm::resident)};
+      std::vector<StepInput> rows;
+      for (const ferry_step_input& input : a.list("inputs", inputs, count)) rows.push_back(step_input(a, input));
+      a.list("new_lengths", new_lengths, count), a.list("new_ids", new_ids, count), a.list("finishes", finishes, count);
+      if (asked.likeliest > 0) a.list("likeliest", likeliest, count);
+      const std::vector<StepOutput> outputs = step(decoder->decoder, rows, asked);
+      for (Index i = 0; i < count; ++i) {
+        const StepOutput& out = outputs[i];
+        new_lengths[i] = std::ssize(out.ids), finishes[i] = std::int32_t(out.finish);
+        std::ranges::copy(out.ids, new_ids + i * asked.max_new);
+        if (log_probabilities) std::ranges::copy(out.log_probabilities, log_probabilities + i * asked.max_new);
+        for (Index at = 0; at < std::ssize(out.likeliest); ++at) {
+          ferry_likely* next = likeliest + (i * asked.max_new + at) * asked.likeliest;
+          std::fill_n(next, asked.likeliest, ferry_likely{-1, -std::numeric_limits<float>::infinity()});
+          for (const auto [id, log_probability] : out.likeliest[at]) *next++ = {id, log_probability};
+        }
+      }
     });
   });
 }

@@ -48,6 +48,8 @@ module ferry
   integer(c_int32_t), parameter, public :: FERRY_STEP_AUTO = 0, FERRY_STEP_LAUNCHES = 1, FERRY_STEP_GRAPH = 2, &
       FERRY_STEP_RESIDENT = 3
   integer(c_int32_t), parameter, public :: FERRY_START_FRESH = 0, FERRY_START_APPEND = 1, FERRY_START_REUSE_PREFIX = 2
+  integer(c_int32_t), parameter, public :: FERRY_FINISH_NONE = 0, FERRY_FINISH_END_ID = 1, &
+      FERRY_FINISH_CONTEXT_LIMIT = 2, FERRY_FINISH_NOT_FINITE = 3
   integer(c_int32_t), parameter, public :: FERRY_TRANSPORT_AUTO = 0, FERRY_TRANSPORT_STAGED = 1, &
       FERRY_TRANSPORT_DIRECT = 2, FERRY_TRANSPORT_NCCL = 3
 
@@ -204,6 +206,14 @@ module ferry
     integer(c_int64_t) :: reserved(3) = 0
   end type
 
+  type, bind(c), public :: ferry_ranks
+    integer(c_int32_t) :: rank = 0
+    integer(c_int32_t) :: size = 0
+    type(c_funptr) :: all_gather = c_null_funptr
+    type(c_ptr) :: user = c_null_ptr
+    integer(c_int64_t) :: reserved(4) = 0
+  end type
+
   type, bind(c), public :: ferry_decoder_options
     integer(c_int32_t) :: type = 0
     integer(c_int32_t) :: latent_cache = 0
@@ -264,6 +274,31 @@ module ferry
     integer(c_int64_t) :: steps = 0
     integer(c_int64_t) :: drafts = 0
     integer(c_int64_t) :: accepted = 0
+    type(c_ptr) :: fallback = c_null_ptr
+  end type
+
+  type, bind(c), public :: ferry_step_input
+    integer(c_int64_t) :: sequence = 0
+    integer(c_int32_t) :: token = 0
+    integer(c_int32_t) :: stream = 0
+    type(ferry_sampling) :: sampling = ferry_sampling()
+    integer(c_int64_t) :: end_id_count = 0
+    integer(c_int64_t) :: mask_words = 0
+    type(c_ptr) :: end_ids = c_null_ptr
+    type(c_ptr) :: mask = c_null_ptr
+    integer(c_int64_t) :: reserved(4) = 0
+  end type
+
+  type, bind(c), public :: ferry_step_options
+    integer(c_int64_t) :: max_new = 0
+    integer(c_int64_t) :: likeliest = 0
+    integer(c_int64_t) :: form = 0
+    integer(c_int64_t) :: reserved(5) = 0
+  end type
+
+  type, bind(c), public :: ferry_likely
+    integer(c_int32_t) :: id = 0
+    real(c_float) :: log_probability = 0
   end type
 
   public :: ferry_version, ferry_last_error, ferry_context_create, ferry_context_destroy, ferry_context_info, &
@@ -281,10 +316,10 @@ module ferry
       ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, ferry_add_rms_norm_twice, ferry_moe, &
       ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, ferry_network_open, ferry_network_close, &
       ferry_network_describe, ferry_network_input, ferry_network_output, ferry_network_shapes, ferry_network_run, &
-      ferry_read_model_info, ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, &
-      ferry_decoder_info, ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_stop, &
-      ferry_decoder_report, ferry_decoder_forward, ferry_generate, ferry_group_create, ferry_group_destroy, &
-      ferry_group_local_rank, ferry_group_agree
+      ferry_group_of_ranks, ferry_group_destroy, ferry_group_agree, ferry_read_model_info, ferry_decoder_open, &
+      ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, ferry_decoder_holding, &
+      ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_fork, ferry_decoder_stop, ferry_decoder_report, &
+      ferry_decoder_forward, ferry_generate, ferry_step, ferry_group_create, ferry_group_local_rank
   public :: ferry_array, ferry_array_at, ferry_text
 
   ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
@@ -1060,6 +1095,23 @@ module ferry
       type(ferry_view), intent(in) :: outputs(*)
     end function
 
+    integer(c_int32_t) function ferry_group_of_ranks(ranks, group) bind(c, name="ferry_group_of_ranks")
+      import
+      type(ferry_ranks), intent(in) :: ranks
+      type(c_ptr), intent(out) :: group
+    end function
+
+    subroutine ferry_group_destroy(group) bind(c, name="ferry_group_destroy")
+      import
+      type(c_ptr), value :: group
+    end subroutine
+
+    integer(c_int32_t) function ferry_group_agree(group, status) bind(c, name="ferry_group_agree")
+      import
+      type(c_ptr), value :: group
+      integer(c_int32_t), value :: status
+    end function
+
     integer(c_int32_t) function c_read_model_info(folder, info) bind(c, name="ferry_read_model_info")
       import
       character(kind=c_char), intent(in) :: folder(*)
@@ -1116,6 +1168,13 @@ module ferry
       integer(c_int64_t), value :: length
     end function
 
+    integer(c_int32_t) function ferry_decoder_fork(decoder, from, to) bind(c, name="ferry_decoder_fork")
+      import
+      type(c_ptr), value :: decoder
+      integer(c_int64_t), value :: from
+      integer(c_int64_t), value :: to
+    end function
+
     integer(c_int32_t) function ferry_decoder_stop(decoder) bind(c, name="ferry_decoder_stop")
       import
       type(c_ptr), value :: decoder
@@ -1150,6 +1209,20 @@ module ferry
       integer(c_int32_t), intent(inout) :: new_ids(*)
     end function
 
+    integer(c_int32_t) function ferry_step(decoder, count, inputs, options, new_lengths, new_ids, finishes, &
+        log_probabilities, likeliest) bind(c, name="ferry_step")
+      import
+      type(c_ptr), value :: decoder
+      integer(c_int64_t), value :: count
+      type(ferry_step_input), intent(in) :: inputs(*)
+      type(ferry_step_options), intent(in), optional :: options
+      integer(c_int64_t), intent(inout) :: new_lengths(*)
+      integer(c_int32_t), intent(inout) :: new_ids(*)
+      integer(c_int32_t), intent(inout) :: finishes(*)
+      real(c_float), intent(inout), optional :: log_probabilities(*)
+      type(ferry_likely), intent(inout), optional :: likeliest(*)
+    end function
+
     integer(c_int32_t) function ferry_group_create(communicator, transport, group) bind(c, &
         name="ferry_group_create_fortran")
       import
@@ -1158,21 +1231,10 @@ module ferry
       type(c_ptr), intent(out) :: group
     end function
 
-    subroutine ferry_group_destroy(group) bind(c, name="ferry_group_destroy")
-      import
-      type(c_ptr), value :: group
-    end subroutine
-
     integer(c_int32_t) function ferry_group_local_rank(group, local_rank) bind(c, name="ferry_group_local_rank")
       import
       type(c_ptr), value :: group
       integer(c_int32_t), intent(out) :: local_rank
-    end function
-
-    integer(c_int32_t) function ferry_group_agree(group, status) bind(c, name="ferry_group_agree")
-      import
-      type(c_ptr), value :: group
-      integer(c_int32_t), value :: status
     end function
 
     integer(c_size_t) function strlen(text) bind(c)

@@ -15,8 +15,8 @@ bool has_own_indexer(const LayerConfig& layer) {
 
 void observe_drafts(Decoder& decoder, DraftObserver observer) { state_of(decoder).on_draft = std::move(observer); }
 
-void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience) {
-  state_of(decoder).stepper.forms.limits = {patience, workgroups};
+void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience, std::uint32_t stall) {
+  state_of(decoder).stepper.forms.limits = {patience, workgroups, stall};
 }
 
 void loop_back(Decoder& decoder, std::uint32_t nanoseconds) { state_of(decoder).stepper.forms.loop_back(nanoseconds); }

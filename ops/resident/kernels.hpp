@@ -88,6 +88,7 @@ struct Peers {
   int ranks;                         // 0 if there is no exchange
   std::uint32_t row, part;           // their entries
   std::uint32_t before, each;        // the exchanges before this launch, and in a step
+  std::uint32_t spared;              // for tests: a wave has no latency unless these bits of a random number are 0
   std::uint32_t latency;             // nanoseconds for which an entry is left alone, where the ranks are pretended
 };
 

@@ -55,6 +55,7 @@ Index Program::run(Index steps, const Limits& limits, std::vector<Turn>* turns, 
   clear_words(ctx_, control_);
   if (is_fresh) clear_words(ctx_, mirrors_);
   if (peers) peers->each = exchanges_;
+  if (peers && limits.stall > 0) peers->latency = limits.stall, peers->spared = 63;
   std::vector<Stamps> stamps(turns ? stages_.size() * workgroups : 0);
   const Buffer stamped{ctx_, Type::i32, {Index(stamps.size() * sizeof(Stamps) / 4)}};
   clear_words(ctx_, stamped);

@@ -1,6 +1,7 @@
 """Checks the cache operations around flags: the atomics, and the loads and stores of device scope.
 
 A release waits for the data's stores, having written L2 back where it is private. An acquire invalidates the caches.
+A value that carries its own tag needs neither. It has the system's scope, and is loaded 8 bytes at a time.
 """
 
 from collections.abc import Iterator
@@ -13,12 +14,18 @@ from .instructions import Instruction
 
 
 def publishes(instruction: Instruction) -> bool:
-    return instruction.atomic or (instruction.stores and instruction.device_scope)
+    return instruction.atomic or (instruction.stores and instruction.device_scope and not instruction.system_scope)
+
+
+def loads_tagged(instruction: Instruction) -> bool:
+    return instruction.loads and instruction.lane_bytes == 8 and (instruction.device_scope or instruction.system_scope)
 
 
 def observes(instruction: Instruction) -> bool:
     returns = instruction.has("glc") or instruction.has("sc0") or instruction.has("th:TH_ATOMIC_RETURN")
-    return (instruction.atomic and returns) or (instruction.loads and instruction.device_scope)
+    return (instruction.atomic and returns) or (
+        instruction.loads and instruction.device_scope and not loads_tagged(instruction)
+    )
 
 
 def invalidates(instruction: Instruction) -> bool:
@@ -74,3 +81,17 @@ def missing_acquires(kernel: Kernel) -> Iterator[str]:
             before_data = reach(edges, edges[i], lambda j: not code[j].loads or code[j].device_scope)
             if not any(invalidates(code[j]) for j in before_data):
                 yield f"dropped acquire: no invalidation between the {flag.name} at {flag.address:#x} and the next load"
+
+
+def narrow_scopes(kernel: Kernel) -> Iterator[str]:
+    """Of a kernel that exchanges tagged values with other GPUs."""
+    if not any(map(loads_tagged, kernel.code)):
+        yield "narrow scope: no load of 8 bytes goes past the caches"
+    if not kernel.gpu.shows_scope:
+        return
+    wide = [i for i in kernel.code if (i.loads or i.stores) and i.lane_bytes == 8]
+    if not any(i.stores and i.system_scope for i in wide):
+        yield "narrow scope: no store of 8 bytes has the system's"
+    for i in wide:
+        if i.device_scope and not i.system_scope:
+            yield f"narrow scope: the {i.name} at {i.address:#x} has the device's, not the system's"

@@ -32,6 +32,11 @@ class Gpu:
     family: Family = CDNA
     registers: int = 512  # vector registers of a SIMD's lane, which it deals out in 64ths
 
+    @property
+    def shows_scope(self) -> bool:
+        """Whether its loads and stores tell the device's scope from the system's."""
+        return self.private_l2 or self.architecture.startswith("gfx12")
+
 
 GPUS = (
     Gpu("gfx90a", "MI250X", 0x3F, 110, 1.7e9, 1.6e12, 64 << 10, 128, 1024, 1024),

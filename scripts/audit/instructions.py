@@ -68,6 +68,11 @@ class Instruction:
         """Whether a load or store goes past the caches that other workgroups cannot see. Not all stores show it."""
         return self.has("sc1") or self.has("scope:SCOPE_DEV") or (self.has("glc") and not self.has("slc"))
 
+    @property
+    def system_scope(self) -> bool:
+        """Whether it reaches other GPUs, on a GPU whose instructions tell."""
+        return (self.has("sc0") and self.has("sc1")) or self.has("scope:SCOPE_SYS")
+
     @cached_property
     def lane_bytes(self) -> int:
         """What a memory or LDS instruction moves for one lane."""

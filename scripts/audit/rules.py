@@ -18,6 +18,7 @@ class Needs(Flag):
     MATRIX = auto()  # a matrix instruction in the main loop
     WIDE_LOADS = auto()  # weights read 16 bytes a lane there
     FLAGS = auto()  # workgroups that hand data to each other
+    RANKS = auto()  # GPUs that do
     FP8 = auto()  # it is empty on a GPU with no FP8 matrix instruction
 
 
@@ -72,6 +73,10 @@ def faults(kernel: Kernel, table: Sequence[Entry]) -> Iterator[str]:
         yield "has no matrix instruction in a loop"
     if Needs.WIDE_LOADS in entry.needs and narrow_loads(loop):
         yield "narrow weight loads: the main loop does not read them 16 bytes a lane"
+    if Needs.RANKS in entry.needs:
+        yield from flags.narrow_scopes(kernel)
+    elif any(map(flags.loads_tagged, kernel.code)):
+        yield "loads 8 bytes past the caches, but the table gives it no tagged values"
     has_flags = any(flags.publishes(i) or flags.observes(i) for i in kernel.code)
     if Needs.FLAGS not in entry.needs:
         if has_flags:

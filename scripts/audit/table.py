@@ -36,5 +36,5 @@ TABLE = (
     ),
     Entry(r"mla_merge|prepare_rows<.*>|route_tokens|select_segment|sort_tokens|sum_columns|sum_quads|write_row_blocks"),
     Entry(r"advance_rows|draw_pass|join_splits|multiply_f32_rows|norm_rows<.*>|turn_queries"),
-    Entry(r"resident_steps", Needs.MATRIX | Needs.FLAGS),
+    Entry(r"resident_steps", Needs.MATRIX | Needs.FLAGS | Needs.RANKS),
 )

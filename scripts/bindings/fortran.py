@@ -46,7 +46,8 @@ def _dummy(value: Value) -> str:
         return f"character(kind=c_char), intent(in) :: {value.name}(*)"
     kind = NUMBERS.get(value.base, f"type({value.base})")
     if value.is_array:
-        return f"{kind.replace('void', '*')}, intent({'in' if value.const else 'inout'}) :: {value.name}(*)"
+        attributes = f"intent({'in' if value.const else 'inout'}){', optional' * value.optional}"
+        return f"{kind.replace('void', '*')}, {attributes} :: {value.name}(*)"
     if value.base not in NUMBERS | structs():
         return f"type(c_ptr), {'value' if value.pointers == 1 else 'intent(out)'} :: {value.name}"
     return f"{kind}, intent({'in' if value.const else 'out'}){', optional' * value.optional} :: {value.name}"

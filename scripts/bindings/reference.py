@@ -10,7 +10,7 @@ from .headers import C_HEADERS, NOTICE, OPERATOR_HEADERS, ROOT, operators_in, wr
 OTHER_HEADERS = sorted(
     path for part in ("offload", "lib", "lib/parallel") for path in (ROOT / part).glob("include/ferry/*.hpp")
 )
-PYTHON_MODULES = ("_abi", "_arrays", "_context", "_records", "_network", "_decoder", "chat")
+PYTHON_MODULES = ("_abi", "_arrays", "_context", "_records", "_network", "_group", "_step", "_decoder", "chat")
 
 
 def _block(language: str, text: str) -> str:

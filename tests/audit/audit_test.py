@@ -21,7 +21,12 @@ from audit.rules import Entry, Needs, faults  # noqa: E402
 
 TARGETS = ("gfx90a", "gfx942", "gfx950")
 RADEONS = ("gfx1030", "gfx1151", "gfx1201")
-TABLE = (Entry("product.*", Needs.MATRIX | Needs.WIDE_LOADS), Entry("plain.*"), Entry("flag.*", Needs.FLAGS))
+TABLE = (
+    Entry("product.*", Needs.MATRIX | Needs.WIDE_LOADS),
+    Entry("plain.*"),
+    Entry("flag.*", Needs.FLAGS),
+    Entry("ranks.*", Needs.RANKS),
+)
 KERNELS = {}
 
 
@@ -59,6 +64,14 @@ class Rules(unittest.TestCase):
         self.expect("flag_signal_without_release", "dropped release", targets=RADEONS)
         self.expect("flag_poll_without_acquire", *["dropped acquire"] * 2, targets=RADEONS)  # a trip is peeled
         self.expect("product_without_matrix", "has no matrix instruction", targets=RADEONS[1:])
+
+    def test_values_for_other_gpus_have_the_scope_of_the_system(self):
+        self.expect("ranks", targets=TARGETS + RADEONS)
+        self.expect("ranks_load_from_cache", "narrow scope: no load", targets=TARGETS + RADEONS)
+        telling = ("gfx942", "gfx950", "gfx1201")
+        self.expect("ranks_load_from_device", "narrow scope: the global_load", targets=telling)
+        stored = ("narrow scope: no store", "narrow scope: the global_store", "has an atomic or an access")
+        self.expect("ranks_store_to_device", *stored, targets=telling)
 
     def test_a_forced_spill(self):
         self.expect("product_spilling", r"spills [1-9]\d* vector", r"uses [1-9]\d* bytes of scratch")

@@ -78,6 +78,13 @@ DEVICE void poll(int* flag, int* data) {
   data[thread()] = data[thread() + 256];
 }
 
+template <int kStoreScope, int kLoadScope>
+DEVICE void exchange(unsigned long* theirs, unsigned long* own, int* data) {
+  data[thread()] = 1;
+  __scoped_atomic_store_n(theirs + thread(), 7UL << 32, __ATOMIC_RELAXED, kStoreScope);
+  data[thread()] = int(__scoped_atomic_load_n(own + thread(), __ATOMIC_RELAXED, kLoadScope)) + data[thread() + 256];
+}
+
 __attribute__((device, noinline)) int cube(int x) { return x * x * x; }
 
 }  // namespace
@@ -135,3 +142,16 @@ KERNEL flag_signal_to_workgroup(int* counter, int* data) {
 KERNEL flag_poll(int* flag, int* data) { poll<true>(flag, data); }
 KERNEL flag_poll_without_acquire(int* flag, int* data) { poll<false>(flag, data); }
 KERNEL flag_absent(int* data) { data[thread()] = 1; }
+
+KERNEL ranks(unsigned long* theirs, unsigned long* own, int* data) {
+  exchange<__MEMORY_SCOPE_SYSTEM, __MEMORY_SCOPE_SYSTEM>(theirs, own, data);
+}
+KERNEL ranks_store_to_device(unsigned long* theirs, unsigned long* own, int* data) {
+  exchange<__MEMORY_SCOPE_DEVICE, __MEMORY_SCOPE_SYSTEM>(theirs, own, data);
+}
+KERNEL ranks_load_from_device(unsigned long* theirs, unsigned long* own, int* data) {
+  exchange<__MEMORY_SCOPE_SYSTEM, __MEMORY_SCOPE_DEVICE>(theirs, own, data);
+}
+KERNEL ranks_load_from_cache(unsigned long* theirs, unsigned long* own, int* data) {
+  exchange<__MEMORY_SCOPE_SYSTEM, __MEMORY_SCOPE_WVFRNT>(theirs, own, data);
+}

@@ -95,6 +95,8 @@ foreach(arch IN LISTS archs)
                  [step]~[long],[fused_step],[norm]~[long],[elementwise],[sampling])
 endforeach()
 ferry_add_test(emulated_decoder host ferry-emulated-sm_90 [decoder][tuned])
+ferry_add_test(emulated_ranks_gfx942 host ferry-emulated-gfx942 [exchange]~[long])
+ferry_add_test(emulated_ranks_sm_90 host ferry-emulated-sm_90 [exchange]~[long])
 ferry_add_test(wmma_model host ferry-emulated-sm_90 [wmma])
 ferry_add_test(apu_loading host ferry-emulated-gfx1151 [apu])
 ferry_add_test(mfma_models host ferry-emulated-gfx942 [mfma])
@@ -171,6 +173,27 @@ ferry_plant(gfx942 dropped_release offload/arch/amd.hpp "amdgcn::fence_release_a
             tests/offload/tile_kernels.hip [tile] "no[ \n]+release[ \n]+and[ \n]+acquire")
 ferry_plant(gfx1151 unequal_halves offload/arch/rdna.hpp "upper ? own.word[w] : other.word[w]" "other.word[w]"
             tests/offload/tile_kernels.hip [tile] "halves[ \n]+of[ \n]+a[ \n]+WMMA")
+
+# Faults of the exchange between ranks. The resident kernel is slow to compile, so one has them all, behind switches.
+set(arch gfx942)
+ferry_add_emulated_kernels(ferry_planted_exchange "${gfx942_macros}" ${PROJECT_SOURCE_DIR}/ops/resident/tuned/resident.hip)
+ferry_substitute(ferry_planted_exchange ops/resident/tuned/mirrors.hpp
+  "count % 2 *" "!emulator::is_planted(\"one_mailbox\") * (count % 2) *"
+  "tag = count |" "tag = (emulator::is_planted(\"reused_tag\") ? number : count) |"
+  "store_tagged(peers.parts[r] + at,"
+  "emulator::is_planted(\"device_scope\") ? flag_store((Word*)(peers.parts[r] + at), 0) : store_tagged(peers.parts[r] + at,"
+  "r < again.ranks" "r < again.ranks - emulator::is_planted(\"missing_rank\")")
+ferry_add_emulated_program(ferry-planted-exchange ferry_planted_exchange ferry_kernels ferry_tile_cases)
+target_sources(ferry-planted-exchange PRIVATE $<FILTER:$<TARGET_OBJECTS:ferry_gfx942>,EXCLUDE,/resident.hip>)
+function(ferry_plant_in_exchange fault symptom)
+  ferry_add_test(planted_${fault} host ferry-planted-exchange --abort "ranks hold the same bits*")
+  set_property(TEST planted_${fault}.host APPEND PROPERTY ENVIRONMENT FERRY_EMULATOR_FAULT=${fault})
+  set_tests_properties(planted_${fault}.host PROPERTIES PASS_REGULAR_EXPRESSION "FAILED:.*${symptom}")
+endfunction()
+ferry_plant_in_exchange(one_mailbox "deadlock")
+ferry_plant_in_exchange(reused_tag "trial[ \n]+sum")
+ferry_plant_in_exchange(device_scope "narrow[ \n]+scope")
+ferry_plant_in_exchange(missing_rank "trial[ \n]+sum")
 
 add_library(ferry_first_use_cases OBJECT first_use_test.cpp)
 target_compile_options(ferry_first_use_cases PRIVATE -O0)

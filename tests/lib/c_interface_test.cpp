@@ -109,6 +109,7 @@ TEST_CASE("a C decoder generates, names its failures, and outlives its context's
   }
   const auto check = [&](auto... functions) { (check_refuses_nulls(decoder, functions), ...); };
   check(ferry_decoder_info, ferry_decoder_holding, ferry_decoder_length, ferry_decoder_report, ferry_generate);
+  CHECK(ferry_step(decoder, 1, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr) == FERRY_FAILED);
 
   const std::vector<std::int32_t> prompt = read_ids(folder / "tokens.txt");
   std::vector<std::int32_t> ids(16);

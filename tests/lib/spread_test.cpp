@@ -1,79 +1,16 @@
 // A model over several contexts, and over ranks that are threads. tests/tools/mpi_test.py has real ones.
 #include <ferry/decoder.hpp>
 
-#include <barrier>
 #include <numeric>
-#include <thread>
 
 #include "lib/model/load/placement.hpp"
+#include "tests/lib/thread_ranks.hpp"
 #include "tests/lib/with_mtp.hpp"
 
 namespace ferry::test {
 namespace {
 
 using Lists = std::vector<std::vector<std::int32_t>>;
-
-class ThreadRanks {
- public:
-  explicit ThreadRanks(int size) : meeting_(size), offers_(size) {}
-
-  // Gives each rank's error, or an empty text. Catch's assertions are for the main thread alone.
-  std::vector<std::string> run(const std::function<void(Context&, Group&)>& body) {
-    std::vector<std::string> errors(offers_.size());
-    std::vector<std::jthread> threads;
-    threads.reserve(offers_.size());
-    for (int rank = 0; rank < std::ssize(offers_); ++rank)
-      threads.emplace_back([&, rank] {
-        Context ctx{Device::host(), {.check_bounds = true, .threads = 1}};
-        Member member{*this, rank};
-        try {
-          body(ctx, member);
-        } catch (const Error& error) {
-          errors[rank] = error.what();
-        }
-      });
-    threads.clear();
-    return errors;
-  }
-
- private:
-  class Member final : public Group {
-   public:
-    Member(ThreadRanks& all, int rank) : all_(all), rank_(rank) {}
-    int rank() const override { return rank_; }
-    int size() const override { return int(all_.offers_.size()); }
-    void least(std::span<Index> values) override {
-      combine(values, [](Index a, Index b, int) { return std::min(a, b); });
-    }
-    void broadcast(std::span<std::byte> bytes, int root) override {
-      combine(bytes, [root](std::byte a, std::byte b, int rank) { return rank == root ? b : a; });
-    }
-    void sum(Context&, View values) override {
-      combine(std::span{static_cast<float*>(values.data()), std::size_t(values.size())},
-              [](float a, float b, int) { return a + b; });
-    }
-
-   private:
-    template <class T, class Join>
-    void combine(std::span<T> values, Join join) {
-      const std::vector<T> own(values.begin(), values.end());
-      all_.offers_[rank_] = own.data();
-      all_.meeting_.arrive_and_wait();
-      for (int rank = 0; rank < size(); ++rank) {
-        const T* theirs = static_cast<const T*>(all_.offers_[rank]);
-        for (std::size_t i = 0; i < values.size(); ++i)
-          values[i] = rank == 0 ? theirs[i] : join(values[i], theirs[i], rank);
-      }
-      all_.meeting_.arrive_and_wait();
-    }
-
-    ThreadRanks& all_;
-    int rank_;
-  };
-
-  std::barrier<> meeting_;
-  std::vector<const void*> offers_;
-};
 
 const DecoderOptions kTwoSequences{
     .type = Type::f32, .sequences = 2, .cache_tokens = 100, .latent_norm_eps = kTheirLatentEps};

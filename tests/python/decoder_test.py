@@ -4,8 +4,10 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import unittest
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 from programs import CHECKPOINTS, DEVICE, ProgramTest, run
@@ -13,6 +15,7 @@ from small_models import random_model
 
 import ferry
 
+EXAMPLE = Path(__file__).resolve().parents[2] / "examples/continuous_batching.py"
 MODEL = CHECKPOINTS / "odd-llama"
 PROMPT, GREEDY = (json.loads(f"[{(MODEL / name).read_text()}]") for name in ("tokens.txt", "greedy.txt"))
 
@@ -74,6 +77,63 @@ class Decoding(unittest.TestCase):
             self.assertEqual(here(**{key: value}), program("--" + key.replace("_", "-"), value))
             self.assertNotEqual(here(**{key: value}), here())
             self.assertEqual(here(temperature=0, **{key: value}), here())
+
+
+class Serving(unittest.TestCase):
+    def setUp(self):
+        self.decoder = ferry.Decoder(MODEL, DEVICE, dtype="f32", sequences=3)
+        self.decoder.forward({2: PROMPT[:-1]})
+        self.decoder.fork(2, 0)
+
+    def test_a_step_has_the_log_probabilities_of_transformers(self):
+        logits = np.load(MODEL / "logits.npy")[-1].astype(float)
+        expected, order = logits - np.log(np.exp(logits).sum()), np.argsort(-logits).tolist()
+        mask = np.packbits(np.arange(101) == order[50], bitorder="little")
+        inputs = [ferry.StepInput(2, PROMPT[-1], end_ids=[GREEDY[0]]), ferry.StepInput(0, PROMPT[-1], mask=mask)]
+        free, masked = self.decoder.step(inputs, 4, log_probabilities=True, likeliest=2)
+        self.assertEqual((free.ids, free.finish, masked.ids, masked.finish), (GREEDY[:1], "end_id", [order[50]], None))
+        np.testing.assert_allclose(masked.log_probabilities, [expected[order[50]]], atol=1e-4)
+        np.testing.assert_allclose(masked.likeliest, [[(i, expected[i]) for i in order[:2]]], atol=1e-4)
+
+    def test_a_mask_that_is_not_packed_is_refused(self):
+        for mask, cause in (np.ones(101, bool), "packed bits"), (np.ones(101, np.uint8), "26 words"), (b"", "0 bytes"):
+            self.assertRaisesRegex(ferry.Error, cause, self.decoder.step, [ferry.StepInput(0, 1, mask=mask)])
+
+    def test_the_example_gives_each_request_the_ids_that_it_gets_alone(self):
+        requests = [PROMPT[: 3 + 5 * i] for i in range(5)]
+        command = [sys.executable, EXAMPLE, MODEL, "--device", "host", "--batch", "2", "--max-new", "6"]
+        given = "".join(f"{json.dumps(request)}\n" for request in requests)
+        done = subprocess.run(command, input=given, capture_output=True, text=True, check=True)
+        answers = {line["request"]: line["ids"] for line in map(json.loads, done.stdout.splitlines())}
+        alone = ferry.Decoder(MODEL, "host")
+        self.assertEqual(answers, {i: alone.generate([request], 6)[0] for i, request in enumerate(requests)})
+
+
+class Ranks(unittest.TestCase):
+    def test_three_ranks_give_the_ids_of_one(self):
+        meeting, offers = threading.Barrier(3, timeout=60), [b""] * 3
+
+        def as_rank(rank):
+            def all_gather(own):
+                offers[rank] = own
+                meeting.wait()
+                parts = list(offers)
+                meeting.wait()
+                return parts
+
+            with ferry.Decoder(MODEL, "host", threads=1, group=ferry.Group(rank, 3, all_gather)) as decoder:
+                return decoder.generate([PROMPT], 16, ignore_end_ids=True), decoder.holdings()[0].bytes
+
+        with ThreadPoolExecutor(3) as pool:
+            ids, held = zip(*pool.map(as_rank, range(3)), strict=True)
+        self.assertEqual(ids, ([GREEDY],) * 3)
+        self.assertLess(max(held), ferry.Decoder(MODEL, "host").holdings()[0].bytes)
+
+    def test_a_gather_that_fails_is_the_cause_of_the_error(self):
+        with self.assertRaisesRegex(ferry.Error, "all_gather failed on rank 1") as caught:
+            ferry.Decoder(MODEL, "host", group=ferry.Group(1, 2, lambda own: [own]))
+        self.assertIn("expected 2 of", str(caught.exception.__cause__))
+        self.assertRaisesRegex(ferry.Error, "rank is 2, and size 2", ferry.Group, 2, 2, list)
 
 
 class Stopping(ProgramTest):

@@ -491,14 +491,36 @@ ferry_status ferry_network_run_fortran(ferry_network* network, int32_t order, in
                                        FERRY_ARRAY const ferry_view* inputs, int64_t output_count,
                                        FERRY_ARRAY const ferry_view* outputs);
 
+/* ---- <ferry/group.hpp> */
+
+typedef struct ferry_group ferry_group;
+
+/* Ranks that have a way of their own to reach one another; <ferry/ferry_mpi.h> has MPI's. Sums go by NCCL or RCCL where
+ * those serve, and otherwise by all_gather, through host memory. */
+typedef struct ferry_ranks {
+  int32_t rank, size;
+  /* Collective. Puts each rank's `bytes` in `all`, in the order of the ranks, and gives 0; or else it has failed. */
+  int32_t (*all_gather)(void* user, const void* own, int64_t bytes, void* all);
+  void* user;
+  int64_t reserved[4]; /* zeros */
+} ferry_ranks;
+
+/* On failure *group is null. */
+ferry_status ferry_group_of_ranks(const ferry_ranks* ranks, ferry_group** group);
+/* After its decoders. Null is allowed. */
+void ferry_group_destroy(ferry_group* group);
+/* Collective. Fails on all ranks if `status` is a failure on any, with the lowest such rank's `ferry_last_error`. Call
+ * it after a step that is not collective, such as making the context. */
+ferry_status ferry_group_agree(ferry_group* group, ferry_status status);
+
 /* ---- <ferry/decoder.hpp> */
 
 typedef struct ferry_decoder ferry_decoder;
-typedef struct ferry_group ferry_group; /* from <ferry/ferry_mpi.h> */
 
 enum { FERRY_CACHE_WIDE = 0, FERRY_CACHE_FP8 = 1, FERRY_CACHE_FP4 = 2 };
 enum { FERRY_STEP_AUTO = 0, FERRY_STEP_LAUNCHES = 1, FERRY_STEP_GRAPH = 2, FERRY_STEP_RESIDENT = 3 };
 enum { FERRY_START_FRESH = 0, FERRY_START_APPEND = 1, FERRY_START_REUSE_PREFIX = 2 };
+enum { FERRY_FINISH_NONE = 0, FERRY_FINISH_END_ID = 1, FERRY_FINISH_CONTEXT_LIMIT = 2, FERRY_FINISH_NOT_FINITE = 3 };
 
 typedef struct ferry_decoder_options {
   int32_t type; /* 0 stands for FERRY_BF16 on a GPU, and for FERRY_F32 on the host */
@@ -546,7 +568,29 @@ typedef struct ferry_generation {
 
 typedef struct ferry_generation_report {
   int64_t form, steps, drafts, accepted;
+  const char* fallback; /* lasts until the thread next asks for a report */
 } ferry_generation_report;
+
+typedef struct ferry_step_input {
+  int64_t sequence;
+  int32_t token, stream;
+  ferry_sampling sampling;
+  int64_t end_id_count, mask_words;
+  const int32_t* end_ids;
+  const void* mask;    /* words of 32 bits */
+  int64_t reserved[4]; /* zeros */
+} ferry_step_input;
+
+typedef struct ferry_step_options {
+  int64_t max_new; /* 0 stands for 1 */
+  int64_t likeliest, form;
+  int64_t reserved[5]; /* zeros */
+} ferry_step_options;
+
+typedef struct ferry_likely {
+  int32_t id; /* -1 past the size of the vocabulary */
+  float log_probability;
+} ferry_likely;
 
 ferry_status ferry_read_model_info(const char* folder, ferry_model_info* info);
 
@@ -563,6 +607,7 @@ ferry_status ferry_decoder_info(const ferry_decoder* decoder, ferry_model_info* 
 ferry_status ferry_decoder_holding(const ferry_decoder* decoder, int64_t device, ferry_holding* holding);
 ferry_status ferry_decoder_length(const ferry_decoder* decoder, int64_t sequence, int64_t* length);
 ferry_status ferry_decoder_truncate(ferry_decoder* decoder, int64_t sequence, int64_t length);
+ferry_status ferry_decoder_fork(ferry_decoder* decoder, int64_t from, int64_t to);
 ferry_status ferry_decoder_stop(ferry_decoder* decoder);
 ferry_status ferry_decoder_report(const ferry_decoder* decoder, ferry_generation_report* report);
 
@@ -575,6 +620,13 @@ ferry_status ferry_decoder_forward(ferry_decoder* decoder, int64_t count, FERRY_
 ferry_status ferry_generate(ferry_decoder* decoder, int64_t count, FERRY_ARRAY const int64_t* lengths,
                             FERRY_ARRAY const int32_t* tokens, const ferry_generation* generation,
                             FERRY_ARRAY int64_t* new_lengths, FERRY_ARRAY int32_t* new_ids);
+/* Input i gets finishes[i] and new_lengths[i] ids, from new_ids[i * max_new] on. log_probabilities is laid out as
+ * new_ids is, and `likeliest` has options->likeliest entries in the place of each id. */
+ferry_status ferry_step(ferry_decoder* decoder, int64_t count, FERRY_ARRAY const ferry_step_input* inputs,
+                        FERRY_OPTIONAL const ferry_step_options* options, FERRY_ARRAY int64_t* new_lengths,
+                        FERRY_ARRAY int32_t* new_ids, FERRY_ARRAY int32_t* finishes,
+                        FERRY_OPTIONAL FERRY_ARRAY float* log_probabilities,
+                        FERRY_OPTIONAL FERRY_ARRAY ferry_likely* likeliest);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -8,9 +8,11 @@ from ._abi import Error, NoDevice, OutOfMemory, version
 from ._arrays import Array, Typed
 from ._context import Context, DeviceInfo, KernelUse, context_of
 from ._decoder import Decoder, Holding, ModelInfo, read_model_info
+from ._group import Group
 from ._network import Network, PlanInfo, Port
 from ._operators import *  # noqa: F403
 from ._records import Attention, Batch, Embedding, Indexer, Mlp, Rope, Routing, Sampling, Weights, Window, Yarn
+from ._step import StepInput, StepOutput
 from ._wrappers import gemm, quantize, rope_frequencies
 
 
@@ -29,6 +31,7 @@ __all__ = [
     "DeviceInfo",
     "Embedding",
     "Error",
+    "Group",
     "Holding",
     "Indexer",
     "KernelUse",
@@ -42,6 +45,8 @@ __all__ = [
     "Rope",
     "Routing",
     "Sampling",
+    "StepInput",
+    "StepOutput",
     "Typed",
     "Weights",
     "Window",

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -46,6 +47,7 @@ class _Library:
 
 
 library = _Library()
+thread = threading.local()  # its `cause` is what a callback has raised within the running call
 
 
 def version() -> str:
@@ -61,7 +63,9 @@ def failure(status: int) -> Error:
 def call(function: str, *arguments: Any) -> None:
     """Calls ferry_<function>, and raises its failure."""
     if status := getattr(library, "ferry_" + function)(*arguments):
-        raise failure(status)
+        error = failure(status)
+        error.__cause__ = vars(thread).pop("cause", None)
+        raise error
 
 
 def choose(name: str, word: str, words: tuple[str, ...], first: int = 0) -> int:

@@ -11,12 +11,15 @@ from typing import Any, Literal, get_args
 from . import _abi, _structs
 from ._arrays import TYPES, Array
 from ._context import Call, Closing, Context
+from ._group import Group
 from ._job import Job, call_interruptibly, should_stop
 from ._records import Sampling
+from ._step import Results, StepInput, StepOutput, integers
 
 CacheFormat = Literal["wide", "fp8", "fp4"]
 Start = Literal["fresh", "append", "reuse_prefix"]
 _GREEDY = Sampling()
+_MOST_STEPS, _MOST_LIKELIEST = 256, 64  # the library gives no more, so no more room is made
 
 
 @dataclass(frozen=True)
@@ -36,14 +39,9 @@ class Holding:
     bytes: int
 
 
-def _integers(name: str, kind: Any, values: Iterable[int]) -> Any:
-    numbers = [_abi.fitting(name, value, 32 if kind is c_int32 else 64) for value in values]
-    return (kind * len(numbers))(*numbers)
-
-
 def _token_lists(lists: Sequence[Sequence[int]]) -> tuple[Any, Any]:
     ids = (token for tokens in lists for token in tokens)
-    return _integers("a length", c_int64, map(len, lists)), _integers("an id", c_int32, ids)
+    return integers("a length", c_int64, map(len, lists)), integers("an id", c_int32, ids)
 
 
 def _info_of(raw: _structs.ModelInfo) -> ModelInfo:
@@ -70,7 +68,7 @@ def _holding(contexts: Iterable[Context], job: Job | None = None) -> Iterator[No
         yield
 
 
-def _close(handle: c_void_p, contexts: Iterable[Context], jobs: Iterable[Job]) -> None:
+def _close(handle: c_void_p, contexts: Iterable[Context], jobs: Iterable[Job], _outliving: Group | None) -> None:
     for job in list(jobs):
         job.cancel()
     with _holding(contexts):
@@ -80,7 +78,7 @@ def _close(handle: c_void_p, contexts: Iterable[Context], jobs: Iterable[Job]) -
 
 class Decoder(Closing):
     """As in <ferry/decoder.hpp>, which has the defaults. `device` is a context or several, or their names, such as
-    "gpu:0,host". `threads` is for contexts that are named.
+    "gpu:0,host". `threads` is for contexts that are named. With a `group`, all its ranks make the same calls.
 
     Threads that share one take turns, each for a whole call. Ctrl-C ends a call within a step or a chunk of its input.
     """
@@ -100,6 +98,7 @@ class Decoder(Closing):
         memory_limits: Sequence[int] = (),
         latent_norm_eps: float | None = None,
         threads: int = 0,
+        group: Group | None = None,
     ) -> None:
         if isinstance(device, str):
             device = [Context(name, threads=threads) for name in device.split(",")]
@@ -120,12 +119,13 @@ class Decoder(Closing):
             latent_norm_eps=_abi.given("latent_norm_eps", latent_norm_eps),
             more_context_count=len(more),
             more_contexts=(c_void_p * len(more))(*(ctx._handle for ctx in more)),
-            memory_limits=_integers("a limit", c_int64, [*memory_limits, *[0] * len(self.contexts)]),
+            memory_limits=integers("a limit", c_int64, [*memory_limits, *[0] * len(self.contexts)]),
+            group=group._handle if group else None,
             should_stop=should_stop,
         )
         self._handle, raw = c_void_p(), _structs.ModelInfo()
         self._jobs: set[Job] = set()
-        self._close = weakref.finalize(self, _close, self._handle, self.contexts, self._jobs)
+        self._close = weakref.finalize(self, _close, self._handle, self.contexts, self._jobs, group)
         with _holding(self.contexts):
             call_interruptibly("decoder_open", first._handle, os.fsencode(folder), byref(options), byref(self._handle))
         self._call("decoder_info", byref(raw))
@@ -150,10 +150,26 @@ class Decoder(Closing):
     def truncate(self, sequence: int, length: int) -> None:
         self._call("decoder_truncate", *(c_int64(_abi.fitting("a number", value)) for value in (sequence, length)))
 
+    def fork(self, source: int, target: int) -> None:
+        """Gives the empty sequence `target` the tokens of `source`, whose pages it shares."""
+        self._call("decoder_fork", *(c_int64(_abi.fitting("a sequence", value)) for value in (source, target)))
+
+    def step(
+        self, inputs: Sequence[StepInput], max_new: int = 1, *, log_probabilities: bool = False, likeliest: int = 0
+    ) -> list[StepOutput]:
+        """Continues any set of sequences, each by up to `max_new` ids. `forward` has taken all but its last token."""
+        kept: list[object] = []
+        rows = (_structs.StepInput * len(inputs))(*(one._in_c(kept) for one in inputs))
+        most = min(_abi.fitting("max_new", _abi.given("max_new", max_new)), _MOST_STEPS)
+        options = _structs.StepOptions(most, _abi.fitting("likeliest", likeliest))
+        results = Results(len(inputs), max(most, 0), log_probabilities, min(max(likeliest, 0), _MOST_LIKELIEST))
+        self._call("step", c_int64(len(inputs)), rows, byref(options), *results.arrays)
+        return [results.of(row) for row in range(len(inputs))]
+
     def forward(self, inputs: Mapping[int, Sequence[int]], logits: Array | None = None) -> None:
         """Appends tokens to sequences. `logits`, f32 [inputs, vocabulary], gets those of each one's last token."""
         call = Call("forward")
-        view, sequences = call.view("logits", logits, True), _integers("a sequence", c_int64, inputs)
+        view, sequences = call.view("logits", logits, True), integers("a sequence", c_int64, inputs)
         lists = _token_lists(list(inputs.values()))
         # A decode step cannot be cut short, and is spared a thread.
         run = call_interruptibly if len(lists[1]) > len(inputs) else _abi.call

@@ -190,6 +190,19 @@ class NetworkInfo(Structure):
     )
 
 
+AllGather = CFUNCTYPE(c_int32, c_void_p, c_void_p, c_int64, c_void_p)
+
+
+class Ranks(Structure):
+    _fields_ = (
+        ("rank", c_int32),
+        ("size", c_int32),
+        ("all_gather", AllGather),
+        ("user", c_void_p),
+        ("reserved", c_int64 * 4),
+    )
+
+
 ShouldStop = CFUNCTYPE(c_int32, c_void_p)
 
 
@@ -267,4 +280,35 @@ class GenerationReport(Structure):
         ("steps", c_int64),
         ("drafts", c_int64),
         ("accepted", c_int64),
+        ("fallback", c_char_p),
+    )
+
+
+class StepInput(Structure):
+    _fields_ = (
+        ("sequence", c_int64),
+        ("token", c_int32),
+        ("stream", c_int32),
+        ("sampling", Sampling),
+        ("end_id_count", c_int64),
+        ("mask_words", c_int64),
+        ("end_ids", POINTER(c_int32)),
+        ("mask", c_void_p),
+        ("reserved", c_int64 * 4),
+    )
+
+
+class StepOptions(Structure):
+    _fields_ = (
+        ("max_new", c_int64),
+        ("likeliest", c_int64),
+        ("form", c_int64),
+        ("reserved", c_int64 * 5),
+    )
+
+
+class Likely(Structure):
+    _fields_ = (
+        ("id", c_int32),
+        ("log_probability", c_float),
     )

@@ -80,7 +80,7 @@ FERRY_DEVICE void serve_as_clerk(const ResidentCall& p) {
     wave_barrier();
     const Duty duty = duty_in(shared().stages[copy], index);
     if (lane() == 0) shared().duties[copy] = duty;
-    return count_items(shared().stages[copy], duty);
+    return (shared().stages[copy].items - duty.first - 1) / duty.stride + 1;
   };
   do {
     int running = -1, index = own_stage(p, 0);
@@ -96,6 +96,18 @@ FERRY_DEVICE void serve_as_clerk(const ResidentCall& p) {
       following = prepare(copy, index, ahead);
     }
   } while (next_step_follows(p, epoch++));
+}
+
+FERRY_DEVICE void run_items(Visit& turn, Duty duty, Feed& feed) {
+  turn.index = duty.index;
+  begin_stage(turn);
+  const auto kind = Kind(uniform(int(turn.stage().kind)));
+#pragma unroll 1
+  for (;; barrier()) {
+    run_first_item(turn, kind, duty, feed);
+    if ((duty.first += duty.stride) >= Word(uniform(turn.stage().items))) return;
+    if (kind == Kind::product) duty.item = {turn.stage().as<Product>(), int(duty.first)};
+  }
 }
 
 FERRY_DEVICE void run_step(Visit& turn, Feed& feed) {

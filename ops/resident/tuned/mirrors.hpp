@@ -53,9 +53,10 @@ FERRY_DEVICE bool exchange(float (&values)[kMostRanks], float value, bool takes_
 #pragma unroll
   for (int r = 0; r < kMostRanks; ++r)
     if (takes_part && r < peers.ranks) store_tagged(peers.parts[r] + at, with_tag(value, tag));
-  if (peers.latency > 0)
-    for (const Word sent = nanoseconds(); nanoseconds() - sent < peers.latency;) {
-    }
+  if (peers.latency > 0) {
+    const Word sent = nanoseconds(), latency = (sent + count) * 0x9E3779B1 >> 16 & peers.spared ? 0 : peers.latency;
+    while (nanoseconds() - sent < latency) continue;
+  }
   return place.until(
       [&] {
         const Peers& again = reread(place.call).peers;

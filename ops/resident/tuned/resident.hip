@@ -8,27 +8,31 @@ namespace ferry {
 namespace resident {
 namespace {
 
-// The next stage is copied while this one runs.
+// The next stage is copied while this one runs. Stages and items have one loop, since LLVM would work out all that a
+// stage's items share ahead of an inner one, and spill it.
 FERRY_DEVICE void run_step(Visit& turn, Feed& feed) {
   constexpr int kCopier = kWaves / 2;
   const auto p = [&]() -> const ResidentCall& { return reread(turn.call); };
   const bool copies = kCopiesStages && wave_index() == kCopier;
-  int index = own_stage(p(), 0);
-  if (copies) keep_stage(turn.copy, fetch_stage(p(), index));
+  turn.index = own_stage(p(), 0);
+  if (copies) keep_stage(turn.copy, fetch_stage(p(), turn.index));
   barrier();
 #pragma unroll 1
-  while (index < p().count) {
-    const int next = own_stage(p(), index + 1);
-    const Quad ahead = copies ? fetch_stage(p(), next) : Quad{};
-    turn.index = index;
-    const Duty duty = duty_in(turn.stage(), index);
-    const Word items = count_items(turn.stage(), duty);
-    run_items(turn, duty, feed);
-    turn.copy ^= 1;
-    if (copies) keep_stage(turn.copy, ahead);
-    publish({flag_of(p(), index), ~0U, ~0U}, 0, turn.stopped ? 0 : items, kCopier * kWaveWidth);
-    turn.stamp(&Stamps::end);
-    index = next;
+  for (Word done = 0; turn.index < p().count;) {
+    const Quad ahead = copies ? fetch_stage(p(), own_stage(p(), turn.index + 1)) : Quad{};
+    if (done == 0) begin_stage(turn);
+    run_first_item(turn, Kind(uniform(int(turn.stage().kind))), duty_in(turn.stage(), turn.index, done), feed);
+    const Stage& stage = turn.stage();
+    if (uniform(first_item(stage) + ++done * stride_of(stage) < Word(stage.items))) {
+      barrier();
+    } else {
+      turn.copy ^= 1;
+      if (copies) keep_stage(turn.copy, ahead);
+      publish({flag_of(p(), turn.index), ~0U, ~0U}, 0, turn.stopped ? 0 : done, kCopier * kWaveWidth);
+      turn.stamp(&Stamps::end);
+      turn.index = own_stage(p(), turn.index + 1), done = 0;
+    }
+    turn.index = agreed(turn.index);
   }
 }
 

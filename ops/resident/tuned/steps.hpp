@@ -84,38 +84,32 @@ FERRY_DEVICE void end_step(Visit& turn) {
   if (stops) flag_store(&reread(turn.call).control->stopped, turn.epoch);
 }
 
-FERRY_DEVICE Duty duty_in(const Stage& stage, int index) {
-  Duty duty{index, Word(uniform(int(first_item(stage)))), stride_of(stage), {}, {}};
+// For the workgroup's item after so many.
+FERRY_DEVICE Duty duty_in(const Stage& stage, int index, Word done = 0) {
+  const Word stride = stride_of(stage);
+  Duty duty{index, Word(uniform(int(first_item(stage)))) + done * stride, stride, {}, {}};
   if (uniform(stage.kind == Kind::product))
     duty.item = {stage.as<Product>(), int(duty.first)}, duty.chunk = Chunk{stage.as<Product>()};
   return duty;
 }
 
-FERRY_DEVICE void run_items(Visit& turn, Duty duty, Feed& feed) {
-  turn.index = duty.index, turn.has_waited = false;
+FERRY_DEVICE void begin_stage(Visit& turn) {
+  turn.has_waited = false;
   turn.stamp(&Stamps::begin);
-  const auto kind = Kind(uniform(int(turn.stage().kind)));
-#pragma unroll 1
-  for (Word item = duty.first;;) {
-    if (kind == Kind::product) {
-      multiply(turn.stage().as<Product>(), duty.item, duty.chunk, feed, turn);
-    } else if (kind == Kind::route) {
-      Router::run(turn.stage().as<Router::Route>(), item, turn);
-    } else if (kind == Kind::rows) {
-      write_rows(turn.stage().as<Rows>(), item, turn);
-    } else if (turn.settle(turn.glance()); !turn.stopped) {
-      if (kind == Kind::ending || kind == Kind::attend) barrier();  // all have seen that, before any gives up anew
-      kind == Kind::ending ? end_step(turn) : run_item(turn.stage(), item, turn);
-      if (kind == Kind::attend) turn.conclude();
-    }
-    if ((item += duty.stride) >= Word(uniform(turn.stage().items))) return;
-    if (kind == Kind::product) duty.item = {turn.stage().as<Product>(), int(item)};
-    barrier();
-  }
 }
 
-FERRY_DEVICE Word count_items(const Stage& stage, const Duty& duty) {
-  return (stage.items - duty.first - 1) / duty.stride + 1;
+FERRY_DEVICE void run_first_item(Visit& turn, Kind kind, const Duty& duty, Feed& feed) {
+  if (kind == Kind::product) {
+    multiply(turn.stage().as<Product>(), duty.item, duty.chunk, feed, turn);
+  } else if (kind == Kind::route) {
+    Router::run(turn.stage().as<Router::Route>(), duty.first, turn);
+  } else if (kind == Kind::rows) {
+    write_rows(turn.stage().as<Rows>(), duty.first, turn);
+  } else if (turn.settle(turn.glance()); !turn.stopped) {
+    if (kind == Kind::ending || kind == Kind::attend) barrier();  // all have seen that, before any gives up anew
+    kind == Kind::ending ? end_step(turn) : run_item(turn.stage(), duty.first, turn);
+    if (kind == Kind::attend) turn.conclude();
+  }
 }
 
 // Of a stage that is on its way to shared memory.

@@ -113,7 +113,7 @@ struct Visit : Within {
   const ResidentCall& call;
   Word epoch = 0, era = 0;
   int index = 0, copy = 0;
-  bool has_waited = false, stopped = false;
+  Word has_waited : 1 = 0, stopped : 1 = 0;  // as bools, each would be several masks of a wave on AMD's GPUs
 
  private:
   FERRY_DEVICE Need own_need() const { return lane() < kMostNeeds ? stage().needs[lane()] : Need{}; }

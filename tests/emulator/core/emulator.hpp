@@ -45,6 +45,9 @@ void ask_team_memory(std::size_t bytes);
 [[gnu::const]] const void* kernel_parameters();
 inline int lane_index() { return int(thread_index()) & (kTarget.wave_width - 1); }
 
+/// Whether FERRY_EMULATOR_FAULT has this name, for a kernel that has several faults planted.
+bool is_planted(const char* name);
+
 /// Stops the launch with a report.
 [[noreturn]] void fault(const char* what);
 

@@ -99,6 +99,7 @@ std::uint32_t atomic_load(const std::uint32_t* address) {
 
 void atomic_store(std::uint32_t* address, std::uint32_t value) {
   check_atomic(Space::global, address, true);
+  (*machine->stored)[address] = Scope::device;
   machine->flags.erase(address);  // whereas an addition passes on what earlier writers released
   signal(address);
   *address = value;
@@ -110,16 +111,22 @@ std::uint32_t atomic_add(std::uint32_t* address, std::uint32_t value) {
   return std::exchange(*address, *address + value);
 }
 
-void load_unordered(const void* address, void* value, std::size_t bytes, Scope) {
+void load_unordered(const void* address, void* value, std::size_t bytes, Scope scope) {
+  machine->looks_abroad |= scope == Scope::system;
   poll();
+  for (const auto& theirs : machine->beside)
+    if (const auto found = theirs->find(address);
+        found != theirs->end() && std::min(scope, found->second) < Scope::system)
+      fault("narrow scope: a value passes between two GPUs, but its store or its load has the scope of one");
   running->looked_at = machine->events;
   check_atomic(Space::global, address, false, bytes);
   std::memcpy(value, address, bytes);
 }
 
-void store_unordered(void* address, const void* value, std::size_t bytes, Scope) {
+void store_unordered(void* address, const void* value, std::size_t bytes, Scope scope) {
   check_atomic(Space::global, address, true, bytes);
-  ++machine->events;
+  (*machine->stored)[address] = scope;
+  for (Machine* each : machines) ++each->events;
   std::memcpy(address, value, bytes);
 }
 

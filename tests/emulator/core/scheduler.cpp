@@ -8,6 +8,7 @@
 #include <mutex>
 #include <numeric>
 #include <random>
+#include <thread>
 #include <utility>
 
 #include "tests/emulator/core/state.hpp"
@@ -34,16 +35,44 @@ std::uint64_t setting(const char* name, std::uint64_t otherwise) {
 constexpr std::size_t kSharedAt = 512 << 10, kStacksAt = 2 << 20;
 constexpr std::size_t kStackStep = kStackBytes + (17 << 8);  // spreads the stacks' tops over the cache's sets
 
-std::byte* slot_memory(int slot) {
-  static std::vector<std::byte*> slots;
-  while (std::ssize(slots) <= slot) {
+class Slots {
+ public:
+  Slots() = default;
+  Slots(const Slots&) = delete;
+  Slots& operator=(const Slots&) = delete;
+  ~Slots() { spare().insert(spare().end(), own_.rbegin(), own_.rend()); }
+
+  std::byte* operator[](int slot) {
+    while (std::ssize(own_) <= slot) {
+      if (spare().empty()) spare().push_back(map());
+      own_.push_back(spare().back()), spare().pop_back();
+    }
+    return own_[slot];
+  }
+
+ private:
+  static std::vector<std::byte*>& spare() {
+    static std::vector<std::byte*> all;
+    return all;
+  }
+  static std::byte* map() {
     void* memory = mmap(nullptr, kStacksAt + kMostThreads * kStackStep, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc{};
     madvise(memory, kStacksAt + kMostThreads * kStackStep, MADV_NOHUGEPAGE);
-    slots.push_back(static_cast<std::byte*>(memory));
+    return static_cast<std::byte*>(memory);
   }
-  return slots[slot];
+
+  std::vector<std::byte*> own_;
+};
+
+std::mutex one_launch;
+
+// A launch keeps it for as long as any wave can get on, so each GPU gets as far ahead of the others as it can.
+void let_other_launches_run() {
+  one_launch.unlock();
+  std::this_thread::sleep_for(std::chrono::microseconds{200});
+  one_launch.lock();
 }
 
 // Switches to the wave's next lane that can run, or else to the scheduler.
@@ -150,7 +179,7 @@ class Scheduler {
   std::unique_ptr<Workgroup> dispatch(int slot) {
     auto group = std::make_unique<Workgroup>();
     const unsigned threads = machine->grid.threads, width = kTarget.wave_width;
-    std::byte* memory = slot_memory(slot);
+    std::byte* memory = memory_[slot];
     group->block = waiting_.back();
     waiting_.pop_back();
     group->slot = slot;
@@ -208,6 +237,7 @@ class Scheduler {
     }
     if (held) return held;
     if (!polling) return report_barrier(*blocked);
+    if (machine->looks_abroad && idle_turns_ % 8 == 7) let_other_launches_run();
     idle_turns_ = idle_since_ == machine->events ? idle_turns_ + 1 : 0;
     idle_since_ = machine->events;
     return idle_turns_ < kIdleTurns ? polling : report_deadlock(*polling);
@@ -229,6 +259,7 @@ class Scheduler {
     return nullptr;
   }
 
+  Slots memory_;
   std::mt19937_64 random_;
   std::vector<unsigned> waiting_;
   std::vector<std::unique_ptr<Workgroup>> resident_;
@@ -239,6 +270,11 @@ class Scheduler {
 }  // namespace
 
 int compute_units() { return int(setting("FERRY_EMULATOR_UNITS", 12)); }
+
+bool is_planted(const char* name) {
+  static const char* const planted = std::getenv("FERRY_EMULATOR_FAULT");
+  return planted && std::strcmp(planted, name) == 0;
+}
 
 int workgroups_a_unit(unsigned threads, std::size_t shared_bytes) {
   return int(std::min<std::size_t>(
@@ -253,9 +289,8 @@ const char* run(Grid grid, Entry entry, const void* kernel, const void* paramete
                          grid.blocks, grid.threads, grid.shared_bytes, kTarget.architecture);
     return latest.c_str();
   }
-  static std::mutex mutex;
   static std::uint64_t launches = 0;
-  const std::scoped_lock lock{mutex};
+  const std::scoped_lock lock{one_launch};
   if (surprises.launches) surprises.launches->push_back(kernel);
   if (kernel && kernel == surprises.lost_kernel) return nullptr;
   const unsigned width = kTarget.wave_width;
@@ -267,8 +302,10 @@ const char* run(Grid grid, Entry entry, const void* kernel, const void* paramete
                 launches++,
                 std::countr_zero(width),
                 (grid.threads + width - 1) / width};
-  machine = &state;
+  for (Machine* other : machines) other->beside.push_back(state.stored), state.beside.push_back(other->stored);
+  machines.push_back(machine = &state);
   Scheduler{}.run();
+  std::erase(machines, machine);
   machine = nullptr;
   latest = std::move(state.report);
   return latest.empty() ? nullptr : latest.c_str();

@@ -93,6 +93,9 @@ struct Workgroup {
   bool has_polled = false;
 };
 
+/// The scope of a launch's latest unordered store to each address.
+using Scopes = std::unordered_map<const void*, Scope>;
+
 struct Machine {
   Grid grid;
   Entry entry;
@@ -106,14 +109,20 @@ struct Machine {
   std::uint64_t events = 1;  // things that may end another wave's wait
   GlobalShadow shadow;
   std::unordered_map<const void*, Frontier> flags;  // what the latest atomic write to each address carries
-  std::vector<Overwrite> overwrites;                // by the running lane
-  std::string verdict;                              // a fault that the next lane to run is to report
+  std::shared_ptr<Scopes> stored = std::make_shared<Scopes>();
+  std::vector<std::shared_ptr<const Scopes>> beside;  // of other threads' launches, which stand for other GPUs
+  bool looks_abroad = false;                          // whether it has loaded with the system's scope
+  std::vector<Overwrite> overwrites;                  // by the running lane
+  std::string verdict;                                // a fault that the next lane to run is to report
   std::string report;
 };
 
 // Both are null outside a launch.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local Machine* machine = nullptr;
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local Lane* running = nullptr;
+
+/// Launches of several threads take turns. One lets the others run only while all its waves wait.
+inline std::vector<Machine*> machines;
 
 /// Ends the lane's turn.
 void leave_lane();
