@@ -107,6 +107,25 @@ struct FlashKernel {
     }
   }
 
+  // Multiply-adds hold their operands widened, so they take one band of rows at a time. Loops this large would be
+  // unrolled too late for the scores to stay in registers.
+  template <class M, int kStep = 0, int kBand = 0>
+  static FERRY_INLINE void add_values(team::Sums<M, kWaveRows, kValues>& sums,
+                                      const team::Sums<M, kWaveRows, kKeys>& scores, Memory& memory, unsigned lane) {
+    using Weights = WeightsOperand<M>;
+    constexpr int kDown = kWaveRows / M::kRows, kBands = M::kSums == 1 && sizeof(T) == 2 ? 1 : kDown;
+    const unsigned own = kBands < kDown ? team::fresh(lane) % wave::kWidth : lane;
+    Weights weights[kBands];
+    FERRY_UNROLL for (int i = 0; i < kBands; ++i) weights[i] = {scores.parts[kBand + i], kStep, lane};
+    FERRY_UNROLL_ALL for (int j = 0; j < sums.kAcross; ++j) {
+      const auto column = memory.v.template right<M>(j * M::kColumns, kStep, own);
+      FERRY_UNROLL for (int i = 0; i < kBands * Weights::kTerms; ++i)
+          M::multiply_add(sums.parts[kBand + i % kBands][j], weights[i % kBands].terms[i / kBands], column);
+    }
+    constexpr int kNextBand = (kBand + kBands) % kDown, kNextStep = kStep + (kNextBand == 0);
+    if constexpr (kNextStep < kKeys / M::kDepth) add_values<M, kNextStep, kNextBand>(sums, scores, memory, lane);
+  }
+
   // For tokens of one sequence.
   static FERRY_INLINE void attend(const Arguments& a, Memory& memory, const Row& corner, unsigned key_head, int tokens,
                                   int heads, const Span& span, unsigned thread) {
@@ -232,22 +251,7 @@ struct FlashKernel {
         KeyCourier new_keys;
         fetch_keys(new_keys, slots);
         if constexpr (team::kFewRegisters) new_keys.deliver(kAlong, memory.k, thread);
-        if (int(top) < rows) {
-          FERRY_UNROLL for (int step = 0; step < kKeys / M::kDepth; ++step) {
-            // Multiply-adds hold their operands widened, so they take one band of rows at a time.
-            constexpr int kBands = M::kSums == 1 && sizeof(T) == 2 ? 1 : kDown;
-            FERRY_UNROLL for (int band = 0; band < kDown; band += kBands) {
-              const unsigned own = kBands < kDown ? team::fresh(lane) % wave::kWidth : lane;
-              Weights weights[kBands];
-              FERRY_UNROLL for (int i = 0; i < kBands; ++i) weights[i] = {scores.parts[band + i], step, lane};
-              FERRY_UNROLL_ALL for (int j = 0; j < sums.kAcross; ++j) {
-                const auto column = memory.v.template right<M>(j * M::kColumns, step, own);
-                FERRY_UNROLL for (int i = 0; i < kBands * Weights::kTerms; ++i)
-                    M::multiply_add(sums.parts[band + i % kBands][j], weights[i % kBands].terms[i / kBands], column);
-              }
-            }
-          }
-        }
+        if (int(top) < rows) add_values<M>(sums, scores, memory, lane);
         if constexpr (!team::kFewRegisters) new_keys.deliver(kAlong, memory.k, thread);
         team::barrier();
       }

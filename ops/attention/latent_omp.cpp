@@ -275,6 +275,7 @@ struct LatentKernel {
       courier.fetch(a, slot(begin, entry(begin)), thread);
 #pragma GCC unroll 1
       for (unsigned first = begin; first < end; first += kKeys) {
+        if constexpr (M::kSums == 1) thread = team::fresh(thread) % kThreads;
         courier.deliver(memory, thread);
         const auto fetch = [&]() FERRY_INLINED {
           courier.fetch(a, slot(first + kKeys, next), thread);
@@ -285,6 +286,7 @@ struct LatentKernel {
         if (head + band.top() < a.heads) band.score(memory);
         team::barrier();
         if (head + band.top() < a.heads) band.add(memory, a.scale);
+        if constexpr (M::kSums == 1) thread = team::fresh(thread) % kThreads;
         if constexpr (team::kFewRegisters) fetch();
         team::barrier();
       }

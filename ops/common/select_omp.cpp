@@ -141,7 +141,8 @@ void search(const Launch& launch, const ConstView& view, const std::int32_t* len
       if (segments == 1 || lane != 0) continue;
       FERRY_UNROLL for (int b = 0; b < kBins; ++b) tallies[(pass % 2 * items + item) * kBins + b] = whole[b];
     }
-    if (fraction == 1 && last_pass == kPasses) cut.key = cut.floor;  // which keeps those too unlikely to weigh anything
+    // The whole mass takes in those too unlikely to weigh anything.
+    if (largest && fraction == 1 && last_pass == kPasses) cut.key = cut.floor;
     // Every lane has read the old cut by now, as all have met in a shuffle.
     if (lane == 0) cuts[item] = cut;
   }

@@ -15,7 +15,7 @@ from .instructions import Instruction
 
 LLVM = 22  # the first of Debian's that knows gfx950
 HSA_ELF = b"\x7fELF\x02\x01\x01\x40"
-ON_MATRIX_UNITS = re.compile("(Tile|Fragment|Panel|Flash)Kernel")  # of the portable kernels
+ON_MATRIX_UNITS = re.compile("(Tile|Fragment|Panel|Flash|Latent)Kernel")  # of the portable kernels
 OPENMP_PREFIX = re.compile(r"__omp_offloading_[0-9a-f]+_[0-9a-f]+_(.*)_l\d+(_\d+)?$")
 
 

@@ -8,7 +8,7 @@ from enum import Flag, auto
 from . import flags
 from .code_objects import ON_MATRIX_UNITS, Kernel
 from .estimate import Work
-from .flow import main_loop
+from .flow import loops, main_loop
 from .gpus import CDNA, Family
 from .instructions import Instruction, Unit
 
@@ -44,16 +44,29 @@ def narrow_loads(loop: list[Instruction]) -> bool:
     return 16 * widths.count(16) <= 0.75 * sum(widths)
 
 
+def spills_in_a_loop(kernel: Kernel) -> bool:
+    """The outermost loop, over a team's items, does not count. These kernels use buffers for nothing else."""
+    spills = [n for n, i in enumerate(kernel.code) if (i.loads or i.stores) and i.name.startswith(("scratch", "buffer"))]
+    nest = [set(loop) for loop in loops(kernel.code)] if spills else []
+    return any(sum(n in loop for loop in nest) > 1 for n in spills)
+
+
+def portable_faults(kernel: Kernel) -> Iterator[str]:
+    on_cdna = kernel.gpu.family is CDNA
+    if (kernel.vector_spills or kernel.scratch_bytes) and (on_cdna or spills_in_a_loop(kernel)):
+        yield f"spills {kernel.vector_spills} vector registers, with {kernel.scratch_bytes} bytes of scratch"
+    has_instruction = on_cdna or (kernel.gpu.bf16_rate and not re.search("<(float|double)", kernel.name))
+    if has_instruction and not any(i.unit is Unit.MATRIX for i in main_loop(kernel.code)):
+        yield "has no matrix instruction in a loop"
+
+
 def faults(kernel: Kernel, table: Sequence[Entry]) -> Iterator[str]:
     if not kernel.any_xnack:
         yield 'built for one XNACK setting, not for "any"'
     if kernel.portable:
         # Those that only NVIDIA's GPUs run are next to empty.
-        if kernel.gpu.family is CDNA and ON_MATRIX_UNITS.search(kernel.name) and kernel.code_bytes > 2048:
-            if kernel.vector_spills or kernel.scratch_bytes:
-                yield f"spills {kernel.vector_spills} vector registers, with {kernel.scratch_bytes} bytes of scratch"
-            if not any(i.unit is Unit.MATRIX for i in main_loop(kernel.code)):
-                yield "has no matrix instruction in a loop"
+        if ON_MATRIX_UNITS.search(kernel.name) and kernel.code_bytes > 2048:
+            yield from portable_faults(kernel)
         return
     if kernel.vector_spills or kernel.scalar_spills:
         yield f"spills {kernel.vector_spills} vector and {kernel.scalar_spills} scalar registers"

@@ -32,7 +32,11 @@ struct ModelForRanks : TemporaryFolder {
 };
 
 std::vector<double> last_logits(Decoder& decoder) {
-  return reference::download(decoder.context(), internal::last_step(decoder).logits).values;
+  const ConstView logits = internal::last_step(decoder).logits;
+  std::vector<double> all;
+  for (Index row = 0; row < logits.extent(0); ++row)
+    std::ranges::copy(reference::download(decoder.context(), logits[row]).values, std::back_inserter(all));
+  return all;
 }
 
 // From empty sequences, so that nothing but steps runs.
@@ -98,9 +102,13 @@ TEST_CASE("ranks that cannot reach one another find that out at once, and go on 
     group.offers_memory = true, group.is_cut_off = group.rank() == 1;
     Decoder decoder = small.open(ctx, &group);
     internal::limit_resident(decoder, 1, sized(1 << 20, 1 << 10));
-    take_steps(decoder, 1, 1, StepForm::automatic);
-    reports[group.rank()] = decoder.report();
-    take_steps(decoder, 1, 1, StepForm::resident);
+    try {
+      take_steps(decoder, 1, 1, StepForm::resident);
+    } catch (const Error&) {
+      take_steps(decoder, 1, 1, StepForm::automatic);
+      reports[group.rank()] = decoder.report();
+      throw;
+    }
   });
   for (int rank = 0; rank < 2; ++rank) {
     CHECK(reports[rank].form == StepForm::launches);

@@ -124,6 +124,31 @@ TEST_CASE("in the fast forms too, each greedy id is the likeliest but for roundi
   CHECK(shared.report().form != StepForm::launches);
 }
 
+TEST_CASE("each row is drawn as `sample` draws it alone", "[decoder][serve]") {
+  Context ctx = context();
+  const SmallModel small{Type::bf16, 1, R"("intermediate_size": 128)"};
+  const std::vector<Sampling> all{{.temperature = 9, .top_k = 3},
+                                  {.temperature = 9, .top_p = 0.2f, .seed = 5},
+                                  {},
+                                  {.temperature = 9, .top_k = 9, .top_p = 0.5f},
+                                  {.temperature = 2, .min_p = 0.8f},
+                                  {.temperature = 9}};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .sequences = 6, .cache_tokens = 60}};
+  ctx.reserve_workspace(1 << 20);
+  for (const auto& [first, count] : {std::pair{0, 6}, {0, 1}, {1, 1}, {2, 3}, {0, 6}}) {
+    std::vector<StepInput> inputs;
+    for (int s = first; s < first + count; ++s) inputs.push_back({s, s, all[s], std::uint32_t(7 * s)});
+    const auto outputs = step(decoder, inputs);
+    for (int row = 0; row < count; ++row) {
+      const StepInput& input = inputs[row];
+      const OnDevice counter{ctx, list({input.stream * 0x1p32 + double(decoder.length(input.sequence))}, Type::i64)};
+      const OnDevice id{ctx, list({-1})};
+      sample(ctx, internal::last_step(decoder).logits.slice(0, row, 1), input.sampling, counter, id);
+      CHECK(outputs[row].ids.at(0) == id.download().values[0]);
+    }
+  }
+}
+
 TEST_CASE("a batch of a size that has come before builds nothing", "[decoder][serve]") {
   Context ctx = context();
   const SmallModel small{Type::bf16, 1, R"("intermediate_size": 128)"};
