@@ -12,7 +12,7 @@ FERRY_API void observe_drafts(Decoder& decoder, DraftObserver observer);
 
 /// For resident steps: the workgroups that are launched, or 0 for all; and the looks after which a wait gives up.
 /// Now and then a wave stalls for so many nanoseconds in an exchange between ranks.
-FERRY_API void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience = 1 << 24,
+FERRY_API void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience = 1 << 26,
                               std::uint32_t stall = 0);
 
 /// Lets one rank of a group stand for all in resident steps: each sum has its own part from every rank, which comes

@@ -8,7 +8,7 @@
 namespace ferry::resident {
 
 struct Limits {
-  std::uint32_t patience = 1 << 24;  // looks at a flag, which take some seconds
+  std::uint32_t patience = 1 << 26;  // looks at a flag, which take some ten seconds
   Index workgroups = 0;              // 0 is one for each compute unit
   std::uint32_t stall = 0;           // nanoseconds, for which one wave in 64 is late to look for the ranks' sums
 };

@@ -276,8 +276,10 @@ TEST_CASE("activations are rounded only for many tokens, and never when forbidde
     return ctx.last_kernel().fp8_activations;
   };
   CHECK(!rounds(16));
-  // Without its own main loop, which is not emulated, Hopper gains nothing from FP8.
-  CHECK(rounds(33) == (has_fp8(ctx) && !(is_emulated() && ctx.info().architecture == "sm_90")));
+  // Without Hopper's own main loop, which is not emulated, NVIDIA's GPUs gain nothing from FP8.
+  const std::string& architecture = ctx.info().architecture;
+  const bool gains = architecture.starts_with("gfx") || (architecture == "sm_90" && !is_emulated());
+  CHECK(rounds(33) == (has_fp8(ctx) && gains));
   ctx.set_activations(Activations::wide);
   CHECK(!rounds(33));
   ctx.set_activations(Activations::fp8);

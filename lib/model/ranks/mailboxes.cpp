@@ -84,7 +84,7 @@ void Mailboxes::address(std::span<void* const> each) {
 }
 
 // Each rank's part of a sum is a power of two of its own, times a number that changes with the row and the launch.
-void Mailboxes::try_exchange(resident::Limits limits) {
+void Mailboxes::try_exchange(const resident::Limits& limits) {
   constexpr Index kColumns = 64, kLaunches = 4;
   Context& ctx = spread_.context(0);
   const Index rows = lesser<Index>(peers_.row, 256);
@@ -97,7 +97,6 @@ void Mailboxes::try_exchange(resident::Limits limits) {
       ctx, [&](resident::Plan& plan) {
         plan.product("a trial", {.x = x, .weights = {weights}, .out = out, .sharing = resident::Sharing::sum});
       }};
-  limits.patience = lesser(limits.patience, 1U << 22);
   for (Index launch = 1; launch <= kLaunches; ++launch) {
     values[0].bits = to_bf16(float(launch << spread_.group()->rank()));
     ctx.upload({values.data(), x.extents()}, x);

@@ -24,7 +24,7 @@ class Mailboxes {
  private:
   std::vector<void*> map_all(Index bytes);
   void address(std::span<void* const> each);
-  void try_exchange(resident::Limits limits);
+  void try_exchange(const resident::Limits& limits);
 
   const Spread& spread_;
   std::unique_ptr<PeerMemory> memory_;

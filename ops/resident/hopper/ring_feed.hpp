@@ -16,7 +16,7 @@ static_assert(sizeof(Maps) == kNoteBytes);
 class RingFeed {
  public:
   static constexpr bool kRunsAhead = true;
-  static constexpr int kHelpingThreads = hopper::kGroupThreads, kCopiers = 3, kSlots = 32;
+  static constexpr int kHelpingThreads = hopper::kGroupThreads, kCopiers = 3, kSlots = 64;
   static constexpr Word kBytes = 170 << 10;
   /// Enough to keep memory busy. More would only queue ahead of the loads for which a stage waits.
   static constexpr Word kMostInFlight = 52 << 10;
@@ -24,8 +24,8 @@ class RingFeed {
   struct Shared {
     alignas(1024) std::byte ring[kBytes];
     hopper::Barrier full[kSlots], empty[kSlots];
-    Dual scales[kSlots];                  // where in the ring each slot's start
-    std::byte overrun[10 * kSliceBytes];  // with the above, for the rows that a wave reads past a band's last
+    Dual scales[kSlots];                 // where in the ring each slot's start
+    std::byte overrun[4 * kSliceBytes];  // with the above, for the rows that a wave reads past a band's last
   };
 
   static_assert(sizeof(Shared) - kBytes >= 15 * kSliceBytes);
@@ -154,6 +154,10 @@ class RingFeed {
     }
 
    private:
+    // A barrier tells only two phases apart. A copier looks this far back and a little more, and another may be as far
+    // ahead of it, so together they must not go round.
+    static constexpr Word kMostHeld = kSlots / 2 - 2;
+
     struct Order {
       FERRY_DEVICE Order(const Product& p, const Maps& maps, int second, int row, int slice, Word matrix)
           : map(&maps.values[second]), row(row), slice(slice), matrix(int(matrix)) {
@@ -176,14 +180,14 @@ class RingFeed {
       Word before;  // the bytes that are copied ahead of its first scale
     };
 
-    // Lane i knows where the latest slot with its barriers starts, counted without going round.
+    // Each lane knows where one of the latest slots starts, counted without going round.
     FERRY_DEVICE void take_slot(const Product& p, const Order& order, int owner) {
       const Word size = p.slot_bytes;
       if (at_ + size > kBytes) total_ += kBytes - at_, at_ = 0;
-      const bool is_oldest = slot_ % kSlots == Word(lane());
+      const bool is_oldest = slot_ % kWaveWidth == Word(lane());
       if (--turn_ < 0) {
         turn_ = kCopiers - 1;
-        const Word reach = is_oldest ? ~0U : total_ + size - start_;
+        const Word reach = (slot_ - 1 - lane()) % kWaveWidth >= kMostHeld ? ~0U : total_ + size - start_;
         const int held = count_bits(Word(ballot(reach <= kBytes))),
                   flying = count_bits(Word(ballot(reach <= kMostInFlight)));
         wait(shared_.empty, held), wait(shared_.empty, held + 1), wait(shared_.full, flying);
