@@ -1,5 +1,4 @@
 // Whole steps of a model with synthetic weights, timed by the wall clock around the decoder's own calls.
-#include <ferry/arithmetic.hpp>
 #include <ferry/decoder.hpp>
 
 #include <fmt/core.h>
@@ -9,6 +8,7 @@
 #include <fstream>
 
 #include "benchmarks/case.hpp"
+#include "benchmarks/lone_rank.hpp"
 #include "lib/model/load/widths.hpp"
 #include "tests/reference/replay.hpp"
 
@@ -81,27 +81,6 @@ std::string small_widths() {
   } folder;
   return folder.path;
 }
-
-// One rank that stands for all of a group: every other has the same part of each sum.
-class LoneRank final : public Group {
- public:
-  explicit LoneRank(int ranks) : ranks_(ranks) {}
-  int rank() const override { return 0; }
-  int size() const override { return ranks_; }
-  void least(std::span<Index>) override {}
-  void broadcast(std::span<std::byte>, int) override {}
-  void sum(Context& ctx, View values) override {
-    const auto factor = float(ranks_);
-    if (!factor_.data()) ctx.upload({&factor, {1, 1}}, factor_ = Buffer{ctx, Type::f32, {1, 1}});
-    binary(ctx, Binary::multiply, values, factor_, values);
-    ctx.synchronize();
-  }
-  bool allows_links() const override { return false; }
-
- private:
-  int ranks_;
-  Buffer factor_;
-};
 
 struct Costs {
   double bytes, flops;

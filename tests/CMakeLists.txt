@@ -109,7 +109,10 @@ elseif(NOT FERRY_GPU_ARCHS)
   set_property(TEST profiling.host APPEND PROPERTY ENVIRONMENT FERRY_FAKE_ROCTX=$<TARGET_FILE:fake_roctx>)
 else()
   add_executable(teacher-force hardware/teacher_force.cpp)
-  target_link_libraries(teacher-force PRIVATE ferry::${ferry_best_flavour} ferry_support)
+  add_executable(project-ranks hardware/project_ranks.cpp)
+  foreach(program teacher-force project-ranks)
+    target_link_libraries(${program} PRIVATE ferry::${ferry_best_flavour} ferry_support)
+  endforeach()
 endif()
 
 # The tile primitives, on a GPU and in the emulator.

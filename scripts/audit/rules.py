@@ -46,7 +46,9 @@ def narrow_loads(loop: list[Instruction]) -> bool:
 
 def spills_in_a_loop(kernel: Kernel) -> bool:
     """The outermost loop, over a team's items, does not count. These kernels use buffers for nothing else."""
-    spills = [n for n, i in enumerate(kernel.code) if (i.loads or i.stores) and i.name.startswith(("scratch", "buffer"))]
+    spills = [
+        n for n, i in enumerate(kernel.code) if (i.loads or i.stores) and i.name.startswith(("scratch", "buffer"))
+    ]
     nest = [set(loop) for loop in loops(kernel.code)] if spills else []
     return any(sum(n in loop for loop in nest) > 1 for n in spills)
 

@@ -11,9 +11,10 @@ namespace ferry::resident {
 /// Each wave has one of the tokens' rows or blocks.
 template <class Place>
 FERRY_DEVICE void write_rows(const Rows& p, Word item, Place& place) {
-  const Word seen = place.glance(), wave = item * kWaves + wave_index(), token = wave / Word(p.waves);
+  const Word wave = item * kWaves + wave_index(), token = wave / Word(p.waves);
   const bool exists = token < p.tokens.count;
   tuned::ShortRow row{p.job, p.tokens, exists ? int(token) : 0, int(wave - token * p.waves)};
+  const Word seen = place.glance();
   const Mirrored input = place.stage().inputs[0];
   Dual fours[row.kFours] = {};
   if (exists && !place.stopped) {
