@@ -128,14 +128,15 @@ struct Setting {
 };
 
 Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
+  const bool is_looped_back = s.ranks > 1 && s.ranks <= 8 && sequences == 1;
   const DecoderOptions options{.sequences = sequences,
                                .cache_tokens = sequences * (s.context + kRoom),
                                .caches = s.caches,
                                .drafts = drafts,
-                               .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks) : nullptr};
+                               .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks, is_looped_back) : nullptr};
   try {
     Loaded& loaded = d.keep<Loaded>(d.ctx, s.model, options, s.context);
-    if (s.ranks > 1 && s.ranks <= 8) internal::loop_back(loaded.decoder, kLinkNanoseconds);
+    if (is_looped_back) internal::loop_back(loaded.decoder, kLinkNanoseconds);
     return loaded;
   } catch (const Error& error) {
     if (std::string_view{error.what()}.find("does not fit") == std::string_view::npos) throw;

@@ -45,8 +45,13 @@ struct Functions {
   }
 
   static FERRY_HOST_INLINE V gelu(V v) {
-    const V beyond = tail(v);
-    return v * (v < 0 ? beyond : 1 - beyond);
+    if constexpr (S::kDouble) {
+      const V beyond = tail(v);
+      return v * (v < 0 ? beyond : 1 - beyond);
+    } else {
+      const V below = S::max(-S::abs(v), S::all(kEndOfTail));
+      return S::fma(below, rough_exp2(polynomial(below, kLogTail)), S::max(v, V{}));
+    }
   }
 
   static FERRY_HOST_INLINE V gelu_tanh(V v) {
@@ -124,6 +129,20 @@ struct Functions {
                         0.02539503932, 0.01433653369, -0.00280899731};
     }
   }();
+
+  // log2 of the distribution up to x <= 0, which spares a division. The fit is weighted, so that the distribution's own
+  // error is under 2^-24. It comes to -127 at kEndOfTail.
+  static constexpr std::array kLogTail{-0.999999829,  1.15111465,      -0.459122345,    0.0527799939,   0.00750152254,
+                                       0.00048596104, -3.98261265e-05, -9.05310315e-06, -4.19632559e-07};
+  static constexpr Real kEndOfTail = Real(-12.543);
+
+  // Of an f32 from -127, where it is 0, up to 0. Its relative error is about 2^-23.
+  static FERRY_HOST_INLINE V rough_exp2(V x) {
+    constexpr Real kPivot = 0x1.8p23 + 127;
+    constexpr std::array kTerms{1.0, 0.693146978, 0.240222422, 0.0555073406, 0.00967150678, 0.00132645779};
+    const V sum = x + kPivot;
+    return V(Bits(sum) << 23) * polynomial(x - (sum - kPivot), kTerms);
+  }
 
   template <std::size_t kTerms>
   static FERRY_HOST_INLINE V polynomial(V x, const std::array<double, kTerms>& terms) {

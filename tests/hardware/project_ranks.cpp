@@ -85,7 +85,7 @@ double skew(Decoder& decoder) {
 
 int main() try {
   Context ctx{choose_device("gpu").device};
-  bench::LoneRank group{kRanks};
+  bench::LoneRank group{kRanks, true};
   Decoder decoder{
       ctx,
       SyntheticModel{.widths = "glm-5.2", .weights = Type::e2m1x2},
