@@ -61,7 +61,7 @@ def plot(spans: list[Span], layer: int, path: Path) -> None:
     end = max(span.end for span in spans if span.stage.startswith(prefix))
     part.set(xlim=(min(named.values()), end), xlabel=f"microseconds, in layer {layer}")
     part.secondary_xaxis("top").set_ticks(list(named.values()), list(named), rotation=90)
-    keys = [Patch(color=SHADES[0], label="running"), Patch(color=WAITING, label="waiting for a flag")]
+    keys = [Patch(color=SHADES[0], label="running"), Patch(color=WAITING, label="waiting")]
     figure.legend(handles=keys, loc="outside upper right", ncols=2, frameon=False)
     FigureFile(path).save(figure)
 

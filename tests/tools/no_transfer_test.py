@@ -6,7 +6,7 @@ from programs import CHECKPOINTS, DEVICE, run
 
 
 class NoTransfer(unittest.TestCase):
-    def test_a_decode_step_copies_only_its_description_its_counter_and_its_id(self):
+    def test_a_decode_step_copies_only_its_description_counter_filters_and_id(self):
         def events(steps):
             arguments = [
                 "--tokens",
@@ -25,7 +25,7 @@ class NoTransfer(unittest.TestCase):
 
         launches, copies, maps = (more - fewer for more, fewer in zip(events(3), events(2), strict=True))
         self.assertGreater(launches, 60)
-        self.assertEqual((copies, maps), (3, 0))
+        self.assertEqual((copies, maps), (4, 0))
 
 
 if __name__ == "__main__":
