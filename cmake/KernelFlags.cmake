@@ -13,6 +13,10 @@ set(ferry_portable_flags
 set(ferry_portable_compile_flags -mllvm=-openmp-opt-disable)
 # Two teams then fit an NVIDIA multiprocessor, and one can run while the other waits for memory.
 set(ferry_portable_nvidia_link_flags -Xcuda-ptxas -maxrregcount=128)
+# LLVM 22 leaves a word of its runtime's state in team memory, which is only written. Flash attention needs all 48 KiB.
+if(CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 22)
+  list(APPEND ferry_portable_nvidia_link_flags -Xoffload-linker-nvptx64-nvidia-cuda "--lto-newpm-passes=lto<O3>,globalopt")
+endif()
 
 # Tuned kernels. No fast-math flag belongs here: masking relies on infinities, and the contracts on NaNs.
 set(ferry_tuned_nvidia_flags

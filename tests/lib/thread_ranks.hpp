@@ -53,7 +53,7 @@ class ThreadRanks {
     void combine(std::span<T> values, Join join) {
       if (meetings == last_meeting) throw Error{"it has died"};
       const std::vector<T> own(values.begin(), values.end());
-      all_.offers_[rank_] = own.data();
+      all_.offers_[rank_] = static_cast<const void*>(own.data());
       all_.meeting_.arrive_and_wait();
       const bool all_came = std::ranges::count(all_.offers_, nullptr) == 0;
       for (int rank = 0; rank < size() && all_came; ++rank) {
