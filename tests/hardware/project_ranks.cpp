@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdio>
 #include <random>
 #include <utility>
 
@@ -71,8 +72,8 @@ double skew(Decoder& decoder) {
   if (std::ssize(steps[0]) != 2 * decoder.info().layers + 1) throw Error{"the timeline's stages have other names"};
   double total = 0;
   for (std::size_t exchange = 0; exchange < steps[0].size(); ++exchange) {
-    std::vector<double> times;
-    for (const std::vector<double>& step : steps) times.push_back(step[exchange]);
+    std::vector<double> times(steps.size());
+    std::ranges::transform(steps, times.begin(), [&](const std::vector<double>& step) { return step[exchange]; });
     std::ranges::sort(times);
     const auto count = double(times.size());
     for (int i = 0; i < count; ++i)
@@ -103,6 +104,6 @@ int main() try {
                late, 1e6 / (step + late));
   }
 } catch (const std::exception& error) {
-  fmt::print(stderr, "{}\n", error.what());
+  std::fprintf(stderr, "project-ranks: %s\n", error.what());
   return 1;
 }

@@ -105,7 +105,8 @@ FERRY_DEVICE void run_items(Visit& turn, Duty duty, Feed& feed) {
 #pragma unroll 1
   for (;; barrier()) {
     run_first_item(turn, kind, duty, feed);
-    if ((duty.first += duty.stride) >= Word(uniform(turn.stage().items))) return;
+    duty.first += duty.stride;
+    if (duty.first >= Word(uniform(turn.stage().items))) return;
     if (kind == Kind::product) duty.item = {turn.stage().as<Product>(), int(duty.first)};
   }
 }
