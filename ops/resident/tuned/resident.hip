@@ -18,7 +18,7 @@ FERRY_DEVICE void run_step(Visit& turn, Feed& feed) {
   if (copies) keep_stage(turn.copy, fetch_stage(p(), turn.index));
   barrier();
 #pragma unroll 1
-  for (Word done = 0; turn.index < p().count;) {
+  for (Word done = 0; p().count > turn.index;) {
     const Quad ahead = copies ? fetch_stage(p(), own_stage(p(), turn.index + 1)) : Quad{};
     if (done == 0) begin_stage(turn);
     run_first_item(turn, Kind(uniform(int(turn.stage().kind))), duty_in(turn.stage(), turn.index, done), feed);
