@@ -1,5 +1,6 @@
 // The forms of a decode step, on synthetic models.
 #include <algorithm>
+#include <cstdlib>
 #include <future>
 #include <thread>
 
@@ -157,7 +158,9 @@ TEST_CASE("a resident launch ends at an end id, and a wait that runs out names i
   CHECK(std::ranges::all_of(timeline.turns, [](const Timeline::Turn& turn) {
     return 0 <= turn.begin && turn.begin <= turn.ready && turn.ready <= turn.end && turn.awaited < turn.stage;
   }));
-  CHECK(timeline.turns.size() > timeline.stages.size());
+  // In AMD's emulator the first workgroup closes the roll before another has started.
+  const bool may_be_alone = std::getenv("FERRY_TEST_EMULATED") != nullptr;
+  CHECK(timeline.turns.size() + may_be_alone > timeline.stages.size());
 
   internal::limit_resident(decoder, 0, 1);
   CHECK_THROWS_WITH(continued(decoder, 1, 5, generation), Says("gave up waiting for the input of \""));
