@@ -33,9 +33,10 @@ build_libomptarget() {
   fi
   # Every plugin opens its driver at run time, so one library serves any node. omp.h comes from libomp's build: in
   # the prefix it may lie among the new clang's built-in headers, which would hide the host compiler's own.
+  # Without its list of exports, it would lend its own LLVM to the one that ROCm's compiler library loads, and crash.
   configure offload "$TREE/offload" "${options[@]}" "-DLLVM_DIR=$WORK/cmake" "-DFERRY_LLVM_DIR=$LLVM_CMAKE_DIR" \
     -DOFFLOAD_INCLUDE_TESTS=OFF -DCMAKE_DISABLE_FIND_PACKAGE_FFI=ON -DLIBOMPTARGET_{PLUGINS_TO_BUILD,DLOPEN_PLUGINS}='amdgpu;cuda;host' \
-    "-DLIBOMP_STANDALONE=$PREFIX/lib/libomp.so" -DLIBOMP_{,OMP_TOOLS_}INCLUDE_DIR="$WORK/openmp/runtime/src"
+    -DLLVM_HAVE_LINK_VERSION_SCRIPT=ON "-DLIBOMP_STANDALONE=$PREFIX/lib/libomp.so" -DLIBOMP_{,OMP_TOOLS_}INCLUDE_DIR="$WORK/openmp/runtime/src"
   logged ninja -C "$WORK/offload" -j "$COMPILE_JOBS" omptarget
   logged cmake --install "$WORK/offload/$LIBOMPTARGET_FOLDER"
 }
