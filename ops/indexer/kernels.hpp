@@ -28,10 +28,10 @@ struct Sieve {
   Sieve(const Launch& launch, const TopKCall& call, Carver& carver);
   void run(const Launch& launch, const TopKCall& call) const;
 
-  Index segments, room;
-  std::uint64_t* leasts;          // [rows]
-  std::int32_t *counts, *places;  // [rows, segments] and [rows, room]
-  float* listed;                  // [rows, room]
+  Index segments, words, room;
+  std::uint64_t *leasts, *marks;  // [rows] and [rows, words], with a bit for each score
+  std::int32_t* places;           // [rows, room]
+  float* listed;                  // likewise
 };
 
 void index_scores_omp(const Launch& launch, const ScoresCall& call);

@@ -1,5 +1,5 @@
-// Portable top-k for a few long rows, in three launches. A sample of each row gives a score that a little over k are
-// likely to reach. Many waves count those candidates and then list them, and a team selects among them.
+// Portable top-k for a few long rows, in two launches. A sample of each row gives a score that a little over k are
+// likely to reach. Many waves mark those candidates, and a team lists them and selects among them.
 //
 // The list is only a cache: where it would be too short or too long, the team searches the row itself.
 #include "offload/omp/team.hpp"
@@ -9,7 +9,7 @@
 namespace ferry {
 namespace {
 
-constexpr int kSamples = 1024, kInFlight = 16;
+constexpr int kSamples = 1024, kInFlight = 4;
 constexpr int kSweep = 32 * wave::kWidth;  // the list is padded to what `sweep_ahead` takes at a time
 
 struct Threshold {
@@ -71,54 +71,55 @@ FERRY_INLINE std::uint64_t least_candidate(Type type, const void* scores, Index 
   return std::uint64_t{cut.key} << 32 | ~std::uint32_t(ceil_div(last * length, kEach));
 }
 
-// Without `writes` it finds the rows' least candidates, and counts.
-void sift(const Launch& launch, const TopKCall& call, const Sieve& sieve, bool writes) {
+// A lane marks 8 neighbours at a time, in a byte.
+void mark(const Launch& launch, const TopKCall& call, const Sieve& sieve) {
   const Index columns = call.scores.extent(1), stride = call.scores.stride(0), k = call.positions.extent(1);
-  const Index segments = sieve.segments, room = sieve.room;
+  const Index segments = sieve.segments, words = sieve.words;
   const Type type = call.scores.type();
+  const bool aligned = rows_aligned(call.scores);
   const void* scores = call.scores.data();
   const auto* lengths = static_cast<const std::int32_t*>(call.lengths.data());
-  std::uint64_t* leasts = sieve.leasts;
-  std::int32_t *counts = sieve.counts, *places = sieve.places;
-  float* listed = sieve.listed;
+  std::uint64_t *leasts = sieve.leasts, *marks = sieve.marks;
   const Grid grid = launch.grid(call.scores.extent(0) * segments);
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
-    thread_limit(grid.threads) schedule(static, wave::kChunk)                                                         \
-    is_device_ptr(scores, lengths, leasts, counts, places, listed) FERRY_MANY_REGISTERS
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(scores, lengths, leasts, marks)           \
+    FERRY_MANY_REGISTERS
   for (Index id = 0; id < lanes; ++id) {
     const Index item = wave::item(id);
     const int lane = wave::lane(id);
     const Share share{item, segments, columns, lengths};
-    if (share.length <= k) continue;
+    if (share.length <= k || share.begin == share.end) continue;
     const Index first = share.row * stride;
-    const std::uint64_t least =
-        writes ? leasts[share.row] : least_candidate(type, scores, first, share.length, k, lane);
-    const auto passes = [least](Index j, std::uint32_t key) {
-      return (std::uint64_t{key} << 32 | ~std::uint32_t(j)) >= least;
+    const std::uint64_t least = least_candidate(type, scores, first, share.length, k, lane);
+    if (lane == 0 && share.begin == 0) leasts[share.row] = least;
+    auto* bytes = reinterpret_cast<std::uint8_t*>(marks + share.row * words);
+    const auto marks_of = [least](const Floats& values, Index j) {
+      unsigned bits = 0;
+      FERRY_UNROLL for (int i = 0; i < 8; ++i) bits |=
+          unsigned((std::uint64_t{order_key(values[i])} << 32 | ~std::uint32_t(j + i)) >= least) << i;
+      return bits;
     };
-    int count = 0;
-    if (!writes) {
-      for_each_key<kInFlight>(type, scores, first, share, lane,
-                              [&](Index j, std::uint32_t key) { count += passes(j, key); });
-      count = wave::sum(count, lane);
-      if (lane == 0) counts[item] = count;
-      if (lane == 0 && item == share.row * segments) leasts[share.row] = least;
-      continue;
-    }
-    for (Index s = share.row * segments + lane; s < item; s += wave::kWidth) count += counts[s];
-    count = wave::sum(count, lane);
-    float* list = listed + share.row * room;
-    std::int32_t* list_places = places + share.row * room;
-    for_each_key<kInFlight>(type, scores, first, share, lane, [&](Index j, std::uint32_t key) {
-      const wave::Census passed = wave::count(passes(j, key), lane);
-      if (const int at = count + passed.before; passes(j, key) && at < int(room))
-        list[at] = score_of(key), list_places[at] = std::int32_t(j);
-      count += passed.total;
-    });
-    if (item % segments == segments - 1)
-      for (Index at = count + lane; at < lesser(round_up(count, kSweep), room); at += wave::kWidth)
-        list[at] = -kInfinity, list_places[at] = -1;
+    const auto mark_all = [&](const auto* row) FERRY_INLINED {
+      constexpr int kStep = 8 * wave::kWidth;
+      const Index batched = aligned ? share.end - (share.end - share.begin) % (kInFlight * kStep) : share.begin;
+      const Index padded = round_up(share.end, 64);
+#pragma GCC unroll 1
+      for (Index j = share.begin + 8 * lane; j < batched; j += kInFlight * kStep) {
+        Floats values[kInFlight];
+        FERRY_UNROLL for (int i = 0; i < kInFlight; ++i) values[i] = load(Wide{}, row + j + i * kStep);
+        FERRY_UNROLL for (int i = 0; i < kInFlight; ++i) bytes[(j + i * kStep) / 8] =
+            std::uint8_t(marks_of(values[i], j + i * kStep));
+      }
+#pragma GCC unroll 1
+      for (Index j = batched + 8 * lane; j < padded; j += kStep) {
+        Floats values;
+        FERRY_UNROLL for (int i = 0; i < 8; ++i) values[i] = load(Single{}, row + lesser(j + i, share.end - 1));
+        bytes[j / 8] = std::uint8_t(marks_of(values, j) & ((1U << clamp_index(share.end - j, 0, 8)) - 1));
+      }
+    };
+    type == Type::f32 ? mark_all(static_cast<const float*>(scores) + first)
+                      : mark_all(static_cast<const bf16*>(scores) + first);
   }
 }
 
@@ -205,6 +206,44 @@ struct Chooser {
     std::uint32_t of_waves[kWaves];
   };
 
+  // Gives how many scores are marked, and lists them if they would do. A thread has a run of the marks.
+  static FERRY_INLINE int list(const Arguments& a, Memory& memory, Index row, Index length, unsigned thread) {
+    const int words = int(ceil_div(length, 64)), each = (words + kThreads - 1) / kThreads;
+    const int begin = lesser(int(thread) * each, words), end = lesser(begin + each, words);
+    const std::uint64_t* marks = a.sieve.marks + row * a.sieve.words;
+    int own = 0;
+#pragma GCC unroll 8
+    for (int w = begin; w < end; ++w) own += __builtin_popcountll(marks[w]);
+    const int through = wave::running_sum(own, int(thread % wave::kWidth));
+    const auto of_wave = std::uint32_t(wave::shuffle(through, wave::kWidth - 1));
+    const int all = int(team::sum(of_wave, memory.of_waves, thread));
+    if (all < a.k || all > a.sieve.room) return all;
+
+    std::int32_t* places = a.sieve.places + row * a.sieve.room;
+    std::int32_t* next = places + team::sum(of_wave, memory.of_waves, thread, thread / wave::kWidth) + (through - own);
+#pragma GCC unroll 1
+    for (int w = begin; w < end; ++w)
+      for (std::uint64_t bits = marks[w]; bits != 0; bits &= bits - 1) *next++ = 64 * w + __builtin_ctzll(bits);
+    team::barrier();
+    constexpr int kEach = 16;
+    const int padded = int(round_up(all, kSweep));
+#pragma GCC unroll 1
+    for (int first = int(thread); first < padded; first += kEach * kThreads) {
+      float scores[kEach];
+      const auto gather = [&](const auto* of_row) FERRY_INLINED {
+        FERRY_UNROLL for (int i = 0; i < kEach; ++i) scores[i] =
+            load(Single{}, of_row + row * a.stride + places[lesser(first + i * kThreads, all - 1)]);
+      };
+      a.type == Type::f32 ? gather(static_cast<const float*>(a.scores)) : gather(static_cast<const bf16*>(a.scores));
+      FERRY_UNROLL for (int i = 0; i < kEach; ++i) {
+        if (const int at = first + i * kThreads; at < padded)
+          a.sieve.listed[row * a.sieve.room + at] = at < all ? score_of(order_key(scores[i])) : -kInfinity;
+      }
+    }
+    team::barrier();
+    return all;
+  }
+
   static FERRY_INLINE void run(const Arguments& a, Memory& memory, Index row, unsigned thread) {
     const int lane = int(thread % wave::kWidth);
     const unsigned part = thread / wave::kWidth;
@@ -214,10 +253,7 @@ struct Chooser {
       for (Index j = thread; j < a.k; j += kThreads) out[j] = j < share.length ? std::int32_t(j) : -1;
       return;
     }
-    int candidates = 0;
-    for (Index s = lane; s < a.sieve.segments; s += wave::kWidth)
-      candidates += a.sieve.counts[row * a.sieve.segments + s];
-    candidates = wave::sum(candidates, lane);
+    const int candidates = list(a, memory, row, share.length, thread);
     const bool sifted = candidates >= a.k && candidates <= a.sieve.room;
     const Index all = sifted ? candidates : share.length, each = round_up(ceil_div(all, kWaves), kSweep);
     share.begin = lesser(part * each, all), share.end = lesser(share.begin + each, all);
@@ -261,15 +297,15 @@ Sieve::Sieve(const Launch& launch, const TopKCall& call, Carver& carver) {
   const Index rows = call.scores.extent(0), columns = call.scores.extent(1);
   segments = lesser(launch.waves_to_fill() / greater<Index>(rows, 1), columns / 2048);
   room = columns / 8192 * 2048;
+  words = ceil_div(columns, 64);
   leasts = carver.take<std::uint64_t>(rows);
-  counts = carver.take<std::int32_t>(rows * segments);
+  marks = carver.take<std::uint64_t>(rows * words);
   places = carver.take<std::int32_t>(rows * room);
   listed = carver.take<float>(rows * room);
 }
 
 void Sieve::run(const Launch& launch, const TopKCall& call) const {
-  sift(launch, call, *this, false);
-  sift(launch, call, *this, true);
+  mark(launch, call, *this);
   team::launch<Chooser>(
       launch, call.scores.extent(0),
       {*this, call.scores.data(), static_cast<const std::int32_t*>(call.lengths.data()),
