@@ -32,7 +32,7 @@ class Model {
       if (tile.widened && !launch_.fast_f64) continue;
       for (const bool turned : {false, true}) {
         // Only a narrow tile can gain by writing c against its grain.
-        if (turned && (tile.columns > kWaveTileColumns || g.c.extent(1) >= g.c.extent(2))) continue;
+        if (turned && (tile.columns > 2 * kWaveTileColumns || g.c.extent(1) >= g.c.extent(2))) continue;
         const Index tiles = g.c.extent(0) * ceil_div(g.c.extent(1 + turned), tile.rows) *
                             ceil_div(g.c.extent(2 - turned), tile.columns);
         const Round round{Index{launch_.compute_units} * tile.cost.resident, tile.rows, tile.columns};
