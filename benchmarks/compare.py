@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Times Ferry, through ferry-bench, and PyTorch side by side on a GPU. docs/performance.md gives the method.
+"""Times Ferry, through ferry-bench, PyTorch and the kernel libraries that are installed, side by side on a GPU.
 
-Fails if a case of Ferry's does not run or its output is not verified.
+docs/performance.md gives the method. Fails if a case of Ferry's does not run or its output is not verified.
 """
 
 import argparse
@@ -99,17 +99,41 @@ def add_peers(cases: Cases, pci_address: str) -> None:
         except RuntimeError as error:
             case["peer_error"] = str(error).splitlines()[0]
         torch.cuda.empty_cache()
+    add_libraries(cases)
+
+
+def add_libraries(cases: Cases) -> None:
+    import torch
+    from peers import library_cases, timing
+
+    for name, case in cases.items():
+        if not case["verified"] or not (found := library_cases.find(name)):
+            continue
+        case["library"], make = found
+        try:
+            with torch.device("cuda"):
+                peer = make(2 * int(case["calls"]))
+            peer.check()
+            case["library_us"] = timing.microseconds(peer.call, int(case["calls"]))
+            del peer
+        except (RuntimeError, AssertionError, AttributeError, TypeError) as error:  # the last two, of another version
+            case["library_error"] = repr(error)
+        torch.cuda.empty_cache()
 
 
 def print_table(cases: Cases) -> None:
-    print(f"{'case':42}{'Ferry us':>10}{'floor':>9}{'PyTorch':>10}  Ferry's kernels; PyTorch's")
+    print(
+        f"{'case':42}{'Ferry us':>10}{'floor':>9}{'PyTorch':>10}{'library':>10}  Ferry's kernels; PyTorch's; the library"
+    )
     for name, case in cases.items():
         if not case["verified"]:
             print(f"{name:42}{case.get('error', 'not verified')}")
             continue
-        peer = f"{case['peer_us']:.1f}" if "peer_us" in case else "-"
-        notes = "; ".join(case[key] for key in ("method", "peer", "peer_error") if key in case)
-        print(f"{name:42}{case['us']:10.1f}{case['floor_us']:9.1f}{peer:>10}  {notes}")
+        peers = "".join(f"{case[key]:10.1f}" if key in case else f"{'-':>10}" for key in ("peer_us", "library_us"))
+        notes = "; ".join(
+            case[key] for key in ("method", "peer", "peer_error", "library", "library_error") if key in case
+        )
+        print(f"{name:42}{case['us']:10.1f}{case['floor_us']:9.1f}{peers}  {notes}")
 
 
 def regular_expression(text: str) -> re.Pattern[str]:

@@ -48,6 +48,13 @@ def table(report: dict[str, Any]) -> str:
         ratio = f"{case['us'] / case['peer_us']:.2f}" if "peer_us" in case else ""
         cells = (number(case.get(key)) for key in ("us", "floor_us", "peer_us"))
         lines.append(f"| `{name}` | {' | '.join(cells) if case['verified'] else 'failed | |'} | {ratio} |")
+    if rivalled := [name for name in in_order if "library_us" in report["cases"][name]]:
+        lines.append("\n| Case | Library | Its time | Ferry over it |\n|---|---|--:|--:|")
+    for name in rivalled:
+        case = report["cases"][name]
+        lines.append(
+            f"| `{name}` | {case['library']} | {number(case['library_us'])} | {case['us'] / case['library_us']:.2f} |"
+        )
     return "\n".join(lines)
 
 

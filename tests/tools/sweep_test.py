@@ -32,6 +32,12 @@ class Sweep(unittest.TestCase):
         lines = present.table({"gpu": "G", "ceiling_GB/s": 1, "ceiling_TFLOP/s": 1, "cases": cases}).splitlines()
         self.assertEqual(lines[-2:], ["| `a/2` | failed | | |  |", "| `a/16` | 3.0 | 1.0 | 6.0 | 0.50 |"])
 
+    def test_only_a_library_that_was_timed_is_in_the_table(self):
+        case = {"us": 3, "floor_us": 1, "verified": True, "library": "L"}
+        cases = {"a": case | {"library_us": 4}, "b": case | {"library_error": "wrong"}}
+        lines = present.table({"gpu": "G", "ceiling_GB/s": 1, "ceiling_TFLOP/s": 1, "cases": cases}).splitlines()
+        self.assertEqual(lines[-2:], ["|---|---|--:|--:|", "| `a` | L | 4.0 | 0.75 |"])
+
 
 if __name__ == "__main__":
     unittest.main()
