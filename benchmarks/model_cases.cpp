@@ -9,7 +9,9 @@
 
 #include "benchmarks/case.hpp"
 #include "benchmarks/lone_rank.hpp"
+#include "benchmarks/native.hpp"
 #include "lib/model/load/widths.hpp"
+#include "lib/model/spread.hpp"
 #include "tests/reference/replay.hpp"
 
 namespace ferry::bench {
@@ -128,15 +130,19 @@ struct Setting {
 };
 
 Loaded& load(Data& d, const Setting& s, Index sequences, Index drafts = 0) {
-  const bool is_looped_back = s.ranks > 1 && s.ranks <= 8 && sequences == 1;
-  const DecoderOptions options{.sequences = sequences,
-                               .cache_tokens = sequences * (s.context + kRoom),
-                               .caches = s.caches,
-                               .drafts = drafts,
-                               .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks, is_looped_back) : nullptr};
+  const bool is_looped_back = s.ranks > 1 && s.ranks <= 8;
+  const DecoderOptions options{
+      .sequences = sequences,
+      .cache_tokens = sequences * (s.context + kRoom),
+      .caches = s.caches,
+      .drafts = drafts,
+      .group = s.ranks > 1 ? &d.keep<LoneRank>(s.ranks, is_looped_back && sequences == 1) : nullptr};
   try {
     Loaded& loaded = d.keep<Loaded>(d.ctx, s.model, options, s.context);
-    if (is_looped_back) internal::loop_back(loaded.decoder, kLinkNanoseconds);
+    if (!is_looped_back) return loaded;
+    const View mailbox = d.output(Type::f32, {sequences, 2 * synthetic_config(s.model).hidden});
+    const auto sum = [=](const View& values, void* stream) { loop_sum(values, mailbox, kLinkNanoseconds, stream); };
+    internal::loop_back(loaded.decoder, kLinkNanoseconds, sequences > 1 ? sum : QueuedSum{});
     return loaded;
   } catch (const Error& error) {
     if (std::string_view{error.what()}.find("does not fit") == std::string_view::npos) throw;

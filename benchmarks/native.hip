@@ -28,6 +28,27 @@ __global__ __launch_bounds__(kThreads) void multiply_tiles(float* never) {
   if (never || total == 1e30f) *never = total;
 }
 
+struct LoopedSum {
+  float* values;
+  std::uint64_t* mailbox;
+  Index count;
+  Word latency;
+};
+
+// Each value is stored with a tag, and loaded once it would have crossed a link: first to the rank that adds it up, and
+// then back.
+__global__ __launch_bounds__(kThreads) void loop_back(LoopedSum p) {
+  const Index at = Index{blockIdx.x} * kThreads + threadIdx.x;
+  if (at >= p.count) return;
+  float value = p.values[at];
+  for (std::uint64_t shot = 1; shot <= 2; ++shot) {
+    tile::store_tagged(p.mailbox + at, shot << 32 | bits_of(value));
+    for (const Word sent = tile::nanoseconds(); tile::nanoseconds() - sent < p.latency;) continue;
+    value = float_of(Word(tile::load_tagged(p.mailbox + at)));
+  }
+  p.values[at] = value;
+}
+
 class Runtime final : public Native {
  public:
   explicit Runtime(const DeviceInfo& gpu) : compute_units_(gpu.compute_units) {
@@ -89,5 +110,11 @@ class Runtime final : public Native {
 }  // namespace
 
 std::unique_ptr<Native> open_native(const DeviceInfo& gpu) { return std::make_unique<Runtime>(gpu); }
+
+void loop_sum(const View& values, const View& mailbox, std::uint32_t nanoseconds, void* stream) {
+  hip::launch("sum", loop_back, {ceil_div(values.size(), kThreads), kThreads}, stream,
+              LoopedSum{static_cast<float*>(values.data()), static_cast<std::uint64_t*>(mailbox.data()), values.size(),
+                        nanoseconds});
+}
 
 }  // namespace ferry::bench

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ferry/device.hpp>
+#include <ferry/view.hpp>
 
 #include <functional>
 #include <memory>
@@ -23,5 +24,9 @@ class Native {
 
 /// Null in a build without tuned kernels.
 std::unique_ptr<Native> open_native(const DeviceInfo& gpu);
+
+/// Queues what an all-reduce in two shots does on one GPU, if all other ranks have zeros and a link has this latency.
+/// It passes contiguous f32 through `mailbox`, which is twice as large. It needs tuned kernels.
+void loop_sum(const View& values, const View& mailbox, std::uint32_t nanoseconds, void* stream);
 
 }  // namespace ferry::bench

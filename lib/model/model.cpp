@@ -1,5 +1,6 @@
 #include "lib/model/model.hpp"
 
+#include <ferry/elementwise.hpp>
 #include <ferry/norm.hpp>
 
 #include <algorithm>
@@ -91,7 +92,7 @@ void Model::plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice
   run_layers(step);
   sample(step, step.read({final_gain_, config_.norm_eps}), choice);
   if (!ending) return;
-  plan.look_up(table_, choice.ids, residual(chunk.tokens));
+  plan.look_up("embed", {.x = table_, .ids = choice.ids, .residual = residual(chunk.tokens)});
   plan.end(*ending);
 }
 
@@ -108,24 +109,91 @@ void Model::embed_for_mtp(const ConstView& ids) const {
            mtp_.input.slice(0, 0, ids.size()).slice(1, 0, config_.hidden)});
 }
 
-LaunchStep Model::start_mtp(const Chunk& chunk) const {
-  LaunchStep step = launches(chunk);
+void Model::start_mtp(Step& step, const View& residual) const {
   step.enter(layers_.back().index, 0);
-  step.product("eh_proj", {step.rows(mtp_.input)}, mtp_.projection, residual(chunk.tokens));
-  return step;
+  step.product("eh_proj", {step.rows(mtp_.input)}, mtp_.projection, step.rows(residual));
 }
 
-void Model::fill_mtp(const Chunk& chunk) const {
-  LaunchStep step = start_mtp(chunk);
+void Model::write_mtp_caches(Step& step) const {
   const Sublayer& attention = layers_.back().attention;
   attention.block->write_caches(step, attention.residual.read(step));
 }
 
-void Model::draft(Chunk chunk, bool first) const {
+void Model::fill_mtp(const Chunk& chunk) const {
+  LaunchStep step = launches(chunk);
+  start_mtp(step, streams_[0].residual);
+  write_mtp_caches(step);
+}
+
+Chunk Model::draft_chunk(Chunk chunk, bool first) const {
   chunk.selects |= config_.drafts_share_keys, chunk.keeps_selection = config_.drafts_share_keys && !first;
-  LaunchStep step = start_mtp(chunk);
+  return chunk;
+}
+
+void Model::draft(const Chunk& chunk, bool first) const {
+  LaunchStep step = launches(draft_chunk(chunk, first));
+  start_mtp(step, streams_[0].residual);
   layers_.back().forward(step);
   step.read_twice({mtp_.final_gain, config_.norm_eps}, mtp_.state_gain, mtp_states(chunk.tokens));
+}
+
+void Model::start_drafting(const Drafting& drafting) const {
+  const Index sequences = drafting.numbers.size();
+  ferry::embed(ctx(), drafting.pending, drafting.numbers, mtp_states(sequences));
+  embed_for_mtp(drafting.tokens[0]);
+  LaunchStep step = launches({sequences});
+  start_mtp(step, streams_[0].normed);
+}
+
+// The ids also go to `residual`, if that is given.
+void Model::plan_mtp_input(resident::Plan& plan, const ConstView& ids, const View& residual, const View& states,
+                           const ConstView& final_gain) const {
+  const float eps = config_.norm_eps;
+  const View embedded = mtp_.input.slice(0, 0, ids.size()).slice(1, 0, config_.hidden);
+  plan.look_up("states", {.x = states,
+                          .gain = final_gain,
+                          .eps = eps,
+                          .second_gain = mtp_.state_gain,
+                          .second_out = mtp_states(ids.size())});
+  plan.look_up(
+      "embed",
+      {.x = table_, .ids = ids, .residual = residual, .gain = mtp_.embedding_gain, .eps = eps, .out = embedded});
+}
+
+// The MTP layer has residual streams of its own, in arrays that no other resident stage uses. The step ends by writing
+// that layer's entries for all of its tokens, and the first draft of the next step starts from one of those.
+void Model::plan_drafting(resident::Plan& plan, const Chunk& chunk, const Choice& choice, const Drafting& drafting,
+                          resident::Ending ending) const {
+  const Index drafts = drafting.lengths.extent(0), sequences = drafting.numbers.size(), hidden = config_.hidden;
+  const Stream drafter{streams_[0].normed}, filler{streams_[0].delta};
+  const View verified = residual(chunk.tokens).reshape({sequences, 1 + drafts, hidden}).transpose(0, 1);
+  const auto start_row = [&](Index j) {
+    plan.look_up("embed", {.x = table_, .ids = drafting.tokens[j], .residual = verified[j]});
+  };
+  start_row(0);
+  for (Index j = 0; j < drafts; ++j) {
+    const Chunk own{sequences, {chunk.batch.page_table, drafting.lengths[j]}, chunk.selects};
+    ResidentStep step{plan, drafter, draft_chunk(own, j == 0), spread_->group()};
+    if (j > 0) {
+      plan_mtp_input(plan, drafting.tokens[j], verified[j], step.rows(drafter.residual), mtp_.final_gain);
+      start_mtp(step, drafter.residual);
+    }
+    layers_.back().forward(step);
+    sample(step, step.read({mtp_.final_gain, config_.norm_eps}),
+           {choice.sampling, drafting.counters[j], step.rows(choice.logits), drafting.tokens[j + 1], drafting.each});
+  }
+  start_row(drafts);
+  plan_resident(plan, chunk, choice, nullptr);
+
+  ResidentStep step{plan, filler, chunk, spread_->group()};
+  plan_mtp_input(plan, choice.ids, {}, residual(chunk.tokens), final_gain_);
+  start_mtp(step, filler.residual);
+  write_mtp_caches(step);
+  const int runs = ending.acceptance.runs = int(hidden / 8);
+  ending.acceptance.carries[0] = {filler.residual.data(), drafter.residual.data(), runs, runs};
+  ending.acceptance.carries[1] = {mtp_states(1).data(), drafting.pending.data(), 2 * runs, runs,
+                                  static_cast<const std::int32_t*>(drafting.numbers.data())};
+  plan.end(ending);
 }
 
 }  // namespace ferry

@@ -29,6 +29,14 @@ struct Choice {
   const Filters* each = nullptr;  // see SampleCall
 };
 
+/// The arrays of a resident step that makes its own drafts. See resident::Acceptance.
+struct Drafting {
+  View tokens, lengths, counters;
+  const Filters* each;  // of the sequences
+  ConstView numbers;    // their rows of `pending`, or -1
+  View pending;         // see DecoderArrays
+};
+
 /// Its calls hand rows to one another in its own arrays: the residual stream, the final hidden states, and the MTP
 /// layer's input, which is a normed embedding beside a normed hidden state. Those are on the first site.
 class Model {
@@ -53,6 +61,11 @@ class Model {
   void plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice& choice,
                      const resident::Ending* ending) const;
   void follow_resident(const ConstView& ids) const;
+  /// A resident step that first drafts all but each sequence's first token of the chunk, and last keeps those that were
+  /// right. `start_drafting` comes before its launch.
+  void plan_drafting(resident::Plan& plan, const Chunk& chunk, const Choice& choice, const Drafting& drafting,
+                     resident::Ending ending) const;
+  void start_drafting(const Drafting& drafting) const;
 
   /// The halves of the MTP layer's input.
   void embed_for_mtp(const ConstView& ids) const;
@@ -62,7 +75,7 @@ class Model {
   /// Takes that input as far as the MTP layer's caches.
   void fill_mtp(const Chunk& chunk) const;
   /// As `forward`, through the MTP layer. After the `first` draft it may keep the selection of keys.
-  void draft(Chunk chunk, bool first) const;
+  void draft(const Chunk& chunk, bool first) const;
 
   Type type() const { return type_; }
   const Weights& head() const { return head_; }
@@ -88,7 +101,11 @@ class Model {
   Context& ctx() const { return spread_->context(0); }
   View residual(Index tokens) const { return streams_[0].residual.slice(0, 0, tokens); }
   LaunchStep launches(const Chunk& chunk) const;
-  LaunchStep start_mtp(const Chunk& chunk) const;
+  void start_mtp(Step& step, const View& residual) const;
+  void write_mtp_caches(Step& step) const;
+  Chunk draft_chunk(Chunk chunk, bool first) const;
+  void plan_mtp_input(resident::Plan& plan, const ConstView& ids, const View& residual, const View& states,
+                      const ConstView& final_gain) const;
   void run_layers(Step& step) const;
   void sample(Step& step, const Input& states, const Choice& choice) const;
 

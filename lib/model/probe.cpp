@@ -19,7 +19,9 @@ void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t patience, 
   state_of(decoder).stepper.forms.limits = {patience, workgroups, stall};
 }
 
-void loop_back(Decoder& decoder, std::uint32_t nanoseconds) { state_of(decoder).stepper.forms.loop_back(nanoseconds); }
+void loop_back(Decoder& decoder, std::uint32_t nanoseconds, QueuedSum in_graphs) {
+  state_of(decoder).stepper.forms.loop_back(nanoseconds, std::move(in_graphs));
+}
 
 Index steps_built(Decoder& decoder) { return state_of(decoder).stepper.forms.builds(); }
 
@@ -54,7 +56,7 @@ void keep_choices(Decoder& decoder) {
 LastStep last_step(Decoder& decoder) {
   const Decoder::State& state = state_of(decoder);
   const Index tokens = state.stepper.logits().extent(0);
-  LastStep last{state.stepper.logits()};
+  LastStep last{state.stepper.logits(), state.stepper.drafts()};
   for (std::size_t l = 0; l < state.config.layers.size() && state.keeps_choices; ++l) {
     const Layer& layer = state.device.model.layers()[l];
     Choices& made = last.choices.emplace_back();

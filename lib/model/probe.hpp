@@ -16,8 +16,9 @@ FERRY_API void limit_resident(Decoder& decoder, Index workgroups, std::uint32_t 
                               std::uint32_t stall = 0);
 
 /// Lets one rank of a group stand for all in resident steps: each sum has its own part from every rank, which comes
-/// after this latency.
-FERRY_API void loop_back(Decoder& decoder, std::uint32_t nanoseconds);
+/// after this latency. Graphs capture `in_graphs`, if that is given, in place of NCCL's sum.
+FERRY_API void loop_back(Decoder& decoder, std::uint32_t nanoseconds,
+                         std::function<void(const View& values, void* stream)> in_graphs = {});
 
 /// How many times a step of a new shape has been prepared.
 FERRY_API Index steps_built(Decoder& decoder);
@@ -41,6 +42,7 @@ FERRY_API void keep_choices(Decoder& decoder);
 /// What the latest step of `generate` left on the device. The choices are those kept, for each layer.
 struct LastStep {
   ConstView logits;
+  ConstView drafts;  // [drafts, sequences], which it verified
   std::vector<Choices> choices;
 };
 FERRY_API LastStep last_step(Decoder& decoder);

@@ -75,11 +75,11 @@ std::vector<StepOutput> run_burst(Decoder::State& state, std::span<const StepInp
     state.pages.write_ids(input.sequence, lengths.back(), {&input.token, 1});
   }
   Stepper::Drawn drawn;
-  const std::vector<Kept> kept = state.drafts > 0
-                                     ? speculate(state, inputs, lesser(most - 1, state.drafts), options, drawn)
-                                     : plain_steps(state, inputs, most, options, drawn);
+  const std::vector<Kept> kept = state.drafts > 0 ? speculate(state, inputs, most, options, drawn)
+                                                  : plain_steps(state, inputs, most, options, drawn);
   state.report.fallback = state.stepper.forms.fallback();
 
+  const Index each = state.stepper.logits().extent(0) / std::ssize(inputs);  // of a step's tokens
   std::vector<StepOutput> outputs(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     StepOutput& out = outputs[i];
@@ -88,6 +88,8 @@ std::vector<StepOutput> run_burst(Decoder::State& state, std::span<const StepInp
       out.finish = id == kNotFinite ? Finish::not_finite : ends(inputs[i], id) ? Finish::end_id : Finish::none;
       if (id == kNotFinite) break;
       out.ids.push_back(id);
+      ++(*row % each == 0 ? state.report.steps : state.report.accepted);
+      if (*row % each == 0) state.report.drafts += each - 1;
       if (options.log_probabilities) out.log_probabilities.push_back(drawn.probabilities[*row].drawn);
       if (options.likeliest > 0) out.likeliest.push_back(std::move(drawn.probabilities[*row].likeliest));
     }
@@ -95,7 +97,6 @@ std::vector<StepOutput> run_burst(Decoder::State& state, std::span<const StepInp
     state.pages.write_ids(inputs[i].sequence, lengths[i] + 1, out.ids);
     state.cut_back(inputs[i].sequence, length);
     if (out.finish == Finish::none && length == state.info.context_limit) out.finish = Finish::context_limit;
-    state.report.steps += state.drafts > 0 ? 1 : std::ssize(out.ids);
   }
   return outputs;
 }

@@ -81,6 +81,28 @@ Ids draft(State& state, std::span<const StepInput> inputs, Index drafts) {
   return ids;
 }
 
+// Steps that make their own drafts, of which one is prepared.
+std::vector<Kept> run_resident(State& state, Stepper::Burst burst, Index most, const BurstOptions& options,
+                               Stepper::Drawn& drawn) {
+  const Index rows = std::ssize(burst.tokens), each = rows / std::ssize(burst.inputs);
+  burst.steps = lesser(most - each + 1, state.stepper.steps_in_shape(burst, state.pages, options));
+  for (const StepInput& input : burst.inputs)
+    state.pages.resize(input.sequence, state.pages.length(input.sequence) + burst.steps - 1);
+  for (const StepInput& input : burst.inputs) state.pending_lengths[input.sequence] = 0;  // lest the launch fail
+  drawn = state.stepper.run(burst, state.pages, options);
+
+  std::vector<Kept> all;
+  for (const StepInput& input : burst.inputs) {
+    Kept kept;
+    for (Index first = std::ssize(all) * each; first < std::ssize(drawn.ids); first += rows)
+      for (Index at = first; at < first + each && drawn.ids[at] != resident::kRejected; ++at) kept.push_back(at);
+    const Index length = state.pages.length(input.sequence) - (burst.steps - 1 + each) + std::ssize(kept);
+    state.pages.resize(input.sequence, state.pending_lengths[input.sequence] = length);
+    all.push_back(std::move(kept));
+  }
+  return all;
+}
+
 }  // namespace
 
 void complete_pending(State& state, std::span<const Decoder::Input> inputs) {
@@ -99,23 +121,30 @@ void keep_pending(State& state, Index sequence, const ConstView& number) {
 }
 
 // A sequence that was cut back has nothing to draft from, until it has taken a step.
-std::vector<Kept> speculate(State& state, std::span<const StepInput> inputs, Index drafts, const BurstOptions& options,
+std::vector<Kept> speculate(State& state, std::span<const StepInput> inputs, Index most, const BurstOptions& options,
                             Stepper::Drawn& drawn) {
   std::vector<StepInput> waiting;
   std::ranges::copy_if(inputs, std::back_inserter(waiting),
                        [&](const StepInput& input) { return state.has_pending(input.sequence); });
-  if (waiting.size() < inputs.size()) drafts = 0;
+  const Index drafts = waiting.size() < inputs.size() ? 0 : lesser(most - 1, state.drafts);
   const Index rows = std::ssize(inputs), each = 1 + drafts;
   std::vector<Index> lengths;
   for (const StepInput& input : inputs)
     state.pages.resize(input.sequence, lengths.emplace_back(state.pages.length(input.sequence)) + each);
-  const Ids drafted = waiting.empty() ? Ids{} : draft(state, waiting, drafts);
   Ids tokens;
-  for (Index i = 0; i < rows * each; ++i)
-    tokens.push_back(i % each == 0 ? inputs[i / each].token : drafted[(i % each - 1) * rows + i / each]);
-  for (Index i = 0; i < rows; ++i)
+  for (const StepInput& input : inputs) tokens.insert(tokens.end(), each, input.token);
+  Stepper::Burst burst{inputs, tokens, 1, true};
+  // Ranks may differ in their observers.
+  if (drafts > 0 && state.spread.least(!state.on_draft) && !state.stepper.draws_again(inputs)) {
+    burst.pending = state.device.pending;
+    if (state.report.form = state.stepper.prepare(burst, state.pages, options); state.report.form == StepForm::resident)
+      return run_resident(state, burst, most, options, drawn);
+  }
+  const Ids drafted = waiting.empty() ? Ids{} : draft(state, waiting, drafts);
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < drafts; ++j) tokens[i * each + 1 + j] = drafted[j * rows + i];
     state.pages.write_ids(inputs[i].sequence, lengths[i], {&tokens[i * each], std::size_t(each)});
-  const Stepper::Burst burst{inputs, tokens, 1, true};
+  }
   state.report.form = state.stepper.prepare(burst, state.pages, options);
   drawn = state.stepper.run(burst, state.pages, options);
 
@@ -129,7 +158,6 @@ std::vector<Kept> speculate(State& state, std::span<const StepInput> inputs, Ind
            !ends(inputs[i], drawn.ids[row]))
       kept[i].push_back(++row);
     last_rows[i] = {std::int32_t(row)};
-    state.report.drafts += drafts, state.report.accepted += row - i * each;
   }
   const std::vector<ConstView> numbers = state.describe({}, last_rows).lists;
   for (Index i = 0; i < rows; ++i) state.pages.resize(inputs[i].sequence, lengths[i] + std::ssize(kept[i]));

@@ -19,10 +19,10 @@ inline bool ends(const StepInput& input, std::int32_t id) { return std::ranges::
 /// The places of one input's ids among those that a burst has drawn.
 using Kept = std::vector<Index>;
 
-/// Appends each input's token and verifies up to `drafts` more. Keeps the ids that follow it, 1 to drafts + 1 of them,
-/// of which all but the last are then in the caches. None follows an end id. The last is kNotFinite if its logits were,
-/// or a draft's.
-std::vector<Kept> speculate(Decoder::State& state, std::span<const StepInput> inputs, Index drafts,
+/// Appends each input's token and verifies drafts after it. Keeps the ids that follow, from 1 to `most` of them, of
+/// which all but the last are then in the caches. None follows an end id. The last is kNotFinite if its logits were, or
+/// a draft's. Only a resident launch takes more than one step.
+std::vector<Kept> speculate(Decoder::State& state, std::span<const StepInput> inputs, Index most,
                             const BurstOptions& options, Stepper::Drawn& drawn);
 
 }  // namespace ferry

@@ -123,18 +123,18 @@ void Spread::share(std::span<std::int32_t> ids) const {
   group_->broadcast(std::as_writable_bytes(ids), 0);
 }
 
-const internal::Nccl* Spread::queued_sums() const {
-  if (!group_) return nullptr;
+QueuedSum Spread::queued_sum() const {
+  if (!group_) return {};
   const BackendScope scope{*state_of(context(0)).backend};
   least(0);
   std::string refusal;
   const internal::Nccl* nccl = internal::Nccl::of(*group_, context(0), group_->allows_links(), refusal);
   if (!nccl) fail("NCCL or RCCL cannot carry the sums: {}", refusal);
-  return nccl;
+  return [nccl](const View& values, void* stream) { nccl->queue_sum(values, stream); };
 }
 
-void Spread::capture(const internal::Nccl* nccl, const std::function<void()>& calls) const {
-  const Replaced capturing{capturing_, nccl};
+void Spread::capture(const QueuedSum& sum, const std::function<void()>& calls) const {
+  const Replaced capturing{capturing_, &sum};
   calls();
 }
 
@@ -142,7 +142,7 @@ void Spread::sum(const View& values) const {
   Context::State& state = state_of(context(0));
   if (!group_ || state.workspace_query) return;
   const BackendScope scope{*state.backend};
-  if (capturing_) return capturing_->queue_sum(values, state.options.stream.value_or(nullptr));
+  if (capturing_) return (*capturing_)(values, state.options.stream.value_or(nullptr));
   state.drain("sum");
   meet(*group_, Purpose::sum, values.size());
   const Range range{state.ranges, "sum"};

@@ -8,9 +8,8 @@
 
 namespace ferry {
 
-namespace internal {
-class Nccl;
-}
+/// Puts the sum of contiguous f32 over the ranks, in place, on a stream.
+using QueuedSum = std::function<void(const View& values, void* stream)>;
 
 /// Of the arguments that all ranks must give alike.
 struct Digest {
@@ -48,14 +47,14 @@ class Spread {
   /// Of f32 on the first site.
   void sum(const View& values) const;
   /// Collective. Throws Error, saying why, unless the sums can go on a stream.
-  const internal::Nccl* queued_sums() const;
+  QueuedSum queued_sum() const;
   /// In `calls`, whose stream is being captured, they do.
-  void capture(const internal::Nccl* nccl, const std::function<void()>& calls) const;
+  void capture(const QueuedSum& sum, const std::function<void()>& calls) const;
 
  private:
   std::vector<Context*> contexts_;
   Group* group_;
-  mutable const internal::Nccl* capturing_ = nullptr;
+  mutable const QueuedSum* capturing_ = nullptr;
 };
 
 }  // namespace ferry

@@ -101,6 +101,15 @@ RowsCall input_rows(const Attention& a, const std::optional<Indexer>& x, const P
   return rows;
 }
 
+void write_keys(Context& ctx, const Attention& attention, const std::optional<Indexer>& indexer, const Batch& batch) {
+  Call call{ctx, "write_rows"};
+  const Paging paging = check_batch(call, batch, attention.q.extent(0), attention.cache);
+  Carver none{nullptr};
+  RowsCall rows = input_rows(attention, indexer, paging, {nullptr, paging, none});
+  rows.jobs[1] = {};
+  run_rows(call, rows);
+}
+
 void attend(Context& ctx, const Attention& attention, const std::optional<Indexer>& indexer, const Batch& batch,
             View selection, View out, View lse) {
   Call call{ctx, "attend"};

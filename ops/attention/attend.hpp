@@ -18,4 +18,7 @@ struct IndexerScratch {
 RowsCall input_rows(const Attention& attention, const std::optional<Indexer>& indexer, const Paging& paging,
                     const IndexerScratch& scratch);
 
+/// As much of `attend` as adds the tokens to the caches. The decoder's arrays are taken as right.
+void write_keys(Context& ctx, const Attention& attention, const std::optional<Indexer>& indexer, const Batch& batch);
+
 }  // namespace ferry

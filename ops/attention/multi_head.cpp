@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "offload/call.hpp"
-#include "ops/attention/kernels.hpp"
 
 namespace ferry {
 
@@ -21,12 +20,11 @@ void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, d
   call.run(MultiHeadCall{q, k, v, scale, mask == Mask::causal, out}, multi_head_omp);
 }
 
-void internal::attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& batch, const View& out) {
-  const Index tokens = out.extent(0), heads = out.extent(1), width = out.extent(2),
-              key_heads = a.keys.extent(2) / width;
-  Call writing{ctx, "write_rows"}, attending{ctx, "multi_head_attention"};
+GroupedCalls::GroupedCalls(Call& call, const GroupedHeads& a, const Batch& batch, const View& out) {
+  const Index tokens = a.turned.extent(0), count = a.turned.extent(1), width = a.turned.extent(2);
+  const Index key_heads = a.keys.extent(2) / width;
   const RowTokens places{.count = tokens,
-                         .paging = check_batch(attending, batch, tokens, a.keys),
+                         .paging = check_batch(call, batch, tokens, a.keys),
                          .frequencies = static_cast<const float*>(a.rotation.frequencies.data()),
                          .magnitude = a.rotation.magnitude};
   const auto turned = [&](RowJob job, const ConstView& gain) {
@@ -35,21 +33,33 @@ void internal::attend_grouped(Context& ctx, const GroupedHeads& a, const Batch& 
     return job;
   };
   const auto cached = [&](Index first, const View& cache) {
-    const ConstView rows = a.projected.slice(1, first, key_heads);
-    RowJob job = cache_job({rows.data(), rows.type(), {tokens, width}, {rows.stride(0), 1}}, cache);
-    job.heads = int(key_heads), job.from_head = rows.stride(1);
+    const ConstView from = a.projected.slice(1, first, key_heads);
+    RowJob job = cache_job({from.data(), from.type(), {tokens, width}, {from.stride(0), 1}}, cache);
+    job.heads = int(key_heads), job.from_head = from.stride(1);
     return job;
   };
-  run_rows(writing, {{turned(query_job(a.projected.slice(1, 0, heads), a.turned), a.query_gain),
-                      turned(cached(heads, a.keys), a.key_gain), cached(heads + key_heads, a.values)},
-                     places});
-
+  rows = {{{}, turned(cached(count, a.keys), a.key_gain), cached(count + key_heads, a.values)}, places};
+  if (!out) return;
+  rows.jobs[0] = turned(query_job(a.projected.slice(1, 0, count), a.turned), a.query_gain);
   const Shape slots{1, a.keys.extent(0) * a.keys.extent(1), key_heads, width};
+  heads = {as_one_sequence(a.turned),
+           a.keys.reshape(slots),
+           a.values.reshape(slots),
+           a.scale,
+           true,
+           as_one_sequence(out),
+           places.paging,
+           a.window > 0 ? a.window : INT64_MAX,
+           static_cast<const float*>(a.sinks.data()),
+           a.out_scale};
+}
+
+void internal::attend_grouped(Context& ctx, const GroupedHeads& attention, const Batch& batch, const View& out) {
+  Call writing{ctx, "write_rows"}, attending{ctx, "multi_head_attention"};
+  const GroupedCalls calls{attending, attention, batch, out};
+  run_rows(writing, calls.rows);
   attending.allow_portable();
-  attending.run(MultiHeadCall{as_one_sequence(a.turned), a.keys.reshape(slots), a.values.reshape(slots), a.scale, true,
-                              as_one_sequence(out), places.paging, a.window > 0 ? a.window : INT64_MAX,
-                              static_cast<const float*>(a.sinks.data()), a.out_scale},
-                multi_head_omp);
+  if (out) attending.run(calls.heads, multi_head_omp);
 }
 
 }  // namespace ferry

@@ -5,7 +5,7 @@
 
 #include "offload/launch.hpp"
 #include "offload/pass.hpp"
-#include "ops/common/paging.hpp"
+#include "ops/attention/kernels.hpp"
 
 namespace ferry {
 
@@ -49,8 +49,16 @@ struct GroupedHeads {
   float out_scale = 1;
 };
 
+/// Its two parts. The jobs are the queries, the keys and the values. Without `out` there are only the last two.
+struct GroupedCalls {
+  GroupedCalls(Call& call, const GroupedHeads& attention, const Batch& batch, const View& out);
+  RowsCall rows = {};
+  MultiHeadCall heads = {};
+};
+
 namespace internal {
-/// As `attend` with no indexer. out is [tokens, heads, width]. The decoder's arrays are taken as right.
+/// As `attend` with no indexer. out is [tokens, heads, width]; without it, only the caches are written. The decoder's
+/// arrays are taken as right.
 FERRY_API void attend_grouped(Context& ctx, const GroupedHeads& attention, const Batch& batch, const View& out);
 }  // namespace internal
 

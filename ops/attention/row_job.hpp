@@ -57,20 +57,29 @@ struct RowTokens {
 };
 
 /// One wave's block of columns, of which each lane has a run. `Wave` gives kWidth, `agreed(condition)` and
-/// `across(value, lane, step)`, the value of lane ^ step. If registers are short it gives `again(job)` too, after which
-/// the job is read anew.
+/// `across(value, lane, step)`, the value of lane ^ step. If registers are short it gives `again(job)` and `lane()`
+/// too, by which those are read anew.
 template <class Wave>
 class RowBlock {
  public:
   /// Does item `item` of a token's `waves_a_token`.
   static FERRY_IN_KERNEL void run(const RowJob& job, const RowTokens& tokens, Index token, int item, int lane) {
+    run(job, tokens, token, item, RowJob::heads_a_wave(tokens.count), lane, [] { return true; });
+  }
+
+  /// For items of `each` heads. It asks `ready()` before it reads a row or writes anything, and goes on only if that
+  /// gives true.
+  template <class Ready>
+  static FERRY_IN_KERNEL void run(const RowJob& job, const RowTokens& tokens, Index token, int item, int each, int lane,
+                                  Ready ready) {
     const TokenPlace place = tokens.place(token);
     RowBlock block{job, item % job.blocks(), lane};
-    const int each = RowJob::heads_a_wave(tokens.count), first = item / job.blocks() * each;
     block.find_turns(tokens, greater(place.visible - 1, 0));
-    if (tokens.visible && job.page_size > 0 && job.bias && item == 0 && lane == 0)
+    if (!ready()) return;
+    const RowJob& now = block.again();
+    if (tokens.visible && now.page_size > 0 && now.bias && item == 0 && lane == 0)
       tokens.visible[token] = place.visible;
-    for (int head = first, end = lesser(first + each, job.heads); head < end; ++head) {
+    for (int head = item / now.blocks() * each, end = lesser(head + each, now.heads); head < end; ++head) {
       const RowJob& source = block.again();
       block.compute(token * source.from_token + head * source.from_head);
       const RowJob& target = block.again();
@@ -91,7 +100,8 @@ class RowBlock {
       : job_(&job), block_(block), lane_(lane), first_(block * packed::kBlock + lane * kEach) {}
 
   FERRY_IN_KERNEL const RowJob& again() {
-    if constexpr (requires { Wave::again(*job_); }) job_ = &Wave::again(*job_);
+    if constexpr (requires { Wave::again(*job_); })
+      job_ = &Wave::again(*job_), lane_ = Wave::lane(), first_ = block_ * packed::kBlock + lane_ * kEach;
     return *job_;
   }
 

@@ -20,7 +20,7 @@ namespace ferry::resident {
 
 constexpr int kStageBits = 13, kMostStages = 1 << kStageBits, kMostNeeds = 12, kMostHidden = 8192;
 
-enum class Kind { product, rows, scores, select, attend, route, draw, look_up, meeting, ending };
+enum class Kind { product, rows, any_rows, scores, select, attend, heads, join, route, draw, look_up, meeting, ending };
 
 struct Need {
   int stage;
@@ -48,13 +48,43 @@ struct alignas(16) Stage {
   std::uint32_t* mirror;
   CacheKind cache;  // of `scores` and `attend`
   alignas(16) Need needs[kMostNeeds];
-  std::byte body[304];
+  std::byte body[320];
 };
 
 struct Rows {
   RowJob job;
   RowTokens tokens;
-  int waves;  // of a token
+  int waves, rounds;  // of a token; and the heads, or pairs of short ones, that each takes in turn
+};
+
+/// The scores of an item of top-k.
+constexpr int kSegment = 8192;
+
+/// The most heads in an item of ordinary attention, and the rows in one that joins their splits.
+constexpr int kMostHeads = 8, kJoinedRows = kWaves / 2;
+
+/// In a history, an id that was drawn after a wrong draft.
+constexpr std::int32_t kRejected = -2;
+
+/// What ends a step that has made and verified drafts. The rows of its AdvanceCall are sequences, each with 1 +
+/// `drafts` ids, counters and entries of the history. A sequence keeps its ids up to the first that is not the draft in
+/// its place.
+struct Acceptance {
+  /// A sequence's row of `to` becomes the row of `from` that belongs to its last kept id. Strides count 16 bytes.
+  struct Carry {
+    const void* from;
+    void* to;
+    int from_stride, to_stride;
+    const std::int32_t* rows;  // of `to`, or -1 for none; or null, if they are the sequences' own
+  };
+
+  int drafts;                  // or 0, in a step without
+  std::int32_t* tokens;        // [1 + drafts, sequences]: the next token, and the drafts
+  std::int32_t* lengths;       // [drafts, sequences]: of the steps that make them
+  std::int64_t* counters;      // likewise
+  const std::int32_t* limits;  // the launch ends once a step would take a sequence past its own
+  Carry carries[2];
+  int runs;  // of 16 bytes, in a row
 };
 
 /// The last stage, if there are several steps. It ends the launch at one of a row's end ids, or once any rank's
@@ -65,6 +95,7 @@ struct Ending {
   AdvanceCall advance;
   const std::int32_t* end_ids;  // [rows, kEndIds]
   const std::uint32_t* request;
+  Acceptance acceptance = {};
 };
 
 /// Zeros at the start of a launch. The stages' flags follow it.

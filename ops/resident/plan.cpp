@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ops/attention/tuned/arguments.hpp"
+#include "ops/attention/tuned/head_job.hpp"
 #include "ops/attention/tuned/short_rows.hpp"
 #include "ops/indexer/tuned/levels.hpp"
 #include "ops/indexer/tuned/score.hpp"
@@ -15,7 +16,9 @@
 namespace ferry::resident {
 namespace {
 
-constexpr Index kFewParts = 32;  // of MLA, which a product merges in one trip to memory
+constexpr Index kFewParts = 32;     // of MLA, which a product merges in one trip to memory
+constexpr Index kFewestKeys = 128;  // that are worth a split of ordinary attention
+constexpr int kMostHeadsInTurn = 3;
 
 Matrix matrices_of(Call& call, const std::string& name, const Weights& weights) {
   const Shape shape = weights.values.rank() == 2 ? Shape{kAny, kAny} : Shape{kAny, kAny, kAny};
@@ -53,10 +56,10 @@ template <class Body>
 void Plan::add(const std::string& name, Kind kind, const Body& body, Index items, Ports ports) {
   static_assert(sizeof(Body) <= sizeof(Stage::body) && std::is_trivially_copyable_v<Body>);
   call_.require(std::ssize(stages_) < kMostStages, "a step has more than {} stages", kMostStages);
-  const bool urgent = kind != Kind::product && items <= workers_ - multipliers_;
-  Stage& stage = stages_.emplace_back(
-      Stage{kind, int(items), urgent ? int(multipliers_ + next_spare_ % (workers_ - multipliers_ - items + 1)) : 0,
-            int(kind == Kind::meeting ? workers_ : multipliers_)});
+  const bool urgent = kind != Kind::product && items <= spares();
+  Stage& stage = stages_.emplace_back(Stage{kind, int(items),
+                                            urgent ? int(multipliers_ + next_spare_ % (spares() - items + 1)) : 0,
+                                            int(kind == Kind::meeting ? workers_ : multipliers_)});
   next_spare_ += urgent;
   std::memcpy(stage.body, &body, sizeof body);
   names_.push_back(name);
@@ -94,8 +97,8 @@ void Plan::product(const std::string& name, const ProductArguments& a) {
             .all_rows = int(a.out.extent(1)),
             .ids = static_cast<const std::int32_t*>(a.ids.data())};
   call_.require(greater(a.x.bytes(), a.out.bytes()) <= INT32_MAX, "{} has 2 GiB or more of rows", name);
-  const Index items =
-      cut_product(p, first, second, a.aside ? greater<Index>(workers_ - multipliers_, 1) : multipliers_);
+  const Index lent = std::exchange(lent_, 0),
+              items = cut_product(p, first, second, a.aside ? greater<Index>(spares(), 1) : multipliers_ - lent);
   call_.require(items * p.groups < 1 << 30, "{} has too many tokens", name);
   Ports ports{
       {{a.ids, a.factors, a.addend, a.part}, {a.out}}, a.sharing == Sharing::gather ? View{} : a.out, {{}, a.ids}};
@@ -109,7 +112,7 @@ void Plan::product(const std::string& name, const ProductArguments& a) {
     ports.accesses.reads.push_back(a.x);
   }
   add(name, Kind::product, p, items, std::move(ports));
-  if (a.aside) stages_.back().first_worker = int(multipliers_ % workers_);
+  stages_.back().first_worker = int(a.aside ? multipliers_ % workers_ : lent), stages_.back().most_workers -= int(lent);
 }
 
 void Plan::add_bias(const ConstView& out, const ConstView& bias) {
@@ -125,29 +128,43 @@ void Plan::route(const std::string& name, const RouteCall& call) {
       {{{}, {call.ids, call.weights}}, call.ids, {call.logits}});
 }
 
-void Plan::write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Ports ports) {
+void Plan::write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Ports ports, Index room) {
   if (job.heads == 0) return;
   call_.require(tuned::is_short(job, tokens.count), "{} has rows of {} entries with {} pairs to turn", name, job.width,
                 job.pairs);
-  const int waves = tuned::short_waves(job);
-  add(name, Kind::rows, Rows{job, tokens, waves}, ceil_div(tokens.count * waves, kWaves), std::move(ports));
+  const Index all = tuned::short_waves(job), most = room * kWaves / tokens.count,
+              waves = most > 0 ? lesser(all, most) : all;
+  add(name, Kind::rows, Rows{job, tokens, int(waves), int(ceil_div(all, waves))},
+      ceil_div(tokens.count * waves, kWaves), std::move(ports));
 }
 
-void Plan::select(const std::string& prefix, const Indexer& x, const Paging& paging, const IndexerScratch& scratch,
+// The queries and the scores each have multipliers of their own, which can so get ready while they wait. If those are
+// few, the next product goes on beside them.
+void Plan::select(const std::string& prefix, const Indexer& x, const RowsCall& rows, const IndexerScratch& scratch,
                   const View& selection, Carver& carver) {
   const Index tokens = selection.extent(0);
+  const Paging& paging = rows.tokens.paging;
   call_.require(scratch.scores.extent(0) == tokens, "the scores of {} tokens take too much room", tokens);
+  call_.require(std::has_single_bit(unsigned(paging.page_size)) && paging.page_size >= 4,
+                "pages have {} slots; expected a power of two from 4 up", paging.page_size);
+  write_rows(prefix + "indexer queries", rows.jobs[3], rows.tokens, {{{}, {scratch.q}}, {}, {x.q}});
+  const Index writers = stages_.back().items;
+  stages_.back().first_worker = 0;
   auto scores = tuned::scoring::describe_scores({scratch.q, x.weights, x.cache, paging, x.scale, scratch.scores});
   scores.shares = int(clamp_index(multipliers_ / tokens, 1, ceil_div(scores.columns, 32 * kWaves)));
   add(prefix + "index_scores", Kind::scores, scores, tokens * scores.shares,
       {{{scratch.q, x.weights, x.cache}, {scratch.scores}}});
   stages_.back().cache = kind_of(x.cache);
-  const int segment = tuned::selection::kKeysAThread * kWaves * 32;
+  const Index busy = writers + tokens * scores.shares;
+  stages_.back().first_worker = int(busy <= multipliers_ ? writers : 0);
+  if (busy <= multipliers_ / 4) lent_ = busy;
+
   const Carver before = carver;
-  tuned::selection::for_each_level({scratch.scores, scratch.visible, selection, paging}, segment, carver,
-                                   [&](const tuned::selection::Select& level) {
+  tuned::selection::for_each_level({scratch.scores, {}, selection}, kSegment, carver,
+                                   [&](tuned::selection::Select level) {
+                                     level.paging = paging, next_spare_ = 0;
                                      add(prefix + "top_k", Kind::select, level, tokens * level.segments,
-                                         {{{scratch.scores, scratch.visible}, {selection, carved(before, carver)}}});
+                                         {{{scratch.scores}, {selection, carved(before, carver)}}});
                                    });
 }
 
@@ -159,16 +176,17 @@ void Plan::attend(const std::string& prefix, const Attention& a, const std::opti
   const Indexer* selecting = indexer && selection ? &*indexer : nullptr;
   const IndexerScratch scratch{selecting, paging, carver};
   const RowsCall rows = input_rows(a, indexer, paging, scratch);
-  const View rotary = a.q.slice(2, out.extent(2), a.q_rotary.extent(2));
   write_rows(prefix + "latent", rows.jobs[0], rows.tokens, {{{}, {a.cache}}, {}, {a.keys}});
-  if (indexer) {
+  if (indexer)
     write_rows(prefix + "indexer key", rows.jobs[2], rows.tokens,
                {{{}, {indexer->cache, scratch.visible}}, {}, {indexer->keys}});
-    write_rows(prefix + "indexer queries", rows.jobs[3], rows.tokens, {{{}, {scratch.q}}, {}, {indexer->q}});
-  }
-  write_rows(prefix + "rope", rows.jobs[1], rows.tokens, {{{}, {rotary}}, rotary, {a.q_rotary}});
-  if (selecting) select(prefix, *selecting, paging, scratch, selection, carver);
+  if (!out) return;
+  if (selecting) select(prefix, *selecting, rows, scratch, selection, carver);
   absorb();
+  const View rotary = a.q.slice(2, out.extent(2), a.q_rotary.extent(2));
+  const Index taken = selecting ? lesser(rows.tokens.count, spares()) : 0;  // by the top-k
+  write_rows(prefix + "rope", rows.jobs[1], rows.tokens, {{{}, {rotary}}, rotary, {a.q_rotary}}, spares() - taken);
+  stages_.back().first_worker = stages_.back().items <= spares() - taken ? int(multipliers_ + taken) : 0;
 
   const Carver before = carver;
   const MlaCall mla{a.q, a.cache, selection ? check_slots(call_, selection, a.cache) : paging, a.scale, out, {}};
@@ -179,7 +197,47 @@ void Plan::attend(const std::string& prefix, const Attention& a, const std::opti
   add(prefix + "mla", Kind::attend, narrow, blocks * narrow.workers,
       {{{a.cache, selection}, {narrow.workers == 1 ? out : parts}}, {}, {a.q.slice(2, 0, out.extent(2)), rotary}});
   stages_.back().cache = kind_of(a.cache);
+  longest_walk_ = greater(longest_walk_, ceil_div(blocks, multipliers_) * mla.paging.most_keys() / narrow.workers);
   if (narrow.workers > 1) unmerged_ = {out.data(), parts, narrow.parts.out, narrow.parts.lse, narrow.workers};
+}
+
+// Each job has workgroups of its own. The spare ones can find their sines during the product before, which repays a few
+// heads in turn.
+void Plan::write_rows(const std::string& prefix, const GroupedHeads& a, const RowsCall& rows) {
+  const auto waves_of = [](const RowJob& job, int each) { return job.blocks() * int(ceil_div(job.heads, each)); };
+  const auto items_of = [&](const RowJob& job, int each) {
+    return ceil_div(rows.tokens.count * waves_of(job, each), kWaves);
+  };
+  int each = 1;
+  while (each <= kMostHeadsInTurn && items_of(rows.jobs[0], each) + 2 * items_of(rows.jobs[1], each) > spares()) ++each;
+  Index first = multipliers_;
+  if (each > kMostHeadsInTurn) each = 1, first = 0;
+  const std::pair<const char*, ConstView> results[] = {{"queries", a.turned}, {"keys", a.keys}, {"values", a.values}};
+  for (int j = 0; j < std::ssize(results); ++j) {
+    const RowJob& job = rows.jobs[j];
+    if (job.heads == 0) continue;
+    add(prefix + results[j].first, Kind::any_rows, Rows{job, rows.tokens, waves_of(job, each), each},
+        items_of(job, each), {{{a.projected}, {results[j].second}}});
+    stages_.back().first_worker = int(std::exchange(first, first + stages_.back().items) % workers_);
+  }
+}
+
+void Plan::attend(const std::string& prefix, const GroupedHeads& a, const Batch& batch, const View& out) {
+  const GroupedCalls calls{call_, a, batch, out};
+  write_rows(prefix, a, calls.rows);
+  if (!out) return;
+  tuned::heads::Job p;
+  if (const Decline reason = describe_job(calls.heads, p)) fail("resident: {}attention: {}", prefix, reason);
+  const Index group = p.heads / p.key_heads, rows = Index{p.queries} * p.heads;
+  p.run = int(lesser<Index>(group, kMostHeads)), p.parts = int(ceil_div(group, p.run));
+  p.tokens = 1, p.bands = p.queries, p.section = p.sources;
+  const Index unsplit = Index{p.sources} * p.parts * p.bands;
+  p.splits = int(clamp_index(multipliers_ / unsplit, 1, ceil_div(p.window, kFewestKeys)));
+  Carver carver = carver_;
+  p.records = carver.take<tuned::heads::Record>(rows * p.splits);
+  const ConstView records = carved(carver_, carver);
+  add(prefix + "attention", Kind::heads, p, unsplit * p.splits, {{{a.turned, a.keys, a.values}, {records}}});
+  add(prefix + "join", Kind::join, p, ceil_div(rows, kJoinedRows), {{{records}, {out}}, out});
 }
 
 void Plan::sample(const SampleCall& call) {
@@ -189,10 +247,12 @@ void Plan::sample(const SampleCall& call) {
   });
 }
 
-void Plan::look_up(const ConstView& table, const ConstView& ids, const View& out) {
-  call_.require(out.extent(1) <= kMostHidden, "the hidden size is {}; expected at most {}", out.extent(1), kMostHidden);
-  add("embed", Kind::look_up, tuned::describe_norm({.x = table, .ids = ids, .residual = out}), ids.size(),
-      {{{ids}, {out}}});
+void Plan::look_up(const std::string& name, const NormCall& call) {
+  const Index hidden = call.x.extent(1);
+  call_.require(hidden <= kMostHidden, "the hidden size is {}; expected at most {}", hidden, kMostHidden);
+  call_.require(call.x.type() == Type::bf16, "{} has rows of {}; expected bf16", name, name_of(call.x.type()));
+  add(name, Kind::look_up, tuned::describe_norm(call), call.ids ? call.ids.size() : call.x.extent(0),
+      {{{call.ids ? call.ids : call.x}, {call.residual, call.out, call.second_out}}});
 }
 
 // Every workgroup has an item of the meeting, and comes to it after all of its others.

@@ -8,7 +8,9 @@
 
 #include "offload/call.hpp"
 #include "ops/attention/attend.hpp"
+#include "ops/attention/multi_head.hpp"
 #include "ops/moe/kernels.hpp"
+#include "ops/norm/kernels.hpp"
 #include "ops/resident/wiring.hpp"
 
 namespace ferry::resident {
@@ -41,11 +43,13 @@ class Plan {
   void add_bias(const ConstView& out, const ConstView& bias);
   void route(const std::string& name, const RouteCall& call);
   /// `absorb` adds the product that writes the start of q. The next product must be the only reader of `out`, which it
-  /// may merge from parts.
+  /// may merge from parts. Without `out`, both of these only write the caches.
   void attend(const std::string& prefix, const Attention& attention, const std::optional<Indexer>& indexer,
               const Batch& batch, const View& selection, const View& out, const std::function<void()>& absorb);
+  void attend(const std::string& prefix, const GroupedHeads& attention, const Batch& batch, const View& out);
   void sample(const SampleCall& call);
-  void look_up(const ConstView& table, const ConstView& ids, const View& out);
+  /// Rows of x, which are copied to `residual` and normed once or twice, as far as those arguments are given.
+  void look_up(const std::string& name, const NormCall& call);
   /// It follows all stages, and the next step follows it.
   void end(const Ending& ending);
 
@@ -57,13 +61,18 @@ class Plan {
   Index workers() const { return workers_; }
   /// Of one step, but for the ending's.
   int exchanges() const { return exchanges_; }
+  /// The most keys that one workgroup takes in a stage of MLA.
+  Index longest_walk() const { return longest_walk_; }
 
  private:
   template <class Body>
   void add(const std::string& name, Kind kind, const Body& body, Index items, Ports ports);
-  void write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Ports ports);
-  void select(const std::string& prefix, const Indexer& indexer, const Paging& paging, const IndexerScratch& scratch,
+  /// With `room`, a wave takes as many rotary ends in turn as keep the stage to so many items.
+  void write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Ports ports, Index room = 0);
+  void write_rows(const std::string& prefix, const GroupedHeads& attention, const RowsCall& rows);
+  void select(const std::string& prefix, const Indexer& indexer, const RowsCall& rows, const IndexerScratch& scratch,
               const View& selection, Carver& carver);
+  Index spares() const { return workers_ - multipliers_; }
   /// The scratch that one copy of `carver_` has dealt out since it was `before`.
   ConstView carved(const Carver& before, const Carver& after);
 
@@ -71,7 +80,8 @@ class Plan {
   const Control* control_;
   Index workers_, multipliers_;  // the latter take the products, and the rest what is small and urgent
   Carver carver_;
-  Index bytes_ = 0, next_spare_ = 0;
+  Index bytes_ = 0, next_spare_ = 0, longest_walk_ = 0;
+  Index lent_ = 0;  // the first multipliers, which the next product leaves to the indexer
   int exchanges_ = 0;
   struct Unmerged {
     const void* out = nullptr;

@@ -10,14 +10,25 @@ namespace ferry::test {
 /// Real latents. With several tokens, the dense MLP's down is more than one chunk of x, and it ends within a slot.
 struct SmallModel : TemporaryFolder {
   explicit SmallModel(Type weights, Index layers = 2, const std::string& more = R"("intermediate_size": 2176)",
-                      int experts = 4)
+                      int experts = 4, int indexer_heads = 4, int keys = 40)
       : model{path.string(), layers, layers / 2, weights} {
     write("config.json", R"({"model_type": "glm_moe_dsa", "vocab_size": 100, "hidden_size": 256,
       "num_hidden_layers": 2, "first_k_dense_replace": 1, "indexer_types": ["full", "shared"], "num_attention_heads": 3,
       "q_lora_rank": 128, "kv_lora_rank": 512, "qk_nope_head_dim": 64, "qk_rope_head_dim": 64, "v_head_dim": 128,
-      "num_experts_per_tok": 2, "moe_intermediate_size": 256, "n_group": 1, "index_n_heads": 4,
-      "index_head_dim": 128, "index_topk": 40, "n_routed_experts": )" +
+      "num_experts_per_tok": 2, "moe_intermediate_size": 256, "n_group": 1, "index_head_dim": 128,
+      "index_n_heads": )" + std::to_string(indexer_heads) +
+                             R"(, "index_topk": )" + std::to_string(keys) + R"(, "n_routed_experts": )" +
                              std::to_string(experts) + ", " + more + "}");
+  }
+  SyntheticModel model;
+};
+
+/// The same with ordinary attention. `settings` name the family and the heads.
+struct SmallHeadsModel : TemporaryFolder {
+  SmallHeadsModel(Type weights, const std::string& settings) : model{path.string(), 2, 0, weights} {
+    write("config.json", R"({"vocab_size": 100, "hidden_size": 256, "num_hidden_layers": 2, "intermediate_size": 256,
+      "moe_intermediate_size": 256, "num_experts_per_tok": 2, )" +
+                             settings + "}");
   }
   SyntheticModel model;
 };

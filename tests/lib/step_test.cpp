@@ -70,6 +70,50 @@ TEST_CASE("forced to the same keys and experts, all forms give the portable kern
   }
 }
 
+TEST_CASE("resident steps select the portable kernels' keys, among ties and in long contexts", "[step][tuned]") {
+  // With one head, half of the scores are 0. The later contexts have two levels, and three.
+  const auto [heads, keys, sequences, length] = GENERATE(
+      table<int, int, Index, Index>({{1, 100, 3, 140}, {1, 30, 3, 140}, {4, 40, 1, 8300}, {4, 2048, 2, 41000}}));
+  if (length > 10000 && !is_real_gpu()) return;
+  CAPTURE(heads, keys, length);
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  const SmallModel small{Type::e4m3, 1, R"("intermediate_size": 128)", 2, heads, keys};
+  Decoder decoder{
+      ctx, small.model, {.type = Type::bf16, .sequences = sequences, .cache_tokens = (length + 9) * sequences}};
+  internal::keep_choices(decoder);
+  start(decoder, sequences, length);
+  const auto errors = reference::check_step(decoder, Batches(sequences, {1}), StepForm::resident, Kernels::tuned);
+  check_close(errors);
+  CHECK(errors.keys <= 0.25);
+  // The replay has forced the same slots. A sequence's pages ascend.
+  const Array slots = reference::download(ctx, internal::last_step(decoder).choices[0].keys);
+  for (Index s = 0; s < sequences; ++s) {
+    const std::vector<double> own = slots[s].values;
+    CHECK((own[0] >= 0 && std::ranges::adjacent_find(own, std::greater_equal{}) == own.end()));
+  }
+}
+
+TEST_CASE("with ordinary attention, resident steps give the portable kernels' logits", "[step][tuned]") {
+  // More heads in a group than in an item; a bias, and a width that is no power of two; a window that has left a page.
+  const auto [weights, sequences, length, settings] = GENERATE(table<Type, Index, Index, std::string>(
+      {{Type::e2m1x2, 1, 300, R"("model_type": "qwen3_moe", "num_experts": 4, "num_attention_heads": 10,
+          "num_key_value_heads": 1, "head_dim": 128)"},
+       {Type::e4m3, 3, 64,
+        R"("model_type": "qwen2", "num_attention_heads": 8, "num_key_value_heads": 2, "head_dim": 48)"},
+       {Type::bf16, 2, 140, R"("model_type": "mistral", "num_attention_heads": 3, "num_key_value_heads": 3,
+          "head_dim": 64, "sliding_window": 50)"}}));
+  CAPTURE(settings);
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  const SmallHeadsModel small{weights, settings};
+  Decoder decoder{
+      ctx, small.model, {.type = Type::bf16, .sequences = sequences, .cache_tokens = (length + 9) * sequences}};
+  internal::keep_choices(decoder);
+  start(decoder, sequences, length);
+  check_close(reference::check_step(decoder, Batches(sequences, {1}), StepForm::resident, Kernels::tuned));
+}
+
 TEST_CASE("forced likewise, a prompt's every row has the portable kernels' logits", "[step][tuned][long]") {
   const Type weights = GENERATE(Type::bf16, Type::e4m3, Type::e2m1x2);
   CAPTURE(weights);
@@ -245,6 +289,72 @@ TEST_CASE("every form verifies drafts, and keeps most ids in bf16", "[step][tune
       return std::vector<double>(logits.begin(), logits.end());
     };
     CHECK(reference::worst_row_error({Type::f32, {1, 100}, wide(drafted.back())}, wide(drafted.front())) <= 0x1p-5);
+  }
+}
+
+TEST_CASE("resident steps that make their own drafts end as those that are given them", "[step][tuned]") {
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  // No choice can flip. The random numbers, which both layers share, decide most draws.
+  const SmallModel latent{Type::e2m1x2, 1, R"("intermediate_size": 128)", 2};
+  const SmallHeadsModel ordinary{Type::e4m3, R"("model_type": "glm4_moe", "n_routed_experts": 2, "n_group": 1,
+    "first_k_dense_replace": 0, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64)"};
+  const bool is_latent = GENERATE(true, false);
+  if (!is_latent && !is_real_gpu()) return;
+  const Index drafts = sized(3, 2), count = sized(25, 7);
+  const Generation generation{.max_new = count, .sampling = {.temperature = 2, .seed = 3}, .form = StepForm::resident};
+  struct End {
+    Batches ids;
+    GenerationReport report;
+    std::vector<double> drafted;  // the logits of the next draft, which show the state of the MTP layer
+  };
+  const auto run = [&](bool by_launches) {
+    Decoder decoder{ctx,
+                    is_latent ? latent.model : ordinary.model,
+                    {.type = Type::bf16, .sequences = 2, .cache_tokens = 100, .drafts = drafts}};
+    if (by_launches) internal::observe_drafts(decoder, [](Index, Index, auto, std::int32_t&) {});
+    End end{continued(decoder, 2, 5, generation), decoder.report()};
+    CHECK((decoder.length(0) == 5 + count && decoder.length(1) == 4 + count));
+    const std::array inputs{StepInput{1, end.ids[1].back(), generation.sampling},
+                            StepInput{0, end.ids[0].back(), generation.sampling}};
+    const std::vector<StepOutput> outputs = step(decoder, inputs, {.max_new = 1 + drafts, .form = StepForm::resident});
+    internal::observe_drafts(decoder, [&](Index, Index, auto logits, std::int32_t&) {
+      end.drafted.insert(end.drafted.end(), logits.begin(), logits.end());
+    });
+    ctx.set_kernels(Kernels::portable);
+    step(decoder, std::array{StepInput{1, outputs[0].ids.back()}, StepInput{0, outputs[1].ids.back()}}, {.max_new = 2});
+    return end;
+  };
+  const End own = run(false), given = run(true);
+  CHECK((own.ids == given.ids));
+  CHECK((own.report.accepted > 0 && own.report.accepted < own.report.drafts));
+  CHECK((own.report.accepted == given.report.accepted && own.report.steps == given.report.steps));
+  CHECK(reference::worst_row_error({Type::f32, {2, 100}, own.drafted}, given.drafted) <= 0x1p-5);
+}
+
+TEST_CASE("a resident launch with drafts ends at an end id", "[step][tuned][long]") {
+  Context ctx = context();
+  skip_if_emulated();
+  choose_tuned(ctx, Activations::wide);
+  const SmallModel small{Type::e2m1x2, 1, R"("intermediate_size": 128)", 2};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 100, .drafts = 3}};
+  const auto run = [&](std::span<const std::int32_t> end_ids) {
+    start(decoder, 1, 5);
+    return step(decoder, std::array{StepInput{0, 1, {.temperature = 2}, 0, end_ids}},
+                {.max_new = 30, .form = StepForm::resident})[0];
+  };
+  const std::vector<std::int32_t> all = run({}).ids;
+  REQUIRE((all.size() >= 27 && all.size() <= 30));
+  // The device knows only the first seven.
+  for (const std::size_t others : {0, 7}) {
+    for (const std::int32_t id : std::span{all}.first(9)) {
+      std::vector<std::int32_t> end_ids(others, 100);
+      end_ids.push_back(id);
+      const StepOutput out = run(end_ids);
+      CHECK((out.finish == Finish::end_id &&
+             std::ranges::equal(out.ids, std::span{all.begin(), std::ranges::find(all, id) + 1})));
+      CHECK(decoder.length(0) == 5 + std::ssize(out.ids));
+    }
   }
 }
 

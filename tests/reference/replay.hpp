@@ -183,12 +183,14 @@ inline Recording::Errors check_step(Decoder& decoder, std::vector<std::vector<st
     tokens[sequence].empty() ? tokens[sequence].push_back(id) : void(stepped.insert(sequence));
     if (stepped.size() == tokens.size()) decoder.stop();
   };
-  internal::observe_drafts(decoder,
-                           [&](Index sequence, Index, auto, std::int32_t& id) { tokens[sequence].push_back(id); });
   ctx.set_kernels(form <= StepForm::launches ? Kernels::portable : kernels);
   generate(decoder, prompts,
            {.max_new = 2 + drafts, .ignore_end_ids = true, .on_token = on_token, .form = form, .start = Start::append});
-  internal::observe_drafts(decoder, {});
+  const ConstView drafted = internal::last_step(decoder).drafts;
+  for (Index j = 0; j < drafts; ++j) {
+    const Array ids = download(ctx, drafted[j]);
+    for (std::size_t s = 0; s < tokens.size(); ++s) tokens[s].push_back(std::int32_t(ids.values[s]));
+  }
 
   Recording recording = Recording::of_last_step(decoder);
   std::vector<Decoder::Input> inputs;

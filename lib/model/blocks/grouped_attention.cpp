@@ -30,7 +30,19 @@ class GroupedAttention final : public LayerBlock {
   }
 
   void write_caches(Step& step, const Input& x) const override {
+    if (heads_.count > 0) attend(step, x, {});
+  }
+
+  void forward(Step& step, const Input& x) const override {
     if (heads_.count == 0) return;
+    attend(step, x, step.rows(attended_));
+    step.add_product("o_proj", step.rows(attended_).reshape({step.chunk().tokens, heads_.count * c_.width}), out_,
+                     out_bias_);
+  }
+
+ private:
+  // As `Step::attend`.
+  void attend(Step& step, const Input& x, const View& out) const {
     Columns projected = joined_product(step, "qkv", x, qkv_, projected_);
     if (qkv_bias_) step.add_bias(step.rows(projected_).slice(1, 0, qkv_bias_.size()), qkv_bias_);
     step.attend({.projected = projected.take(heads_.count + 2 * key_heads_.count, c_.width),
@@ -45,17 +57,9 @@ class GroupedAttention final : public LayerBlock {
                  .window = c_.window,
                  .sinks = sinks_,
                  .out_scale = c_.out_scale},
-                step.rows(attended_));
+                out);
   }
 
-  void forward(Step& step, const Input& x) const override {
-    if (heads_.count == 0) return;
-    write_caches(step, x);
-    step.add_product("o_proj", step.rows(attended_).reshape({step.chunk().tokens, heads_.count * c_.width}), out_,
-                     out_bias_);
-  }
-
- private:
   void load(const Module& module, const LayerSource& source) {
     const Index hidden = source.model.hidden;
     rope_ = load_rope(c_.rope, module.loader);

@@ -45,15 +45,30 @@ class LatentAttention final : public LayerBlock {
   }
 
   void write_caches(Step& step, const Input& x) const override {
+    if (heads_.count > 0) attend(step, x, {});
+  }
+
+  void forward(Step& step, const Input& x) const override {
     if (heads_.count == 0) return;
+    attend(step, x, step.rows(attended_));
+    const View values = step.rows(values_);
+    step.product("value_up", {step.rows(attended_)}, value_up_, values);
+    step.add_product("o_proj", values.reshape({values.extent(0), heads_.count * c_.value_width}), out_);
+  }
+
+ private:
+  static constexpr float kIndexerNormEps = 1e-6f;
+
+  // As `Step::attend`.
+  void attend(Step& step, const Input& x, const View& out) const {
     const bool indexes = c_.own_indexer && !step.chunk().keeps_selection;
     // All layers number their pages alike, so the slots in a selection serve the layers that share an indexer.
-    const View selection = step.chunk().selects ? step.rows(choices.keys) : View{};
+    const View selection = out && step.chunk().selects ? step.rows(choices.keys) : View{};
     Columns first = joined_product(step, "q_a and kv_a", x, from_input_, projected_), second{step.rows(queries_)};
     if (indexes && selection) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), true);
-    if (c_.query_rank > 0)
-      joined_product(step, "q_b", step.normed(first.take(c_.query_rank), {query_gain_, eps_}), from_query_latent_,
-                     queries_, indexes && selection ? c_.indexer.heads * c_.indexer.width : 0);
+    if (const View latent = first.take(c_.query_rank); out && c_.query_rank > 0)
+      joined_product(step, "q_b", step.normed(latent, {query_gain_, eps_}), from_query_latent_, queries_,
+                     indexes && selection ? c_.indexer.heads * c_.indexer.width : 0);
 
     const View queries = (c_.query_rank > 0 ? second : first).take(heads_.count, c_.plain_width + c_.rope.width);
     const Attention attention{.q = step.rows(absorbed_),
@@ -76,21 +91,10 @@ class LatentAttention final : public LayerBlock {
                  .hadamard = formats_.hadamard,
                  .scale = float(1 / std::sqrt(double(c_.indexer.heads * c_.indexer.width))),
                  .cache = indexer_cache_};
-    step.attend(attention, indexer, selection, step.rows(attended_), [&] {
+    step.attend(attention, indexer, selection, out, [&] {
       step.product("key_up", {queries.slice(2, 0, c_.plain_width)}, key_up_, attention.q.slice(2, 0, c_.latent_rank));
     });
   }
-
-  void forward(Step& step, const Input& x) const override {
-    if (heads_.count == 0) return;
-    write_caches(step, x);
-    const View values = step.rows(values_);
-    step.product("value_up", {step.rows(attended_)}, value_up_, values);
-    step.add_product("o_proj", values.reshape({values.extent(0), heads_.count * c_.value_width}), out_);
-  }
-
- private:
-  static constexpr float kIndexerNormEps = 1e-6f;
 
   void check_formats() const {
     if (formats_.latent == CacheFormat::fp4) fail("Decoder: the latent cache has no FP4 format");

@@ -9,8 +9,8 @@ namespace ferry {
 namespace {
 
 constexpr std::size_t kMostKept = 256;
-// Where the resident form measured faster than a graph.
-constexpr Index kMostResidentKeys = 32768;
+// Of a workgroup in MLA. Past that, the graph's loop makes up for its launches.
+constexpr Index kLongestResidentWalk = 1024;
 constexpr Index kMostExchangedTokens = 16;
 
 Timeline timeline_of(const resident::Program& program, const std::vector<resident::Turn>& turns) {
@@ -53,7 +53,7 @@ Forms::Key Forms::key_of(const StepLayout& layout, StepForm asked) const {
           passes.effective_temperature() > 0,
           passes.top_k,
           passes.top_p < 1,
-          layout.verifies,
+          layout.verifies + layout.can_draft(),
           Index(asked),
           Index(options.kernels),
           Index(options.activations)};
@@ -78,9 +78,13 @@ void Forms::require_tuned(const StepLayout& layout) const {
   ctx_.set_kernels(kernels);
 }
 
-bool Forms::resident_pays(const Chunk& chunk) const {
-  return chunk.tokens <= Call::state_of(ctx_, "generate").backend->kernels.target.resident_tokens &&
-         chunk.batch.page_table.extent(1) * kPageSize <= (config_.selected_keys() > 0 ? kMostResidentKeys : 4096);
+void Forms::plan(const StepLayout& layout, bool is_asked_for, resident::Plan& plan) const {
+  if (layout.can_draft()) {
+    model_.plan_drafting(plan, layout.chunk, layout.choice, layout.drafting, layout.ending);
+  } else {
+    model_.plan_resident(plan, layout.chunk, layout.choice, layout.verifies ? nullptr : &layout.ending);
+  }
+  if (!is_asked_for && plan.longest_walk() > kLongestResidentWalk) fail("it would be slower");
 }
 
 Index Forms::mailbox_row() const {
@@ -88,7 +92,8 @@ Index Forms::mailbox_row() const {
   return greater(config_.hidden, share < config_.vocabulary ? share : 0);
 }
 
-void Forms::loop_back(std::uint32_t nanoseconds) {
+void Forms::loop_back(std::uint32_t nanoseconds, QueuedSum in_graphs) {
+  looped_sum_ = std::move(in_graphs);
   mailboxes_.emplace(model_.spread(), mailbox_tokens_, mailbox_row(), nanoseconds);
 }
 
@@ -108,19 +113,19 @@ void Forms::open_mailboxes() {
 
 void Forms::build(const StepLayout& layout, StepForm form, bool is_asked_for, Kept& kept) {
   const Spread& spread = model_.spread();
-  if (form == StepForm::resident && !is_asked_for && !resident_pays(layout.chunk)) fail("it would be slower");
+  const Backend& backend = *Call::state_of(ctx_, "generate").backend;
+  if (form == StepForm::resident && !is_asked_for && layout.chunk.tokens > backend.kernels.target.resident_tokens)
+    fail("it would be slower");
   if (model_.has_several_sites()) fail("the model is on several devices");
   if (observer_) fail("routing is observed, which takes the host in every layer");
-  if (form == StepForm::resident || !Call::state_of(ctx_, "generate").backend->queues_portable()) require_tuned(layout);
+  if (form == StepForm::resident || !backend.queues_portable()) require_tuned(layout);
   if (form == StepForm::graph) {
     if (!Graph::available(ctx_)) fail("this device has no graphs");
-    const internal::Nccl* nccl = spread.queued_sums();
-    kept.graph.emplace(ctx_, [&] { spread.capture(nccl, [&] { launch(layout); }); });
+    const QueuedSum sum = looped_sum_ ? looped_sum_ : spread.queued_sum();
+    kept.graph.emplace(ctx_, [&] { spread.capture(sum, [&] { launch(layout); }); });
     return;
   }
-  kept.program.emplace(ctx_, [&](resident::Plan& plan) {
-    model_.plan_resident(plan, layout.chunk, layout.choice, layout.verifies ? nullptr : &layout.ending);
-  });
+  kept.program.emplace(ctx_, [&](resident::Plan& stages) { plan(layout, is_asked_for, stages); });
   if (!spread.group()) return;
   if (layout.chunk.tokens > mailbox_tokens_) fail("ranks exchange the sums of at most {} tokens", mailbox_tokens_);
   open_mailboxes();
@@ -174,7 +179,8 @@ Index Forms::run(const StepLayout& layout, Index steps, const std::function<void
     auto* wanted = on_timeline ? &turns : nullptr;
     steps =
         mailboxes_ ? mailboxes_->run(*kept.program, steps, limits, wanted) : kept.program->run(steps, limits, wanted);
-    if (layout.verifies) queue_together(ctx_, [&] { model_.follow_resident(layout.choice.ids); });
+    if (layout.verifies && !layout.can_draft())
+      queue_together(ctx_, [&] { model_.follow_resident(layout.choice.ids); });
     if (on_timeline) on_timeline(timeline_of(*kept.program, turns));
   } else {
     observer_ ? launch_all() : model_.spread().queue(launch_all);

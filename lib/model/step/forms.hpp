@@ -12,10 +12,14 @@ namespace ferry {
 
 /// A step's arrays. All that changes from one batch to the next of the same shape is in them.
 struct StepLayout {
+  /// Whether its resident form makes the drafts that it verifies.
+  bool can_draft() const { return ending.acceptance.drafts > 0; }
+
   Chunk chunk;
   Choice choice;
   resident::Ending ending;
-  bool verifies;  // then it has no ending
+  bool verifies;  // then it has no ending, unless it makes the drafts
+  Drafting drafting = {};
 };
 
 class Forms {
@@ -35,8 +39,8 @@ class Forms {
   /// How many it has built.
   Index builds() const { return builds_; }
   void forget() { kept_.clear(); }
-  /// From now on, this rank stands for all: see Mailboxes.
-  void loop_back(std::uint32_t nanoseconds);
+  /// From now on, this rank stands for all: see `internal::loop_back`.
+  void loop_back(std::uint32_t nanoseconds, QueuedSum in_graphs);
 
   resident::Limits limits;
 
@@ -53,7 +57,7 @@ class Forms {
   Key key_of(const StepLayout& layout, StepForm asked) const;
   void launch(const StepLayout& layout, const RoutingObserver& observer = {}) const;
   void require_tuned(const StepLayout& layout) const;
-  bool resident_pays(const Chunk& chunk) const;
+  void plan(const StepLayout& layout, bool is_asked_for, resident::Plan& plan) const;
   void build(const StepLayout& layout, StepForm form, bool is_asked_for, Kept& kept);
   void open_mailboxes();
   Index mailbox_row() const;
@@ -65,6 +69,7 @@ class Forms {
   const Index mailbox_tokens_;
   std::optional<Mailboxes> mailboxes_;
   std::string no_mailboxes_;
+  QueuedSum looped_sum_;
   std::list<Kept> kept_;                          // the latest first
   std::pair<const void*, Index> workspace_ = {};  // for which they were built
   Index builds_ = 0;

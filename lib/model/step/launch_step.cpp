@@ -6,6 +6,8 @@
 
 #include <utility>
 
+#include "ops/attention/attend.hpp"
+
 namespace ferry {
 
 void LaunchStep::enter(Index layer, Index site) {
@@ -68,6 +70,7 @@ void LaunchStep::add_bias(const View& x, const ConstView& bias) {
 
 void LaunchStep::attend(const Attention& a, const std::optional<Indexer>& indexer, const View& selection,
                         const View& out, const std::function<void()>& absorb) {
+  if (!out) return write_keys(ctx(), a, indexer, chunk_.batch);
   if (selection && selection_ && !indexer && selection_site_ != site_)
     spread_.copy(selection_site_, selection_, site_, selection);
   selection_ = selection, selection_site_ = site_;
@@ -78,9 +81,7 @@ void LaunchStep::attend(const Attention& a, const std::optional<Indexer>& indexe
 }
 
 void LaunchStep::attend(const GroupedHeads& attention, const View& out) {
-  Batch batch = chunk_.batch;
-  if (attention.window > 0 && chunk_.window_table) batch.page_table = chunk_.window_table;
-  internal::attend_grouped(ctx(), attention, batch, out);
+  internal::attend_grouped(ctx(), attention, chunk_.batch_for(attention), out);
 }
 
 void LaunchStep::route(const View& logits, const Routing& routing, const Choices& chosen) {

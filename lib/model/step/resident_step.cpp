@@ -20,21 +20,28 @@ void ResidentStep::product_from_the_end(const char* name, const Input& x, const 
   const Index rest = out.extent(1) - urgent,
               block = weights.values.type() == Type::e4m3 ? weights.block.value_or(Block{128, 128}).rows : 1;
   if (urgent == 0 || rest <= 0 || rest % block != 0) return product(name, x, weights, out);
-  for (const auto& [first, rows] : {std::pair{rest, urgent}, {0, rest}}) {
+  const auto part = [=, this](Index first, Index rows) {
     const ConstView scales =
         weights.scales ? weights.scales.slice(0, first / block, ceil_div(rows, block)) : ConstView{};
     product(name, x, {weights.values.slice(0, first, rows), scales, weights.block}, out.slice(1, first, rows));
-  }
+  };
+  part(rest, urgent);
+  deferred_ = [=] { part(0, rest); };
 }
 
 void ResidentStep::add_bias(const View& x, const ConstView& bias) { plan_.add_bias(x, bias); }
 
 void ResidentStep::attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
                           const View& out, const std::function<void()>& absorb) {
-  plan_.attend(prefix_, attention, indexer, chunk_.batch, selection, out, absorb);
+  plan_.attend(prefix_, attention, indexer, chunk_.batch, selection, out, [&] {
+    if (deferred_) std::exchange(deferred_, {})();
+    absorb();
+  });
 }
 
-void ResidentStep::attend(const GroupedHeads&, const View&) { fail("grouped-query attention has no resident stage"); }
+void ResidentStep::attend(const GroupedHeads& attention, const View& out) {
+  plan_.attend(prefix_, attention, chunk_.batch_for(attention), out);
+}
 
 void ResidentStep::route(const View& logits, const Routing& routing, const Choices& chosen) {
   plan_.route(prefix_ + "route", {logits, routing, chosen.experts, chosen.weights});

@@ -48,6 +48,7 @@ class ResidentStep final : public Step {
   const View residual_, shared_;  // the latter is the shared experts' output
   bool has_shared_ = false, has_ended_ = false;
   std::string prefix_;
+  std::function<void()> deferred_;             // the rest of a product
   std::map<std::vector<Index>, View> inners_;  // by their shapes, so that all layers use the same lines of the cache
 };
 

@@ -20,6 +20,10 @@ constexpr Index kPageSize = 64;
 
 /// The tokens that go through the model together, as the device knows them.
 struct Chunk {
+  Batch batch_for(const GroupedHeads& attention) const {
+    return attention.window > 0 && window_table ? Batch{window_table, batch.lengths, batch.starts} : batch;
+  }
+
   Index tokens;
   Batch batch;
   bool selects;                  // whether any token sees more keys than an indexer keeps
@@ -94,13 +98,14 @@ class Step {
   /// others' way.
   virtual void product(const char* name, const Input& x, const Weights& weights, const View& out,
                        bool small = false) = 0;
-  /// A product of which the last so many columns are needed before the rest.
+  /// A product of which the last so many columns are needed first. The rest may wait until `attend` absorbs.
   virtual void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
                                     Index /*urgent*/) {
     product(name, x, weights, out);
   }
   virtual void add_bias(const View& x, const ConstView& bias) = 0;
   /// `absorb` writes the start of q. It is called once the work that does not need it is under way.
+  /// Without `out`, both of these only add the tokens to the caches.
   virtual void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
                       const View& out, const std::function<void()>& absorb) = 0;
   virtual void attend(const GroupedHeads& attention, const View& out) = 0;

@@ -35,10 +35,11 @@ Stepper::Arrays::Arrays(Arena& arena, const Config& config, const Capacity& capa
     : widest(ceil_div(capacity.longest, kPageSize)),
       sequences(sequences),
       integers(arena.take(Type::i32, {rows + sequences * (2 + Ending::kEndIds + capacity.table_entries())})),
-      counters(arena.take(Type::i64, {rows})),
-      filters(arena.take(Type::i64, {rows, sizeof(Filters) / 8})),
+      drafting(arena.take(Type::i32, {2 * rows + sequences})),
+      counters(arena.take(Type::i64, {2 * rows})),
+      filters(arena.take(Type::i64, {rows + sequences, sizeof(Filters) / 8})),
       logits(arena.take(Type::f32, {rows, round_up(config.vocabulary, 4)}).slice(1, 0, config.vocabulary)),
-      history(arena.take(Type::i32, {greater(kMostSteps * sequences, rows)})),
+      history(arena.take(Type::i32, {kMostSteps * rows})),
       request(arena.take(Type::i32, {1})),
       penalties(arena, config, rows) {
   const std::int32_t zero = 0;
@@ -55,7 +56,8 @@ Stepper::Stepper(Context& ctx, const Config& config, const Model& model, const A
       probabilities_(ctx) {}
 
 // `integers` holds the ids, and for each sequence its length, its count of steps, its end ids and its pages of each
-// kind.
+// kind. `drafting` holds the tokens, the drafts' lengths, the limits and the sequences' numbers. The drafts' counters
+// and filters follow the chunk's.
 void Stepper::lay_out(const Burst& burst, const Pages& pages) {
   const Index given = std::ssize(burst.inputs);
   const Index sequences = given > kExactSequences && forms.can_be_kept()
@@ -74,16 +76,29 @@ void Stepper::lay_out(const Burst& burst, const Pages& pages) {
   layout_ = {chunk,
              {passes_for(burst.inputs), arrays_.counters.slice(0, 0, rows), arrays_.logits.slice(0, 0, rows), ids,
               static_cast<const Filters*>(arrays_.filters.data())},
-             {{int(rows), integers(ids), integers(arrays_.history), integers(steps), integers(lengths),
+             {{int(sequences), integers(ids), integers(arrays_.history), integers(steps), integers(lengths),
                static_cast<std::int64_t*>(arrays_.counters.data())},
               integers(end_ids),
               static_cast<const std::uint32_t*>(arrays_.request.data())},
              burst.verifies};
+
+  const Index drafts = rows / sequences - 1;
+  const View all = arrays_.drafting.slice(0, 0, 2 * rows + sequences).reshape({2 * drafts + 3, sequences});
+  const Drafting& d =
+      layout_.drafting = {all.slice(0, 0, 1 + drafts),
+                          all.slice(0, 1 + drafts, drafts),
+                          arrays_.counters.slice(0, rows, rows - sequences).reshape({drafts, sequences}),
+                          layout_.choice.each + rows,
+                          all[2 * drafts + 2],
+                          burst.pending};
+  if (burst.pending)
+    layout_.ending.acceptance = {int(drafts), integers(d.tokens), integers(d.lengths),
+                                 static_cast<std::int64_t*>(d.counters.data()), integers(all[2 * drafts + 1])};
 }
 
 StepForm Stepper::prepare(const Burst& burst, const Pages& pages, const BurstOptions& options) {
   lay_out(burst, pages);
-  return forms.choose(layout_, options.form);
+  return form_ = forms.choose(layout_, options.form);
 }
 
 void Stepper::check_form(const BurstOptions& options) {
@@ -94,13 +109,13 @@ void Stepper::check_form(const BurstOptions& options) {
   prepare({{&input, 1}, {&input.token, 1}, 1, false}, one, options);
 }
 
-bool Stepper::draws_again(const Burst& burst) const {
+bool Stepper::draws_again(std::span<const StepInput> inputs) const {
   return arrays_.penalties.any() ||
-         std::ranges::any_of(burst.inputs, [](const StepInput& input) { return !input.mask.empty(); });
+         std::ranges::any_of(inputs, [](const StepInput& input) { return !input.mask.empty(); });
 }
 
 Index Stepper::steps_in_shape(const Burst& burst, const Pages& pages, const BurstOptions& options) const {
-  if (draws_again(burst) || options.wants_probabilities()) return 1;
+  if (draws_again(burst.inputs) || options.wants_probabilities()) return 1;
   const Chunk& chunk = layout_.chunk;
   Index limit = chunk.batch.page_table.extent(1) * kPageSize, steps = config_.window() > 0 ? kPageSize : kMostSteps;
   if (config_.selected_keys() > 0 && !chunk.selects) limit = lesser(limit, config_.selected_keys());
@@ -108,14 +123,14 @@ Index Stepper::steps_in_shape(const Burst& burst, const Pages& pages, const Burs
   return steps;
 }
 
-Sampling Stepper::upload_filters(std::span<const StepInput> inputs, Index each, Index rows) const {
+Sampling Stepper::upload_filters(std::span<const StepInput> inputs, Index each, Index rows, Index first) const {
   const Sampling passes = passes_for(inputs);
   if (passes.effective_temperature() == 0) return passes;
   std::vector<Filters> filters;
   for (const StepInput& input : inputs)
     filters.insert(filters.end(), each, filters_of(input.sampling, config_.vocabulary));
   filters.resize(rows, filters_of({}, config_.vocabulary));
-  const View own = arrays_.filters.slice(0, 0, rows);
+  const View own = arrays_.filters.slice(0, first, rows);
   ctx_.upload({filters.data(), own.type(), own.extents()}, own);
   return passes;
 }
@@ -152,6 +167,29 @@ void Stepper::upload(const Burst& burst, const Pages& pages) {
   upload_filters(burst.inputs, each, chunk.tokens);
 }
 
+// Sequences of padding have no limit, and no row of `pending`.
+void Stepper::upload_drafting(const Burst& burst, const Pages& pages) {
+  const Drafting& d = layout_.drafting;
+  const Index drafts = d.lengths.extent(0), sequences = d.numbers.size();
+  std::vector<std::int32_t> all((2 * drafts + 1) * sequences);
+  all.insert(all.end(), sequences, INT32_MAX), all.insert(all.end(), sequences, -1);
+  std::vector<std::int64_t> counters(d.counters.size());
+  for (Index s = 0; s < std::ssize(burst.inputs); ++s) {
+    const StepInput& input = burst.inputs[s];
+    const Index limit = pages.length(input.sequence), before = limit - burst.steps - drafts;
+    const auto entry = [&](Index row) -> std::int32_t& { return all[row * sequences + s]; };
+    for (Index j = 0; j <= drafts; ++j) entry(j) = burst.tokens[s * (1 + drafts) + j];
+    for (Index j = 0; j < drafts; ++j) {
+      entry(1 + drafts + j) = std::int32_t(before + j);
+      counters[j * sequences + s] = draw_counter(input.stream, before + j + 1);
+    }
+    entry(2 * drafts + 1) = std::int32_t(limit), entry(2 * drafts + 2) = std::int32_t(input.sequence);
+  }
+  ctx_.upload({all.data(), {std::ssize(all)}}, arrays_.drafting.slice(0, 0, std::ssize(all)));
+  ctx_.upload({counters.data(), d.counters.extents()}, d.counters);
+  upload_filters(burst.inputs, 1, sequences, layout_.chunk.tokens);
+}
+
 void Stepper::draw_again(const Burst& burst, const Pages& pages, std::span<std::int32_t> ids) const {
   const Index each = rows_ / std::ssize(burst.inputs);
   std::vector<Penalties::Row> rows;
@@ -164,16 +202,23 @@ void Stepper::draw_again(const Burst& burst, const Pages& pages, std::span<std::
 
 Stepper::Drawn Stepper::run(const Burst& burst, const Pages& pages, const BurstOptions& options) {
   upload(burst, pages);
-  model_.embed(layout_.choice.ids);
+  if (layout_.drafting.lengths.size() > 0) upload_drafting(burst, pages);
+  const bool makes_drafts = layout_.can_draft() && form_ == StepForm::resident;
+  if (makes_drafts) {
+    const auto start = [&] { model_.start_drafting(layout_.drafting); };
+    model_.spread().reserve_workspaces(start), model_.spread().queue(start);
+  } else {
+    model_.embed(layout_.choice.ids);
+  }
   const Index steps = forms.run(layout_, burst.steps, options.on_timeline), padded = layout_.chunk.tokens;
   std::vector<std::int32_t> all(steps * padded);
-  ctx_.download(burst.verifies ? layout_.choice.ids : arrays_.history.slice(0, 0, std::ssize(all)),
+  ctx_.download(burst.verifies && !makes_drafts ? layout_.choice.ids : arrays_.history.slice(0, 0, std::ssize(all)),
                 {all.data(), {std::ssize(all)}});
   Drawn drawn;
   for (auto first = all.begin(); first != all.end(); first += padded)
     drawn.ids.insert(drawn.ids.end(), first, first + rows_);
   if (options.wants_probabilities()) probabilities_.keep(logits());
-  if (draws_again(burst)) draw_again(burst, pages, drawn.ids);
+  if (draws_again(burst.inputs)) draw_again(burst, pages, drawn.ids);
   model_.spread().share(drawn.ids);
   if (options.wants_probabilities()) drawn.probabilities = probabilities_.of(drawn.ids, options.likeliest);
   return drawn;

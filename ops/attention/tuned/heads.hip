@@ -1,6 +1,4 @@
 // Which arguments ordinary attention's tuned kernels take, and how the work is shared out.
-#include "offload/alignment.hpp"
-#include "ops/attention/multi_head.hpp"
 #include "ops/attention/tuned/heads.hpp"
 
 namespace ferry::tuned {
@@ -9,11 +7,6 @@ namespace {
 
 constexpr Index kMostRecords = 16384, kMostSplits = 64, kSectionBytes = 16 << 20;
 constexpr int kMostNarrowPasses = 4;  // over the same keys
-
-Array array_of(const ConstView& view) {
-  const auto bytes = [&](int d) { return view.extent(d) > 1 ? 2 * view.stride(d) : 0; };
-  return {static_cast<std::byte*>(const_cast<void*>(view.data())), bytes(0), bytes(2), Word(bytes(1))};
-}
 
 // By a model of microseconds. Workgroups run in rounds, and a step of one takes a load's latency, or its share of the
 // memory's bandwidth.
@@ -45,34 +38,20 @@ Index narrow_splits(const Pass& pass, const Job& p, Index items, Index keys, Ind
 
 Decline multi_head(Pass& pass, const MultiHeadCall& call) {
   using namespace heads;
-  const Index queries = call.q.extent(1), count = call.q.extent(2), key_heads = call.k.extent(2);
-  const Index width = call.q.extent(3), values = call.v.extent(3), rows = call.q.extent(0) * queries * count;
-  const Index keys = call.paging.table ? call.paging.most_keys() : call.k.extent(1);
-  const auto scale = float(call.scale * 1.4426950408889634);
-  if (call.q.type() != Type::bf16) return "it takes bf16";
-  if (call.q.size() == 0 || call.k.size() == 0 || values == 0) return "no array may be empty";
-  if ((width | values) % 8 != 0 || greater(width, values) > kMostWidth ||
-      !rows_aligned(call.q, call.k, call.v, call.out))
-    return "heads must be up to 128 wide, and start and end on 16-byte boundaries";
-  if (!(scale >= 0x1p-100f && scale < kInfinity)) return "the scale must be positive";
-  for (const ConstView& view : {call.q, call.k, call.v, ConstView{call.out}})
-    if (view.stride(1) >= 1 << 30 || view.extent(1) >= 1 << 30) return "it counts tokens and their strides in 30 bits";
-  if (keys >= 1 << 30 || rows >= 1 << 30) return "it counts keys and rows in 30 bits";
-
-  Job p{array_of(call.q), array_of(call.k), array_of(call.v), array_of(call.out), call.paging, call.sinks};
-  p.tickets = pass.counters, p.scale = scale, p.out_scale = call.out_scale, p.causal = call.causal;
-  p.queries = int(queries), p.keys = int(keys), p.heads = int(count), p.key_heads = int(key_heads);
-  p.width = int(width), p.values = int(values), p.window = int(lesser(call.window, keys));
+  Job p;
+  if (const Decline reason = describe_job(call, p)) return reason;
+  p.tickets = pass.counters;
+  const Index queries = p.queries, rows = call.q.extent(0) * queries * p.heads;
 
   // A workgroup takes the sequences among its tokens in turn, so it has no more tokens than a mean sequence.
-  const Index group = count / key_heads, each = ceil_div(queries, greater(call.paging.sequences, 1));
+  const Index group = p.heads / p.key_heads, each = ceil_div(queries, greater(call.paging.sequences, 1));
   const bool narrow = each * ceil_div(group, kLines) <= kMostNarrowPasses;
   p.run = int(lesser<Index>(group, narrow ? kLines : kWideRows)), p.parts = int(ceil_div(group, p.run));
   p.tokens = narrow ? 1 : int(lesser<Index>(each, kWideRows / p.run)), p.bands = int(ceil_div(queries, p.tokens));
-  p.sources = int(call.q.extent(0) * key_heads);
   const Index seen = greater(p.window, 1), items = Index{p.sources} * p.parts * p.bands;
-  p.section = int(narrow && p.bands == 1 ? p.sources
-                                         : clamp_index(kSectionBytes / (2 * seen * (width + values)), 1, p.sources));
+  p.section =
+      int(narrow && p.bands == 1 ? p.sources
+                                 : clamp_index(kSectionBytes / (2 * seen * (p.width + p.values)), 1, p.sources));
   const Index most = clamp_index(lesser(kMostRecords / rows, seen / (narrow ? 128 : 256)), 1, kMostSplits);
   p.splits = int(narrow ? narrow_splits(pass, p, items, seen, most) : clamp_index(pass.compute_units / items, 1, most));
   p.items = int(items * p.splits);

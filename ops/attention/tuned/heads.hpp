@@ -1,49 +1,12 @@
-// Ordinary attention as its tuned kernels take it. A row is one head of one query. An item is some rows that share a
-// head of keys, and one split of those keys.
+// What the tuned kernels of ordinary attention share: the rows and keys of an item, and the sums of splits.
 #pragma once
 
 #include "offload/hip/pass.hpp"
-#include "ops/common/paging.hpp"
+#include "ops/attention/tuned/head_job.hpp"
 
 namespace ferry::tuned::heads {
 
 using namespace tile;
-
-constexpr int kMostWidth = 128;
-constexpr int kWideRows = 128;  // of an item of the loop for prompts
-
-/// What one split gives for a row. Scores are in units of log 2.
-struct alignas(16) Record {
-  float sums[kMostWidth], largest, mass;
-};
-
-/// Strides are in bytes.
-struct Array {
-  FERRY_DEVICE std::byte* at(int b, Word t, int h) const {
-    return data + (b * batch + h * head) + std::uint64_t{t} * token;
-  }
-
-  std::byte* data;
-  Index batch, head;
-  Word token;
-};
-
-struct Job {
-  Array q, k, v, out;
-  Paging paging;
-  const float* sinks;
-  Record* records;  // [batch, queries, heads, splits]
-  Word* tickets;
-  float scale, out_scale;  // the first in units of log 2, and positive
-  int queries, keys, heads, key_heads, width, values, window;
-  bool causal;
-
-  // An item has `tokens` times `run` heads. A group of heads has `parts` such runs, and the queries `bands`.
-  int tokens, run, parts, bands, splits;
-  // Of the batch's key heads: all of them, and those whose keys fit in the L2 together.
-  int sources, section;
-  int items;
-};
 
 /// An item's rows of one sequence.
 struct Piece {

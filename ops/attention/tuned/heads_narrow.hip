@@ -1,130 +1,13 @@
-// Ordinary attention for a few queries, where memory sets the pace. An item has one token and up to kLines heads. Its
-// waves take runs of keys in turn, and read keys and values straight into the operands of their products.
-#include "ops/attention/tuned/softmax.hpp"
+// The kernels of ordinary attention for a few queries.
+#include "ops/attention/tuned/head_walker.hpp"
 
 namespace ferry::tuned::heads {
 namespace {
 
-constexpr int kWaves = 4, kThreads = kWaves * kWaveWidth, kKeys = kStripColumns, kKeyStrips = kKeys / kLines;
+constexpr int kWaves = 4, kThreads = kWaves * kWaveWidth;
 
 struct Shared {
   Record records[kLines][kWaves];
-};
-
-template <int kWidth>
-class Walker {
- public:
-  FERRY_DEVICE Walker(const Job& p, const Piece& piece) : p_(p), piece_(piece) {
-    const Piece::Row row = piece.row(p, line());
-    softmax_.start(0, wave_index() == 0 ? sink_of(p, piece, row) : Pair{});
-#pragma unroll
-    for (int d = 0; d < kSteps; ++d) {
-      const Quad quad = load_quad(p.q.at(piece.batch, row.query, row.head) + key_byte(d));
-      queries_[d].strip[0] = kStripColumns * d + 8 * line_lane() < p.width ? quad : Quad{};
-    }
-  }
-
-  FERRY_DEVICE void run() {
-    constexpr int kStride = kWaves * kKeys;
-    int first = piece_.begin + wave_index() * kKeys;
-    if (first >= piece_.end) return;
-    int slot = find(first), following = find(first + kStride);
-    fetch_keys(slot);
-#pragma unroll 1
-    for (; first < piece_.end; first += kStride) {
-      const auto absent = Word(ballot(slot < 0 || first + lane() % kKeys >= piece_.end));
-      Quad values[kBlocks][8];
-      fetch_values(slot, values);
-      Sums scores[kKeyStrips] = {};
-#pragma unroll
-      for (int d = 0; d < kSteps; ++d) multiply_add(scores, queries_[d], keys_[d]);
-      slot = following, following = find(first + 2 * kStride);
-      fetch_keys(slot);
-#pragma unroll
-      for (int e = 0; e < 8; ++e) {
-        float& score = scores[e / kStripSums].value[e % kStripSums];
-        score = absent >> own_key(e) & 1 ? -kInfinity : score * p_.scale;
-      }
-      if (softmax_.weigh(scores, 1)) shrink();
-      if (absent != ~0U) add(scores, values);
-    }
-  }
-
-  FERRY_DEVICE void leave(Shared& shared) const {
-    const float mass = line_sum(softmax_.mass[0]);
-    Record& own = shared.records[line()][wave_index()];
-    if (line_lane() == 0) own.largest = softmax_.largest[0], own.mass = mass;
-#pragma unroll
-    for (int i = 0; i < kBlocks * kFragments * kSums; ++i) {
-      const int block = i / kSums / kFragments, fragment = i / kSums % kFragments, r = i % kSums;
-      shared.records[sum_column(r)][wave_index()]
-          .sums[8 * (block * kLines + line()) + fragment * kStrips + sum_strip(r)] = sums_[block][fragment].value[r];
-    }
-  }
-
- private:
-  static constexpr int kSteps = kWidth / kStripColumns, kBlocks = kWidth / (8 * kLines), kFragments = 8 / kStrips;
-
-  // Of the 8 keys whose scores a lane has.
-  static FERRY_DEVICE int own_key(int e) { return e / kStripSums * kLines + sum_column(e % kStripSums); }
-  // Columns past the end repeat the last, so that no load is under a condition.
-  FERRY_DEVICE int key_byte(int step) const { return 2 * lesser(kStripColumns * step + 8 * line_lane(), p_.width - 8); }
-  FERRY_DEVICE int find(int first) const { return piece_.slot(p_, first + lane() % kKeys); }
-
-  FERRY_DEVICE void fetch_keys(int slot) {
-#pragma unroll
-    for (int t = 0; t < kKeyStrips; ++t) {
-      const std::byte* key = p_.k.at(piece_.batch, shuffle(greater(slot, 0), t * kLines + line()), piece_.key_head);
-#pragma unroll
-      for (int d = 0; d < kSteps; ++d) keys_[d][t] = load_quad(key + key_byte(d));
-    }
-  }
-
-  // A missing key is added with the weight 0 as one that is there.
-  FERRY_DEVICE void fetch_values(int slot, Quad (&values)[kBlocks][8]) const {
-    const int stand_in = int(wave_max(Word(greater(slot, 0))));
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      const std::byte* value = p_.v.at(piece_.batch, shuffle(slot < 0 ? stand_in : slot, own_key(e)), piece_.key_head);
-#pragma unroll
-      for (int b = 0; b < kBlocks; ++b)
-        values[b][e] = load_quad(value + 2 * lesser(8 * (b * kLines + line()), p_.values - 8));
-    }
-  }
-
-  // The sums are turned over: their rows are columns of the values, and their columns are heads.
-  FERRY_DEVICE void shrink() {
-#pragma unroll
-    for (int r = 0; r < kSums; ++r) {
-      const float factor = shuffle(softmax_.shrink[0], lane_of(sum_column(r)));
-#pragma unroll
-      for (int i = 0; i < kBlocks * kFragments; ++i) sums_[i / kFragments][i % kFragments].value[r] *= factor;
-    }
-  }
-
-  FERRY_DEVICE void add(const Sums (&weights)[kKeyStrips], const Quad (&values)[kBlocks][8]) {
-    const Terms terms = Terms::of(weights, 0);
-#pragma unroll
-    for (int i = 0; i < kBlocks * kFragments; ++i) {
-      const Quad* block = values[i / kFragments];
-      Fragment columns;
-#pragma unroll
-      for (int j = 0; j < 4 * kStrips; ++j) {
-        const int column = i % kFragments * kStrips + j / 4, w = j % 4;
-        const Word even = block[2 * w].word[column / 2], odd = block[2 * w + 1].word[column / 2];
-        columns.strip[j / 4].word[w] = column % 2 ? high_halves(even, odd) : low_halves(even, odd);
-      }
-      multiply_add(sums_[i / kFragments][i % kFragments], columns, terms.high);
-      multiply_add(sums_[i / kFragments][i % kFragments], columns, terms.low);
-    }
-  }
-
-  const Job& p_;
-  const Piece& piece_;
-  Fragment queries_[kSteps] = {};
-  Quad keys_[kSteps][kKeyStrips];
-  Sums sums_[kBlocks][kFragments] = {};
-  Softmax<1> softmax_;
 };
 
 template <int kWidth>
@@ -134,19 +17,15 @@ __global__ __launch_bounds__(kThreads, kWidth == kMostWidth ? 2 : 3) void attend
   // With no pages to look up, the first keys and values can be on their way to the cache while the kernel before ends.
   const bool early = kTarget.dependent_launch && !p.paging.table;
   if (!early) begin_kernel();
-  const Piece piece = item.next<kKeys>(p);
+  const Piece piece = item.next<kWalkedKeys>(p);
   if (early) {
     const int key = piece.begin + int(threadIdx.x);
-#pragma unroll
-    for (int byte = 0; byte < 2 * kWidth; byte += 128) {
-      if (key < piece.end && byte < 2 * p.width) prefetch(p.k.at(piece.batch, key, piece.key_head) + byte);
-      if (key < piece.end && byte < 2 * p.values) prefetch(p.v.at(piece.batch, key, piece.key_head) + byte);
-    }
+    prefetch_key(p, piece, key < piece.end ? key : -1);
     begin_kernel();
   }
-  Walker<kWidth> walker{p, piece};
+  Walker<kWidth, kWaves> walker{p, piece};
   walker.run();
-  walker.leave(shared);
+  walker.leave(shared.records);
   barrier();
   const int column = int(threadIdx.x % (kWidth / 2) * 2);
   for (int row = int(threadIdx.x / (kWidth / 2)); row < piece.rows && column < p.values; row += 2 * kThreads / kWidth)

@@ -1,8 +1,11 @@
 // All of a call's row jobs in one launch; but a prompt's queries that only turn have a kernel of their own.
+#include <algorithm>
+
 #include "offload/arch/eight.hpp"
 #include "offload/hip/pass.hpp"
 #include "ops/attention/kernels.hpp"
 #include "ops/attention/tuned/row_wave.hpp"
+#include "ops/attention/tuned/short_row.hpp"
 
 namespace ferry::tuned {
 namespace {
@@ -14,16 +17,39 @@ struct Rows {
   int ends[RowsCall::kJobs];  // of each job's waves, among those of a token
 };
 
-__global__ __launch_bounds__(kThreads) void write_row_blocks(Rows p) {
-  const Word wave = blockIdx.x * kWaves + tile::wave_index(), each = p.ends[RowsCall::kJobs - 1];
-  const int item = int(wave % each);
-  int job = 0, first = 0;
+// What a wave does.
+struct Task {
+  FERRY_DEVICE explicit Task(const Rows& p) {
+    const Word wave = blockIdx.x * kWaves + tile::wave_index(), each = p.ends[RowsCall::kJobs - 1];
+    const int place = item = int(wave % each);
+    token = int(wave / each);
 #pragma unroll
-  for (int j = 0; j + 1 < RowsCall::kJobs; ++j)
-    if (item >= p.ends[j]) job = j + 1, first = p.ends[j];
+    for (int j = 0; j + 1 < RowsCall::kJobs; ++j)
+      if (place >= p.ends[j]) job = j + 1, item = place - p.ends[j];
+  }
+  int token, job = 0, item;
+};
+
+__global__ __launch_bounds__(kThreads) void write_row_blocks(Rows p) {
+  const Task task{p};
   tile::begin_kernel();
-  if (wave / each < p.call.tokens.count)
-    RowBlock<TunedWave>::run(tile::reread(p).call.jobs[job], p.call.tokens, wave / each, item - first, tile::lane());
+  if (task.token < p.call.tokens.count)
+    RowBlock<TunedWave>::run(tile::reread(p).call.jobs[task.job], p.call.tokens, task.token, task.item, tile::lane());
+}
+
+__global__ __launch_bounds__(kThreads) void write_short_rows(Rows p) {
+  const Task task{p};
+  tile::begin_kernel();
+  if (task.token >= p.call.tokens.count) return;
+  const RowJob& job = tile::reread(p).call.jobs[task.job];
+  ShortRow row{job, task.item, task.token};
+  Dual fours[row.kFours];
+#pragma unroll
+  for (int i = 0; i < row.kFours; ++i)
+    fours[i] = *reinterpret_cast<const Dual*>(static_cast<const bf16*>(job.from) +
+                                              row.from(job, lesser(i, row.fours(job) - 1)));
+  row.prepare(job, p.call.tokens);
+  row.finish(job, p.call.tokens, fours);
 }
 
 struct Queries {
@@ -78,9 +104,10 @@ __global__ __launch_bounds__(kThreads) void turn_queries(Queries p) {
   }
 }
 
-Index waves_of(const RowsCall& call, Rows& p) {
+Index waves_of(const RowsCall& call, Rows& p, bool as_short = false) {
   Index waves = 0;
-  for (int j = 0; j < RowsCall::kJobs; ++j) p.ends[j] = int(waves += call.jobs[j].waves_a_token(call.tokens.count));
+  for (int j = 0; j < RowsCall::kJobs; ++j)
+    p.ends[j] = int(waves += as_short ? short_waves(call.jobs[j]) : call.jobs[j].waves_a_token(call.tokens.count));
   return waves * call.tokens.count;
 }
 
@@ -89,6 +116,12 @@ Index waves_of(const RowsCall& call, Rows& p) {
 Decline write_rows(Pass& pass, const RowsCall& call) {
   if (Rows p{}; waves_of(call, p) > INT32_MAX) return "the rows must have under 2^31 blocks of 128 entries";
   Rows p{call};
+  const Index tokens = call.tokens.count;
+  if (RowJob::heads_a_wave(tokens) == 1 &&
+      std::ranges::all_of(call.jobs, [&](const RowJob& job) { return job.heads == 0 || is_short(job, tokens); })) {
+    const Index blocks = ceil_div(waves_of(call, p, true), kWaves);
+    return pass.launch("write_rows", write_short_rows, {blocks, kThreads, 0}, p);
+  }
   for (RowJob& job : p.call.jobs) {
     if (RowJob::heads_a_wave(call.tokens.count) == 1 || !only_turns_quads(job)) continue;
     pass.launch("write_rows", turn_queries, {call.tokens.count, kThreads, 0}, Queries{job, call.tokens});

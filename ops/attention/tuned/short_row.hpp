@@ -14,20 +14,23 @@ class ShortRow {
   /// A lane's own four, and those at its place in each block of a latent.
   static constexpr int kFours = 1 + packed::kRank / packed::kBlock;
 
-  /// Does all that needs no value of the row, for item `item` of a token's `short_waves`.
-  FERRY_DEVICE ShortRow(const RowJob& job, const RowTokens& tokens, int token, int item)
-      : token_(token), lane_(tile::lane() % 32) {
+  /// For item `item` of a token's `short_waves`.
+  FERRY_DEVICE ShortRow(const RowJob& job, int item, int token) : token_(token), lane_(tile::lane() % 32) {
     const bool is_latent = job.width == packed::kWidth, is_paired = job.width < packed::kBlock;
     head_ = is_latent ? 0 : is_paired ? 2 * item + lane_ / 16 : item;
     column_ = is_latent ? item * packed::kBlock + 4 * lane_ : 4 * lane_ & (job.width - 1);
     exists_ = head_ < job.heads && column_ < job.width && tile::lane() < 32;
     head_ = lesser(head_, job.heads - 1), column_ -= column_ < job.width ? 0 : 2 * kShortPairs;
+  }
+
+  /// Does all that needs no value of the row.
+  FERRY_DEVICE void prepare(const RowJob& job, const RowTokens& tokens) {
     const float frequency = tokens.frequencies[lane_];
     if (column_ < job.normed) {
       gains_ = *reinterpret_cast<const Dual*>(static_cast<const bf16*>(job.gain) + column_);
       if (job.bias) biases_ = *reinterpret_cast<const Dual*>(static_cast<const bf16*>(job.bias) + column_);
     }
-    place_ = tokens.place(token);
+    place_ = tokens.place(token_);
     const Turn turn{greater(place_.visible - 1, 0), frequency, tokens.magnitude, job.pairing, kShortPairs, lane_};
     const int entry = 4 * (lane_ % 16);
 #pragma unroll
@@ -37,6 +40,11 @@ class ShortRow {
       const int pair = interleaved ? (entry + i) / 2 : (entry + i) % kShortPairs;
       cosines_[i] = tile::shuffle(turn.cosine, pair), sines_[i] = tile::shuffle(turn.sine, pair) * (leads ? -1 : 1);
     }
+  }
+
+  /// Goes on by so many items, in a job of rotary ends.
+  FERRY_DEVICE void skip(const RowJob& job, int items) {
+    head_ += 2 * items, exists_ &= head_ < job.heads, head_ = lesser(head_, job.heads - 1);
   }
 
   static FERRY_DEVICE int fours(const RowJob& job) { return job.normed > packed::kBlock ? kFours : 1; }
@@ -170,9 +178,9 @@ class ShortRow {
 
   int token_, lane_, head_, column_;
   bool exists_;
-  TokenPlace place_;
+  TokenPlace place_ = {};
   Dual gains_ = {}, biases_ = {};
-  float cosines_[4], sines_[4], values_[4] = {};
+  float cosines_[4] = {}, sines_[4] = {}, values_[4] = {};
 };
 
 }  // namespace ferry::tuned

@@ -103,6 +103,15 @@ class Places {
   /// The position of the coming step's first key.
   FERRY_DEVICE Word first() const { return first_; }
 
+  /// Starts the keys of its first steps on their way to the cache, as far as there are `count`.
+  FERRY_DEVICE void prefetch_steps(const Score& p, int steps, Word count) const {
+    const int step = lane() / S::kFragments;
+    if (step >= steps || first_ + step * stride_ >= count) return;
+#pragma unroll
+    for (int byte = 0; byte < 16 * S::kKeyBytes; byte += 128) prefetch(p.cache + offset_ + byte);
+    if (S::kScaleBytes > 0) prefetch(p.cache + offset_ + to_scales_);
+  }
+
   FERRY_DEVICE void take(const Score& p, Place (&places)[S::kFragments]) {
     if (step_ == kWaveWidth / S::kFragments) look_up(p);
 #pragma unroll

@@ -12,7 +12,8 @@ constexpr int kWaves = 4, kResident = 3;
 
 template <class Key, class Products>
 __global__ __launch_bounds__(kWaves* kWaveWidth, kResident) void score_keys(Score p) {
-  Scorer<Key, Products, kWaves>::run(p, blockIdx.x, OwnKernel{});
+  begin_kernel();
+  Scorer<Key, Products, kWaves>::run(p, blockIdx.x);
 }
 
 // The heads that fit in shared memory: those of four of DeepSeek's queries, or of three.

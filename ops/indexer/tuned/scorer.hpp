@@ -125,19 +125,23 @@ struct Scorer {
     return totals[0];
   }
 
-  template <class Place>
-  static FERRY_DEVICE void run(const Score& p, Word item, Place place) {
+  /// The batch must be known. With `ready`, the rest need not be: that is called once the first keys have been found,
+  /// and the item goes on only if it gives true.
+  template <class Ready = std::nullptr_t>
+  static FERRY_DEVICE void run(const Score& p, Word item, Ready ready = nullptr) {
     const int first_token = int(item / Word(p.shares));
     const Word start = item % Word(p.shares) * kBlockKeys, stride = p.shares * kBlockKeys;
     Word first = start + wave_index() * S::kKeys;
-    place.ready();
     const Span span = p.paging.span(first_token);
     const int tokens = agreed(span.group(first_token, p.group, p.tokens));
-    if (tokens == 0) return;
-    const Keys last = p.paging.keys(first_token + tokens - 1, span);
+    const Keys last = p.paging.keys(first_token + greater(tokens, 1) - 1, span);
     const Places<Key> places{p, last.entries, first, stride};
     const Word count = agreed(int(lesser<Index>(last.count, p.columns)));
-    if (greater<Word>(start, p.all_kept) >= count) return;
+    if constexpr (!std::is_null_pointer_v<Ready>) {
+      places.prefetch_steps(p, 2, count);
+      if (!ready()) return;
+    }
+    if (tokens == 0 || greater<Word>(start, p.all_kept) >= count) return;
     HeldSteps<Key> steps{places};
     const Queries queries{p};
     queries.fill(p, first_token, tokens, span, [&] { steps.start(p); });

@@ -23,6 +23,14 @@ struct Cut {
   int ties;  // how many of the scores that equal it are needed
 };
 
+/// Of a row that has this length at the first level.
+FERRY_DEVICE int length_at_level(const Select& p, Word length) {
+#pragma unroll 1
+  for (int level = 0; level < p.level; ++level)
+    length = length / p.segment * p.k + lesser<Word>(length % p.segment, p.k);
+  return uniform(int(length));
+}
+
 template <int kThreads>
 struct Selector {
   static constexpr int kRounds = kKeysAThread / 4, kRoundKeys = 4 * kThreads, kOwnBins = kBins / kThreads;
@@ -169,11 +177,7 @@ struct Selector {
   };
 
   static FERRY_DEVICE int length_of(const Select& p, Index row) {
-    Word length = p.lengths ? Word(clamp_index(p.lengths[row], 0, p.columns)) : p.columns;
-#pragma unroll 1
-    for (int level = 0; level < p.level; ++level)
-      length = length / p.segment * p.k + lesser<Word>(length % p.segment, p.k);
-    return uniform(int(length));
+    return length_at_level(p, p.lengths ? Word(clamp_index(p.lengths[row], 0, p.columns)) : p.columns);
   }
 
   /// What a workgroup writes: `count` positions from `begin` on, which are `listed` or else the first, and then -1.

@@ -32,13 +32,21 @@ class NormRow {
     row.store(p.second_out, token * p.second_stride);
   }
 
-  /// `run` for arguments that have ids and no gain.
+  /// `run` in less code, for arguments that add nothing. `residual` and `out` may be absent.
   template <class Place>
   static FERRY_DEVICE void look_up(const NormRows& p, Index token, int threads, Place place) {
     NormRow row{p.runs, threads};
     place.ready();
     row.fetch(p, token);
-    row.store(p.residual, token * p.residual_stride);
+    if (p.residual) row.store(p.residual, token * p.residual_stride);
+#pragma unroll 1
+    for (int turn = 0; turn < 2 && (turn == 0 ? p.gain : p.second_gain); ++turn) {
+      Quad gains[kRuns];
+      row.load(turn == 0 ? p.gain : p.second_gain, 0, gains);
+      row.normalize(p.eps, gains, turn, false);
+      if (void* out = turn == 0 ? p.out : p.second_out)
+        row.store(out, token * (turn == 0 ? p.out_stride : p.second_stride));
+    }
   }
 
  private:

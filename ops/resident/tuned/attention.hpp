@@ -13,22 +13,32 @@ template <class Place>
 FERRY_DEVICE void write_rows(const Rows& p, Word item, Place& place) {
   const Word wave = item * kWaves + wave_index(), token = wave / Word(p.waves);
   const bool exists = token < p.tokens.count;
-  tuned::ShortRow row{p.job, p.tokens, exists ? int(token) : 0, int(wave - token * p.waves)};
+  tuned::ShortRow row{p.job, int(wave - token * p.waves), exists ? int(token) : 0};
+  row.prepare(p.job, p.tokens);
   const Word seen = place.glance();
-  const Mirrored input = place.stage().inputs[0];
-  Dual fours[row.kFours] = {};
-  if (exists && !place.stopped) {
-    const int last = row.fours(p.job) - 1;
-    await_fours(
-        fours, [&](int i) { return Awaited{input.words + row.from(p.job, lesser(i, last)), place.tag(input.stage)}; },
-        place);
+#pragma unroll 1
+  for (int left = p.rounds;;) {
+    const Rows& before = place.again(p);
+    const Mirrored input = place.stage().inputs[0];
+    Dual fours[row.kFours] = {};
+    if (exists && !place.stopped) {
+      const int last = row.fours(before.job) - 1;
+      await_fours(
+          fours,
+          [&](int i) { return Awaited{input.words + row.from(before.job, lesser(i, last)), place.tag(input.stage)}; },
+          place);
+    }
+    place.settle(seen);
+    const Rows& again = place.again(p);
+    if (exists && !place.stopped) {
+      row.finish(again.job, again.tokens, fours, [&](int at, const Dual& four) {
+        if (Word* mirror = place.stage().mirror) store_four(mirror + at, four, place.tag());
+      });
+    }
+    if (--left == 0) return;
+    row.skip(again.job, again.waves);
+    barrier();  // all have seen that, before any gives up anew
   }
-  place.settle(seen);
-  if (place.stopped || !exists) return;
-  const Rows& again = place.again(p);
-  row.finish(again.job, again.tokens, fours, [&](int at, const Dual& four) {
-    if (Word* mirror = place.stage().mirror) store_four(mirror + at, four, place.tag());
-  });
 }
 
 /// For the narrow loop, which so asks for its keys first. Each of a thread's fours is in another row, but for the last.

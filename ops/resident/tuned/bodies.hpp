@@ -2,24 +2,26 @@
 #pragma once
 
 #include "ops/indexer/tuned/scorer.hpp"
-#include "ops/indexer/tuned/selector.hpp"
 #include "ops/norm/tuned/row.hpp"
 #include "ops/resident/tuned/attention.hpp"
+#include "ops/resident/tuned/ending.hpp"
+#include "ops/resident/tuned/heads.hpp"
 #include "ops/resident/tuned/multiplier.hpp"
 #include "ops/resident/tuned/routing.hpp"
+#include "ops/resident/tuned/selection.hpp"
 #include "ops/sampling/tuned/sampler.hpp"
 
 namespace ferry::resident {
 
 static_assert(kThreads == tuned::attention::kThreads);
 
-using Selector = tuned::selection::Selector<kThreads>;
 using Sampler = tuned::drawing::Sampler<kThreads>;
 
 /// The start of shared memory, where each body keeps its own.
 union alignas(16) Scratch {
   ProductShared product;
   tuned::attention::NarrowShared attend;
+  HeadRecords heads;
   Selector::Shared select;
   Sampler::Shared draw;
   Router::Shared route;
@@ -35,10 +37,15 @@ struct Within {
   }
 };
 
-template <class Key>
-FERRY_DEVICE void score(const Stage& stage, Word item) {
+template <class Place>
+FERRY_DEVICE void score(const Stage& stage, Word item, Place& place) {
   using namespace tuned::scoring;
-  Scorer<Key, WaveProducts, kWaves>::run(stage.as<Score>(), item, Within{});
+  const auto ready = [&] { return place.settle(place.glance()), !place.stopped; };
+  const auto cache = CacheKind(agreed(int(stage.cache)));
+  const Score& p = stage.as<Score>();
+  if (cache == CacheKind::keys_fp8) return Scorer<Fp8Key, WaveProducts, kWaves>::run(p, item, ready);
+  if (cache == CacheKind::keys_fp4) return Scorer<Fp4Key, WaveProducts, kWaves>::run(p, item, ready);
+  Scorer<Bf16Key, WaveProducts, kWaves>::run(p, item, ready);
 }
 
 /// Once its flags have come.
@@ -47,16 +54,12 @@ FERRY_DEVICE void run_item(const Stage& stage, Word item, const Place& place) {
   using namespace tuned;
   const auto cache = CacheKind(agreed(int(stage.cache)));
   switch (Kind(agreed(int(stage.kind)))) {
-    case Kind::scores:
-      if (cache == CacheKind::keys_fp8) return score<scoring::Fp8Key>(stage, item);
-      if (cache == CacheKind::keys_fp4) return score<scoring::Fp4Key>(stage, item);
-      return score<scoring::Bf16Key>(stage, item);
-    case Kind::select:
-      return Selector::run(stage.as<selection::Select>(), item, Within{});
     case Kind::attend:
       if (cache == CacheKind::wide)
         return attention::Narrow<attention::Bf16Rows>::run<MirroredQueries>(stage.as<attention::Attend>(), item, place);
       return attention::Narrow<attention::Fp8Rows>::run<MirroredQueries>(stage.as<attention::Attend>(), item, place);
+    case Kind::join:
+      return join_heads(stage.as<heads::Job>(), item, place);
     case Kind::draw:
       return Sampler::run(stage.as<drawing::Draw>(), item, Within{});
     case Kind::look_up:

@@ -20,15 +20,17 @@ FERRY_DEVICE void run_step(Visit& turn, Feed& feed) {
 #pragma unroll 1
   for (Word done = 0; p().count > turn.index;) {
     const Quad ahead = copies ? fetch_stage(p(), own_stage(p(), turn.index + 1)) : Quad{};
-    if (done == 0) begin_stage(turn);
-    run_first_item(turn, Kind(uniform(int(turn.stage().kind))), duty_in(turn.stage(), turn.index, done), feed);
+    if (uniform(int(done)) == 0) begin_stage(turn);
+    run_first_item(turn, Kind(uniform(int(turn.stage().kind))), duty_in(turn.stage(), turn.index, uniform(int(done))),
+                   feed);
     const Stage& stage = turn.stage();
-    if (uniform(first_item(stage) + ++done * stride_of(stage) < Word(stage.items))) {
+    done = in_lanes(done + 1);
+    if (uniform(first_item(stage) + done * stride_of(stage) < Word(stage.items))) {
       barrier();
     } else {
       turn.copy ^= 1;
       if (copies) keep_stage(turn.copy, ahead);
-      publish({flag_of(p(), turn.index), ~0U, ~0U}, 0, turn.stopped ? 0 : done, kCopier * kWaveWidth);
+      publish({flag_of(p(), turn.index), ~0U, ~0U}, 0, turn.stopped ? 0 : uniform(int(done)), kCopier * kWaveWidth);
       turn.stamp(&Stamps::end);
       turn.index = own_stage(p(), turn.index + 1), done = 0;
     }

@@ -12,6 +12,9 @@ constexpr Word kRollCall = 64;  // looks for workgroups that have not yet starte
 
 FERRY_DEVICE Word workers() { return uniform(int(shared().workers)); }
 
+// The same value in a vector register, where scalar ones are short.
+FERRY_DEVICE Word in_lanes(Word value) { return kTarget.scalar_loads ? shuffle(value, lane()) : value; }
+
 FERRY_DEVICE Word stride_of(const Stage& stage) { return lesser<Word>(shared().workers, uniform(stage.most_workers)); }
 
 // Or ~0, if the workgroup has none.
@@ -59,31 +62,6 @@ FERRY_DEVICE int own_stage(const ResidentCall& p, int stage) {
   return p.count;
 }
 
-FERRY_DEVICE void end_step(Visit& turn) {
-  const Ending& p = turn.stage().as<Ending>();
-  bool stops = false;
-#pragma unroll 1
-  for (int row = lane(); wave_index() == 0 && row < p.advance.rows; row += kWaveWidth) {
-#pragma unroll
-    for (int i = 0; i < Ending::kEndIds; ++i) stops |= p.advance.ids[row] == p.end_ids[row * Ending::kEndIds + i];
-    p.advance.advance(row);
-  }
-  if (wave_index() == 0) {
-    stops = ballot(stops || flag_load(p.request) != 0);
-    acquire();
-    float votes[kMostRanks] = {};
-    if (const Peers& peers = reread(turn.call).peers; peers.ranks > 0)
-      exchange(votes, stops, lane() == 0, 0, 0, peers.each, turn);
-#pragma unroll
-    for (const float vote : votes) stops |= vote != 0;
-  }
-  finish_stores();
-  turn.conclude();
-  if (threadIdx.x != 0) return;
-  release();
-  if (stops) flag_store(&reread(turn.call).control->stopped, turn.epoch);
-}
-
 // For the workgroup's item after so many.
 FERRY_DEVICE Duty duty_in(const Stage& stage, int index, Word done = 0) {
   const Word stride = stride_of(stage);
@@ -105,9 +83,17 @@ FERRY_DEVICE void run_first_item(Visit& turn, Kind kind, const Duty& duty, Feed&
     Router::run(turn.stage().as<Router::Route>(), duty.first, turn);
   } else if (kind == Kind::rows) {
     write_rows(turn.stage().as<Rows>(), duty.first, turn);
+  } else if (kind == Kind::any_rows) {
+    write_any_rows(turn.stage().as<Rows>(), duty.first, turn);
+  } else if (kind == Kind::scores) {
+    score(turn.stage(), duty.first, turn);
+  } else if (kind == Kind::select) {
+    Selector::run(turn.stage().as<Selector::Select>(), duty.first, turn);
+  } else if (kind == Kind::heads) {
+    attend_heads(turn.stage().as<tuned::heads::Job>(), duty.first, turn);
   } else if (turn.settle(turn.glance()); !turn.stopped) {
     if (kind == Kind::ending || kind == Kind::attend) barrier();  // all have seen that, before any gives up anew
-    kind == Kind::ending ? end_step(turn) : run_item(turn.stage(), duty.first, turn);
+    kind == Kind::ending ? end_step(turn.stage().as<Ending>(), turn) : run_item(turn.stage(), duty.first, turn);
     if (kind == Kind::attend) turn.conclude();
   }
 }
@@ -159,10 +145,10 @@ FERRY_DEVICE void run_steps(const ResidentCall& p) {
   Feed feed{shared().feed};
   Visit turn{{}, p};
   do {
-    turn.era = era_of(reread(p), ++turn.epoch);
+    turn.epoch = in_lanes(turn.epoch + 1), turn.era = era_of(reread(p), turn.epoch);
     run_step(turn, feed);
-    if (turn.epoch < Word(reread(p).steps)) await_ending(turn);
-  } while (next_step_follows(reread(p), turn.epoch));
+    if (uniform(int(turn.epoch)) < reread(p).steps) await_ending(turn);
+  } while (next_step_follows(reread(p), uniform(int(turn.epoch))));
 }
 
 }  // namespace
