@@ -14,7 +14,7 @@ add_library(ferry_test_cases OBJECT
   ops/arithmetic_test.cpp ops/convolution_test.cpp ops/gather_test.cpp
   lib/c_interface_test.cpp lib/network_test.cpp lib/spread_test.cpp
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
-  lib/generate_test.cpp lib/step_test.cpp lib/serve_test.cpp lib/exchange_test.cpp offload/context_test.cpp
+  lib/generate_test.cpp lib/pooled_test.cpp lib/step_test.cpp lib/serve_test.cpp lib/exchange_test.cpp offload/context_test.cpp
   offload/overlap_test.cpp offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp
   tools/progress_bar_test.cpp tools/trace_test.cpp)
 target_compile_options(ferry_test_cases PRIVATE -O0)

@@ -56,7 +56,7 @@ Rope Arguments::rope(const char* name, const ferry_rotation* rotation) const {
 Routing Arguments::routing(const char*, const ferry_routing* r) const {
   if (!r) return {};
   zeros(r->reserved);
-  return {choice("scoring", r->scoring, Scoring::softmax),
+  return {choice("scoring", r->scoring, Scoring::sqrt_softplus),
           view("bias", &r->bias),
           unless_zero(r->groups, 1),
           unless_zero(r->kept_groups, 1),

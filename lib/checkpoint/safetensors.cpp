@@ -5,6 +5,7 @@
 #include <set>
 
 #include "lib/checkpoint/json.hpp"
+#include "lib/checkpoint/names.hpp"
 #include "offload/files/file.hpp"
 #include "offload/text.hpp"
 
@@ -14,8 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little, "tensors are used in the byte order of their files");
-
-constexpr std::string_view kLanguageModel = "language_model.";
 
 std::optional<Type> type_named(std::string_view dtype) {
   constexpr std::pair<std::string_view, Type> kTypes[] = {
@@ -38,6 +37,15 @@ std::optional<std::vector<Index>> sizes_of(const Json& entry, const char* key) {
   return sizes;
 }
 
+void check_size(const Tensor& tensor) {
+  Index bytes = std::ranges::count(tensor.shape, 0) ? 0 : size_of(*tensor.type);
+  bool overflow = false;
+  for (const Index extent : tensor.shape) overflow |= __builtin_mul_overflow(bytes, extent, &bytes);
+  if (overflow || bytes != tensor.bytes)
+    fail("{}: tensor {} has {} bytes, which is wrong for {} of shape {}", tensor.file.string(), excerpt(tensor.name),
+         tensor.bytes, tensor.dtype, excerpt(describe(tensor.shape)));
+}
+
 Tensor read_entry(const fs::path& file, const std::string& name, const Json& entry, Index data_start, Index file_size) {
   const auto shape = sizes_of(entry, "shape"), offsets = sizes_of(entry, "data_offsets");
   if (!shape || !offsets || offsets->size() != 2 || (*offsets)[0] > (*offsets)[1] || !entry.contains("dtype") ||
@@ -51,27 +59,8 @@ Tensor read_entry(const fs::path& file, const std::string& name, const Json& ent
 
   const auto dtype = entry["dtype"].get<std::string>();
   const Tensor tensor{name, dtype, type_named(dtype), *shape, file, data_start + begin, end - begin};
-  if (tensor.type) {
-    Index bytes = std::count(shape->begin(), shape->end(), 0) ? 0 : size_of(*tensor.type);
-    bool overflow = false;
-    for (const Index extent : *shape) overflow |= __builtin_mul_overflow(bytes, extent, &bytes);
-    if (overflow || bytes != tensor.bytes)
-      fail("{}: tensor {} has {} bytes, which is wrong for {} of shape {}", file.string(), excerpt(name), tensor.bytes,
-           dtype, excerpt(describe(*shape)));
-  }
+  if (tensor.type) check_size(tensor);
   return tensor;
-}
-
-// transformers adds or drops the base model's prefix, as a class needs, and a model with vision has one more.
-// compressed-tensors renames 4-bit values.
-std::string usual_name(std::string name) {
-  if (const auto at = name.find(kLanguageModel); at == 0 || (at == 6 && name.starts_with("model.")))
-    name.erase(at, kLanguageModel.size());
-  if (name.starts_with("model.model.") || name.starts_with("model.lm_head.")) name.erase(0, name.find('.') + 1);
-  if (name.starts_with("layers.") || name.starts_with("embed_tokens.") || name.starts_with("norm."))
-    name.insert(0, "model.");
-  if (name.ends_with(".weight_packed")) name.erase(name.rfind('_'));
-  return name;
 }
 
 // For each shard, the tensors that the index lists there.
@@ -119,11 +108,17 @@ TensorIndex::TensorIndex(fs::path folder) : folder_(std::move(folder)) {
     fail("{}: there is neither {} nor {}", folder_.string(), kSingleFile, kIndexFile);
   if (!is_present(single)) files_.add(index);
   const auto shards = is_present(single) ? decltype(read_index(index)){{kSingleFile, {}}} : read_index(index);
-  std::map<std::string, std::vector<Tensor>> listed, unlisted;
+  std::vector<std::pair<Tensor, bool>> all;  // with whether the index lists it there
   for (const auto& [shard, names] : shards) {
     files_.add(folder_ / shard);
-    for (Tensor& tensor : read_safetensors_header(folder_ / shard))
-      (names.contains(tensor.name) ? listed : unlisted)[usual_name(tensor.name)].push_back(std::move(tensor));
+    for (const Tensor& tensor : read_safetensors_header(folder_ / shard))
+      all.emplace_back(tensor, names.contains(tensor.name));
+  }
+  const bool is_v4 = std::ranges::any_of(all, [](const auto& one) { return has_deepseek_v4_name(one.first.name); });
+  std::map<std::string, std::vector<Tensor>> listed, unlisted;
+  for (auto& [tensor, is_listed] : all) {
+    if (is_v4 && tensor.dtype == "I8") tensor.type = Type::e2m1x2, check_size(tensor);
+    (is_listed ? listed : unlisted)[usual_name(tensor.name, is_v4)].push_back(std::move(tensor));
   }
   listed.merge(unlisted);
   for (auto& [name, copies] : listed) {

@@ -15,7 +15,7 @@ namespace ferry {
 /// Where a tensor lies. Its bytes are within its file, and if its type is known they match its shape.
 struct Tensor {
   std::string name, dtype;
-  std::optional<Type> type;  // U8, which holds FP4 values or their scales, is e2m1x2
+  std::optional<Type> type;  // U8, which holds FP4 values or their scales, is e2m1x2. So is DeepSeek-V4's I8
   std::vector<Index> shape;
   std::filesystem::path file;
   Index offset = 0, bytes = 0;

@@ -13,6 +13,10 @@ class Settings {
  public:
   Settings(const Json& object, std::string source) : object_(object), source_(std::move(source)) {}
 
+  /// Other settings, whose errors name the same source.
+  Settings with(const Json& object) const { return {object, source_}; }
+  const Json& json() const { return object_; }
+
   const Json* find(const char* key) const {
     const auto found = object_.find(key);
     return found == object_.end() || found->is_null() ? nullptr : &*found;

@@ -224,6 +224,24 @@ StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::str
   return rows;
 }
 
+const Tensor& find_indices(const TensorIndex& tensors, const std::string& name, const std::vector<Index>& shape) {
+  const Tensor& tensor = tensors.at(name);
+  if (tensor.type != Type::i32 && tensor.type != Type::i64) reject_type(tensor, "I32 or I64");
+  return check_shape(tensor, shape), tensor;
+}
+
+std::vector<std::int32_t> read_indices(const Tensor& tensor, Index end) {
+  const auto read = [&]<class T>(T) {
+    std::vector<T> values(elements(tensor));
+    InputFile{tensor.file}.read(tensor.offset, tensor.bytes, values.data());
+    for (const T value : values)
+      if (value < 0 || value >= end)
+        fail("{}: tensor {} has the value {}; expected 0 to {}", tensor.file.string(), tensor.name, value, end - 1);
+    return std::vector<std::int32_t>(values.begin(), values.end());
+  };
+  return tensor.type == Type::i32 ? read(std::int32_t{}) : read(std::int64_t{});
+}
+
 void read_codes(const StoredRows& rows, void* to) {
   if (rows.transposed) return read_transposed(rows, static_cast<std::byte*>(to));
   read_runs(*rows.values, rows, rows.has_nibbles() ? 1 : size_of(*rows.values->type), rows.has_nibbles() ? 2 : 1, to);

@@ -56,6 +56,11 @@ bool is_scale_of_activations(std::string_view name);
 StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::string& name,
                      const std::vector<Index>& shape);
 
+/// Checks a tensor of I32 or I64.
+const Tensor& find_indices(const TensorIndex& tensors, const std::string& name, const std::vector<Index>& shape);
+/// Throws Error unless they lie from 0 up to `end`.
+std::vector<std::int32_t> read_indices(const Tensor& tensor, Index end);
+
 /// The rows' bytes as they are. With 4 bits a value, the columns must start and end on whole bytes.
 void read_codes(const StoredRows& rows, void* to);
 /// The bytes of MXFP4 rows' scales.

@@ -41,7 +41,8 @@ module ferry
   integer(c_int32_t), parameter, public :: FERRY_NEAREST = 0, FERRY_LINEAR_CELLS = 1, FERRY_LINEAR_CORNERS = 2, &
       FERRY_CUBIC_CELLS = 3, FERRY_CUBIC_CORNERS = 4
   integer(c_int32_t), parameter, public :: FERRY_INTERLEAVED = 0, FERRY_HALF_SPLIT = 1
-  integer(c_int32_t), parameter, public :: FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1
+  integer(c_int32_t), parameter, public :: FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1, &
+      FERRY_SCORE_SQRT_SOFTPLUS = 2
   integer(c_int32_t), parameter, public :: FERRY_NO_MASK = 0, FERRY_CAUSAL = 1
   integer(c_int32_t), parameter, public :: FERRY_BATCH_FIRST = 1, FERRY_BATCH_LAST = 2
   integer(c_int32_t), parameter, public :: FERRY_CACHE_WIDE = 0, FERRY_CACHE_FP8 = 1, FERRY_CACHE_FP4 = 2

@@ -18,20 +18,28 @@ std::uint64_t digest_of(Json settings) {
 
 LayerConfig Config::layer(Index index) const {
   if (index < std::ssize(layers)) return layers[index];
+  if (mtp_layer) return *mtp_layer;
   const auto* experts = find<RoutedExpertsConfig>();
   return {layers[0].attention, experts ? *experts : layers[0].feed_forward};
 }
 
 Index Config::selected_keys() const {
-  const auto* attention = layers[0].find<LatentAttentionConfig>();
-  return attention ? attention->indexer.keys : 0;
+  for (const LayerConfig& layer : layers) {
+    if (const auto* latent = layer.find<LatentAttentionConfig>()) return latent->indexer.keys;
+    if (const auto* pooled = layer.find<CompressedAttentionConfig>(); pooled && pooled->indexer.keys > 0)
+      return (pooled->indexer.keys + 1) * pooled->ratio - 1;
+  }
+  return 0;
 }
 
 Index Config::window() const {
-  for (const LayerConfig& layer : layers)
-    if (const auto* attention = layer.find<GroupedAttentionConfig>(); attention && attention->window > 0)
-      return attention->window;
-  return 0;
+  Index most = 0;
+  for (const LayerConfig& layer : layers) {
+    if (const auto* grouped = layer.find<GroupedAttentionConfig>()) most = std::max(most, grouped->window);
+    if (const auto* pooled = layer.find<CompressedAttentionConfig>())
+      most = std::max({most, pooled->window, pooled->span()});
+  }
+  return most;
 }
 
 Config parse_config(std::string text, const std::string& source) {

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "lib/model/blocks/compressed_attention.hpp"
 #include "lib/model/blocks/dense_mlp.hpp"
 #include "lib/model/blocks/grouped_attention.hpp"
 #include "lib/model/blocks/latent_attention.hpp"
@@ -12,7 +13,8 @@
 
 namespace ferry {
 
-using BlockConfig = std::variant<LatentAttentionConfig, GroupedAttentionConfig, DenseMlpConfig, RoutedExpertsConfig>;
+using BlockConfig = std::variant<LatentAttentionConfig, GroupedAttentionConfig, CompressedAttentionConfig,
+                                 DenseMlpConfig, RoutedExpertsConfig>;
 
 struct LayerConfig {
   template <class Kind>
@@ -22,6 +24,12 @@ struct LayerConfig {
   }
 
   BlockConfig attention, feed_forward;
+};
+
+/// Of hyper-connections.
+struct HyperConfig {
+  Index streams, rounds;
+  float eps;
 };
 
 /// A config.json, checked, with every spelling resolved.
@@ -35,16 +43,21 @@ struct Config {
   }
   /// The one after the last is the layer for multi-token prediction (MTP).
   LayerConfig layer(Index index) const;
-  /// How many keys an indexer keeps; 0 if there is none.
+  /// The most tokens that can be seen before an indexer must choose; 0 if there is none.
   Index selected_keys() const;
-  /// Of the layers that have one; else 0.
+  /// The most tokens that a windowed cache must hold; or 0.
   Index window() const;
   /// Whether a token that sees this many keys sees more.
   bool selects_among(Index keys) const { return selected_keys() > 0 && keys > selected_keys(); }
+  /// Of the residual.
+  Index streams() const { return hyper ? hyper->streams : 1; }
 
   std::string model_type;
   Index vocabulary = 0, hidden = 0, context_limit = 0;
   std::vector<LayerConfig> layers;
+  std::optional<LayerConfig> mtp_layer;  // if it is not like the others
+  std::string no_drafts;                 // why the checkpoint's draft model cannot serve, if that is known
+  std::optional<HyperConfig> hyper;
   float norm_eps = 0, logit_scale = 1;
   bool tied_embeddings = false;
   bool drafts_share_keys = false;  // whether later drafts keep the first one's selection

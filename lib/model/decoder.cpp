@@ -320,6 +320,7 @@ Decoder::State::Described Decoder::State::describe(std::span<const Piece> pieces
                        {place(table).reshape({std::ssize(pieces), width}), place(lengths), place(starts)},
                        config.selects_among(longest)},
                       place(ids)};
+  described.chunk.ids = described.ids;
   if (capacity.window > 0) described.chunk.window_table = place(window_table).reshape({std::ssize(pieces), width});
   for (const auto& list : lists) described.lists.emplace_back(place(list));
   ctx.upload({all.data(), {std::ssize(all)}}, device.integers.slice(0, 0, std::ssize(all)));

@@ -4,8 +4,23 @@
 
 namespace ferry {
 
-Module layer_module(Loader& loader, Type type, Index index) {
-  return {loader, type, fmt::format("model.layers.{}.", index)};
+Module layer_module(const Config& config, Loader& loader, Type type, Index index) {
+  const bool is_apart = config.hyper && index == std::ssize(config.layers);
+  return {loader, type, is_apart ? "model.mtp.0." : fmt::format("model.layers.{}.", index)};
+}
+
+Residual load_residual(const Config& c, const Module& module, const char* norm, const std::string& connection,
+                       bool only_reads, float factor) {
+  Residual residual{{module.gain(norm, c.hidden, factor), c.norm_eps}};
+  if (!c.hyper) return residual;
+  const Index n = c.hyper->streams, rows = only_reads ? n : 2 * n + n * n;
+  residual.connection = {{module.floats(connection + "fn", {rows, n * c.hidden}, Form::wide_matrix)},
+                         module.floats(connection + "base", {rows}, Form::bias),
+                         module.floats(connection + "scale", {only_reads ? 1 : 3}, Form::gain),
+                         c.norm_eps,
+                         c.hyper->eps,
+                         c.hyper->rounds};
+  return residual;
 }
 
 Layer::Layer(const Config& c, Index index, const DecoderOptions& options, const Placement& placement,
@@ -15,13 +30,13 @@ Layer::Layer(const Config& c, Index index, const DecoderOptions& options, const 
                            options,
                            placement,
                            site,
-                           layer_module(loaders[site], type, index),
-                           layer_module(loaders[placement.last_site], type, index)};
+                           layer_module(c, loaders[site], type, index),
+                           layer_module(c, loaders[placement.last_site], type, index)};
   const auto load = [&](const auto& block) { return load_block(block, source); };
   const LayerConfig layer = c.layer(index);
   const Index before = loaders[site].arena().bytes();
-  attention.residual = {{source.module.gain("input_layernorm", c.hidden), c.norm_eps}};
-  feed_forward.residual = {{source.module.gain("post_attention_layernorm", c.hidden), c.norm_eps}};
+  attention.residual = load_residual(c, source.module, "input_layernorm", "attn_hc.");
+  feed_forward.residual = load_residual(c, source.module, "post_attention_layernorm", "ffn_hc.");
   attention.block = std::visit(load, layer.attention);
   feed_forward.block = std::visit(load, layer.feed_forward);
   bytes = loaders[site].arena().bytes() - before;

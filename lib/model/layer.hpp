@@ -11,7 +11,7 @@ struct Sublayer {
     residual.write(step);
   }
 
-  AddResidual residual;
+  Residual residual;
   std::unique_ptr<LayerBlock> block;
 };
 
@@ -28,7 +28,12 @@ struct Layer {
   Index bytes = 0, cache_bytes = 0;  // the former of the weights on its site
 };
 
-/// The tensors of a layer. The MTP layer is stored as one more.
-Module layer_module(Loader& loader, Type type, Index index);
+/// The tensors of a layer. The MTP layer is the one after the last.
+Module layer_module(const Config& config, Loader& loader, Type type, Index index);
+
+/// The module has the norm's gain, and any connection's tensors under the prefix `connection`. One that `only_reads`
+/// ends the model. `factor` goes on the gain.
+Residual load_residual(const Config& config, const Module& module, const char* norm, const std::string& connection,
+                       bool only_reads = false, float factor = 1);
 
 }  // namespace ferry

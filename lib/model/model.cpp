@@ -1,5 +1,6 @@
 #include "lib/model/model.hpp"
 
+#include <ferry/arithmetic.hpp>
 #include <ferry/elementwise.hpp>
 #include <ferry/norm.hpp>
 
@@ -28,24 +29,33 @@ Model::Model(const Config& c, const DecoderOptions& options, const Placement& pl
   const StoredRows table = root.tensor(name, {c.vocabulary, c.hidden}, Form::table);
   table_ = loader.load_wide({&table, 1}, root.wide_type(table))[0];
   for (Index l = 0; l < std::ssize(c.layers); ++l) layers_.emplace_back(c, l, options, placement, loaders, type);
-  final_gain_ = root.gain("model.norm", c.hidden, c.logit_scale);
+  exit_ = load_residual(c, root, "model.norm", "model.hc_head.hc_", true, c.logit_scale);
   head_ = c.tied_embeddings && (name == kHead || !loader.has(kHead))
               ? Weights{table_}
               : root.matrix(root.tensor(kHead, {c.vocabulary, c.hidden}, Form::wide_matrix));
   if (options.drafts == 0) return;
-
-  const Module mtp = layer_module(loader, type, std::ssize(c.layers)).as(Component::mtp);
-  if (!loader.is_synthetic() && !mtp.has("eh_proj.weight"))
-    fail("drafts need an MTP layer, but the checkpoint has none: there is no tensor {}eh_proj.weight", mtp.prefix);
-  mtp_ = {mtp.gain("enorm", c.hidden), mtp.gain("hnorm", c.hidden), mtp.gain("shared_head.norm", c.hidden),
-          mtp.matrix(mtp.find("eh_proj", c.hidden, 2 * c.hidden, Form::wide_matrix))};
+  mtp_ = load_mtp(loader);
   layers_.emplace_back(c, std::ssize(c.layers), options, placement, loaders, type);
 }
 
+Model::Mtp Model::load_mtp(Loader& loader) const {
+  const Config& c = config_;
+  if (!c.no_drafts.empty()) fail("drafts need an MTP layer, but the checkpoint has none: {}", c.no_drafts);
+  const Module mtp = layer_module(c, loader, type_, std::ssize(c.layers)).as(Component::mtp);
+  if (const char* first = c.hyper ? "e_proj.weight" : "eh_proj.weight"; !loader.is_synthetic() && !mtp.has(first))
+    fail("drafts need an MTP layer, but the checkpoint has none: there is no tensor {}{}", mtp.prefix, first);
+  const auto square = [&](const char* name) { return mtp.matrix(mtp.find(name, c.hidden, c.hidden)); };
+  return {mtp.gain("enorm", c.hidden), mtp.gain("hnorm", c.hidden),
+          load_residual(c, mtp, c.hyper ? "norm" : "shared_head.norm", "hc_head.hc_", true),
+          c.hyper ? square("e_proj") : mtp.matrix(mtp.find("eh_proj", c.hidden, 2 * c.hidden, Form::wide_matrix)),
+          c.hyper ? square("h_proj") : Weights{}};
+}
+
 void Model::allocate(const Spread& spread, std::span<Arena> arenas, const Capacity& capacity) {
-  Allocator allocator{arenas, capacity, type_, config_.hidden, spread.group() != nullptr};
+  Allocator allocator{
+      arenas, capacity, type_, config_.hidden, spread.group() != nullptr, config_.hyper ? config_.streams() : 0};
   for (Layer& layer : layers_) layer.allocate(allocator);
-  if (mtp_.state_gain) mtp_.input = arenas[0].take(type_, {capacity.chunk, 2 * config_.hidden});
+  if (mtp_.state_gain) mtp_.input = arenas[0].take(type_, {capacity.chunk, (1 + config_.streams()) * config_.hidden});
   spread_ = &spread, streams_ = allocator.streams(), caches_ = allocator.caches(),
   scratch_bytes_ = allocator.scratch_bytes();
 }
@@ -61,6 +71,7 @@ LaunchStep Model::launches(const Chunk& chunk) const {
 }
 
 void Model::run_layers(Step& step) const {
+  if (config_.hyper) step.start_streams();
   for (const Layer& layer : std::span{layers_}.first(config_.layers.size())) layer.forward(step);
   step.enter(-1, 0);
 }
@@ -76,8 +87,17 @@ void Model::forward(const Chunk& chunk, const RoutingObserver& observer) const {
   LaunchStep step = launches(chunk);
   step.on_routing = observer;
   run_layers(step);
-  const Norm norm{final_gain_, config_.norm_eps};
-  mtp_.input ? step.read_twice(norm, mtp_.state_gain, mtp_states(chunk.tokens)) : step.read(norm);
+  leave(step, exit_);
+}
+
+// Gives the `states`, and the MTP layer its part of them.
+void Model::leave(LaunchStep& step, const Residual& exit) const {
+  const Index tokens = step.chunk().tokens, hidden = config_.hidden;
+  if (mtp_.input && !exit.connection) return void(step.read_twice(exit.norm, mtp_.state_gain, mtp_states(tokens)));
+  for (Index i = 0; mtp_.input && i < config_.streams(); ++i)
+    rms_norm(ctx(), step.rows(streams_[0].streams).transpose(0, 1)[i], mtp_.state_gain, config_.norm_eps,
+             mtp_states(tokens).slice(1, i * hidden, hidden));
+  exit.read(step);
 }
 
 void Model::choose(const Choice& choice) const {
@@ -90,7 +110,7 @@ void Model::plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice
                           const resident::Ending* ending) const {
   ResidentStep step{plan, streams_[0], chunk, spread_->group()};
   run_layers(step);
-  sample(step, step.read({final_gain_, config_.norm_eps}), choice);
+  sample(step, exit_.read(step), choice);
   if (!ending) return;
   plan.look_up("embed", {.x = table_, .ids = choice.ids, .residual = residual(chunk.tokens)});
   plan.end(*ending);
@@ -98,7 +118,7 @@ void Model::plan_resident(resident::Plan& plan, const Chunk& chunk, const Choice
 
 void Model::follow_resident(const ConstView& ids) const {
   const View states = mtp_states(ids.size());
-  rms_norm(ctx(), residual(ids.size()), final_gain_, config_.norm_eps, states);
+  rms_norm(ctx(), residual(ids.size()), exit_.norm.gain, config_.norm_eps, states);
   rms_norm(ctx(), states, mtp_.state_gain, config_.norm_eps, states);
   embed_for_mtp(ids);
 }
@@ -111,7 +131,14 @@ void Model::embed_for_mtp(const ConstView& ids) const {
 
 void Model::start_mtp(Step& step, const View& residual) const {
   step.enter(layers_.back().index, 0);
-  step.product("eh_proj", {step.rows(mtp_.input)}, mtp_.projection, step.rows(residual));
+  const View input = step.rows(mtp_.input);
+  if (!config_.hyper) return step.product("eh_proj", {input}, mtp_.projection, step.rows(residual));
+  const View streams = step.rows(streams_[0].streams);
+  const Index hidden = config_.hidden;
+  step.product("e_proj", {input.slice(1, 0, hidden)}, mtp_.projection, step.rows(residual));
+  for (Index i = 0; i < config_.streams(); ++i)
+    step.product("h_proj", {input.slice(1, (1 + i) * hidden, hidden)}, mtp_.of_streams, streams.transpose(0, 1)[i]);
+  binary(ctx(), Binary::add, streams, step.rows(residual).reshape({streams.extent(0), 1, hidden}), streams);
 }
 
 void Model::write_mtp_caches(Step& step) const {
@@ -134,7 +161,7 @@ void Model::draft(const Chunk& chunk, bool first) const {
   LaunchStep step = launches(draft_chunk(chunk, first));
   start_mtp(step, streams_[0].residual);
   layers_.back().forward(step);
-  step.read_twice({mtp_.final_gain, config_.norm_eps}, mtp_.state_gain, mtp_states(chunk.tokens));
+  leave(step, mtp_.exit);
 }
 
 void Model::start_drafting(const Drafting& drafting) const {
@@ -172,21 +199,21 @@ void Model::plan_drafting(resident::Plan& plan, const Chunk& chunk, const Choice
   };
   start_row(0);
   for (Index j = 0; j < drafts; ++j) {
-    const Chunk own{sequences, {chunk.batch.page_table, drafting.lengths[j]}, chunk.selects};
+    const Chunk own{sequences, {chunk.batch.page_table, drafting.lengths[j]}, chunk.selects, false, chunk.window_table};
     ResidentStep step{plan, drafter, draft_chunk(own, j == 0), spread_->group()};
     if (j > 0) {
-      plan_mtp_input(plan, drafting.tokens[j], verified[j], step.rows(drafter.residual), mtp_.final_gain);
+      plan_mtp_input(plan, drafting.tokens[j], verified[j], step.rows(drafter.residual), mtp_.exit.norm.gain);
       start_mtp(step, drafter.residual);
     }
     layers_.back().forward(step);
-    sample(step, step.read({mtp_.final_gain, config_.norm_eps}),
+    sample(step, mtp_.exit.read(step),
            {choice.sampling, drafting.counters[j], step.rows(choice.logits), drafting.tokens[j + 1], drafting.each});
   }
   start_row(drafts);
   plan_resident(plan, chunk, choice, nullptr);
 
   ResidentStep step{plan, filler, chunk, spread_->group()};
-  plan_mtp_input(plan, choice.ids, {}, residual(chunk.tokens), final_gain_);
+  plan_mtp_input(plan, choice.ids, {}, residual(chunk.tokens), exit_.norm.gain);
   start_mtp(step, filler.residual);
   write_mtp_caches(step);
   const int runs = ending.acceptance.runs = int(hidden / 8);

@@ -38,7 +38,8 @@ struct Drafting {
 };
 
 /// Its calls hand rows to one another in its own arrays: the residual stream, the final hidden states, and the MTP
-/// layer's input, which is a normed embedding beside a normed hidden state. Those are on the first site.
+/// layer's input, which is a normed embedding beside a normed hidden state, or each stream of one. Those are on the
+/// first site.
 class Model {
  public:
   /// Loads the weights. There is a loader for each site.
@@ -70,7 +71,7 @@ class Model {
   /// The halves of the MTP layer's input.
   void embed_for_mtp(const ConstView& ids) const;
   View mtp_states(Index tokens) const {
-    return mtp_.input.slice(0, 0, tokens).slice(1, config_.hidden, config_.hidden);
+    return mtp_.input.slice(0, 0, tokens).slice(1, config_.hidden, config_.streams() * config_.hidden);
   }
   /// Takes that input as far as the MTP layer's caches.
   void fill_mtp(const Chunk& chunk) const;
@@ -93,15 +94,18 @@ class Model {
  private:
   /// What the layer for multi-token prediction has besides its blocks. It shares the embedding and the head.
   struct Mtp {
-    ConstView embedding_gain, state_gain, final_gain;
-    Weights projection;
-    View input;
+    ConstView embedding_gain, state_gain;
+    Residual exit;
+    Weights projection, of_streams = {};  // with the latter, the former is of the embedding alone
+    View input = {};
   };
 
   Context& ctx() const { return spread_->context(0); }
   View residual(Index tokens) const { return streams_[0].residual.slice(0, 0, tokens); }
+  Mtp load_mtp(Loader& loader) const;
   LaunchStep launches(const Chunk& chunk) const;
   void start_mtp(Step& step, const View& residual) const;
+  void leave(LaunchStep& step, const Residual& exit) const;
   void write_mtp_caches(Step& step) const;
   Chunk draft_chunk(Chunk chunk, bool first) const;
   void plan_mtp_input(resident::Plan& plan, const ConstView& ids, const View& residual, const View& states,
@@ -111,7 +115,8 @@ class Model {
 
   const Config& config_;
   Type type_;
-  ConstView table_, final_gain_;
+  ConstView table_;
+  Residual exit_;
   Weights head_;
   std::vector<Layer> layers_;
   Mtp mtp_;

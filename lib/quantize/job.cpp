@@ -37,6 +37,7 @@ class Run {
         config_(read_model_config(job.model)),
         tensors_(job.model),
         converter_(ctx, config_.fp8_block, job.rule) {
+    if (config_.hyper) fail("{}: a {} model cannot be quantised", job.model.string(), config_.model_type);
     internal::check_weights(config_, tensors_);
     plan_ = make_plan(config_, tensors_, job.rest_fp8, job.wide_mlps);
     side_files_ = find_side_files(job.model, tensors_, plan_.notices);

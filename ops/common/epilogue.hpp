@@ -7,7 +7,12 @@
 
 namespace ferry {
 
-/// SwiGLU, with the slope, limit and offset that gpt-oss adds. NaN stays NaN.
+/// A router's score under `Scoring::sqrt_softplus`.
+FERRY_IN_KERNEL float sqrt_softplus(float logit) {
+  return std::sqrt((logit > 0 ? logit : 0) + std::log1p(std::exp(-std::abs(logit))));
+}
+
+/// SwiGLU, with the slope, limit and offset that some models add. NaN stays NaN.
 struct Glu {
   FERRY_IN_KERNEL float gated(float gate) const {
     const float g = gate > limit ? limit : gate;

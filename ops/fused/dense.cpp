@@ -7,6 +7,7 @@
 #include "offload/call.hpp"
 #include "ops/elementwise/kernels.hpp"
 #include "ops/linear/kernels.hpp"
+#include "ops/moe/kernels.hpp"
 #include "ops/norm/kernels.hpp"
 
 namespace ferry {
@@ -19,9 +20,10 @@ View take_rows(Carver& carver, Type type, Index rows, Index columns) {
   return {carver.take<std::byte>(rows * stride * size_of(type)), type, {rows, columns}, {stride, 1}};
 }
 
-void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Matrix& up, const View& out) {
+void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Matrix& up, const Glu& glu,
+                 const View& out) {
   Call call{ctx, "mlp"};
-  if (call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up})) return;
+  if (glu == Glu{} && call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up})) return;
   call.run_portable([&](const Launch& launch, Pass& pass) {
     const View both = take_rows(pass.carver, Type::f32, 2 * x.extent(0), gate.rows);
     const View gates = both.slice(0, 0, x.extent(0)), ups = both.slice(0, x.extent(0), x.extent(0));
@@ -30,13 +32,15 @@ void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Mat
     product_omp(launch, {as_batch(x), up, as_batch(ups)}, second);
     if (second.carver.bytes() > pass.carver.bytes()) pass = second;
     if (!pass.launches) return;
-    swiglu_omp(alone_if_short(launch, 16 * out.size()), gates, ups, out);
+    swiglu_omp(alone_if_short(launch, 16 * out.size()), gates, ups, out, glu);
   });
 }
 
 }  // namespace
 
-void mlp(Context& ctx, ConstView x, const Mlp& weights, View out) {
+void mlp(Context& ctx, ConstView x, const Mlp& weights, View out) { run_mlp(ctx, x, weights, {}, out); }
+
+void run_mlp(Context& ctx, const ConstView& x, const Mlp& weights, const Glu& glu, const View& out) {
   Call call{ctx, "mlp"};
   call.rows("x", x, kActivations, {kAny, kAny});
   const Matrix gate = check_matrix(call, "gate", weights.gate, {kAny, x.extent(1)});
@@ -45,7 +49,7 @@ void mlp(Context& ctx, ConstView x, const Mlp& weights, View out) {
   call.output_rows("out", out, kActivations, {x.extent(0), down.rows}, {"x"});
   call.compose([&](Carver& carver) {
     const View inner = take_rows(carver, x.type(), x.extent(0), gate.rows);
-    gate_and_up(ctx, x, gate, up, inner);
+    gate_and_up(ctx, x, gate, up, glu, inner);
     linear(ctx, inner, weights.down, out);
   });
 }

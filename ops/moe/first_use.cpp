@@ -40,7 +40,7 @@ void try_weighted_sum(Context& ctx, const WeightedSumCall& like, Index hidden) {
 }  // namespace
 
 FirstUse first_use(const RouteCall& call) {
-  return {fmt::format("{} of {} logits", call.routing.scoring == Scoring::softmax ? "softmax" : "sigmoid",
+  return {fmt::format("{} of {} logits", std::array{"sigmoid", "softmax", "sqrt_softplus"}[int(call.routing.scoring)],
                       name_of(call.logits.type())),
           [&](Context& ctx) {
             try_route(ctx, call, 8);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ferry/moe.hpp>
+#include <ferry/fused.hpp>
 
 #include "offload/launch.hpp"
 #include "offload/pass.hpp"
@@ -9,10 +9,17 @@
 
 namespace ferry {
 
+/// Experts that follow from a token's id. The router then only weighs them.
+struct FixedChoice {
+  ConstView table = {};   // [vocabulary, k] i32, contiguous: all of them routed experts
+  ConstView tokens = {};  // [tokens] i32
+};
+
 struct RouteCall {
   ConstView logits;
   Routing routing;
   View ids, weights;
+  FixedChoice fixed = {};
 };
 
 /// What some models' experts have besides their matrices.
@@ -37,13 +44,15 @@ struct WeightedSumCall {
   View out;
 };
 
+/// `route` and `mlp`, with what only the decoder asks of them.
+void run_route(Context& ctx, const RouteCall& arguments);
+void run_mlp(Context& ctx, const ConstView& x, const Mlp& weights, const Glu& glu, const View& out);
 /// `experts`, with what only the decoder asks of it.
 void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const BiasedExperts& weights, const View& out,
                  const View& inner = {});
 void check_weighted_sum(Call& call, const WeightedSumCall& arguments);
 
-void route_omp(const Launch& launch, const ConstView& logits, const Routing& routing, const View& ids,
-               const View& weights);
+void route_omp(const Launch& launch, const RouteCall& call);
 /// False unless it is for the host's loops, with sigmoids, every group kept and up to 1,024 experts.
 bool route_on_host(const Launch& launch, const RouteCall& call);
 void experts_omp(const Launch& launch, const ExpertsCall& call, Pass& pass);

@@ -6,6 +6,11 @@
 namespace ferry {
 
 void route(Context& ctx, ConstView logits, const Routing& routing, View ids, View weights) {
+  run_route(ctx, {logits, routing, ids, weights});
+}
+
+void run_route(Context& ctx, const RouteCall& arguments) {
+  const auto& [logits, routing, ids, weights, fixed] = arguments;
   Call call{ctx, "route"};
   call.rows("logits", logits, {Type::f32, Type::bf16}, {kAny, kAny});
   const Index experts = logits.extent(1), groups = routing.groups, kept = routing.kept_groups;
@@ -21,10 +26,9 @@ void route(Context& ctx, ConstView logits, const Routing& routing, View ids, Vie
   const Index k = ids.extent(1) - routing.shared;
   call.require(k <= experts / groups * kept, "ids asks for {} experts, but the kept groups hold {}", k,
                experts / groups * kept);
-  const RouteCall arguments{logits, routing, ids, weights};
-  if (call.run_tuned(arguments)) return;
+  if (!fixed.table && call.run_tuned(arguments)) return;
   call.run_portable([&](const Launch& launch) {
-    if (!route_on_host(launch, arguments)) route_omp(launch, logits, routing, ids, weights);
+    if (arguments.fixed.table || !route_on_host(launch, arguments)) route_omp(launch, arguments);
   });
 }
 

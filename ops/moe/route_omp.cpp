@@ -17,7 +17,11 @@ struct Scores {
     return value == -kInfinity ? 0 : value == largest ? 1 : std::exp(value - largest);
   }
 
-  float p(Index expert) const { return softmax ? relative(expert) / sum : 1 / (1 + std::exp(-logit(expert))); }
+  float p(Index expert) const {
+    return scoring == Scoring::softmax   ? relative(expert) / sum
+           : scoring == Scoring::sigmoid ? 1 / (1 + std::exp(-logit(expert)))
+                                         : sqrt_softplus(logit(expert));
+  }
   float key(Index expert) const { return bias ? p(expert) + bias[expert] : p(expert); }
 
   float merit(Index group, Index members) const {
@@ -27,14 +31,14 @@ struct Scores {
       second = greater(second, lesser(best, value));
       best = greater(best, value);
     }
-    return softmax || members == 1 ? best : best + second;
+    return scoring == Scoring::softmax || members == 1 ? best : best + second;
   }
 
   Type type;
   const void* logits;
   Index first;
   const float* bias;
-  bool softmax;
+  Scoring scoring;
   float largest = -kInfinity, sum = 0;
 };
 
@@ -72,12 +76,16 @@ class Ranking {
 }  // namespace
 
 // One wave a token.
-void route_omp(const Launch& launch, const ConstView& logit_view, const Routing& routing, const View& id_view,
-               const View& weight_view) {
+void route_omp(const Launch& launch, const RouteCall& call) {
+  const auto& [logit_view, routing, id_view, weight_view, fixed] = call;
+  const auto *table = static_cast<const std::int32_t*>(fixed.table.data()),
+             *tokens = static_cast<const std::int32_t*>(fixed.tokens.data());
+  const Index vocabulary = fixed.table ? fixed.table.extent(0) : 0;
   const Index experts = logit_view.extent(1), stride = logit_view.stride(0);
   const Index width = id_view.extent(1), k = width - routing.shared;
   const Index groups = routing.groups, kept_groups = routing.kept_groups;
-  const bool softmax = routing.scoring == Scoring::softmax, normalize = routing.normalize;
+  const Scoring scoring = routing.scoring;
+  const bool normalize = routing.normalize;
   const float scale = routing.scale;
   const Type type = logit_view.type();
   const void* logits = logit_view.data();
@@ -87,12 +95,12 @@ void route_omp(const Launch& launch, const ConstView& logit_view, const Routing&
   const Grid grid = alone_if_short(launch, 16 * logit_view.size()).grid(logit_view.extent(0));
   const Index lanes = grid.lanes;
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
-    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(logits, bias, ids, weights)
+    thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(logits, bias, ids, weights, table, tokens)
   for (Index id = 0; id < lanes; ++id) {
     const Index token = wave::item(id);
     const int lane = wave::lane(id), members = int(experts / groups);
-    Scores scores{type, logits, token * stride, bias, softmax};
-    if (softmax) {
+    Scores scores{type, logits, token * stride, bias, scoring};
+    if (scoring == Scoring::softmax) {
       for (Index e = lane; e < experts; e += wave::kWidth) scores.largest = greater(scores.largest, scores.logit(e));
       scores.largest = wave::max(scores.largest, lane);
       for (Index e = lane; e < experts; e += wave::kWidth) scores.sum += scores.relative(e);
@@ -110,11 +118,12 @@ void route_omp(const Launch& launch, const ConstView& logit_view, const Routing&
                          return kept_groups == groups || open >> int(e) / members & 1 ? candidate(scores.key(e), e) : 0;
                        }};
     for (Index j = 0; j < k; ++j) {
-      const std::uint64_t pick = of_experts.next();
-      const float p = scores.p(candidate_index(pick));
+      const std::int32_t pick =
+          table ? table[clamp_index(tokens[token], 0, vocabulary - 1) * k + j] : candidate_index(of_experts.next());
+      const float p = scores.p(pick);
       sum += p;
       if (j % wave::kWidth != lane) continue;
-      ids[token * width + j] = candidate_index(pick);
+      ids[token * width + j] = pick;
       weights[token * width + j] = p;
     }
     for (Index j = lane; j < k; j += wave::kWidth)

@@ -124,6 +124,8 @@ void Plan::add_bias(const ConstView& out, const ConstView& bias) {
 }
 
 void Plan::route(const std::string& name, const RouteCall& call) {
+  call_.require(call.routing.scoring != Scoring::sqrt_softplus && !call.fixed.table,
+                "{} has a score or a table that no stage has", name);
   add(name, Kind::route, tuned::routing::describe_route(call), call.logits.extent(0),
       {{{}, {call.ids, call.weights}}, call.ids, {call.logits}});
 }

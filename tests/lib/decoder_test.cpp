@@ -63,18 +63,18 @@ Index calls_of(const Context& ctx, std::string_view op, bool tuned, bool fp8_act
 }  // namespace
 
 TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[decoder]") {
-  const fs::path folder =
-      checkpoint(GENERATE("glm-dsa", "glm-dsa-shared", "deepseek-v32", "deepseek-v3-fp8", "odd-glm-dsa",
-                          "odd-deepseek-v32", "odd-deepseek-v3-fp8", "odd-deepseek-v2", "odd-glm4-moe-lite",
-                          "odd-llama", "quantized-format-1", "odd-qwen2", "odd-qwen3", "odd-mistral", "qwen3-moe",
-                          "mixtral", "gpt-oss", "gpt-oss-mxfp4", "glm4-moe", "granitemoe", "kimi-k25"));
+  const fs::path folder = checkpoint(
+      GENERATE("glm-dsa", "glm-dsa-shared", "deepseek-v32", "deepseek-v3-fp8", "odd-glm-dsa", "odd-deepseek-v32",
+               "odd-deepseek-v3-fp8", "odd-deepseek-v2", "odd-glm4-moe-lite", "odd-llama", "quantized-format-1",
+               "odd-qwen2", "odd-qwen3", "odd-mistral", "qwen3-moe", "mixtral", "gpt-oss", "gpt-oss-mxfp4", "glm4-moe",
+               "granitemoe", "kimi-k25", "deepseek-v4", "deepseek-v4-fp4"));
   CAPTURE(folder);
   Context ctx = context();
   Index loaded = 0, total = -1;
   Decoder decoder{ctx,
                   folder,
                   {.type = Type::f32,
-                   .cache_tokens = 310,
+                   .cache_tokens = 400,
                    .latent_norm_eps = kTheirLatentEps,
                    .progress = [&](Index done, Index all) { loaded = done, total = all; }}};
   CHECK(loaded == total);
@@ -87,9 +87,9 @@ TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[
 }
 
 TEST_CASE("a window's released pages are computed again when a sequence is cut back", "[decoder]") {
-  const fs::path folder = checkpoint(GENERATE("odd-mistral", "gpt-oss"));
+  const fs::path folder = checkpoint(GENERATE("odd-mistral", "gpt-oss", "deepseek-v4-fp4"));
   const Ids prompt = read_ids(folder / "tokens.txt");
-  const std::span all{prompt};
+  const std::span all = std::span{prompt}.first(290);
   Context ctx = context();
   Index asked = 0, stop_at = -1;
   Decoder decoder{ctx, folder, {.type = Type::f32, .sequences = 3, .cache_tokens = 900, .should_stop = [&] {

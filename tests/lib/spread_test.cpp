@@ -58,7 +58,7 @@ TEST_CASE("layers fill GPUs in order, and a host gets experts before layers", "[
 }
 
 TEST_CASE("a model that outgrows its first device gives the same ids, whatever goes elsewhere", "[decoder][spread]") {
-  const std::string name = GENERATE("odd-glm-dsa", "odd-deepseek-v3-fp8", "odd-llama", "gpt-oss");
+  const std::string name = GENERATE("odd-glm-dsa", "odd-deepseek-v3-fp8", "odd-llama", "gpt-oss", "deepseek-v4");
   const fs::path folder = checkpoint(name);
   Context first = context(), second = context(), host{Device::host(), {.check_bounds = true}};
   Decoder whole{first, folder, kTwoSequences};

@@ -205,6 +205,7 @@ TEST_CASE("a resident launch ends at an end id, and a wait that runs out names i
   // In AMD's emulator the first workgroup closes the roll before another has started.
   const bool may_be_alone = std::getenv("FERRY_TEST_EMULATED") != nullptr;
   CHECK(timeline.turns.size() + may_be_alone > timeline.stages.size());
+  if (may_be_alone) return;  // and then has nobody to wait for
 
   internal::limit_resident(decoder, 0, 1);
   CHECK_THROWS_WITH(continued(decoder, 1, 5, generation), Says("gave up waiting for the input of \""));

@@ -25,6 +25,7 @@ TEST_CASE("route chooses as a sort does, in each of its forms", "[moe]") {
   };
   const Form form = GENERATE(Form{"GLM-5", 256, 8, {Scoring::sigmoid, {}, 1, 1, true, 2.5f}},
                              Form{"DeepSeek-V3", 256, 8, {Scoring::sigmoid, {}, 8, 4, true, 2.5f}},
+                             Form{"DeepSeek-V4", 384, 6, {Scoring::sqrt_softplus, {}, 1, 1, true, 2.5f}},
                              Form{"DeepSeek-V2", 160, 6, {Scoring::softmax, {}, 8, 3, false, 16.0f}},
                              Form{"DeepSeek-V2-Lite", 64, 6, {Scoring::softmax, {}, 1, 1, false, 1.0f}},
                              Form{"groups of one", 7, 2, {Scoring::sigmoid, {}, 7, 3, false, 1.0f}},
@@ -34,7 +35,7 @@ TEST_CASE("route chooses as a sort does, in each of its forms", "[moe]") {
   CAPTURE(form.name, type);
   Context ctx = context();
   const Array logits = normal(type, {9, form.experts}, Seed{1});
-  const bool biased = form.routing.scoring == Scoring::sigmoid;
+  const bool biased = form.routing.scoring != Scoring::softmax;
   const Array bias = biased ? normal(Type::f32, {form.experts}, Seed{2}, 0.1) : Array{};
   const reference::Route expected = reference::route(logits, bias, form.routing, form.k);
   for (const Kernels kernels : kernel_choices(ctx)) {
@@ -62,7 +63,7 @@ TEST_CASE("route appends the shared experts, with the weight 1", "[moe]") {
 }
 
 TEST_CASE("route counts NaN as -infinity", "[moe][edge]") {
-  const Scoring scoring = GENERATE(Scoring::sigmoid, Scoring::softmax);
+  const Scoring scoring = GENERATE(Scoring::sigmoid, Scoring::softmax, Scoring::sqrt_softplus);
   Array logits = nans(Type::f32, {3, 256});
   for (Index e = 0; e < 256; ++e) logits.at(1, e) = -HUGE_VAL, logits.at(2, e) = e < 255 ? e / 256.0 : NAN;
   Context ctx = context();

@@ -36,7 +36,7 @@ void close_weak_groups(std::vector<double>& keys, const Routing& routing) {
   for (Index g = 0; g < routing.groups; ++g) {
     std::vector<double> group{keys.begin() + g * members, keys.begin() + (g + 1) * members};
     std::sort(group.rbegin(), group.rend());
-    merits.push_back(group[0] + (routing.scoring == Scoring::sigmoid && members > 1 ? group[1] : 0));
+    merits.push_back(group[0] + (routing.scoring != Scoring::softmax && members > 1 ? group[1] : 0));
   }
   const std::vector<Index> order = ranking(merits);
   for (Index n = routing.kept_groups; n < routing.groups; ++n)
@@ -64,7 +64,8 @@ Route route(const Array& logits, const Array& bias, const Routing& routing, Inde
       error = (experts + 2 * (*most - *least) + 16) * 0x1p-24;
       p = softmax(p, 1);
     } else {
-      for (double& v : p) v = 1 / (1 + std::exp(-v));
+      for (double& v : p)
+        v = routing.scoring == Scoring::sigmoid ? 1 / (1 + std::exp(-v)) : std::sqrt(std::log1p(std::exp(v)));
     }
     std::vector<double> keys = p;
     for (Index e = 0; e < bias.size(); ++e) keys[e] += bias.values[e];

@@ -25,8 +25,8 @@ struct ModelInfo {
 
 /// A model with random weights that are made on the device, for benchmarks.
 struct SyntheticModel {
-  /// glm-5, glm-5.1, glm-5.2, glm-5.3, glm-4.7-flash, deepseek-v3, deepseek-v3.2, deepseek-v2-lite or moonlight; or
-  /// else a folder, of which only the configuration is read.
+  /// glm-5, glm-5.1, glm-5.2, glm-5.3, glm-4.7-flash, deepseek-v3, deepseek-v3.2, deepseek-v4-flash, deepseek-v2-lite
+  /// or moonlight; or else a folder, of which only the configuration is read.
   std::string widths;
   /// 0 is the model's own layers. Otherwise the first `dense_layers` have no experts, and indexers come as often as in
   /// the model, from the first layer on.

@@ -338,7 +338,7 @@ ferry_status ferry_rope(ferry_context* ctx, const ferry_view* x, const ferry_vie
 
 /* ---- <ferry/moe.hpp> */
 
-enum { FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1 };
+enum { FERRY_SCORE_SIGMOID = 0, FERRY_SCORE_SOFTMAX = 1, FERRY_SCORE_SQRT_SOFTPLUS = 2 };
 
 typedef struct ferry_routing {
   ferry_view bias;

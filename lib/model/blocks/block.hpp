@@ -44,12 +44,20 @@ class LayerBlock {
   Choices choices;  // the arrays in which it chooses keys or experts, or finds an earlier block's choice
 };
 
-/// A block's input is the norm of the residual stream, and its output is added to the stream.
-struct AddResidual {
-  Input read(Step& step) const { return step.read(norm); }
-  void write(Step& step) const { step.all_reduce(); }
+/// A block's input is the norm of the residual stream, and its output is added to the stream. With a connection there
+/// are several streams, which it joins and mixes.
+struct Residual {
+  Input read(Step& step) const {
+    if (connection) step.join_streams(*connection);
+    return step.read(norm);
+  }
+  void write(Step& step) const {
+    step.all_reduce();
+    if (connection) step.add_to_streams();
+  }
 
   Norm norm;
+  std::optional<HyperConnection> connection = {};
 };
 
 }  // namespace ferry

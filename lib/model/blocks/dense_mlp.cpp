@@ -10,7 +10,7 @@ class DenseMlp final : public LayerBlock {
   explicit DenseMlp(const Mlp& weights) : weights_(weights) {}
 
   void forward(Step& step, const Input& x) const override {
-    if (weights_.gate.values) step.add_mlp(x, weights_, false);
+    if (weights_.gate.values) step.add_mlp(x, weights_, {}, false);
   }
 
  private:

@@ -1,4 +1,4 @@
-// The settings of RoPE, which both kinds of attention have.
+// The settings of RoPE, which all kinds of attention have.
 #pragma once
 
 #include <ferry/rope.hpp>

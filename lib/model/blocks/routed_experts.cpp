@@ -21,8 +21,11 @@ class RoutedExperts final : public LayerBlock {
     // Trained biases differ by less than bf16 can tell, so the router is never rounded.
     router_ = router.exact_matrix(name, c_.count, hidden_);
     if (c_.biases) router_bias_ = (router / name).bias("bias", c_.count, Type::f32);
-    if (c_.routing.scoring == Scoring::sigmoid)
+    if (c_.by_token) {
+      table_ = router.loader.indices(router.prefix + "gate.tid2eid", source.model.vocabulary, c_.a_token, c_.count);
+    } else if (c_.routing.scoring != Scoring::softmax) {
       c_.routing.bias = router.bias("gate.e_score_correction_bias", c_.count, Type::f32);
+    }
     if (!source.placement.without_experts) load_stacks(source, shared);
     if (experts.shared == 0) shared_ = load_mlp(shared, c_.shared * c_.inner, source);
   }
@@ -48,8 +51,8 @@ class RoutedExperts final : public LayerBlock {
                          .weights = step.choices(choices.weights, each)};
     step.product("router", x, router_, step.rows(logits_));
     if (router_bias_) step.add_bias(step.rows(logits_), router_bias_);
-    step.route(step.rows(logits_), routing, chosen);
-    if (shared_.gate.values && routing.shared == 0) step.add_mlp(x, shared_, true);
+    step.route({step.rows(logits_), routing, chosen.experts, chosen.weights, {table_, step.chunk().ids}});
+    if (shared_.gate.values && routing.shared == 0) step.add_mlp(x, shared_, c_.glu, true);
     step.add_experts(x, stacks_, chosen);
   }
 
@@ -89,7 +92,7 @@ class RoutedExperts final : public LayerBlock {
   RoutedExpertsConfig c_;
   Index hidden_;
   Weights router_;
-  ConstView router_bias_;
+  ConstView router_bias_, table_;
   Mlp shared_;
   std::vector<ExpertStack> stacks_;
   View logits_;

@@ -16,6 +16,7 @@ struct RoutedExpertsConfig {
   Index count = 0, a_token = 0, inner = 0, shared = 0;
   Routing routing = {};  // without the bias, which is a weight
   Glu glu = {};
+  bool by_token = false;     // whether a table gives the experts of each id
   bool biases = false;       // of the router and of the experts
   bool interleaved = false;  // whether a stacked tensor has gate and up in alternate rows, and is transposed if wide
 };

@@ -3,11 +3,12 @@
 namespace ferry::families {
 
 using Reader = Config(const Settings&);
-Reader glm_moe_dsa, deepseek_v32, deepseek_v3, deepseek_v2, glm4_moe_lite, glm4_moe, kimi_k25, llama, mistral, mixtral,
-    qwen2, qwen3, qwen3_moe, gpt_oss, granitemoe;
+Reader glm_moe_dsa, deepseek_v4, deepseek_v32, deepseek_v3, deepseek_v2, glm4_moe_lite, glm4_moe, kimi_k25, llama,
+    mistral, mixtral, qwen2, qwen3, qwen3_moe, gpt_oss, granitemoe;
 
 constexpr std::pair<std::string_view, Reader*> kFamilies[] = {
     {"glm_moe_dsa", glm_moe_dsa},
+    {"deepseek_v4", deepseek_v4},
     {"deepseek_v32", deepseek_v32},
     {"deepseek_v3", deepseek_v3},
     {"deepseek_v2", deepseek_v2},

@@ -31,15 +31,16 @@ struct Cache {
 
 class Allocator {
  public:
-  /// There is an arena for each site. `type` is that of the activations.
-  Allocator(std::span<Arena> arenas, const Capacity& capacity, Type type, Index hidden, bool in_group);
+  /// There is an arena for each site. `type` is that of the activations, and `streams` are of hyper-connections.
+  Allocator(std::span<Arena> arenas, const Capacity& capacity, Type type, Index hidden, bool in_group,
+            Index streams = 0);
 
   /// Gives a site its stream. Until then it has none.
   void use(Index site);
   /// Blocks that ask for the same name and shape on one site get the same array.
   View scratch(Index site, const char* name, Type type, const Shape& shape);
-  /// [pages, kPageSize, width], of one block alone.
-  View cache(Index site, Type type, Index width, bool windowed = false);
+  /// [pages, rows, width], of one block alone.
+  View cache(Index site, Type type, Index width, bool windowed = false, Index rows = kPageSize);
 
   const std::vector<Stream>& streams() const { return streams_; }
   const std::vector<Cache>& caches() const { return caches_; }
@@ -51,7 +52,7 @@ class Allocator {
 
  private:
   std::span<Arena> arenas_;
-  Index hidden_, cache_bytes_ = 0, scratch_bytes_ = 0;
+  Index hidden_, connected_, cache_bytes_ = 0, scratch_bytes_ = 0;
   bool in_group_;
   std::vector<Stream> streams_;
   std::vector<Cache> caches_;

@@ -11,7 +11,7 @@ namespace {
 
 // Layers past the last are the MTP layer's, or the config has been cut down.
 bool is_in_a_module_that_runs(const std::string& name, const Config& config) {
-  for (const char* module : {"model.embed_tokens.", "model.norm.", "lm_head."})
+  for (const char* module : {"model.embed_tokens.", "model.norm.", "model.hc_head.", "lm_head."})
     if (name.starts_with(module)) return true;
   for (std::size_t l = 0; l < config.layers.size(); ++l)
     if (name.starts_with(fmt::format("model.layers.{}.", l))) {
@@ -58,7 +58,8 @@ Inventory take_inventory(const Config& config, const TensorIndex& tensors) {
     const LayerConfig layer = config.layer(l);
     const auto* experts = layer.find<RoutedExpertsConfig>();
     if (!experts) continue;
-    const StoredExperts stored{*experts, layer_module(reader, Type::f32, l), config.hidden, {0, experts->count}};
+    const StoredExperts stored{
+        *experts, layer_module(config, reader, Type::f32, l), config.hidden, {0, experts->count}};
     for (Index e = 0; e < experts->count; ++e)
       for (int m = 0; m < 3; ++m)
         inventory.experts[stored.matrices[m][e].values].push_back(

@@ -95,10 +95,23 @@ void Loader::store(std::span<const float> values, const View& to) {
   upload(to);
 }
 
-ConstView Loader::constant(const std::vector<float>& values) {
-  View& array = constants_[values];
+// A synthetic row is a run from a random start.
+ConstView Loader::indices(const std::string& name, Index rows, Index columns, Index end) {
+  const Tensor* tensor = random_ ? nullptr : &find_indices(*tensors_, name, {rows, columns});
+  if (tensor) found_.emplace(tensor, Role{Component::router, Form::table});
+  const View table = arena_.take(Type::i32, {rows, columns});
+  if (!arena_.context()) return table;
+  std::vector<std::int32_t> values = tensor ? read_indices(*tensor, end) : std::vector<std::int32_t>(rows * columns);
+  for (Index i = 0; !tensor && i < rows * columns; ++i)
+    values[i] = std::int32_t(((i / columns * 0x9E3779B1 >> 16) + i % columns) % end);
+  std::memcpy(staging_for(table), values.data(), table.bytes());
+  return upload(table), table;
+}
+
+ConstView Loader::constant(const std::vector<float>& values, Type type) {
+  View& array = constants_[{type, values}];
   if (array) return array;
-  array = arena_.take(Type::f32, {std::ssize(values)});
+  array = arena_.take(type, {std::ssize(values)});
   if (arena_.context()) store(values, array);
   return array;
 }

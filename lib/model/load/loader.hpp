@@ -51,8 +51,11 @@ class Loader {
   /// Rounds host values into a contiguous device array.
   void store(std::span<const float> values, const View& to);
 
-  /// f32 numbers on the device, where each list stands once.
-  ConstView constant(const std::vector<float>& values);
+  /// A table [rows, columns] of i32 from 0 up to `end`.
+  ConstView indices(const std::string& name, Index rows, Index columns, Index end);
+
+  /// Numbers on the device, where each list stands once.
+  ConstView constant(const std::vector<float>& values, Type type = Type::f32);
 
   Arena& arena() const { return arena_; }
   /// Whether arrays that were taken are yet to be copied from files.
@@ -70,7 +73,7 @@ class Loader {
   RandomTensors* random_ = nullptr;
   Block block_{128, 128};
   std::map<const Tensor*, Role> found_;
-  std::map<std::vector<float>, View> constants_;
+  std::map<std::pair<Type, std::vector<float>>, View> constants_;
   Arena& arena_;
   std::function<void(Index)> advance_;
   std::vector<std::uint8_t> staging_;

@@ -92,7 +92,10 @@ class Planner {
   // The largest chunk stands for all in the estimate of the workspace.
   Chunk largest(const Capacity& capacity) const {
     const ConstView table{nullptr, Type::i32, {1, ceil_div(capacity.longest, kPageSize)}};
-    return {capacity.chunk, {table, {nullptr, Type::i32, {1}}}, c_.selects_among(capacity.longest)};
+    return {.tokens = capacity.chunk,
+            .batch = {table, {nullptr, Type::i32, {1}}},
+            .selects = c_.selects_among(capacity.longest),
+            .ids = {nullptr, Type::i32, {capacity.chunk}}};
   }
 
   // What a site has for the model, once its workspace has this size. With a `margin`, a sixteenth stays free.
@@ -173,7 +176,7 @@ DecoderArrays::DecoderArrays(const Config& config, const DecoderOptions& options
   integers = arena.take(Type::i32, {2 * capacity.chunk + 1 + pieces * (4 + capacity.table_entries())});
   last_states = arena.take(type, {pieces, config.hidden});
   observed = arena.take(Type::f32, {std::min(kObservedRows, capacity.chunk), config.vocabulary});
-  pending = arena.take(type, {options.drafts > 0 ? options.sequences : 0, config.hidden});
+  pending = arena.take(type, {options.drafts > 0 ? options.sequences : 0, config.streams() * config.hidden});
 }
 
 DeviceModel load_model(const Config& config, const DecoderOptions& options, const Spread& spread, const Source& source,

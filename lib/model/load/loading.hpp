@@ -12,7 +12,7 @@ struct DecoderArrays {
   Capacity capacity;
   Stepper::Arrays step;
   View integers, last_states, observed;
-  View pending;  // [sequences, hidden]: each last position's half of the MTP layer's input, which awaits the next token
+  View pending;  // for each sequence, its last position's part of the MTP layer's input, which awaits the next token
 };
 
 struct DeviceModel : DecoderArrays {

@@ -36,6 +36,12 @@ ConstView Module::gain(std::string_view name, Index size, float factor) const {
   return gain[0];
 }
 
+ConstView Module::floats(std::string_view name, const std::vector<Index>& shape, Form form) const {
+  const StoredRows rows = tensor(name, shape, form);
+  const View matrix = loader.load_wide({&rows, 1}, Type::f32)[0];
+  return shape.size() == 1 ? matrix[0] : matrix;
+}
+
 ConstView Module::bias(std::string_view name, Index size, Type as) const {
   return loader.join_row({tensor(name, {size}, Form::bias)}, as);
 }

@@ -22,6 +22,9 @@ struct Module {
   ConstView gain(std::string_view name, Index size, float factor = 1) const;
   ConstView bias(std::string_view name, Index size, Type as) const;
 
+  /// All of a tensor, in f32.
+  ConstView floats(std::string_view name, const std::vector<Index>& shape, Form form) const;
+
   /// The narrowest wide type that loses nothing more than the activations' type does.
   Type wide_type(const StoredRows& rows) const { return type == Type::bf16 || rows.scales ? type : *rows.values->type; }
 

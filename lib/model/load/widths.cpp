@@ -21,6 +21,8 @@ constexpr const char* kV3Keys = R"("hidden_size": 7168, "num_hidden_layers": 61,
   "v_head_dim": 128, "n_routed_experts": 256, "num_experts_per_tok": 8, "n_shared_experts": 1,
   "moe_intermediate_size": 2048, "n_group": 8, "topk_group": 4, "routed_scaling_factor": 2.5, "vocab_size": 129280,
   "max_position_embeddings": 163840)";
+constexpr const char* kV4Keys = R"("model_type": "deepseek_v4", "vocab_size": 129280,
+  "rope_scaling": {"type": "yarn", "factor": 16, "original_max_position_embeddings": 65536})";
 constexpr const char* kLiteKeys = R"("hidden_size": 2048, "num_hidden_layers": 27, "first_k_dense_replace": 1,
   "num_attention_heads": 16, "qk_nope_head_dim": 128, "v_head_dim": 128, "n_routed_experts": 64,
   "num_experts_per_tok": 6, "n_shared_experts": 2, "moe_intermediate_size": 1408, "n_group": 1)";
@@ -36,6 +38,10 @@ constexpr Widths kWidths[] = {
     {"deepseek-v3", kV3Keys, R"("model_type": "deepseek_v3")"},
     {"deepseek-v3.2", kV3Keys,
      R"("model_type": "deepseek_v32", "index_n_heads": 64, "index_head_dim": 128, "index_topk": 2048)"},
+    {"deepseek-v4-flash", kV4Keys, R"("hidden_size": 4096, "num_hidden_layers": 43, "num_attention_heads": 64,
+      "n_routed_experts": 256, "moe_intermediate_size": 2048, "compress_ratios": [0, 0, 4, 128, 4, 128, 4, 128, 4, 128,
+      4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4,
+      128, 4, 128, 4])"},
     {"deepseek-v2-lite", kLiteKeys,
      R"("model_type": "deepseek_v2", "intermediate_size": 10944, "vocab_size": 102400,
       "max_position_embeddings": 163840)"},
@@ -78,6 +84,7 @@ void set_depth(Config& c, Index layers, Index dense) {
   c.layers.resize(layers);
   for (Index l = 0; l < layers; ++l) {
     c.layers[l] = {own.layers[l % std::ssize(own.layers)].attention, l < dense ? BlockConfig{*mlp} : *experts};
+    if (experts && experts->by_token) c.layers[l].feed_forward = own.layers[l % std::ssize(own.layers)].feed_forward;
     if (indexers > 0)
       std::get<LatentAttentionConfig>(c.layers[l].attention).own_indexer =
           l % ((std::ssize(own.layers) + indexers / 2) / indexers) == 0;

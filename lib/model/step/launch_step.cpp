@@ -1,5 +1,6 @@
 #include "lib/model/step/launch_step.hpp"
 
+#include <ferry/arithmetic.hpp>
 #include <ferry/elementwise.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/norm.hpp>
@@ -15,12 +16,13 @@ void LaunchStep::enter(Index layer, Index site) {
   if (site == site_) return;
   sum_experts();
   const Stream& there = streams_[site];
-  spread_.copy(site_, rows(stream().residual), site, rows(there.residual));
+  const auto carried = there.streams ? &Stream::streams : &Stream::residual;
+  spread_.copy(site_, rows(stream().*carried), site, rows(there.*carried));
   if (written_) spread_.copy(site_, delta(), site, rows(there.delta));
-  site_ = site, chunk_.batch = given_.batch, chunk_.window_table = given_.window_table;
+  site_ = site, chunk_.batch = given_.batch, chunk_.window_table = given_.window_table, chunk_.ids = given_.ids;
   Index used = 0;
   for (ConstView* list :
-       {&chunk_.batch.page_table, &chunk_.batch.lengths, &chunk_.batch.starts, &chunk_.window_table}) {
+       {&chunk_.batch.page_table, &chunk_.batch.lengths, &chunk_.batch.starts, &chunk_.window_table, &chunk_.ids}) {
     if (site == 0 || !*list) continue;
     const View copy = there.description.slice(0, std::exchange(used, used + list->size()), list->size());
     spread_.copy(0, *list, site, copy);
@@ -54,6 +56,21 @@ Input LaunchStep::read_twice(const Norm& norm, const ConstView& second_gain, con
   return {out};
 }
 
+void LaunchStep::start_streams() {
+  const View streams = rows(stream().streams);
+  copy(ctx(), {stream().residual.data(), streams.type(), streams.extents(), {streams.extent(2), 0, 1}}, streams);
+}
+
+void LaunchStep::join_streams(const HyperConnection& connection) {
+  ferry::join_streams(ctx(), rows(stream().streams), connection, rows(stream().mix), rows(stream().residual));
+}
+
+void LaunchStep::add_to_streams() {
+  sum_experts();
+  ferry::add_to_streams(ctx(), delta(), rows(stream().mix), rows(stream().streams));
+  written_ = false;
+}
+
 Input LaunchStep::normed(const View& x, const Norm& norm) {
   rms_norm(ctx(), x, norm.gain, norm.eps, x);
   return {x};
@@ -81,11 +98,16 @@ void LaunchStep::attend(const Attention& a, const std::optional<Indexer>& indexe
 }
 
 void LaunchStep::attend(const GroupedHeads& attention, const View& out) {
-  internal::attend_grouped(ctx(), attention, chunk_.batch_for(attention), out);
+  internal::attend_grouped(ctx(), attention, chunk_.batch_for(attention.window), out);
 }
 
-void LaunchStep::route(const View& logits, const Routing& routing, const Choices& chosen) {
-  ferry::route(ctx(), logits, routing, chosen.experts, chosen.weights);
+void LaunchStep::attend(const PooledHeads& attention, const View& out) {
+  attend_pooled(ctx(), attention, chunk_.batch, chunk_.batch_for(attention.window), out);
+}
+
+void LaunchStep::route(const RouteCall& call) {
+  run_route(ctx(), call);
+  const Choices chosen{.experts = call.ids, .weights = call.weights};
   if (steer) steer(layer_, chosen);
   if (on_routing) on_routing(layer_, ctx(), chosen.experts);
 }
@@ -96,8 +118,8 @@ void LaunchStep::add_product(const char* name, const View& x, const Weights& wei
   written_ = true;
 }
 
-void LaunchStep::add_mlp(const Input& x, const Mlp& weights, bool) {
-  mlp(ctx(), x.x, weights, part());
+void LaunchStep::add_mlp(const Input& x, const Mlp& weights, const Glu& glu, bool) {
+  run_mlp(ctx(), x.x, weights, glu, part());
   written_ = true;
 }
 

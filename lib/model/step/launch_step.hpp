@@ -20,16 +20,20 @@ class LaunchStep final : public Step {
   Input read(const Norm& norm) override;
   /// `read`, which also writes the norm of its result by `second_gain`.
   Input read_twice(const Norm& norm, const ConstView& second_gain, const View& second_out);
+  void start_streams() override;
+  void join_streams(const HyperConnection& connection) override;
+  void add_to_streams() override;
   Input normed(const View& x, const Norm& norm) override;
   void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
   void add_bias(const View& x, const ConstView& bias) override;
   void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection, const View& out,
               const std::function<void()>& absorb) override;
   void attend(const GroupedHeads& attention, const View& out) override;
-  void route(const View& logits, const Routing& routing, const Choices& chosen) override;
+  void attend(const PooledHeads& attention, const View& out) override;
+  void route(const RouteCall& call) override;
   bool routes_shared_experts() const override { return true; }
   void add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias = {}) override;
-  void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) override;
+  void add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool experts_follow) override;
   void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) override;
   void all_reduce() override;
   void project(const Input& x, const Weights& head, const View& logits) override;

@@ -40,12 +40,14 @@ void ResidentStep::attend(const Attention& attention, const std::optional<Indexe
 }
 
 void ResidentStep::attend(const GroupedHeads& attention, const View& out) {
-  plan_.attend(prefix_, attention, chunk_.batch_for(attention), out);
+  plan_.attend(prefix_, attention, chunk_.batch_for(attention.window), out);
 }
 
-void ResidentStep::route(const View& logits, const Routing& routing, const Choices& chosen) {
-  plan_.route(prefix_ + "route", {logits, routing, chosen.experts, chosen.weights});
-}
+void ResidentStep::attend(const PooledHeads&, const View&) { fail("pooled keys have no resident stage"); }
+
+void ResidentStep::start_streams() { fail("hyper-connections have no resident stage"); }
+
+void ResidentStep::route(const RouteCall& call) { plan_.route(prefix_ + "route", call); }
 
 void ResidentStep::end_block(const char* name, resident::ProductArguments product) {
   product.addend = product.out = residual_;
@@ -74,7 +76,8 @@ void ResidentStep::add_product(const char* name, const View& x, const Weights& w
 }
 
 // Experts that follow must still find the residual stream as it was.
-void ResidentStep::add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) {
+void ResidentStep::add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool experts_follow) {
+  if (glu != Glu{}) fail("an MLP with limits has no resident stage");
   const View gated = inner({chunk_.tokens, mlp.gate.values.extent(0)});
   plan_.product(prefix_ + "gate and up", {x.x, mlp.gate, mlp.up, gated, x.norm.gain, x.norm.eps});
   has_shared_ = experts_follow;

@@ -21,6 +21,9 @@ class ResidentStep final : public Step {
 
   void enter(Index layer, Index site) override;
   Input read(const Norm& norm) override { return {residual_, norm}; }
+  void start_streams() override;
+  void join_streams(const HyperConnection&) override { start_streams(); }
+  void add_to_streams() override { start_streams(); }
   Input normed(const View& x, const Norm& norm) override { return {x, norm}; }
   void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
   void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
@@ -29,11 +32,12 @@ class ResidentStep final : public Step {
   void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection, const View& out,
               const std::function<void()>& absorb) override;
   void attend(const GroupedHeads& attention, const View& out) override;
-  void route(const View& logits, const Routing& routing, const Choices& chosen) override;
+  void attend(const PooledHeads& attention, const View& out) override;
+  void route(const RouteCall& call) override;
   // Their weights keep memory busy while the others are chosen.
   bool routes_shared_experts() const override { return false; }
   void add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias = {}) override;
-  void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) override;
+  void add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool experts_follow) override;
   void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) override;
   void all_reduce() override;
   void project(const Input& x, const Weights& head, const View& logits) override;

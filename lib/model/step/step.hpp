@@ -9,8 +9,10 @@
 
 #include "lib/model/probe.hpp"
 #include "ops/attention/multi_head.hpp"
+#include "ops/attention/pooled.hpp"
 #include "ops/moe/kernels.hpp"
 #include "ops/sampling/kernels.hpp"
+#include "ops/streams/streams.hpp"
 
 namespace ferry {
 
@@ -20,8 +22,9 @@ constexpr Index kPageSize = 64;
 
 /// The tokens that go through the model together, as the device knows them.
 struct Chunk {
-  Batch batch_for(const GroupedHeads& attention) const {
-    return attention.window > 0 && window_table ? Batch{window_table, batch.lengths, batch.starts} : batch;
+  /// For the caches of this window, which may be 0.
+  Batch batch_for(Index window) const {
+    return window > 0 && window_table ? Batch{window_table, batch.lengths, batch.starts} : batch;
   }
 
   Index tokens;
@@ -29,15 +32,17 @@ struct Chunk {
   bool selects;                  // whether any token sees more keys than an indexer keeps
   bool keeps_selection = false;  // whether indexers leave their last choice as it is
   ConstView window_table = {};   // the page table of layers with a window, if that differs
+  ConstView ids = {};
 };
 
 /// A site's arrays between blocks. Each has a row for every token of the largest chunk.
 struct Stream {
   View residual, normed;
-  View delta;        // a block's output
-  View partial;      // a rank's part of it, in f32
-  View ones;         // a weight of 1 for each token
-  View description;  // on the later sites, a copy of the chunk's
+  View delta;                   // a block's output
+  View partial;                 // a rank's part of it, in f32
+  View ones;                    // a weight of 1 for each token
+  View description;             // on the later sites, a copy of the chunk's
+  View streams = {}, mix = {};  // of hyper-connections. `residual` is then their latest join
 };
 
 struct Norm {
@@ -91,6 +96,11 @@ class Step {
   virtual void enter(Index layer, Index site) = 0;
   /// The norm of the residual stream, with all that has been added to it.
   virtual Input read(const Norm& norm) = 0;
+  /// Hyper-connections. Each stream starts as the residual, which a join replaces. A block's output is added by the mix
+  /// that the latest join has left.
+  virtual void start_streams() = 0;
+  virtual void join_streams(const HyperConnection& connection) = 0;
+  virtual void add_to_streams() = 0;
   /// The norm of x, which may replace x.
   virtual Input normed(const View& x, const Norm& norm) = 0;
 
@@ -105,17 +115,18 @@ class Step {
   }
   virtual void add_bias(const View& x, const ConstView& bias) = 0;
   /// `absorb` writes the start of q. It is called once the work that does not need it is under way.
-  /// Without `out`, both of these only add the tokens to the caches.
+  /// Without `out`, all of these only add the tokens to the caches.
   virtual void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
                       const View& out, const std::function<void()>& absorb) = 0;
   virtual void attend(const GroupedHeads& attention, const View& out) = 0;
-  virtual void route(const View& logits, const Routing& routing, const Choices& chosen) = 0;
+  virtual void attend(const PooledHeads& attention, const View& out) = 0;
+  virtual void route(const RouteCall& call) = 0;
   /// Whether a shared expert had better be routed to, as one more of the stack, than run as an MLP.
   virtual bool routes_shared_experts() const = 0;
 
   // This rank's part of a block's output is a product; or else an MLP, experts, or those two in turn.
   virtual void add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias = {}) = 0;
-  virtual void add_mlp(const Input& x, const Mlp& mlp, bool experts_follow) = 0;
+  virtual void add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool experts_follow) = 0;
   /// A second stack is on another site.
   virtual void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) = 0;
   /// Ends a block: sums its output over the ranks, and adds that to the residual stream.

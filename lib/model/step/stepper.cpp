@@ -72,6 +72,7 @@ void Stepper::lay_out(const Burst& burst, const Pages& pages) {
   const View end_ids = take(sequences * Ending::kEndIds);
   Chunk chunk{rows, {take(sequences * width).reshape({sequences, width}), lengths}, config_.selects_among(longest)};
   if (config_.window() > 0) chunk.window_table = take(sequences * width).reshape({sequences, width});
+  chunk.ids = ids;
   const auto integers = [](const View& view) { return static_cast<std::int32_t*>(view.data()); };
   layout_ = {chunk,
              {passes_for(burst.inputs), arrays_.counters.slice(0, 0, rows), arrays_.logits.slice(0, 0, rows), ids,

@@ -704,8 +704,8 @@ def route(
     weights  [tokens, k + shared] f32, contiguous. The shared experts come last, in order, with the weight 1.
 
     Ties go to the lower expert or group, and NaN counts as -infinity, so a token's ids are always distinct and valid.
-    Arithmetic is fp32. Barring underflow, the relative error of p is at most e = 8 * 2^-24 under sigmoid and
-    (experts + 2 * the spread of the token's logits + 16) * 2^-24 under softmax; that of a weight is at most
+    Arithmetic is fp32. Barring underflow, the relative error of p is at most e = (experts + 2 * the spread of the
+    token's logits + 16) * 2^-24 under softmax, and otherwise 8 * 2^-24; that of a weight is at most
     2e + (k + 2) * 2^-24. Needs no workspace. The tuned kernel takes up to 512 experts, and 32 ids a token.
     """
     call = Call("route")

@@ -10,7 +10,7 @@ from ._context import Call
 
 Pairing = Literal["interleaved", "half_split"]
 Padding = Literal["zeros", "reflect", "circular", "replicate"]
-Scoring = Literal["sigmoid", "softmax"]
+Scoring = Literal["sigmoid", "softmax", "sqrt_softplus"]
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ namespace ferry {
 
 /// How the router turns a token's logits into scores p.
 enum class Scoring {
-  sigmoid,  ///< Of each logit. A group's merit is the sum of its two largest keys (GLM, DeepSeek-V3).
-  softmax,  ///< Over all experts. A group's merit is its largest key (DeepSeek-V2).
+  sigmoid,        ///< Of each logit. A group's merit is the sum of its two largest keys (GLM, DeepSeek-V3).
+  softmax,        ///< Over all experts. A group's merit is its largest key (DeepSeek-V2).
+  sqrt_softplus,  ///< sqrt(ln(1 + exp(logit))) (DeepSeek-V4). Groups are as under `sigmoid`.
 };
 
 struct Routing {
@@ -30,8 +31,8 @@ struct Routing {
 /// weights  [tokens, k + shared] f32, contiguous. The shared experts come last, in order, with the weight 1.
 ///
 /// Ties go to the lower expert or group, and NaN counts as -infinity, so a token's ids are always distinct and valid.
-/// Arithmetic is fp32. Barring underflow, the relative error of p is at most e = 8 * 2^-24 under sigmoid and
-/// (experts + 2 * the spread of the token's logits + 16) * 2^-24 under softmax; that of a weight is at most
+/// Arithmetic is fp32. Barring underflow, the relative error of p is at most e = (experts + 2 * the spread of the
+/// token's logits + 16) * 2^-24 under softmax, and otherwise 8 * 2^-24; that of a weight is at most
 /// 2e + (k + 2) * 2^-24. Needs no workspace. The tuned kernel takes up to 512 experts, and 32 ids a token.
 FERRY_API void route(Context& ctx, ConstView logits, const Routing& routing, View ids, View weights);
 

@@ -11,7 +11,7 @@ struct Route {
   Index stride;
   const float* bias;
   int experts, k, shared, groups, kept_groups;
-  bool softmax, normalize;
+  bool softmax, softplus, normalize;
   float scale;
   std::int32_t* ids;
   float* weights;
@@ -29,6 +29,7 @@ inline Route describe_route(const RouteCall& call) {
           .groups = int(routing.groups),
           .kept_groups = int(routing.kept_groups),
           .softmax = routing.scoring == Scoring::softmax,
+          .softplus = routing.scoring == Scoring::sqrt_softplus,
           .normalize = routing.normalize,
           .scale = routing.scale,
           .ids = static_cast<std::int32_t*>(call.ids.data()),

@@ -42,7 +42,7 @@ FERRY_DEVICE void score(const Route& r, Index token, Scores& scores, Word (&keys
   for (int i = 0; i < kEach; ++i) {
     keys[i] = 0;
     if (expert_at(i) >= r.experts) continue;
-    const float p = r.softmax ? relative(logits[i]) / sum : sigmoid(logits[i]);
+    const float p = r.softmax ? relative(logits[i]) / sum : r.softplus ? sqrt_softplus(logits[i]) : sigmoid(logits[i]);
     scores.p[expert_at(i)] = p;
     scores.keys[expert_at(i)] = keys[i] = order_key(p + biases[i]);
   }

@@ -69,7 +69,7 @@ class Router {
     using namespace tuned::routing;
     Scores& scores = shared().scores;
     Word keys[kEach];
-    r.logits = shared().logits, r.type = Type::f32;
+    r.logits = shared().logits, r.type = Type::f32, r.softplus = false;
     if (r.softmax) {
       score(r, 0, scores, keys);
     } else {

@@ -1,0 +1,16 @@
+// The names that transformers gives the tensors of a causal language model, from those that files have.
+#pragma once
+
+#include <string>
+
+namespace ferry {
+
+/// Whether this tensor shows that a checkpoint has DeepSeek-V4's own names.
+bool has_deepseek_v4_name(const std::string& name);
+
+std::string usual_name(std::string name, bool as_deepseek_v4);
+
+/// Of the language model in one that also has vision.
+constexpr std::string_view kLanguageModel = "language_model.";
+
+}  // namespace ferry
