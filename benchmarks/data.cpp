@@ -5,6 +5,7 @@
 
 #include "benchmarks/device.hpp"
 #include "offload/integers.hpp"
+#include "offload/numbers.hpp"
 #include "offload/text.hpp"
 
 namespace ferry::bench {
@@ -14,6 +15,7 @@ std::string format_name(Type type) {
 }
 
 double bytes_a_weight(Type type) {
+  if (is_gguf(type)) return double(gguf_block(type).bytes) / double(gguf_block(type).values);
   return type == Type::e4m3 ? 1 + 4.0 / 128 / 128 : type == Type::e2m1x2 ? 17.0 / 32 : double(size_of(type));
 }
 
@@ -57,6 +59,10 @@ View Data::from(const Array& array) {
 Weights Data::weights(Type type, Index count, Index rows, Index columns) {
   const float deviation = 1 / std::sqrt(float(columns));
   if (size_of(type) > 1) return {normal(type, {count, rows, columns}, deviation)};
+  if (is_gguf(type)) {  // any two bytes are then a small f16, as a block's scale must be
+    const Index bytes = elements_for(type, columns);
+    return {{normal(Type::f16, {count, rows, bytes / 2}, deviation).data(), type, {count, rows, bytes}}};
+  }
   const bool fp4 = type == Type::e2m1x2;
   const Block block = fp4 ? Block{1, 32} : Block{128, 128};
   const float code_deviation = fp4 ? 2.5f : 100;
@@ -68,6 +74,10 @@ Weights Data::weights(Type type, Index count, Index rows, Index columns) {
 }
 
 Array Data::fetch(const Weights& matrix) const {
+  if (const ConstView& blocks = matrix.values; is_gguf(blocks.type())) {
+    const Buffer wide{ctx, Type::f32, {blocks.extent(0), values_in(blocks.type(), blocks.extent(1))}};
+    return dequantize(ctx, matrix, wide), fetch(View{wide});
+  }
   if (!matrix.scales) return fetch(matrix.values);
   return reference::dequantize({fetch(matrix.values), fetch(matrix.scales), *matrix.block});
 }

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "benchmarks/case.hpp"
+#include "offload/integers.hpp"
 
 namespace ferry::bench {
 namespace {
@@ -18,7 +19,9 @@ double product_error(const Data& d, const ConstView& x, const Weights& matrix, c
   double worst = 0;
   for (const Index band : sample_of((rows + 127) / 128)) {
     const Index first = band * 128, count = std::min<Index>(128, rows - first);
-    const auto expected = reference::linear(d.fetch(x), d.fetch(rows_of(matrix, first, count)));
+    auto expected = reference::linear(d.fetch(x), d.fetch(rows_of(matrix, first, count)));
+    if (is_gguf(matrix.values.type()))  // whose weights may be rounded
+      for (double& bound : expected.bounds) bound *= 1 + 0x1p15 / double(x.size() + 8);
     const Array actual = d.fetch(out.slice(0, first, count));
     worst = std::max(worst, d.used_fp8_activations() ? reference::worst_row_error(actual, expected.values) / 0x1p-4
                                                      : reference::worst_ratio(actual, expected));
@@ -60,7 +63,7 @@ Case product_case(Product product, std::string name, Type type, Index count, Ind
 
 Case linear_case(Type type, Index count, const Widths& w) {
   return product_case(Product::linear, fmt::format("linear/{}/tokens{}", format_name(type), count), type, 1,
-                      w.scaled(count), w.projection, w.hidden);
+                      w.scaled(count), w.projection, round_up(w.hidden, is_gguf(type) ? gguf_block(type).values : 1));
 }
 
 // With `head`, the logits are first made from a hidden state. A drawn id is right if top-p keeps it.
@@ -102,6 +105,8 @@ void add_linear_cases(std::vector<Case>& cases, const Widths& w) {
     for (const Index tokens : {1, 16, 32, 64, 512, 4096}) cases.push_back(linear_case(type, tokens, w));
   for (const Type type : {Type::e4m3, Type::e2m1x2})
     for (const Index tokens : {16, 64, 4096}) add_both_activations(cases, linear_case(type, tokens, w));
+  for (const Type type : {Type::q8_0, Type::q4_k, Type::iq2_xxs})
+    for (const Index tokens : {1, 512}) cases.push_back(portable(linear_case(type, tokens, w)));
   cases.push_back(product_case(Product::batched, "batched_linear/bf16/tokens1", Type::bf16, w.heads, 1, 512, 192));
   cases.push_back(product_case(Product::grouped, "grouped_linear/bf16/groups16", Type::bf16, 16, 2, w.inner, w.hidden));
   for (const Index tokens : {1, 32}) {

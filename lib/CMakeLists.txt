@@ -1,7 +1,7 @@
 # What reads files and settings is linked into the programs too.
 file(GLOB_RECURSE readers CONFIGURE_DEPENDS checkpoint/*.cpp model/families/*.cpp)
-target_sources(ferry_support PRIVATE ${readers} model/config.cpp model/generation_config.cpp model/load/placement.cpp
-                                     model/load/widths.cpp)
+target_sources(ferry_support PRIVATE ${readers} model/config.cpp model/generation_config.cpp model/gguf_config.cpp
+                                     model/load/placement.cpp model/load/widths.cpp)
 
 file(GLOB parts CONFIGURE_DEPENDS c/*.cpp model/blocks/*.cpp model/ranks/*.cpp model/step/*.cpp network/*.cpp
                                   network/*/*.cpp)

@@ -118,6 +118,16 @@ FERRY_ANYWHERE void write_activation(Type type, void* array, Index i, float valu
   }
 }
 
+/// Between the values of a row and its extent, which differ where a type is packed.
+constexpr Index values_in(Type type, Index extent) {
+  if (is_gguf(type)) return extent / gguf_block(type).bytes * gguf_block(type).values;
+  return type == Type::e2m1x2 ? 2 * extent : extent;
+}
+constexpr Index elements_for(Type type, Index values) {
+  if (is_gguf(type)) return values / gguf_block(type).values * gguf_block(type).bytes;
+  return type == Type::e2m1x2 ? values / 2 : values;
+}
+
 /// Value `i` of an array of any floating-point type. For e2m1x2 it counts values, not bytes.
 inline float read_number(Type type, const void* array, Index i) {
   const auto* bytes = static_cast<const std::uint8_t*>(array);

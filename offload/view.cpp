@@ -42,8 +42,10 @@ void check_dimension(const char* what, int dimension, const Shape& extents) {
 }  // namespace
 
 std::string_view name_of(Type type) {
-  constexpr std::string_view kNames[] = {"f32",  "bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2",
-                                         "e8m0", "i32",  "i64", "f64",  "unknown",   "boolean"};
+  constexpr std::string_view kNames[] = {
+      "f32",     "bf16",    "f16",     "e4m3",   "e4m3_fnuz", "e2m1x2",  "e8m0",  "i32",    "i64",    "f64",
+      "unknown", "boolean", "q4_0",    "q4_1",   "q5_0",      "q5_1",    "q8_0",  "q2_k",   "q3_k",   "q4_k",
+      "q5_k",    "q6_k",    "iq2_xxs", "iq2_xs", "iq2_s",     "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs", "mxfp4_gguf"};
   return std::size_t(type) < std::size(kNames) ? kNames[std::size_t(type)] : "unknown";
 }
 

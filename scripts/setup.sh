@@ -109,4 +109,4 @@ fi
 # Debian's Catch2 cannot skip a test. Later builds than this one need a newer libstdc++.
 [[ ${1-} != test && ${1-} != bundle ]] || conda_packages catch2 "$subdir" catch2=3.6.0
 [[ ${1-} != test ]] || python_packages python matplotlib==3.11.2 numpy==2.4.6 tokenizers==0.23.3 tiktoken==0.14.0 \
-  jinja2==3.1.6 scikit-build-core==1.2.1 onnx==1.24.0
+  jinja2==3.1.6 scikit-build-core==1.2.1 onnx==1.24.0 gguf==0.19.0

@@ -151,7 +151,7 @@ void report_steps(const GenerationReport& report, bool drafts) {
 // A checkpoint's files count even where they are absent, since the next run would take the output for one.
 void check_outputs(const Arguments& arguments) {
   std::vector<std::filesystem::path> inputs{arguments.token_files.begin(), arguments.token_files.end()};
-  inputs.emplace_back(arguments.expected_logits);
+  inputs.emplace_back(arguments.expected_logits), inputs.emplace_back(arguments.model);
   for (const std::filesystem::path folder : {arguments.model, arguments.synthetic.widths})
     for (const char* name : {"config.json", "generation_config.json", kSingleFile, kIndexFile})
       if (!folder.empty()) inputs.push_back(folder / name);

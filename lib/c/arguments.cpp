@@ -3,7 +3,7 @@
 namespace ferry::c {
 
 std::optional<Type> Arguments::type(const char* name, Index value) const {
-  if (choice(name, value, Index{FERRY_BOOLEAN}) == 0) return std::nullopt;
+  if (choice(name, value, Index{FERRY_MXFP4_GGUF}) == 0) return std::nullopt;
   return value == FERRY_F32 ? Type::f32 : Type(value);
 }
 
@@ -18,7 +18,8 @@ View Arguments::view(const char* name, const ferry_view* view) const {
   if (!view || view->rank == 0) return {};
   if (view->rank < 0 || view->rank > Shape::kMaxRank)
     fail("{}: {} has rank {}; expected 1 to {}", function_, name, view->rank, Shape::kMaxRank);
-  if (view->type < 0 || view->type > FERRY_BOOLEAN) fail("{}: {} has the unknown type {}", function_, name, view->type);
+  if (view->type < 0 || view->type > FERRY_MXFP4_GGUF)
+    fail("{}: {} has the unknown type {}", function_, name, view->type);
   const Type element = type(name, view->type).value_or(Type::f32);
   const auto shape = [&](const std::int64_t* sizes) { return Shape{std::span{sizes, std::size_t(view->rank)}}; };
   try {

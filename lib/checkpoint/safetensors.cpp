@@ -102,16 +102,16 @@ std::vector<Tensor> read_safetensors_header(const fs::path& path) {
 }
 
 // The index says which files to open, and their headers say what there is. It also settles which of two copies counts.
-TensorIndex::TensorIndex(fs::path folder) : folder_(std::move(folder)) {
-  const fs::path single = folder_ / kSingleFile, index = folder_ / kIndexFile;
+std::multimap<std::string, Tensor> read_safetensors(const fs::path& folder, WatchedFiles& files) {
+  const fs::path single = folder / kSingleFile, index = folder / kIndexFile;
   if (!is_present(single) && !is_present(index))
-    fail("{}: there is neither {} nor {}", folder_.string(), kSingleFile, kIndexFile);
-  if (!is_present(single)) files_.add(index);
+    fail("{}: there is neither {} nor {}", folder.string(), kSingleFile, kIndexFile);
+  if (!is_present(single)) files.add(index);
   const auto shards = is_present(single) ? decltype(read_index(index)){{kSingleFile, {}}} : read_index(index);
   std::vector<std::pair<Tensor, bool>> all;  // with whether the index lists it there
   for (const auto& [shard, names] : shards) {
-    files_.add(folder_ / shard);
-    for (const Tensor& tensor : read_safetensors_header(folder_ / shard))
+    files.add(folder / shard);
+    for (const Tensor& tensor : read_safetensors_header(folder / shard))
       all.emplace_back(tensor, names.contains(tensor.name));
   }
   const bool is_v4 = std::ranges::any_of(all, [](const auto& one) { return has_deepseek_v4_name(one.first.name); });
@@ -121,44 +121,10 @@ TensorIndex::TensorIndex(fs::path folder) : folder_(std::move(folder)) {
     (is_listed ? listed : unlisted)[usual_name(tensor.name, is_v4)].push_back(std::move(tensor));
   }
   listed.merge(unlisted);
-  for (auto& [name, copies] : listed) {
-    if (copies.size() > 1)
-      fail("{}: tensor {} is there twice: also as {} in {}", copies[0].file.string(), excerpt(copies[0].name),
-           excerpt(copies[1].name), copies[1].file.string());
-    nested_ |= copies[0].name.find(kLanguageModel) != std::string::npos;
-    tensors_.emplace(name, std::move(copies[0])).first->second.name = name;
-  }
-}
-
-// A few runs of each tensor, or one where there are so many that seeking would take long.
-std::uint64_t TensorIndex::fingerprint() const {
-  constexpr Index kRunBytes = 256;
-  const Index runs = tensors_.size() > 16384 ? 1 : 4;
-  std::string samples;
-  for (const auto& [name, tensor] : tensors_) {
-    samples = fmt::format("{} {} {} {}", std::hash<std::string>{}(samples), name, tensor.dtype, describe(tensor.shape));
-    const InputFile file{tensor.file};
-    const Index bytes = std::min(kRunBytes, tensor.bytes);
-    for (Index run = 0; run < runs; ++run)
-      samples += file.read_text(tensor.offset + (tensor.bytes - bytes) * run / std::max<Index>(runs - 1, 1), bytes);
-  }
-  return std::hash<std::string>{}(samples);
-}
-
-std::string TensorIndex::published_name(const std::string& name) const {
-  return nested_ && (name.starts_with("model.") || name.starts_with("lm_head.")) ? std::string{kLanguageModel} + name
-                                                                                 : name;
-}
-
-const Tensor* TensorIndex::find(const std::string& name) const {
-  const auto found = tensors_.find(name);
-  return found == tensors_.end() ? nullptr : &found->second;
-}
-
-const Tensor& TensorIndex::at(const std::string& name) const {
-  const Tensor* tensor = find(name);
-  if (!tensor) fail("{}: tensor {} is missing", folder_.string(), name);
-  return *tensor;
+  std::multimap<std::string, Tensor> tensors;
+  for (auto& [name, copies] : listed)
+    for (Tensor& copy : copies) tensors.emplace(name, std::move(copy));
+  return tensors;
 }
 
 }  // namespace ferry

@@ -8,6 +8,7 @@
 #include "offload/files/file.hpp"
 #include "offload/numbers.hpp"
 #include "offload/text.hpp"
+#include "ops/formats/gguf_runs.hpp"
 
 namespace ferry {
 namespace {
@@ -18,8 +19,8 @@ namespace {
 
 void check_shape(const Tensor& tensor, const std::vector<Index>& shape) {
   if (tensor.shape != shape)
-    fail("{}: tensor {} has shape {}, but config.json makes it {}", tensor.file.string(), tensor.name,
-         excerpt(describe(tensor.shape)), describe(shape));
+    fail("{}: tensor {} has shape {}, but {} makes it {}", tensor.file.string(), tensor.name,
+         excerpt(describe(tensor.shape)), tensor.source_of_settings, describe(shape));
 }
 
 Index elements(const Tensor& tensor) { return tensor.bytes / size_of(*tensor.type); }
@@ -145,6 +146,15 @@ void read_runs(const Tensor& tensor, const StoredRows& rows, Index bytes, Index 
     file.read(start + r * rows.row_step * stride, run, static_cast<std::byte*>(to) + r * run);
 }
 
+void decode_gguf(Type type, const std::byte* from, Index count, float* to) {
+  const GgufBlock block = gguf_block(type);
+  for (Index first = 0; first < count; first += gguf::kRunValues) {
+    const gguf::Values values = gguf::read_run(type, from + first / block.values * block.bytes,
+                                               unsigned(first % block.values / gguf::kRunValues));
+    for (int i = 0; i < gguf::kRunValues; ++i) to[first + i] = values[i];
+  }
+}
+
 template <Type kType>
 void decode_as(const void* from, Index count, float* to) {
   for (Index i = 0; i < count; ++i) to[i] = read_number(kType, from, i);
@@ -187,10 +197,13 @@ StoredRows StoredRows::transpose() const {
 bool StoredRows::keeps_encoding() const {
   if (encoding == Encoding::wide) return true;
   if (encoding == Encoding::fp8) return first_column % 16 == 0;
+  if (encoding == Encoding::gguf) return std::gcd(first_column, columns) % gguf_block(*values->type).values == 0;
   return std::gcd(first_column, columns) % (encoding == Encoding::int4 ? 16 : block.columns) == 0;
 }
 
-Index StoredRows::row_bytes() const { return has_nibbles() ? columns / 2 : columns * size_of(*values->type); }
+Index StoredRows::row_bytes() const {
+  return has_nibbles() ? columns / 2 : elements_for(*values->type, columns) * size_of(*values->type);
+}
 
 Block StoredRows::block_or(Block usual) const {
   return {block.rows == kWhole ? usual.rows : block.rows, block.columns == kWhole ? usual.columns : block.columns};
@@ -208,6 +221,13 @@ bool is_scale_of_activations(std::string_view name) {
 StoredRows find_rows(const TensorIndex& tensors, Block fp8_block, const std::string& name,
                      const std::vector<Index>& shape) {
   const Tensor& tensor = tensors.at(name);
+  if (tensor.type && is_gguf(*tensor.type)) {
+    check_shape(tensor, shape);
+    return {.values = &tensor,
+            .columns = shape.back(),
+            .matrix_rows = shape.size() > 1 ? shape.end()[-2] : 1,
+            .encoding = Encoding::gguf};
+  }
   if (name.ends_with("_blocks")) return find_mxfp4_blocks(tensors, tensor, shape);
   const bool fp4 = tensor.type == Type::e2m1x2, int4 = tensor.type == Type::i32 && tensors.find(name + "_scale");
   if (!is_wide(tensor.type) && !((is_fp8(tensor.type) || fp4 || int4) && shape.size() > 1))
@@ -244,6 +264,8 @@ std::vector<std::int32_t> read_indices(const Tensor& tensor, Index end) {
 
 void read_codes(const StoredRows& rows, void* to) {
   if (rows.transposed) return read_transposed(rows, static_cast<std::byte*>(to));
+  if (const Type type = *rows.values->type; is_gguf(type))
+    return read_runs(*rows.values, rows, gguf_block(type).bytes, gguf_block(type).values, to);
   read_runs(*rows.values, rows, rows.has_nibbles() ? 1 : size_of(*rows.values->type), rows.has_nibbles() ? 2 : 1, to);
 }
 
@@ -271,8 +293,10 @@ std::vector<float> read_scales(const StoredRows& rows, Block as) {
 }
 
 void read_values(const StoredRows& rows, float* to) {
-  if (const Index before = rows.first_column % 2; rows.has_nibbles() && before + rows.columns % 2 > 0) {
-    const StoredRows whole_bytes = rows.with_columns(-before, round_up(before + rows.columns, 2));
+  const Index together =
+      rows.encoding == Encoding::gguf ? gguf_block(*rows.values->type).values : 1 + rows.has_nibbles();
+  if (const Index before = rows.first_column % together; before + rows.columns % together > 0) {
+    const StoredRows whole_bytes = rows.with_columns(-before, round_up(before + rows.columns, together));
     std::vector<float> values(rows.rows * whole_bytes.columns);
     read_values(whole_bytes, values.data());
     for (Index r = 0; r < rows.rows; ++r)
@@ -299,6 +323,7 @@ void decode_numbers(Type type, const void* from, Index count, float* to) {
   if (type == Type::f32) return decode_as<Type::f32>(from, count, to);
   if (type == Type::bf16) return decode_as<Type::bf16>(from, count, to);
   if (type == Type::f16) return decode_as<Type::f16>(from, count, to);
+  if (is_gguf(type)) return decode_gguf(type, static_cast<const std::byte*>(from), count, to);
   const auto* bytes = static_cast<const std::uint8_t*>(from);
   std::array<float, 256> table{};
   for (int code = 0; code < (type == Type::e2m1x2 ? 16 : 256); ++code) {

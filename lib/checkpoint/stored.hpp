@@ -7,7 +7,7 @@
 
 namespace ferry {
 
-enum class Encoding { wide, fp8, mxfp4, nvfp4, int4 };
+enum class Encoding { wide, fp8, mxfp4, nvfp4, int4, gguf };
 
 /// The side of a block that covers all rows or all columns.
 constexpr Index kWhole = Index{1} << 40;
@@ -33,6 +33,7 @@ struct StoredRows {
   StoredRows alternate(Index first) const;
   /// Of a wide matrix.
   StoredRows transpose() const;
+  bool is_quantized() const { return encoding != Encoding::wide; }
   bool has_nibbles() const { return encoding == Encoding::mxfp4 || needs_widening(); }
   /// Whether its codes are of a kind that no kernel reads.
   bool needs_widening() const { return encoding == Encoding::nvfp4 || encoding == Encoding::int4; }
@@ -61,7 +62,7 @@ const Tensor& find_indices(const TensorIndex& tensors, const std::string& name, 
 /// Throws Error unless they lie from 0 up to `end`.
 std::vector<std::int32_t> read_indices(const Tensor& tensor, Index end);
 
-/// The rows' bytes as they are. With 4 bits a value, the columns must start and end on whole bytes.
+/// The rows' bytes as they are. The columns must start and end on whole bytes, or on whole blocks of GGUF.
 void read_codes(const StoredRows& rows, void* to);
 /// The bytes of MXFP4 rows' scales.
 void read_scale_codes(const StoredRows& rows, void* to);

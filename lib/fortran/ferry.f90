@@ -15,7 +15,10 @@ module ferry
       FERRY_NO_DEVICE = 3, FERRY_WORKSPACE_TOO_SMALL = 4
   integer(c_int32_t), parameter, public :: FERRY_BF16 = 1, FERRY_F16 = 2, FERRY_E4M3 = 3, FERRY_E4M3_FNUZ = 4, &
       FERRY_E2M1X2 = 5, FERRY_E8M0 = 6, FERRY_I32 = 7, FERRY_I64 = 8, FERRY_F64 = 9, FERRY_F32 = 10, &
-      FERRY_BOOLEAN = 11
+      FERRY_BOOLEAN = 11, FERRY_Q4_0 = 12, FERRY_Q4_1 = 13, FERRY_Q5_0 = 14, FERRY_Q5_1 = 15, FERRY_Q8_0 = 16, &
+      FERRY_Q2_K = 17, FERRY_Q3_K = 18, FERRY_Q4_K = 19, FERRY_Q5_K = 20, FERRY_Q6_K = 21, FERRY_IQ2_XXS = 22, &
+      FERRY_IQ2_XS = 23, FERRY_IQ2_S = 24, FERRY_IQ3_XXS = 25, FERRY_IQ3_S = 26, FERRY_IQ4_NL = 27, FERRY_IQ4_XS = 28, &
+      FERRY_MXFP4_GGUF = 29
   integer(c_int32_t), parameter, public :: FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, FERRY_KERNELS_TUNED = 2
   integer(c_int32_t), parameter, public :: FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, &
       FERRY_ACTIVATIONS_AUTO = 3
@@ -302,6 +305,10 @@ module ferry
     real(c_float) :: log_probability = 0
   end type
 
+  type, bind(c), public :: ferry_gguf_metadata
+    type(c_ptr) :: json = c_null_ptr
+  end type
+
   public :: ferry_version, ferry_last_error, ferry_context_create, ferry_context_destroy, ferry_context_info, &
       ferry_runtime_number, ferry_free_memory, ferry_set_kernels, ferry_set_activations, ferry_last_kernel, &
       ferry_kernels_run, ferry_set_stream, ferry_unset_stream, ferry_set_queued, ferry_synchronize, ferry_allocate, &
@@ -317,10 +324,11 @@ module ferry
       ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, ferry_add_rms_norm_twice, ferry_moe, &
       ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, ferry_network_open, ferry_network_close, &
       ferry_network_describe, ferry_network_input, ferry_network_output, ferry_network_shapes, ferry_network_run, &
-      ferry_group_of_ranks, ferry_group_destroy, ferry_group_agree, ferry_read_model_info, ferry_decoder_open, &
-      ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, ferry_decoder_holding, &
-      ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_fork, ferry_decoder_stop, ferry_decoder_report, &
-      ferry_decoder_forward, ferry_generate, ferry_step, ferry_group_create, ferry_group_local_rank
+      ferry_group_of_ranks, ferry_group_destroy, ferry_group_agree, ferry_read_model_info, ferry_read_gguf_metadata, &
+      ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, &
+      ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_fork, ferry_decoder_stop, &
+      ferry_decoder_report, ferry_decoder_forward, ferry_generate, ferry_step, ferry_group_create, &
+      ferry_group_local_rank
   public :: ferry_array, ferry_array_at, ferry_text
 
   ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
@@ -1117,6 +1125,12 @@ module ferry
       import
       character(kind=c_char), intent(in) :: folder(*)
       type(ferry_model_info), intent(out) :: info
+    end function
+
+    integer(c_int32_t) function ferry_read_gguf_metadata(model, metadata) bind(c, name="ferry_read_gguf_metadata")
+      import
+      character(kind=c_char), intent(in) :: model(*)
+      type(ferry_gguf_metadata), intent(out) :: metadata
     end function
 
     integer(c_int32_t) function c_decoder_open(ctx, folder, options, decoder) bind(c, name="ferry_decoder_open")

@@ -1,8 +1,10 @@
 #include "lib/model/config.hpp"
 
+#include "lib/checkpoint/gguf.hpp"
 #include "lib/checkpoint/quantization.hpp"
 #include "lib/model/families/family.hpp"
 #include "lib/model/generation_config.hpp"
+#include "lib/model/gguf_config.hpp"
 #include "offload/files/file.hpp"
 
 namespace ferry {
@@ -63,6 +65,7 @@ Config read_model_config(const std::filesystem::path& folder) {
 }
 
 Config read_config(const std::filesystem::path& folder) {
+  if (const auto file = find_gguf(folder)) return read_gguf_config(*file);
   Config config = read_model_config(folder);
   const auto own = folder / "generation_config.json", path = is_present(own) ? own : folder / "config.json";
   const Json json = parse_json_object(read_json_text(path), path.string());

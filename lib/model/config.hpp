@@ -73,7 +73,8 @@ Config parse_config(std::string text, const std::string& source);
 
 /// Reads config.json alone.
 Config read_model_config(const std::filesystem::path& folder);
-/// Adds the settings for generating: from generation_config.json if that exists, and else from config.json.
+/// Adds the settings for generating: from generation_config.json if that exists, and else from config.json. Or
+/// reads a GGUF file.
 Config read_config(const std::filesystem::path& folder);
 
 }  // namespace ferry

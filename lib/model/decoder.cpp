@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "lib/checkpoint/gguf.hpp"
 #include "lib/model/load/inventory.hpp"
 #include "lib/model/load/widths.hpp"
 #include "lib/model/speculation.hpp"
@@ -331,6 +332,11 @@ Decoder::State::Described Decoder::State::describe(std::span<const Piece> pieces
 void Decoder::State::run_calls(const std::function<void()>& calls) {
   spread.reserve_workspaces(calls);
   spread.queue(calls);
+}
+
+std::string read_gguf_metadata(const std::filesystem::path& model) {
+  return read_gguf(find_gguf(model).value_or(model), true)
+      .metadata.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 ModelInfo read_model_info(const std::filesystem::path& folder) { return info_of(read_config(folder)); }

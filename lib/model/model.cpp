@@ -27,7 +27,8 @@ Model::Model(const Config& c, const DecoderOptions& options, const Placement& pl
   const Module root{loader, type, "", Component::embedding};
   const std::string name = loader.tensors() ? embedding_name(c, *loader.tensors()) : kEmbedding;
   const StoredRows table = root.tensor(name, {c.vocabulary, c.hidden}, Form::table);
-  table_ = loader.load_wide({&table, 1}, root.wide_type(table))[0];
+  table_ =
+      loader.load_wide({&table, 1}, table.encoding == Encoding::gguf ? *table.values->type : root.wide_type(table))[0];
   for (Index l = 0; l < std::ssize(c.layers); ++l) layers_.emplace_back(c, l, options, placement, loaders, type);
   exit_ = load_residual(c, root, "model.norm", "model.hc_head.hc_", true, c.logit_scale);
   head_ = c.tied_embeddings && (name == kHead || !loader.has(kHead))

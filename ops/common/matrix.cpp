@@ -4,8 +4,37 @@
 
 #include "offload/alignment.hpp"
 #include "offload/call.hpp"
+#include "ops/formats/gguf_blocks.hpp"
 
 namespace ferry {
+namespace {
+
+void check_gguf(Call& call, std::string_view name, const ConstView& values, Shape shape) {
+  const Type type = values.type();
+  const GgufBlock block = gguf_block(type);
+  const int column = shape.rank() - 1, alignment = gguf::alignment_of(type);
+  if (shape[column] != kAny) {
+    call.require(shape[column] % block.values == 0, "{} is {}, which needs a multiple of {} columns, not {}", name,
+                 name_of(type), block.values, shape[column]);
+    shape[column] = elements_for(type, shape[column]);
+  }
+  call.rows(name, values, {type}, shape);
+  call.require(values.extent(column) % block.bytes == 0 && values.extent(column) < INT32_MAX,
+               "{} is {} with rows of {} bytes; expected a multiple of {}, under 2^31", name, name_of(type),
+               values.extent(column), block.bytes);
+  auto starts = std::uintptr_t(values.data());
+  for (int d = 0; d < column; ++d) starts |= values.extent(d) > 1 ? values.stride(d) : 0;
+  call.require(starts % alignment == 0, "{} is {}, whose rows must start on {}-byte boundaries", name, name_of(type),
+               alignment);
+}
+
+}  // namespace
+
+Index check_table(Call& call, const ConstView& table) {
+  if (is_gguf(table.type())) return check_matrix(call, "table", {table}, {kAny, kAny}).columns;
+  call.rows("table", table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
+  return table.extent(1);
+}
 
 Matrix check_matrix(Call& call, std::string_view name, const Weights& weights, Shape shape) {
   const ConstView &values = weights.values, &scales = weights.scales;
@@ -16,12 +45,16 @@ Matrix check_matrix(Call& call, std::string_view name, const Weights& weights, S
                  shape[column]);
     shape[column] /= 2;
   }
-  call.rows(name, values, {Type::f32, Type::bf16, Type::f16, Type::e4m3, Type::e4m3_fnuz, Type::e2m1x2}, shape);
+  if (is_gguf(values.type())) {
+    check_gguf(call, name, values, shape);
+  } else {
+    call.rows(name, values, {Type::f32, Type::bf16, Type::f16, Type::e4m3, Type::e4m3_fnuz, Type::e2m1x2}, shape);
+  }
 
   const auto bytes = [&](const ConstView& view, int dimension) {
     return view && dimension >= 0 ? view.stride(dimension) * size_of(view.type()) : 0;
   };
-  const Index rows = values.extent(row), columns = values.extent(column) * (fp4 ? 2 : 1);
+  const Index rows = values.extent(row), columns = values_in(values.type(), values.extent(column));
   const Block block = weights.block.value_or(fp4 ? Block{1, 32} : Block{128, 128});
   if (fp4 || fp8) {
     call.require(!fp4 || (block.rows == 1 && block.columns == 32 && columns % 32 == 0),

@@ -45,5 +45,7 @@ inline Matrix matrix_of(const ConstView& b) {
 
 /// Checks `weights` against the shape [rows, columns] or [count, rows, columns], in which extents may be kAny.
 Matrix check_matrix(Call& call, std::string_view name, const Weights& weights, Shape shape);
+/// Checks a table of embeddings, and gives its width.
+Index check_table(Call& call, const ConstView& table);
 
 }  // namespace ferry

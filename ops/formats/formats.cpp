@@ -43,7 +43,9 @@ void dequantize(Context& ctx, const Weights& matrix, View out) {
   Call call{ctx, "dequantize"};
   call.output_rows("out", out, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
   const Matrix checked = check_matrix(call, "matrix", matrix, out.extents());
-  call.require(bool{matrix.scales}, "matrix is {}; expected FP8 or MXFP4", name_of(checked.type));
+  if (is_gguf(checked.type))
+    return call.run_portable([&](const Launch& launch) { gguf_rows_omp(launch, matrix.values, {}, out); });
+  call.require(bool{matrix.scales}, "matrix is {}; expected FP8 or MXFP4, or GGUF's blocks", name_of(checked.type));
   call.run_portable([&](const Launch& launch) { dequantize_omp(launch, checked, out); });
 }
 

@@ -21,5 +21,7 @@ void quantize_fp8_omp(const Launch& launch, const ConstView& x, const View& valu
 void quantize_mxfp4_omp(const Launch& launch, const ConstView& x, const View& values, const View& scales,
                         ScaleRule rule, const ConstView& importance);
 void dequantize_omp(const Launch& launch, const Matrix& matrix, const View& out);
+/// Of GGUF blocks: the rows that `ids` names, as `embed` does, or without ids all.
+void gguf_rows_omp(const Launch& launch, const ConstView& matrix, const ConstView& ids, const View& out);
 
 }  // namespace ferry

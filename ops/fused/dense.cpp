@@ -97,8 +97,7 @@ void head_sample(Context& ctx, ConstView x, const Weights& head, const Sampling&
   call.output_rows("ids", ids, {Type::i32}, {tokens});
   if (counters || sampling.effective_temperature() > 0) call.rows("counters", counters, {Type::i64}, {tokens});
   if (next) {
-    call.rows("table", next->table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
-    call.output_rows("out", next->out, kActivations, {tokens, next->table.extent(1)}, {"x"});
+    call.output_rows("out", next->out, kActivations, {tokens, check_table(call, next->table)}, {"x"});
   }
   if (next && next->normed) {
     check_gain(call, next->out, next->gain, next->eps);

@@ -56,6 +56,14 @@ struct Avx2 {
     return _mm256_cvtph_ps(load_vector<__m128i>(values));
   }
 
+  static FERRY_HOST_INLINE Vector splat_f16(std::uint16_t bits) { return _mm256_cvtph_ps(_mm_set1_epi16(short(bits))); }
+  static FERRY_HOST_INLINE Vector widen_codes(gguf::Codes codes, int part) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(part == 0 ? __m128i(codes) : _mm_srli_si128(__m128i(codes), 8)));
+  }
+  static FERRY_HOST_INLINE gguf::Codes look_up(gguf::Levels levels, gguf::Codes codes) {
+    return gguf::Codes(_mm_shuffle_epi8(_mm_set_epi64x(Index(levels.high), Index(levels.low)), __m128i(codes)));
+  }
+
   // Extending the sign and shifting by 7 leaves an f16 with a stray copy of the sign in its exponent.
   static FERRY_HOST_INLINE Pair<Avx2> widen_fp8(const std::byte* values) {
     const auto halves =

@@ -5,6 +5,8 @@
 #include <ferry/elementwise.hpp>
 #include <ferry/reduce.hpp>
 
+#include <array>
+
 #include "offload/launch.hpp"
 #include "ops/common/epilogue.hpp"
 #include "ops/common/matrix.hpp"
@@ -41,7 +43,7 @@ struct Patch {
 struct FormatLoops {
   /// Widens `columns` of one row of x.
   void (*arrange)(Type type, const void* x, Index columns, float* arranged);
-  /// Entry t adds the products for t + 1 tokens, and widens the weights in registers.
+  /// Entry t adds the products for t + 1 tokens, and widens the weights in registers. All but the first may be null.
   void (*stream[kRegisterTokens])(const Patch& patch, const float* arranged, float* sums);
   /// Fills a panel with the rows from `row` on. Past the patch, its last row is repeated.
   void (*widen)(const Patch& patch, Index row, float* panel);
@@ -169,6 +171,7 @@ struct InstructionSet {
   /// Adds the products of a panel and any number of tokens.
   void (*multiply_panel)(const float* panel, Index columns, const float* arranged, Index tokens, float* sums);
   FormatLoops f32, bf16, f16, fp8, mxfp4;
+  std::array<FormatLoops, int(Type::mxfp4_gguf) - int(Type::q4_0) + 1> gguf;
   std::pair<RealLoops<float>, RealLoops<double>> reals;
   PairLoops pairs = {};
 };

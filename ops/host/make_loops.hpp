@@ -3,6 +3,7 @@
 
 #include "ops/host/attention_loops.hpp"
 #include "ops/host/block_loops.hpp"
+#include "ops/host/gguf_loops.hpp"
 #include "ops/host/matrix_loops.hpp"
 #include "ops/host/row_loops.hpp"
 #include "ops/host/weight_loops.hpp"
@@ -52,6 +53,7 @@ constexpr InstructionSet make_loops() {
           .f16 = W::template of<F16<Isa>>(),
           .fp8 = W::template of<Fp8<Isa>>(),
           .mxfp4 = W::template of<Mxfp4<Isa>>(),
+          .gguf = gguf_loops<Isa>(gguf::AllFormats{}),
           .reals = {real_loops<Isa, float>(), real_loops<Isa, double>()}};
 }
 

@@ -38,6 +38,15 @@ struct Neon {
     return vcvt_f32_f16(load_vector<float16x4_t>(values));
   }
 
+  static FERRY_HOST_INLINE Vector splat_f16(std::uint16_t bits) { return vcvt_f32_f16(float16x4_t(vdup_n_u16(bits))); }
+  static FERRY_HOST_INLINE Vector widen_codes(gguf::Codes codes, int part) {
+    const int16x8_t half = part < 2 ? vmovl_s8(vget_low_s8(int8x16_t(codes))) : vmovl_high_s8(int8x16_t(codes));
+    return vcvtq_f32_s32(part % 2 == 0 ? vmovl_s16(vget_low_s16(half)) : vmovl_high_s16(half));
+  }
+  static FERRY_HOST_INLINE gguf::Codes look_up(gguf::Levels levels, gguf::Codes codes) {
+    return gguf::Codes(vqtbl1q_u8(vcombine_u8(vcreate_u8(levels.low), vcreate_u8(levels.high)), uint8x16_t(codes)));
+  }
+
   // Extending the sign and shifting by 7 leaves an f16 with a stray copy of the sign in its exponent.
   static FERRY_HOST_INLINE Pair<Neon> widen_fp8(const std::byte* values) {
     const auto halves = float16x8_t(Words(vshll_n_s8(load_vector<int8x8_t>(values), 7)) & 0xBF80BF80);

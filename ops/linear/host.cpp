@@ -10,6 +10,7 @@ namespace ferry::host {
 namespace {
 
 constexpr Index kMostBandRows = 16 * kRowMultiple, kArrangedFloats = kTileTokens * kPanelColumns;
+static_assert(kPanelColumns % gguf_block(Type::q4_k).values == 0);
 
 // Tall bands widen x less often, and short ones keep more threads busy.
 Index choose_band_rows(Index tiles, Index rows, int threads) {
@@ -19,6 +20,7 @@ Index choose_band_rows(Index tiles, Index rows, int threads) {
 }
 
 const FormatLoops& loops_for(const InstructionSet& set, Type type) {
+  if (is_gguf(type)) return set.gguf[int(type) - int(Type::q4_0)];
   switch (type) {
     case Type::f32:
       return set.f32;
@@ -94,7 +96,7 @@ Index Product::add_pairs(const Tile& tile, Index columns, float* arranged, float
 
 void Product::add_steps(const Tile& tile, Index columns, float* arranged, float* panel, float* sums) const {
   const FormatLoops& loops = loops_for(set_, weights_.type);
-  const bool few = tile.count <= kRegisterTokens;
+  const bool few = tile.count <= kRegisterTokens && loops.stream[tile.count - 1];
   const Index width = few ? kArrangedFloats / tile.count / kStep * kStep : kPanelColumns;
   const bool paired = !few && set_.pairs && weights_.type == Type::bf16 && x_.type() == Type::bf16;
   for (Index first = paired ? add_pairs(tile, columns, arranged, panel, sums) : 0; first < columns; first += width) {
@@ -112,7 +114,7 @@ void Product::add_steps(const Tile& tile, Index columns, float* arranged, float*
   }
 }
 
-// The columns from `first` on, which fill no step, are padded with zeros. MXFP4 has none.
+// The columns from `first` on, which fill no step, are padded with zeros. MXFP4 and GGUF have none.
 void Product::add_tail(const Tile& tile, Index first, float* arranged, float* panel, float* sums) const {
   const Patch patch{weights_, tile.group, tile.first_row, tile.rows, first, weights_.columns - first};
   std::fill_n(arranged, tile.count * kStep, 0.0f);

@@ -36,6 +36,11 @@ int tile_tokens(const Launch& launch, const ConstView& x, const Matrix& weights,
 void multiply(const Launch& launch, const Product& product, int tile, Pass& pass);
 }  // namespace panels
 
+namespace gguf {
+/// What `ferry::product_omp` runs on GGUF's blocks without the matrix units.
+void product_omp(const Launch& launch, const Product& product);
+}  // namespace gguf
+
 /// What `product_omp` runs for one token.
 void matvec_omp(const Launch& launch, const ConstView& x, const Matrix& weights, const View& out);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "offload/omp/team.hpp"
+#include "ops/formats/gguf_runs.hpp"
 #include "ops/linear/weight_formats.hpp"
 
 namespace ferry::operand {
@@ -26,6 +27,27 @@ struct Fp8 {
   }
   static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t) {
     return narrowed(format::Fp8::decode(raw[piece / 2], piece % 2));
+  }
+};
+
+/// All of GGUF's block types, which alone are rounded. A run is held as its codes, and then its scale and offset.
+struct Gguf : Bf16 {
+  template <int kRows, int kQuads>
+  static FERRY_INLINE void fetch(Type type, const std::byte* const (&rows)[kRows], int column,
+                                 Quad (&raw)[kRows][kQuads]) {
+    FERRY_UNROLL for (int q = 0; q < kQuads; q += 2) {
+      gguf::Values runs[kRows];
+      gguf::read_runs(type, rows, column / gguf::kRunValues + q / 2, runs);
+      FERRY_UNROLL for (int r = 0; r < kRows; ++r) {
+        raw[r][q] = runs[r].codes, raw[r][q + 1] = Quad{bits_of(runs[r].scale), bits_of(runs[r].offset)};
+      }
+    }
+  }
+  static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t) {
+    const gguf::Values run{raw[piece & ~1], float_of(raw[piece | 1][0]), float_of(raw[piece | 1][1])};
+    Floats values;
+    FERRY_UNROLL for (int i = 0; i < 8; ++i) values[i] = run[piece % 2 * 8 + i];
+    return narrowed(values);
   }
 };
 

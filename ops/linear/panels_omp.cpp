@@ -30,14 +30,15 @@ struct PanelKernel {
   using Arguments = panels::Arguments;
   using M = team::MmaFor<bf16>;
   static constexpr int kThreads = 128, kRows = kPanelRows;
-  static constexpr int kRegisters = kTokens == kManyTokens ? 255 : Format::kScalesSums ? 168 : 128;
+  static constexpr bool kIsGguf = std::is_same_v<Format, operand::Gguf>;
+  static constexpr int kRegisters = kTokens == kManyTokens || kIsGguf ? 255 : Format::kScalesSums ? 168 : 128;
   static constexpr int kWaveRows = kRows * wave::kWidth / kThreads, kDown = kWaveRows / M::kRows,
                        kLines = kDown * M::kRuns;
   // A run has kPieces of 8 values, and kParts lanes share a row.
   static constexpr int kPieces = sizeof(typename M::Run) / 16, kParts = M::kDepth / 8 / kPieces;
   static constexpr int kValues = kParts > 1 ? Format::kValues : 32, kDepth = kValues * kParts, kQuads = kDepth / 8;
   static constexpr int kRaw = kValues * Format::kBits / 128, kRuns = (kTokens * kQuads + kThreads - 1) / kThreads;
-  static constexpr bool kFetchesAhead = !team::kFewRegisters || M::kSums > 1 || kTokens == kFewTokens;
+  static constexpr bool kFetchesAhead = !kIsGguf && (!team::kFewRegisters || M::kSums > 1 || kTokens == kFewTokens);
   using Sums = team::Sums<M, kWaveRows, kTokens>;
 
   struct Memory {
@@ -115,7 +116,13 @@ struct PanelKernel {
       const int own = lesser(column + part * kValues, end - kValues), of_x = column + 8 * int(source);
       Quad x[kRuns];
       FERRY_UNROLL for (int i = 0; i < kRuns; ++i) x[i] = load_quad(inputs[i] + lesser(of_x, end - 8));
-      FERRY_UNROLL for (int i = 0; i < kLines; ++i) {
+      if constexpr (kIsGguf) {
+        const std::byte* lines[kLines];
+        FERRY_UNROLL for (int i = 0; i < kLines; ++i) lines[i] = team::advance(values, own_rows[i], w.row_stride),
+                                                      next.scales[i] = 0;
+        Format::fetch(w.type, lines, own, next.raw);
+      }
+      FERRY_UNROLL for (int i = 0; i < (kIsGguf ? 0 : kLines); ++i) {
         const std::byte* from = team::advance(values + own / 8 * Format::kBits, own_rows[i], w.row_stride);
         FERRY_UNROLL for (int q = 0; q < kRaw; ++q) next.raw[i][q] = team::load_leading(from + 16 * q);
         next.scales[i] = Format::scale(team::advance(scales, scale_rows[i], w.scale_row_stride), own, a.block_shift);
@@ -200,12 +207,14 @@ struct PanelKernel {
 
 int tile_tokens(const Launch& launch, const ConstView& x, const Matrix& w, Index tokens, bool grouped) {
   const bool fp8 = w.type == Type::e4m3 || w.type == Type::e4m3_fnuz;
-  const bool format = w.type == Type::bf16 || w.type == Type::e2m1x2 || (fp8 && w.block.columns >= kLongestStage);
+  const bool format =
+      is_gguf(w.type) ||
+      (w.aligned && (w.type == Type::bf16 || w.type == Type::e2m1x2 || (fp8 && w.block.columns >= kLongestStage)));
   // It counts in 32 bits.
   const bool fits =
       greater(greater(w.row_stride, w.scale_row_stride), greater(greater(w.rows, w.columns), tokens)) < 1 << 30;
-  if (!launch.has_teams() || x.type() != Type::bf16 || !format || !fits || !w.aligned || !rows_aligned(x) ||
-      w.columns % 32 != 0 || w.columns == 0 || tokens <= (grouped ? 4 * kTileTokens : kTileTokens))
+  if (!launch.has_teams() || x.type() != Type::bf16 || !format || !fits || !rows_aligned(x) || w.columns % 32 != 0 ||
+      w.columns == 0 || tokens <= (grouped ? 4 * kTileTokens : kTileTokens))
     return 0;
   return tokens / (grouped ? greater<Index>(w.count, 1) : 1) > kFewTokens ? kManyTokens : kFewTokens;
 }
@@ -251,6 +260,7 @@ void multiply(const Launch& launch, const Product& p, int tile, Pass& pass) {
   };
   w.type == Type::bf16     ? in_format(operand::Bf16{})
   : w.type == Type::e2m1x2 ? in_format(operand::Mxfp4{})
+  : is_gguf(w.type)        ? in_format(operand::Gguf{})
                            : in_format(operand::Fp8{});
   if (splits > 1) gemms::add_splits(launch, {1, {}, {}, 0, p.out}, partial, splits);
 }

@@ -146,6 +146,7 @@ void product_omp(const Launch& launch, const Product& p, Pass& pass) {
   if (launch.has_host_loops())
     return share_among_threads(
         launch, {*host::instruction_set(launch.isa), p.x, w, p.out, p.places, p.fan_out, launch.compute_units});
+  if (is_gguf(w.type)) return gguf::product_omp(launch, p);
   if (!p.places && tokens == 1) return matvec_omp(launch, p.x, w, p.out);
   with_operand_types(w.type, p.x.type(), [&]<class Format, class T>(Format, T) {
     product<Format, T>(launch, p.x, w, p.out, p.places, p.fan_out);

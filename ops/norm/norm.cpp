@@ -4,6 +4,7 @@
 
 #include "offload/call.hpp"
 #include "ops/elementwise/kernels.hpp"
+#include "ops/formats/kernels.hpp"
 #include "ops/moe/kernels.hpp"
 #include "ops/norm/kernels.hpp"
 
@@ -25,7 +26,7 @@ void check_residual(Call& call, const View& residual, const View& out) {
 
 // A sum waits in `out` for its norm.
 void norm_omp(const Launch& launch, const NormCall& c) {
-  if (c.ids) embed_omp(launch, c.x, c.ids, c.residual);
+  if (c.ids) (is_gguf(c.x.type()) ? gguf_rows_omp : embed_omp)(launch, c.x, c.ids, c.residual);
   if (c.weights) weighted_sum_omp(launch, {c.x, c.weights, c.addend, c.out});
   const ConstView x = c.ids ? c.residual : c.weights ? c.out : c.x;
   if (c.gain) rms_norm_omp(launch, x, c.ids ? View{} : c.residual, c.gain, c.eps, c.out);
@@ -89,9 +90,9 @@ void layer_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, doubl
 
 void look_up(Context& ctx, const ConstView& ids, const Embedding& to) {
   Call call{ctx, "embed"};
-  call.rows("table", to.table, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
+  const Index hidden = check_table(call, to.table);
   call.rows("ids", ids, {Type::i32}, {kAny});
-  call.output_rows("out", to.out, {Type::f32, Type::bf16}, {ids.extent(0), to.table.extent(1)});
+  call.output_rows("out", to.out, {Type::f32, Type::bf16}, {ids.extent(0), hidden});
   run_norm(call, {to.table, {}, {}, ids, to.out, to.normed ? to.gain : ConstView{}, to.eps, to.normed});
 }
 

@@ -24,6 +24,7 @@ Matrix matrices_of(Call& call, const std::string& name, const Weights& weights) 
   const Shape shape = weights.values.rank() == 2 ? Shape{kAny, kAny} : Shape{kAny, kAny, kAny};
   const Matrix m = check_matrix(call, name, weights, shape);
   call.require(m.type != Type::f32, "{} has f32 weights, which bf16 does not hold exactly", name);
+  call.require(!is_gguf(m.type), "{} is {}, which has no tuned kernels", name, name_of(m.type));
   const Index slice = m.type == Type::bf16 ? 64 : m.type == Type::e4m3 ? 128 : 256;
   call.require(m.columns % slice == 0, "{} has {} columns of {}; expected a multiple of {}", name, m.columns,
                name_of(m.type), slice);

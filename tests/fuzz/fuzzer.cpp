@@ -1,4 +1,4 @@
-// libFuzzer's entry to both readers. An input's first byte chooses one.
+// libFuzzer's entry to the readers. An input's first byte chooses one.
 #include "tests/fuzz/properties.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
@@ -6,6 +6,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string rest{reinterpret_cast<const char*>(data) + 1, size - 1};
   if (data[0] == 'c') {
     ferry::test::config_is_sound(rest);
+  } else if (data[0] == 'G') {
+    ferry::test::gguf_is_sound('G' + rest);
   } else if (data[0] == 'h') {  // a header, given the length that random changes would rarely get right
     const std::uint64_t length = rest.size();
     ferry::test::safetensors_is_sound(std::string{reinterpret_cast<const char*>(&length), 8} + rest +

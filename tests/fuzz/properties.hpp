@@ -8,8 +8,10 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "lib/checkpoint/gguf.hpp"
 #include "lib/checkpoint/safetensors.hpp"
 #include "lib/model/config.hpp"
+#include "offload/numbers.hpp"
 
 namespace ferry::test {
 
@@ -17,8 +19,7 @@ inline void hold(bool condition, const char* property) {
   if (!condition) throw std::logic_error{property};
 }
 
-inline bool config_is_sound(std::string_view text) try {
-  const Config c = parse_config(std::string{text}, "fuzz");
+inline void check_config(const Config& c) {
   hold(c.vocabulary > 0 && c.hidden > 0 && !c.layers.empty(), "sizes are positive");
   hold(c.norm_eps > 0 && std::isfinite(c.norm_eps), "the norms are defined");
   const auto check_attention = [](const auto& a) {
@@ -41,17 +42,43 @@ inline bool config_is_sound(std::string_view text) try {
            : std::get<DenseMlpConfig>(layer.feed_forward).inner > 0,
          "the layer's MLP is defined");
   }
-  return true;
+}
+
+inline bool config_is_sound(std::string_view text) try {
+  return check_config(parse_config(std::string{text}, "fuzz")), true;
 } catch (const Error& error) {
   hold(std::string_view{error.what()}.starts_with("fuzz: "), "an error names its source");
   return false;
 }
 
-inline bool safetensors_is_sound(std::string_view bytes) {
+inline std::string file_with(std::string_view bytes) {
   static const int file = memfd_create("fuzz", 0);
-  const std::string path = "/proc/self/fd/" + std::to_string(file);
   hold(ftruncate(file, 0) == 0 && pwrite(file, bytes.data(), bytes.size(), 0) == ssize_t(bytes.size()),
        "it is written");
+  return "/proc/self/fd/" + std::to_string(file);
+}
+
+inline bool gguf_is_sound(std::string_view bytes) {
+  const std::string path = file_with(bytes);
+  try {
+    for (const Tensor& tensor : read_gguf(path, true).tensors) {
+      hold(tensor.bytes >= 0 && tensor.offset >= 24 && tensor.bytes <= Index(bytes.size()) - tensor.offset,
+           "a tensor lies within its file");
+      double values = 1;
+      for (const Index extent : tensor.shape) values *= double(extent);
+      hold(values == double(values_in(*tensor.type, tensor.bytes / size_of(*tensor.type))),
+           "its bytes match its shape");
+    }
+    check_config(read_config(path));
+    return true;
+  } catch (const Error& error) {
+    hold(std::string_view{error.what()}.starts_with(path + ": "), "an error names its file");
+    return false;
+  }
+}
+
+inline bool safetensors_is_sound(std::string_view bytes) {
+  const std::string path = file_with(bytes);
   try {
     for (const Tensor& tensor : read_safetensors_header(path)) {
       hold(tensor.offset >= 8 && tensor.bytes >= 0 && tensor.bytes <= Index(bytes.size()) - tensor.offset,

@@ -67,7 +67,7 @@ TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[
       GENERATE("glm-dsa", "glm-dsa-shared", "deepseek-v32", "deepseek-v3-fp8", "odd-glm-dsa", "odd-deepseek-v32",
                "odd-deepseek-v3-fp8", "odd-deepseek-v2", "odd-glm4-moe-lite", "odd-llama", "quantized-format-1",
                "odd-qwen2", "odd-qwen3", "odd-mistral", "qwen3-moe", "mixtral", "gpt-oss", "gpt-oss-mxfp4", "glm4-moe",
-               "granitemoe", "kimi-k25", "deepseek-v4", "deepseek-v4-fp4"));
+               "granitemoe", "kimi-k25", "deepseek-v4", "deepseek-v4-fp4", "gguf-q4-k-m"));
   CAPTURE(folder);
   Context ctx = context();
   Index loaded = 0, total = -1;

@@ -99,6 +99,18 @@ TEST_CASE("any change to a config or a header gives an error or something sound"
   CHECK((good_configs > 10 && good_configs < kRounds - 10 && good_headers > 10 && good_headers < kRounds - 10));
 }
 
+TEST_CASE("a GGUF file with a damaged header is refused, or is safe to use", "[files][gguf]") {
+  const std::string whole = read_file(checkpoint("gguf-q4-k-m") / "model.gguf");
+  std::mt19937 random{3};
+  int good = 0;
+  for (int round = 0; round < 600; ++round) {
+    std::string bytes = whole;
+    bytes[random() % 1800] = char(round % 2 ? random() : random() % 4);
+    good += gguf_is_sound(bytes);
+  }
+  CHECK((good > 10 && good < 590));
+}
+
 TEST_CASE("a .npy file appears whole or not at all", "[files]") {
   const TemporaryFolder folder;
   const fs::path path = folder.write("x.npy", "");

@@ -42,6 +42,9 @@ struct SyntheticModel {
 FERRY_API ModelInfo read_model_info(const std::filesystem::path& folder);
 FERRY_API ModelInfo read_model_info(const SyntheticModel& model);
 
+/// The keys and values of a GGUF file, such as its tokenizer's, as one object in JSON.
+FERRY_API std::string read_gguf_metadata(const std::filesystem::path& model);
+
 /// Throws Error if `tokens` is empty, has an id outside the vocabulary, or would take a sequence that already has
 /// `length` tokens past the context limit.
 FERRY_API void check_tokens(const ModelInfo& model, std::span<const std::int32_t> tokens, Index length = 0);
@@ -128,7 +131,8 @@ struct GenerationReport {
 class FERRY_API Decoder {
  public:
   /// Checks every tensor's shape, and that all will fit, before it loads any. Errors name the file or the tensor.
-  /// Contexts must outlive the decoder and stay where they are. Their workspaces are grown as needed.
+  /// Contexts must outlive the decoder and stay where they are. Their workspaces are grown as needed. A GGUF file may
+  /// stand for the folder, here and in `read_model_info`.
   Decoder(Context& ctx, const std::filesystem::path& folder, const DecoderOptions& options = {});
   Decoder(Context& ctx, const SyntheticModel& model, const DecoderOptions& options = {});
   Decoder(Decoder&&) noexcept;

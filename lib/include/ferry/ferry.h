@@ -44,7 +44,25 @@ enum {
   FERRY_I64 = 8,
   FERRY_F64 = 9,
   FERRY_F32 = 10,
-  FERRY_BOOLEAN = 11
+  FERRY_BOOLEAN = 11,
+  FERRY_Q4_0 = 12,
+  FERRY_Q4_1 = 13,
+  FERRY_Q5_0 = 14,
+  FERRY_Q5_1 = 15,
+  FERRY_Q8_0 = 16,
+  FERRY_Q2_K = 17,
+  FERRY_Q3_K = 18,
+  FERRY_Q4_K = 19,
+  FERRY_Q5_K = 20,
+  FERRY_Q6_K = 21,
+  FERRY_IQ2_XXS = 22,
+  FERRY_IQ2_XS = 23,
+  FERRY_IQ2_S = 24,
+  FERRY_IQ3_XXS = 25,
+  FERRY_IQ3_S = 26,
+  FERRY_IQ4_NL = 27,
+  FERRY_IQ4_XS = 28,
+  FERRY_MXFP4_GGUF = 29
 };
 
 /* An array that someone else owns, slowest dimension first. A rank of 0 is no array. */
@@ -593,6 +611,12 @@ typedef struct ferry_likely {
 } ferry_likely;
 
 ferry_status ferry_read_model_info(const char* folder, ferry_model_info* info);
+
+typedef struct ferry_gguf_metadata {
+  const char* json; /* lasts until the thread next asks for metadata */
+} ferry_gguf_metadata;
+
+ferry_status ferry_read_gguf_metadata(const char* model, ferry_gguf_metadata* metadata);
 
 /* On failure *decoder is null. Contexts may be destroyed before their decoders. */
 ferry_status ferry_decoder_open(ferry_context* ctx, const char* folder,

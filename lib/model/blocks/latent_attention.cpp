@@ -144,9 +144,20 @@ class LatentAttention final : public LayerBlock {
     key_bias_ = indexer.bias("k_norm.bias", c_.indexer.width, module.type);
   }
 
+  // As GGUF has them.
+  Weights load_split(const Module& module, Index rows, Index columns) const {
+    std::vector parts(heads_.count, module.tensor("weight", {c_.heads, rows, columns}, Form::matrix));
+    for (Index head = 0; head < heads_.count; ++head) parts[head].matrix = heads_.first + head;
+    return module.loader.load(parts, module.type);
+  }
+
   // FP8 blocks straddle heads, and the border of keys and values, so this matrix is widened before it is split.
   void load_up_projections(const Module& module) {
     const Index keys = c_.plain_width, values = c_.value_width, rank = c_.latent_rank;
+    if (module.has("k_b_proj.weight")) {
+      key_up_ = load_split(module / "k_b_proj", rank, keys), value_up_ = load_split(module / "v_b_proj", values, rank);
+      return;
+    }
     StoredRows rows = module.find_heads("kv_b_proj", heads_, c_.heads, keys + values, rank);
     const View key_up = module.loader.take(rows, module.wide_type(rows), {heads_.count, rank, keys}).first;
     const View value_up = module.loader.take(rows, key_up.type(), {heads_.count, values, rank}).first;

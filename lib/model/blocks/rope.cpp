@@ -18,6 +18,7 @@ Rope load_rope(const RopeConfig& c, Loader& loader) {
       value = float(value * (kept + (1 - kept) / bands->factor));
     }
   }
+  for (std::size_t i = 0; i < c.divisors.size(); ++i) values[i] /= c.divisors[i];
   return {loader.constant(values), c.pairing, c.magnitude};
 }
 

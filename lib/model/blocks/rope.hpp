@@ -20,6 +20,7 @@ struct RopeConfig {
   std::optional<Yarn> yarn = {};
   std::optional<Bands> bands = {};
   float magnitude = 1;
+  std::vector<float> divisors = {};  // of each frequency, if there are any
 };
 
 Rope load_rope(const RopeConfig& config, Loader& loader);

@@ -17,7 +17,7 @@ Module experts_module(const Module& layer) {
                                                                                                     : layer / "mlp";
 }
 
-// From a tensor for each expert, or from two stacked tensors.
+// From a tensor for each expert, or from two or three stacked tensors.
 StoredExperts::StoredExperts(const RoutedExpertsConfig& c, const Module& layer, Index hidden, Run run)
     : c_(c),
       block_(experts_module(layer)),
@@ -27,6 +27,14 @@ StoredExperts::StoredExperts(const RoutedExpertsConfig& c, const Module& layer, 
       inner_{0, c.inner},
       names_(module_.has("0.w1.weight") ? kMixtralNames : kUsualNames) {
   auto& [gate, up, down] = matrices;
+  if (module_.has("gate_proj")) {
+    for (int m = 0; m < 3; ++m) {
+      const auto shape = m < 2 ? std::vector{c.count, c.inner, hidden} : std::vector{c.count, hidden, c.inner};
+      StoredRows stack = module_.as(Component(m)).tensor(names_[m], shape, Form::matrix);
+      for (stack.matrix = run.first; stack.matrix < run.first + run.count; ++stack.matrix) matrices[m].push_back(stack);
+    }
+    return;
+  }
   if (!module_.has("gate_up_proj") && !module_.has("gate_up_proj_blocks") && !block_.has("input_linear.weight")) {
     for (Index e = run.first; e < run.first + run.count; ++e)
       for (int m = 0; m < 3; ++m) matrices[m].push_back(find((module_ / std::to_string(e)).as(Component(m)), m));
@@ -67,7 +75,8 @@ StoredRows StoredExperts::own_part(const StoredRows& whole, int matrix) const {
 
 bool StoredExperts::cut(const Placement& placement) {
   const auto divides = [&](const StoredRows& rows) {
-    return !rows.transposed && c_.inner % (placement.ranks * (rows.scales ? 128 : 16)) == 0;
+    const Index unit = rows.encoding == Encoding::gguf ? gguf_block(*rows.values->type).values : rows.scales ? 128 : 16;
+    return !rows.transposed && c_.inner % (placement.ranks * unit) == 0;
   };
   if (c_.biases || !std::ranges::all_of(matrices, [&](const auto& all) { return std::ranges::all_of(all, divides); }))
     return false;
@@ -93,9 +102,13 @@ BiasedExperts StoredExperts::load() const {
     const StoredRows rows = module_.tensor(name, {c_.count, width}, Form::bias).part(run_.first, run_.count);
     return module_.loader.load_wide({&rows, 1}, Type::f32)[0];
   };
+  experts.down_bias = biases("down_proj_bias", hidden_);
+  if (module_.has("gate_proj_bias")) {
+    experts.gate_bias = biases("gate_proj_bias", c_.inner), experts.up_bias = biases("up_proj_bias", c_.inner);
+    return experts;
+  }
   const View pairs = biases("gate_up_proj_bias", 2 * c_.inner).reshape({run_.count, c_.inner, 2}).transpose(0, 2);
   experts.gate_bias = pairs[0].transpose(0, 1), experts.up_bias = pairs[1].transpose(0, 1);
-  experts.down_bias = biases("down_proj_bias", hidden_);
   return experts;
 }
 

@@ -39,8 +39,8 @@ void check_weights(const Config& config, const TensorIndex& tensors) {
   const Model model{config, {}, {}, {&checker, 1}, Type::f32};
   for (const auto& [name, tensor] : tensors.all())
     if (!checker.found().contains(&tensor) && is_in_a_module_that_runs(name, config) && !changes_nothing(tensor))
-      fail("{}: tensor {} would change the result, but a {} model with this config.json has no place for it",
-           tensor.file.string(), excerpt(name), config.model_type);
+      fail("{}: tensor {} would change the result, but a {} model with this {} has no place for it",
+           tensor.file.string(), excerpt(name), config.model_type, tensor.source_of_settings);
 }
 
 Inventory take_inventory(const Config& config, const TensorIndex& tensors) {

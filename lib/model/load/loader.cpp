@@ -22,7 +22,7 @@ constexpr Index kPieceValues = 8 << 20;
 Type device_type(const StoredRows& rows, Type activations) {
   if (!rows.keeps_encoding()) return activations;
   if (rows.needs_widening()) return Type::e4m3;
-  return rows.scales || activations == Type::f32 ? *rows.values->type : activations;
+  return rows.is_quantized() || activations == Type::f32 ? *rows.values->type : activations;
 }
 
 bool held_alike(const StoredRows& a, const StoredRows& b, Type activations) {
@@ -159,9 +159,10 @@ std::pair<View, View> Loader::take(const StoredRows& like, Type type, Shape shap
   Shape scale_shape = shape;
   scale_shape[column - 1] = ceil_div(shape[column - 1], block.rows);
   scale_shape[column] = ceil_div(shape[column], block.columns);
-  if (type == Type::e2m1x2) shape[column] /= 2;
+  shape[column] = elements_for(type, shape[column]);
   const View values = arena_.take(type, shape);
-  const View scales = is_wide(type) ? View{} : arena_.take(is_fp8(type) ? Type::f32 : Type::e8m0, scale_shape);
+  const View scales =
+      is_wide(type) || is_gguf(type) ? View{} : arena_.take(is_fp8(type) ? Type::f32 : Type::e8m0, scale_shape);
   if (random_ && arena_.context()) {
     random_->fill(*arena_.context(), like, values, scales);
     if (advance_) advance_(values.bytes() + (scales ? scales.bytes() : 0));

@@ -34,8 +34,8 @@ class Loader {
 
   /// The rows of all parts as [parts, rows, columns] of a wide type, with any scales applied.
   View load_wide(std::span<const StoredRows> parts, Type type);
-  /// Likewise, but FP8 and MXFP4 stay as they are and NVFP4 and INT4 become FP8, if all parts are alike. Wide types are
-  /// narrowed only if `type` is bf16.
+  /// Likewise, but FP8, MXFP4 and GGUF stay as they are and NVFP4 and INT4 become FP8, if all parts are alike. Wide
+  /// types are narrowed only if `type` is bf16.
   Weights load(std::span<const StoredRows> parts, Type type);
   /// Whether `load` can take one more part without widening any, or giving these parts smaller blocks.
   bool can_append(std::span<const StoredRows> parts, const StoredRows& more, Type type) const;

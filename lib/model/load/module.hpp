@@ -26,7 +26,9 @@ struct Module {
   ConstView floats(std::string_view name, const std::vector<Index>& shape, Form form) const;
 
   /// The narrowest wide type that loses nothing more than the activations' type does.
-  Type wide_type(const StoredRows& rows) const { return type == Type::bf16 || rows.scales ? type : *rows.values->type; }
+  Type wide_type(const StoredRows& rows) const {
+    return type == Type::bf16 || rows.is_quantized() ? type : *rows.values->type;
+  }
 
   Loader& loader;
   Type type;  // of the activations

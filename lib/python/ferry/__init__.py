@@ -7,7 +7,7 @@ from . import _operators
 from ._abi import Error, NoDevice, OutOfMemory, version
 from ._arrays import Array, Typed
 from ._context import Context, DeviceInfo, KernelUse, context_of
-from ._decoder import Decoder, Holding, ModelInfo, read_model_info
+from ._decoder import Decoder, Holding, ModelInfo, read_gguf_metadata, read_model_info
 from ._group import Group
 from ._network import Network, PlanInfo, Port
 from ._operators import *  # noqa: F403
@@ -54,6 +54,7 @@ __all__ = [
     "context_of",
     "gemm",
     "quantize",
+    "read_gguf_metadata",
     "read_model_info",
     "rope_frequencies",
 ]

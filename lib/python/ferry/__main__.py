@@ -21,7 +21,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="ferry-chat", description=__doc__)
     add = parser.add_argument
     add("prompt", nargs="?", help="one message. Without it: a conversation, or all of a piped standard input")
-    add("--model", required=True, help="a checkpoint's folder, or its name on the Hugging Face hub")
+    add("--model", required=True, help="a checkpoint's folder, a GGUF file, or a name on the Hugging Face hub")
     add("-i", "--interactive", action="store_true", help="hold a conversation, a message a line, even from a pipe")
     add("--system", help="a system message, in place of the template's own")
     add("--chat-template", type=Path, metavar="FILE", help="a Jinja template, in place of the model's own")

@@ -12,9 +12,13 @@ from typing import Any, Literal, Protocol, get_args
 from . import _abi, _structs
 from ._abi import Error
 
-TypeName = Literal["bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2", "e8m0", "i32", "i64", "f64", "f32", "boolean"]
+TypeName = Literal[
+    Literal["bf16", "f16", "e4m3", "e4m3_fnuz", "e2m1x2", "e8m0", "i32", "i64", "f64", "f32", "boolean"],
+    Literal["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k"],
+    Literal["iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_nl", "iq4_xs", "mxfp4_gguf"],
+]
 TYPES: tuple[str, ...] = get_args(TypeName)  # in the order of their numbers in C, from 1
-_BITS = dict(zip(TYPES, (16, 16, 8, 8, 8, 8, 32, 64, 64, 32, 8), strict=True))
+_BITS = dict.fromkeys(TYPES, 8) | {"bf16": 16, "f16": 16, "i32": 32, "f32": 32, "i64": 64, "f64": 64}
 
 # DLPack's numbers, which its ABI fixes. Types go by their code and their bits over all lanes.
 CPU, CUDA, ROCM = 1, 2, 10

@@ -1,5 +1,6 @@
 """A checkpoint on one or more devices."""
 
+import json
 import os
 import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -54,6 +55,13 @@ def read_model_info(folder: str | os.PathLike[str]) -> ModelInfo:
     raw = _structs.ModelInfo()
     _abi.call("read_model_info", os.fsencode(folder), byref(raw))
     return _info_of(raw)
+
+
+def read_gguf_metadata(model: str | os.PathLike[str]) -> dict[str, Any]:
+    """A GGUF file's keys and values, such as its tokenizer's."""
+    raw = _structs.GgufMetadata()
+    _abi.call("read_gguf_metadata", os.fsencode(model), byref(raw))
+    return dict(json.loads(raw.json))
 
 
 @contextmanager

@@ -312,3 +312,9 @@ class Likely(Structure):
         ("id", c_int32),
         ("log_probability", c_float),
     )
+
+
+class GgufMetadata(Structure):
+    _fields_ = (
+        ("json", c_char_p),
+    )

@@ -11,6 +11,7 @@ from typing import Any
 from . import Decoder, Error, OutOfMemory, Sampling, read_model_info
 from ._job import Job
 from ._text import files
+from ._text.gguf_tokenizer import is_gguf, read_gguf_settings
 from ._text.prompt import encode_messages, encode_text
 from ._text.settings import read_settings
 from ._text.template import Messages, Template
@@ -23,8 +24,8 @@ _FIRST_CACHE_TOKENS = 2048
 
 
 class Chat:
-    """`model` is a checkpoint's folder, or else its name on the Hugging Face hub. `template` is a chat template's text,
-    in place of the model's own. `options` are those of `Decoder`.
+    """`model` is a checkpoint's folder or a GGUF file, or else a name on the Hugging Face hub. `template` is a chat
+    template's text, in place of the model's own. `options` are those of `Decoder`.
 
     The weights load at the first reply, and again if a later one needs larger caches. Threads may share a Chat.
     """
@@ -36,7 +37,7 @@ class Chat:
         self.folder = files.fetch(str(model), files.SMALL_FILES) if on_hub else Path(model)
         if on_hub:
             read_model_info(self.folder)
-        settings = read_settings(self.folder)
+        settings = (read_gguf_settings if is_gguf(self.folder) else read_settings)(self.folder)
         source = settings.template if template is None else template
         self._template = None if source is None else Template(source, settings.named)
         self._vocabulary = Vocabulary(settings.description, source or "")

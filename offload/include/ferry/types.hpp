@@ -24,7 +24,40 @@ enum class Type : std::int32_t {
   i64 = 8,
   f64 = 9,
   boolean = 11,  ///< One byte, which is 0 or 1.
+  // GGUF's block types, for weights. Extents count bytes.
+  q4_0 = 12,
+  q4_1 = 13,
+  q5_0 = 14,
+  q5_1 = 15,
+  q8_0 = 16,
+  q2_k = 17,
+  q3_k = 18,
+  q4_k = 19,
+  q5_k = 20,
+  q6_k = 21,
+  iq2_xxs = 22,
+  iq2_xs = 23,
+  iq2_s = 24,
+  iq3_xxs = 25,
+  iq3_s = 26,
+  iq4_nl = 27,
+  iq4_xs = 28,
+  mxfp4_gguf = 29,
 };
+
+constexpr bool is_gguf(Type type) { return type >= Type::q4_0 && type <= Type::mxfp4_gguf; }
+
+struct GgufBlock {
+  Index values, bytes;
+};
+
+/// Of a type that `is_gguf`.
+constexpr GgufBlock gguf_block(Type type) {
+  constexpr GgufBlock kBlocks[] = {{32, 18},   {32, 20},   {32, 22},   {32, 24},   {32, 34},   {256, 84},
+                                   {256, 110}, {256, 144}, {256, 176}, {256, 210}, {256, 66},  {256, 74},
+                                   {256, 82},  {256, 98},  {256, 110}, {32, 18},   {256, 136}, {32, 17}};
+  return kBlocks[std::int32_t(type) - std::int32_t(Type::q4_0)];
+}
 
 /// The bits of a bfloat16 number. `convert` in <ferry/formats.hpp> makes and reads arrays of them.
 struct bf16 {

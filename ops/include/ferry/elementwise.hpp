@@ -33,7 +33,7 @@ FERRY_API void bias_activate(Context& ctx, ConstView x, ConstView bias, Activati
 
 /// out[t, :] = table[ids[t], :], rounded as by `convert`. An id outside the table gives a row of zeros.
 ///
-/// table  [vocabulary, hidden] with any row stride; f32, bf16 or f16.
+/// table  [vocabulary, hidden] with any row stride; f32, bf16 or f16; or GGUF's blocks, as in `Weights`.
 /// ids    [tokens] i32.
 /// out    [tokens, hidden] with any row stride; f32 or bf16.
 ///

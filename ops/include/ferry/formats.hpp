@@ -17,9 +17,11 @@ struct Block {
 ///     wide    values f32, bf16 or f16; no scales             values[n, c]
 ///     FP8     values e4m3 or e4m3_fnuz; scales f32           values[n, c] * scales[n / block.rows, c / block.columns]
 ///     MXFP4   values e2m1x2 [rows, columns / 2]; scales e8m0 value c of row n * scales[n, c / 32]
+///     GGUF    values q4_0, ... [rows, bytes]; no scales      value c of row n's blocks, formed in f32
 ///
 /// An FP8 block is 128 x 128 unless given; its columns are a power of two from 16 up, and the last blocks may be
-/// ragged. An MXFP4 block is 1 x 32, and the columns are a multiple of 32.
+/// ragged. An MXFP4 block is 1 x 32, and the columns are a multiple of 32. GGUF's rows are whole blocks, and
+/// start at multiples of the largest power of two, up to 16, that divides a block's bytes.
 struct Weights {
   ConstView values;
   ConstView scales = {};
@@ -57,7 +59,7 @@ FERRY_API void convert(Context& ctx, ConstView in, View out);
 FERRY_API void quantize(Context& ctx, ConstView x, View values, View scales, std::optional<Block> block = std::nullopt,
                         ScaleRule rule = ScaleRule::usual, ConstView importance = {});
 
-/// out = the elements of one FP8 or MXFP4 matrix, formed in f32 and rounded to out's type.
+/// out = the elements of one FP8, MXFP4 or GGUF matrix, formed in f32 and rounded to out's type.
 ///
 /// out  [rows, columns] with any row stride; f32, bf16 or f16.
 ///

@@ -8,11 +8,13 @@ namespace ferry {
 /// out[t, n] = sum over c of weights[n, c] * x[t, c].
 ///
 /// x        [tokens, columns] with any row stride; f32 or bf16.
-/// weights  [rows, columns]: wide, FP8 or MXFP4. An FP8 NaN code is read as some finite value or as NaN.
+/// weights  [rows, columns]: wide, FP8, MXFP4 or GGUF. An FP8 NaN code is read as some finite value or as NaN.
 /// out      [tokens, rows] with any row stride; f32 or bf16. It must not overlap an input.
 ///
 /// Sums are fp32. Barring overflow and underflow, the error is at most
-/// (columns + 8) * 2^-23 * sum over c of |weights[n, c] * x[t, c]|, before any rounding to bf16.
+/// (columns + 8) * 2^-23 * sum over c of |weights[n, c] * x[t, c]|, before any rounding to bf16. With bf16 x, a GPU
+/// may round GGUF's weights to bf16, which adds 2^-8 of that sum.
+///
 /// Rows that start on 16-byte boundaries are much faster. Needs at most the 32 MiB of workspace that a context starts
 /// with. As with `gemm`, having less can change the last bits.
 ///
