@@ -19,9 +19,7 @@ struct Arguments {
 
 void declare(CLI::App& app, Arguments& arguments) {
   const auto named = [](const std::string& name) { return name.empty() ? "the name is empty" : std::string{}; };
-  app.add_option("--model", arguments.model, "Folder of a checkpoint that ferry-run reads")
-      ->required()
-      ->type_name("DIR");
+  app.add_option("--model", arguments.model, "Folder of a checkpoint in safetensors")->required()->type_name("DIR");
   app.add_option("--out", arguments.out, "Folder for the new one")->required()->type_name("DIR")->check(named);
   app.add_option("--experts", arguments.experts, "The format of the routed experts")
       ->required()

@@ -38,7 +38,8 @@ CLI::Option* add_choice(CLI::App& app, const char* name, Value& value, const cha
 
 inline void declare_model(CLI::App& app, RunArguments& arguments) {
   SyntheticModel& made = arguments.synthetic;
-  auto* model = app.add_option("--model", arguments.model, "Folder of a Hugging Face checkpoint")->type_name("DIR");
+  auto* model = app.add_option("--model", arguments.model, "Folder of a Hugging Face checkpoint, or a GGUF file")
+                    ->type_name("PATH");
   auto* widths =
       app.add_option("--synthetic", made.widths, "Random weights, at the widths of glm-5.3, another model or a folder");
   widths->type_name("NAME")->excludes(model);

@@ -19,7 +19,7 @@ class RingFeed {
   static constexpr int kHelpingThreads = hopper::kGroupThreads, kCopiers = 3, kSlots = 64;
   static constexpr Word kBytes = 170 << 10;
   /// Enough to keep memory busy. More would only queue ahead of the loads for which a stage waits.
-  static constexpr Word kMostInFlight = 52 << 10;
+  static constexpr Word kMostInFlight = 44 << 10;
 
   struct Shared {
     alignas(1024) std::byte ring[kBytes];
