@@ -122,9 +122,8 @@ def add_libraries(cases: Cases) -> None:
 
 
 def print_table(cases: Cases) -> None:
-    print(
-        f"{'case':42}{'Ferry us':>10}{'floor':>9}{'PyTorch':>10}{'library':>10}  Ferry's kernels; PyTorch's; the library"
-    )
+    times = f"{'Ferry us':>10}{'floor':>9}{'PyTorch':>10}{'library':>10}"
+    print(f"{'case':42}{times}  Ferry's kernels; PyTorch's; the library")
     for name, case in cases.items():
         if not case["verified"]:
             print(f"{name:42}{case.get('error', 'not verified')}")

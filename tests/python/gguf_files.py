@@ -1,4 +1,4 @@
-"""Writes small checkpoints as GGUF, as llama.cpp's converter does. Names come from the gguf package where it has them."""
+"""Writes small checkpoints as GGUF, as llama.cpp's converter does. Most names come from the gguf package."""
 
 import json
 import re

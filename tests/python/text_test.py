@@ -28,6 +28,32 @@ class TextTest(ProgramTest):
         return Chat(text_model(self.folder, files, chat_template=template, **settings))
 
 
+class DeepseekV4(TextTest):
+    def test_it_has_its_format_and_earlier_turns_lose_their_reasoning(self):
+        marks = [
+            "<｜begin▁of▁sentence｜>",
+            "<｜end▁of▁sentence｜>",
+            "<｜User｜>",
+            "<｜Assistant｜>",
+            "<think>",
+            "</think>",
+        ]
+        begin, end, user, assistant, think, done = marks
+        folder = self.copy("deepseek-v4")
+        description = tokenizer(more=[added(mark, NEXT + i, i < 2) for i, mark in enumerate(marks)])
+        (folder / "tokenizer.json").write_text(json.dumps(description | {"normalizer": None}))
+        turns = [("system", "a"), ("user", "b"), ("assistant", "a</think>c"), ("user", "d")]
+        messages = [{"role": role, "content": content} for role, content in turns]
+        for reasoning, last in ((None, done), (False, done), (True, think)):
+            found = [[*WORDS, *marks][i] for i in Chat(folder, reasoning=reasoning).encode(messages)]
+            self.assertEqual(found, [begin, "a", user, "b", assistant, done, "c", end, user, "d", assistant, last])
+        self.assertEqual(Chat(folder).encode(user).count(NEXT + 2), 1)
+        with self.assertRaisesRegex(ferry.Error, "no tools"):
+            Chat(folder).encode([{"role": "tool", "content": "a"}])
+        with self.assertRaisesRegex(ferry.Error, "no switch for reasoning"):
+            Chat(folder, template=USER, reasoning=True)
+
+
 class Tiktoken(TextTest):
     PATTERN = (
         r"[\p{Han}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*"

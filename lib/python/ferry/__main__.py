@@ -25,6 +25,9 @@ def parse_arguments() -> argparse.Namespace:
     add("-i", "--interactive", action="store_true", help="hold a conversation, a message a line, even from a pipe")
     add("--system", help="a system message, in place of the template's own")
     add("--chat-template", type=Path, metavar="FILE", help="a Jinja template, in place of the model's own")
+    add(
+        "--reasoning", action=argparse.BooleanOptionalAction, help="whether the model thinks first (the template's way)"
+    )
     add("--device", default="auto", help="auto, host, gpu:N, or a list such as gpu:0,host (auto)")
     add("--threads", type=int, help="the most threads on the host (as OpenMP has it)")
     add("--dtype", choices=("f32", "bf16"), help="of activations (bf16 on a GPU, f32 on the host)")
@@ -108,7 +111,8 @@ def run(given: argparse.Namespace) -> None:
     temperature = 1 if given.temperature is None and given.top_p == 1 else given.temperature
     sampling = Sampling(temperature, top_p=given.top_p or 1, seed=given.seed)
     options = dict(device=given.device, dtype=given.dtype, latent_norm_eps=given.latent_norm_eps)
-    chat = Chat(given.model, template=given.chat_template and read_text(given.chat_template), **options)
+    template = given.chat_template and read_text(given.chat_template)
+    chat = Chat(given.model, template=template, reasoning=given.reasoning, **options)
 
     def reply(messages: Messages) -> Generator[str, None, bool]:
         is_text = not chat.has_template and given.system is None

@@ -315,4 +315,6 @@ class Likely(Structure):
 
 
 class GgufMetadata(Structure):
-    _fields_ = (("json", c_char_p),)
+    _fields_ = (
+        ("json", c_char_p),
+    )

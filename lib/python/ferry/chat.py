@@ -11,6 +11,7 @@ from typing import Any
 from . import Decoder, Error, OutOfMemory, Sampling, read_model_info
 from ._job import Job
 from ._text import files
+from ._text.formats import template_of_family
 from ._text.gguf_tokenizer import is_gguf, read_gguf_settings
 from ._text.prompt import encode_messages, encode_text
 from ._text.settings import read_settings
@@ -25,12 +26,20 @@ _FIRST_CACHE_TOKENS = 2048
 
 class Chat:
     """`model` is a checkpoint's folder or a GGUF file, or else a name on the Hugging Face hub. `template` is a chat
-    template's text, in place of the model's own. `options` are those of `Decoder`.
+    template's text, in place of the model's own. `reasoning` turns that on or off, where the template can. `options`
+    are those of `Decoder`.
 
     The weights load at the first reply, and again if a later one needs larger caches. Threads may share a Chat.
     """
 
-    def __init__(self, model: str | os.PathLike[str], *, template: str | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        template: str | None = None,
+        reasoning: bool | None = None,
+        **options: Any,
+    ) -> None:
         self._options, self._cache_tokens, self._lock = options, 0, threading.Lock()
         self._decoder: Decoder | None = None
         on_hub = files.is_hub_name(model)
@@ -39,7 +48,10 @@ class Chat:
             read_model_info(self.folder)
         settings = (read_gguf_settings if is_gguf(self.folder) else read_settings)(self.folder)
         source = settings.template if template is None else template
-        self._template = None if source is None else Template(source, settings.named)
+        source = template_of_family(self.folder) if source is None else source
+        if source is None and reasoning is not None:
+            raise Error(f"{model} has no chat template, and so no switch for reasoning")
+        self._template = None if source is None else Template(source, settings.named, reasoning)
         self._vocabulary = Vocabulary(settings.description, source or "")
         ends = (settings.named.get(name) for name in ("eos_token", "eot_token"))
         self._end_ids = {self._vocabulary.id_of(token) for token in ends if token}

@@ -18,7 +18,7 @@ def _refuse(message: str) -> NoReturn:
 
 
 class Template:
-    def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
+    def __init__(self, source: str, named_tokens: Mapping[str, str], reasoning: bool | None = None) -> None:
         self.source = source
         environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
@@ -26,6 +26,10 @@ class Template:
         environment.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False, **options})
         environment.globals.update(named_tokens, tools=None, documents=None, add_generation_prompt=True)
         environment.globals.update(raise_exception=_refuse)
+        if reasoning is not None:
+            if "thinking" not in source:
+                raise Error("the chat template has no switch for reasoning")
+            environment.globals.update(enable_thinking=reasoning, thinking=reasoning)
         # These tags only mark text for training.
         plain = re.sub(
             r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})", lambda m: m[1] + ("endif" if m[2] else "if 1") + m[3], source
