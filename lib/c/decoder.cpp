@@ -104,7 +104,8 @@ ferry_status ferry_read_model_info(const char* folder, ferry_model_info* info) {
 ferry_status ferry_read_gguf_metadata(const char* model, ferry_gguf_metadata* metadata) {
   return enter(__func__, [&](const Arguments& a) {
     thread_local std::string latest;
-    a.given("metadata", metadata).json = (latest = read_gguf_metadata(&a.given("model", model))).c_str();
+    latest = read_gguf_metadata(&a.given("model", model));
+    a.given("metadata", metadata) = {latest.c_str(), std::ssize(latest)};
   });
 }
 

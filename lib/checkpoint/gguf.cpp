@@ -59,7 +59,7 @@ class GgufHeader {
 
   GgufFile read(bool vocabulary) {
     if (file_.size() < 4 || take(4) != "GGUF")
-      fail("{}: not a folder, and not GGUF; expected a GGUF file or a checkpoint's folder, with config.json in it",
+      fail("{}: not a folder, and not GGUF; expected a checkpoint's folder, with config.json in it, or a GGUF file",
            path_.string());
     if (const auto version = number<std::uint32_t>(); version != 2 && version != 3)
       fail("{}: GGUF of version {}; expected 2 or 3, little-endian", path_.string(), version);

@@ -8,7 +8,7 @@
 #include "offload/files/file.hpp"
 #include "offload/numbers.hpp"
 #include "offload/text.hpp"
-#include "ops/formats/gguf_runs.hpp"
+#include "ops/common/gguf_runs.hpp"
 
 namespace ferry {
 namespace {

@@ -307,6 +307,7 @@ module ferry
 
   type, bind(c), public :: ferry_gguf_metadata
     type(c_ptr) :: json = c_null_ptr
+    integer(c_int64_t) :: bytes = 0
   end type
 
   public :: ferry_version, ferry_last_error, ferry_context_create, ferry_context_destroy, ferry_context_info, &

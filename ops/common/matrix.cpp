@@ -4,7 +4,7 @@
 
 #include "offload/alignment.hpp"
 #include "offload/call.hpp"
-#include "ops/formats/gguf_blocks.hpp"
+#include "ops/common/gguf_blocks.hpp"
 
 namespace ferry {
 namespace {

@@ -1,5 +1,5 @@
 #include "offload/omp/team.hpp"
-#include "ops/formats/gguf_runs.hpp"
+#include "ops/common/gguf_runs.hpp"
 #include "ops/formats/kernels.hpp"
 
 namespace ferry {

@@ -1,7 +1,7 @@
 // The loops of `FormatLoops` for GGUF's blocks. Only one token streams, which keeps their number down.
 #pragma once
 
-#include "ops/formats/gguf_blocks.hpp"
+#include "ops/common/gguf_blocks.hpp"
 #include "ops/host/weight_loops.hpp"
 
 namespace ferry::host {

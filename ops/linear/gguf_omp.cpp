@@ -2,7 +2,7 @@
 #include <bit>
 
 #include "offload/omp/team.hpp"
-#include "ops/formats/gguf_runs.hpp"
+#include "ops/common/gguf_runs.hpp"
 #include "ops/linear/kernels.hpp"
 
 namespace ferry::gguf {

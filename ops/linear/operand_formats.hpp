@@ -2,7 +2,7 @@
 #pragma once
 
 #include "offload/omp/team.hpp"
-#include "ops/formats/gguf_runs.hpp"
+#include "ops/common/gguf_runs.hpp"
 #include "ops/linear/weight_formats.hpp"
 
 namespace ferry::operand {
@@ -30,7 +30,7 @@ struct Fp8 {
   }
 };
 
-/// All of GGUF's block types, which alone are rounded. A run is held as its codes, and then its scale and offset.
+/// All of GGUF's block types, which alone are rounded. They are bf16 once they are fetched.
 struct Gguf : Bf16 {
   template <int kRows, int kQuads>
   static FERRY_INLINE void fetch(Type type, const std::byte* const (&rows)[kRows], int column,
@@ -38,16 +38,12 @@ struct Gguf : Bf16 {
     FERRY_UNROLL for (int q = 0; q < kQuads; q += 2) {
       gguf::Values runs[kRows];
       gguf::read_runs(type, rows, column / gguf::kRunValues + q / 2, runs);
-      FERRY_UNROLL for (int r = 0; r < kRows; ++r) {
-        raw[r][q] = runs[r].codes, raw[r][q + 1] = Quad{bits_of(runs[r].scale), bits_of(runs[r].offset)};
+      FERRY_UNROLL for (int n = 0; n < 2 * kRows; ++n) {
+        Floats values;
+        FERRY_UNROLL for (int i = 0; i < 8; ++i) values[i] = runs[n / 2][n % 2 * 8 + i];
+        raw[n / 2][q + n % 2] = narrowed(values);
       }
     }
-  }
-  static FERRY_INLINE Quad decode(const Quad* raw, int piece, std::uint32_t) {
-    const gguf::Values run{raw[piece & ~1], float_of(raw[piece | 1][0]), float_of(raw[piece | 1][1])};
-    Floats values;
-    FERRY_UNROLL for (int i = 0; i < 8; ++i) values[i] = run[piece % 2 * 8 + i];
-    return narrowed(values);
   }
 };
 

@@ -126,7 +126,8 @@ class Files(GgufTest):
         ):
             with self.subTest(words):
                 self.assert_refused(self.llama(change, arrays), "model.gguf: ", words)
-        self.assert_fails(run("ferry-quantize", "--model", SAMPLE, "--out", self.folder / "out"), "in GGUF cannot")
+        result = run("ferry-quantize", "--model", SAMPLE, "--experts", "mxfp4", "--out", self.folder / "out")
+        self.assert_fails(result, "in GGUF cannot")
 
     def test_damage_is_named(self):
         whole = SAMPLE.read_bytes()

@@ -614,6 +614,7 @@ ferry_status ferry_read_model_info(const char* folder, ferry_model_info* info);
 
 typedef struct ferry_gguf_metadata {
   const char* json; /* lasts until the thread next asks for metadata */
+  int64_t bytes;    /* without the zero that ends it */
 } ferry_gguf_metadata;
 
 ferry_status ferry_read_gguf_metadata(const char* model, ferry_gguf_metadata* metadata);

@@ -317,4 +317,5 @@ class Likely(Structure):
 class GgufMetadata(Structure):
     _fields_ = (
         ("json", c_char_p),
+        ("bytes", c_int64),
     )

@@ -46,8 +46,9 @@ class Walker {
       Sums scores[kWalkedStrips] = {};
 #pragma unroll
       for (int d = 0; d < kSteps; ++d) multiply_add(scores, queries_[d], keys_[d]);
-      kLean ? fetch_values(slot, values) : fetch_keys(following);
+      if (kLean) fetch_values(slot, values);
       slot = following, following = find(first + 2 * kStride);
+      if (!kLean) fetch_keys(slot);
 #pragma unroll
       for (int e = 0; e < 8; ++e) {
         float& score = scores[e / kStripSums].value[e % kStripSums];

@@ -8,9 +8,9 @@ namespace {
 // Keeps `linear` within a context's first workspace.
 constexpr Index kMostBytes = 31 << 20;
 
-// For tokens in order. The time follows the rows of weights and of x that the busiest multiprocessor reads. None if few
-// tokens make too few items for the GPU: streaming can split those. Nor for a short matrix, whose boxes are slow to
-// fill.
+// For tokens in order. The time follows the rows of weights and of x that the busiest multiprocessor reads. Few tokens
+// take narrow tiles while those fit in one round, and stream if even they are too few, since streaming can split them.
+// None for a short matrix, whose boxes are slow to fill.
 std::optional<Method> warpgroup_method(Pass& pass, const Matrix& matrix, Index tokens) {
   const auto rows = [&](int tile) { return tile > kMiddleTile && matrix.type == Type::bf16 ? 256 : 128; };
   const auto items = [&](int tile) {
@@ -21,8 +21,9 @@ std::optional<Method> warpgroup_method(Pass& pass, const Matrix& matrix, Index t
   for (const int tile : {64, 96, 128, kWarpgroupTile})
     if (tokens > kMiddleTile && cost(tile) <= cost(best)) best = tile;
   if (tokens > kMiddleTile && matrix.rows < 64) return std::nullopt;
-  if (tokens <= kMiddleTile && items(best) < pass.compute_units * 3 / 5) return std::nullopt;
-  return Method{best, true};
+  if (tokens <= kMiddleTile && matrix.type != Type::e2m1x2 && items(kNarrowTile) <= pass.compute_units)
+    best = kNarrowTile;
+  return Method{best, tokens > kMiddleTile || items(best) >= pass.compute_units * 3 / 5};
 }
 
 Method method_for(Pass& pass, const LinearCall& call) {

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "offload/numbers.hpp"
-#include "ops/formats/iq_grids.hpp"
+#include "ops/common/iq_grids.hpp"
 
 #define FERRY_GGUF_INLINE inline __attribute__((always_inline))
 

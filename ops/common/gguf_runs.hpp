@@ -1,7 +1,7 @@
 // Runs of GGUF's blocks, whose type is known only as a kernel runs. One kernel so serves all types.
 #pragma once
 
-#include "ops/formats/gguf_blocks.hpp"
+#include "ops/common/gguf_blocks.hpp"
 
 namespace ferry::gguf {
 
