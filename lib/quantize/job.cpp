@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "lib/checkpoint/gguf.hpp"
 #include "lib/checkpoint/quantization.hpp"
 #include "lib/model/load/inventory.hpp"
 #include "lib/quantize/calibrator.hpp"
@@ -23,7 +22,6 @@ struct Outcome {
 };
 
 WatchedFiles watch_folder(const fs::path& folder) {
-  if (find_gguf(folder)) fail("{}: a model in GGUF cannot be quantised; expected safetensors", folder.string());
   WatchedFiles files;
   for (const fs::path& name : visible_files(folder))
     if (std::error_code ignored; is_regular_file(folder / name, ignored)) files.add(folder / name);

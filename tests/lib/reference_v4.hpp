@@ -55,7 +55,7 @@ class ReferenceV4 {
   static std::vector<Index> best_of(const Vector& scores, Index count) {
     std::vector<Index> order(scores.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater{}, [&](Index i) { return scores[i]; });
+    std::ranges::sort(order, {}, [&](Index i) { return std::pair{-scores[i], i}; });
     order.resize(std::min(count, std::ssize(order)));
     return order;
   }

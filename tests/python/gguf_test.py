@@ -127,7 +127,7 @@ class Files(GgufTest):
             with self.subTest(words):
                 self.assert_refused(self.llama(change, arrays), "model.gguf: ", words)
         result = run("ferry-quantize", "--model", SAMPLE, "--experts", "mxfp4", "--out", self.folder / "out")
-        self.assert_fails(result, "in GGUF cannot")
+        self.assert_fails(result, "expected a checkpoint's folder")
 
     def test_damage_is_named(self):
         whole = SAMPLE.read_bytes()
