@@ -66,7 +66,7 @@ Weights Data::weights(Type type, Index count, Index rows, Index columns) {
   const bool fp4 = type == Type::e2m1x2;
   const Block block = fp4 ? Block{1, 32} : Block{128, 128};
   const float code_deviation = fp4 ? 2.5f : 100;
-  const View values = normal(type, {count, rows, fp4 ? columns / 2 : columns}, code_deviation);
+  const View values = normal(type, {count, rows, elements_for(type, columns)}, code_deviation);
   const View scales =
       take(fp4 ? Type::e8m0 : Type::f32, {count, ceil_div(rows, block.rows), ceil_div(columns, block.columns)});
   fill(ctx, scales, random(), 0.25f * deviation / code_deviation, deviation / code_deviation);

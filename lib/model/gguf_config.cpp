@@ -237,14 +237,15 @@ class GgufSettings {
     }
   }
 
-  std::vector<float> divisors(const RopeConfig& rope) const {
-    if (!tensors_.find(kRopeDivisors)) return {};
+  // All layers turn the same width, so the first one's are kept.
+  const std::vector<float>& divisors(const RopeConfig& rope) {
+    if (!divisors_.empty() || !tensors_.find(kRopeDivisors)) return divisors_;
     const StoredRows row = find_rows(tensors_, {1, 1}, kRopeDivisors, {rope.width / 2});
-    std::vector<float> values(row.columns);
-    read_values(row, values.data());
-    if (!std::ranges::all_of(values, [](float x) { return x > 0 && std::isfinite(x); }))
+    divisors_.resize(row.columns);
+    read_values(row, divisors_.data());
+    if (!std::ranges::all_of(divisors_, [](float x) { return x > 0 && std::isfinite(x); }))
       fail("{}: tensor rope_freqs.weight has a value that is not positive and finite", source_);
-    return values;
+    return divisors_;
   }
 
   std::string source_;
@@ -252,6 +253,7 @@ class GgufSettings {
   Settings given_{metadata_, source_};
   Architecture architecture_;
   TensorIndex tensors_;
+  std::vector<float> divisors_;
 };
 
 }  // namespace

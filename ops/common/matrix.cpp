@@ -43,7 +43,7 @@ Matrix check_matrix(Call& call, std::string_view name, const Weights& weights, S
   if (fp4 && shape[column] != kAny) {
     call.require(shape[column] % 32 == 0, "{} is MXFP4, which needs a multiple of 32 columns, not {}", name,
                  shape[column]);
-    shape[column] /= 2;
+    shape[column] = elements_for(values.type(), shape[column]);
   }
   if (is_gguf(values.type())) {
     check_gguf(call, name, values, shape);
