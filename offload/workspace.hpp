@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ferry/types.hpp>
+#include <ferry/view.hpp>
 
 #include <cstddef>
 
@@ -19,6 +19,9 @@ class Carver {
     T* array = memory_ ? reinterpret_cast<T*>(memory_ + bytes_) : nullptr;
     bytes_ += round_up(count * Index(sizeof(T)), padded_to);
     return array;
+  }
+  View take(Type type, const Shape& shape) {
+    return {take<std::byte>(View{nullptr, type, shape}.bytes()), type, shape};
   }
   Index bytes() const { return bytes_; }
 

@@ -14,6 +14,8 @@ namespace ferry {
   X(mla, MlaCall) \
   X(merge_attention, MergeCall) \
   X(multi_head, MultiHeadCall) \
+  X(pooled_job, PooledCall) \
+  X(mix_streams, StreamsCall) \
   X(index_scores, ScoresCall) \
   X(top_k, TopKCall) \
   X(norm, NormCall) \

@@ -11,7 +11,8 @@ add_library(ferry_test_cases OBJECT
   ops/host_loops_test.cpp ops/host_product_test.cpp ops/indexer_test.cpp ops/linear_test.cpp
   ops/norm_test.cpp ops/recall_test.cpp ops/rope_test.cpp ops/route_test.cpp ops/sampling_test.cpp
   ops/tuned_product_test.cpp ops/edges_test.cpp ops/dependencies_test.cpp
-  ops/arithmetic_test.cpp ops/convolution_test.cpp ops/gather_test.cpp ops/gguf_test.cpp
+  ops/arithmetic_test.cpp ops/convolution_test.cpp ops/gather_test.cpp ops/gguf_test.cpp ops/pooled_test.cpp
+  ops/streams_test.cpp
   lib/c_interface_test.cpp lib/network_test.cpp lib/spread_test.cpp
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
   lib/generate_test.cpp lib/pooled_test.cpp lib/step_test.cpp lib/serve_test.cpp lib/exchange_test.cpp offload/context_test.cpp

@@ -88,6 +88,40 @@ std::optional<Embedding> Arguments::embedding(const char*, const ferry_embedding
                    unless_zero(e->eps).value_or(Embedding{}.eps), view("normed", &e->normed)};
 }
 
+PooledHeads Arguments::pooled_heads(const char* name, const ferry_pooled_heads* attention) const {
+  const ferry_pooled_heads& a = given(name, attention);
+  zeros(a.reserved);
+  const auto compressor = [&](const ferry_compressor& c) {
+    return Compressor{view("projected", &c.projected), view("position_bias", &c.position_bias), view("gain", &c.gain),
+                      view("recent", &c.recent), view("cache", &c.cache)};
+  };
+  const ferry_pooled_indexer& x = a.indexer;
+  return {view("q", &a.q),
+          view("keys", &a.keys),
+          view("gain", &a.gain),
+          unless_zero(a.eps).value_or(PooledHeads{}.eps),
+          rope("rotation", &a.rotation),
+          float(unless_zero(a.scale, 1)),
+          view("sinks", &a.sinks),
+          a.window,
+          view("cache", &a.cache),
+          view("window_table", &a.window_table),
+          compressor(a.pooled),
+          {compressor(x.keys), view("q", &x.q), view("weights", &x.weights), x.kept, float(unless_zero(x.scale, 1)),
+           x.hadamard != 0}};
+}
+
+HyperConnection Arguments::hyper_connection(const char* name, const ferry_hyper_connection* connection) const {
+  const ferry_hyper_connection& c = given(name, connection);
+  const HyperConnection usual;
+  return {view("projection", &c.projection),
+          view("base", &c.base),
+          view("scale", &c.scale),
+          unless_zero(c.norm_eps).value_or(usual.norm_eps),
+          unless_zero(c.eps).value_or(usual.eps),
+          unless_zero(c.rounds, usual.rounds)};
+}
+
 Attention Arguments::attention(const char* name, const ferry_attention* attention) const {
   const ferry_attention& x = given(name, attention);
   zeros(x.reserved);

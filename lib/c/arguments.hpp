@@ -4,6 +4,8 @@
 #include <ferry/buffer.hpp>
 #include <ferry/convolution.hpp>
 #include <ferry/fused.hpp>
+#include <ferry/pooled.hpp>
+#include <ferry/streams.hpp>
 
 #include <algorithm>
 #include <map>
@@ -72,6 +74,8 @@ class Arguments {
   Attention attention(const char* name, const ferry_attention* attention) const;
   std::optional<Indexer> indexer(const char* name, const ferry_indexer* indexer) const;
   std::optional<Embedding> embedding(const char* name, const ferry_embedding* embedding) const;
+  PooledHeads pooled_heads(const char* name, const ferry_pooled_heads* attention) const;
+  HyperConnection hyper_connection(const char* name, const ferry_hyper_connection* connection) const;
   static Sampling sampling(const char* name, const ferry_sampling* sampling);
 
  private:

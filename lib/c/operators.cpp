@@ -13,9 +13,11 @@
 #include <ferry/linear.hpp>
 #include <ferry/moe.hpp>
 #include <ferry/norm.hpp>
+#include <ferry/pooled.hpp>
 #include <ferry/reduce.hpp>
 #include <ferry/rope.hpp>
 #include <ferry/sampling.hpp>
+#include <ferry/streams.hpp>
 
 #include "lib/c/arguments.hpp"
 
@@ -353,6 +355,14 @@ ferry_status ferry_batch_norm(ferry_context* ctx, const ferry_view* x, const fer
   });
 }
 
+ferry_status ferry_attend_pooled(ferry_context* ctx, const ferry_pooled_heads* attention, const ferry_batch* batch,
+    const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    attend_pooled(in.context(ctx), in.pooled_heads("attention", attention), in.batch("batch", batch), in.view("out",
+        out));
+  });
+}
+
 ferry_status ferry_reduce(ferry_context* ctx, int32_t reduction, const ferry_view* x, const ferry_view* out) {
   return enter(__func__, [&](const Arguments& in) {
     reduce(in.context(ctx), in.choice("reduction", reduction, Reduction::product), in.view("x", x), in.view("out",
@@ -386,5 +396,20 @@ ferry_status ferry_sample(ferry_context* ctx, const ferry_view* logits, const fe
   return enter(__func__, [&](const Arguments& in) {
     sample(in.context(ctx), in.view("logits", logits), in.sampling("sampling", sampling), in.view("counters", counters),
         in.view("ids", ids));
+  });
+}
+
+ferry_status ferry_join_streams(ferry_context* ctx, const ferry_view* streams, const ferry_hyper_connection* connection,
+    const ferry_view* mix, const ferry_view* out) {
+  return enter(__func__, [&](const Arguments& in) {
+    join_streams(in.context(ctx), in.view("streams", streams), in.hyper_connection("connection", connection),
+        in.view("mix", mix), in.view("out", out));
+  });
+}
+
+ferry_status ferry_add_to_streams(ferry_context* ctx, const ferry_view* y, const ferry_view* mix,
+    const ferry_view* streams) {
+  return enter(__func__, [&](const Arguments& in) {
+    add_to_streams(in.context(ctx), in.view("y", y), in.view("mix", mix), in.view("streams", streams));
   });
 }

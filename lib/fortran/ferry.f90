@@ -194,6 +194,48 @@ module ferry
     real(c_double) :: scale = 0
   end type
 
+  type, bind(c), public :: ferry_compressor
+    type(ferry_view) :: projected = ferry_view()
+    type(ferry_view) :: position_bias = ferry_view()
+    type(ferry_view) :: gain = ferry_view()
+    type(ferry_view) :: recent = ferry_view()
+    type(ferry_view) :: cache = ferry_view()
+  end type
+
+  type, bind(c), public :: ferry_pooled_indexer
+    type(ferry_compressor) :: keys = ferry_compressor()
+    type(ferry_view) :: q = ferry_view()
+    type(ferry_view) :: weights = ferry_view()
+    integer(c_int64_t) :: kept = 0
+    integer(c_int64_t) :: hadamard = 0
+    real(c_double) :: scale = 0
+  end type
+
+  type, bind(c), public :: ferry_pooled_heads
+    type(ferry_view) :: q = ferry_view()
+    type(ferry_view) :: keys = ferry_view()
+    type(ferry_view) :: gain = ferry_view()
+    type(ferry_view) :: sinks = ferry_view()
+    type(ferry_view) :: cache = ferry_view()
+    type(ferry_view) :: window_table = ferry_view()
+    type(ferry_rotation) :: rotation = ferry_rotation()
+    real(c_double) :: eps = 0
+    real(c_double) :: scale = 0
+    integer(c_int64_t) :: window = 0
+    type(ferry_compressor) :: pooled = ferry_compressor()
+    type(ferry_pooled_indexer) :: indexer = ferry_pooled_indexer()
+    integer(c_int64_t) :: reserved(24) = 0
+  end type
+
+  type, bind(c), public :: ferry_hyper_connection
+    type(ferry_view) :: projection = ferry_view()
+    type(ferry_view) :: base = ferry_view()
+    type(ferry_view) :: scale = ferry_view()
+    real(c_double) :: norm_eps = 0
+    real(c_double) :: eps = 0
+    integer(c_int64_t) :: rounds = 0
+  end type
+
   type, bind(c), public :: ferry_port
     type(c_ptr) :: name = c_null_ptr
     integer(c_int32_t) :: type = 0
@@ -323,13 +365,13 @@ module ferry
       ferry_rope_frequencies, ferry_rope, ferry_route, ferry_experts, ferry_weighted_sum, ferry_write_cache, &
       ferry_find_slots, ferry_multi_head_attention, ferry_mla_dense, ferry_mla_sparse, ferry_merge_attention, &
       ferry_index_scores, ferry_top_k, ferry_sample, ferry_sum_rms_norm, ferry_add_rms_norm_twice, ferry_moe, &
-      ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, ferry_network_open, ferry_network_close, &
-      ferry_network_describe, ferry_network_input, ferry_network_output, ferry_network_shapes, ferry_network_run, &
-      ferry_group_of_ranks, ferry_group_destroy, ferry_group_agree, ferry_read_model_info, ferry_read_gguf_metadata, &
-      ferry_decoder_open, ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, &
-      ferry_decoder_holding, ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_fork, ferry_decoder_stop, &
-      ferry_decoder_report, ferry_decoder_forward, ferry_generate, ferry_step, ferry_group_create, &
-      ferry_group_local_rank
+      ferry_mlp, ferry_eh_proj, ferry_head_sample, ferry_attend, ferry_attend_pooled, ferry_join_streams, &
+      ferry_add_to_streams, ferry_network_open, ferry_network_close, ferry_network_describe, ferry_network_input, &
+      ferry_network_output, ferry_network_shapes, ferry_network_run, ferry_group_of_ranks, ferry_group_destroy, &
+      ferry_group_agree, ferry_read_model_info, ferry_read_gguf_metadata, ferry_decoder_open, &
+      ferry_decoder_open_synthetic, ferry_decoder_close, ferry_decoder_info, ferry_decoder_holding, &
+      ferry_decoder_length, ferry_decoder_truncate, ferry_decoder_fork, ferry_decoder_stop, ferry_decoder_report, &
+      ferry_decoder_forward, ferry_generate, ferry_step, ferry_group_create, ferry_group_local_rank
   public :: ferry_array, ferry_array_at, ferry_text
 
   ! 16-bit integers stand for bf16 and 8-bit ones for e4m3; for another type, change the view's. A scalar is an array of
@@ -1049,6 +1091,32 @@ module ferry
       type(ferry_view), intent(in), optional :: selection
       type(ferry_view), intent(in) :: out
       type(ferry_view), intent(in), optional :: lse
+    end function
+
+    integer(c_int32_t) function ferry_attend_pooled(ctx, attention, batch, out) bind(c, name="ferry_attend_pooled")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_pooled_heads), intent(in) :: attention
+      type(ferry_batch), intent(in) :: batch
+      type(ferry_view), intent(in), optional :: out
+    end function
+
+    integer(c_int32_t) function ferry_join_streams(ctx, streams, connection, mix, out) bind(c, &
+        name="ferry_join_streams")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: streams
+      type(ferry_hyper_connection), intent(in) :: connection
+      type(ferry_view), intent(in), optional :: mix
+      type(ferry_view), intent(in) :: out
+    end function
+
+    integer(c_int32_t) function ferry_add_to_streams(ctx, y, mix, streams) bind(c, name="ferry_add_to_streams")
+      import
+      type(c_ptr), value :: ctx
+      type(ferry_view), intent(in) :: y
+      type(ferry_view), intent(in) :: mix
+      type(ferry_view), intent(in) :: streams
     end function
 
     integer(c_int32_t) function c_network_open(ctx, file, network) bind(c, name="ferry_network_open")

@@ -198,7 +198,7 @@ std::unique_ptr<Decoder::State> make_up(Context& ctx, const SyntheticModel& mode
   if (options.group)
     require_one_model(Spread{ctx, {}, options.group}, config, options,
                       64 * model.seed + 2 * std::size_t(model.weights));
-  RandomTensors tensors{model, options.group != nullptr};
+  RandomTensors tensors{model, config.find<RoutedExpertsConfig>() != nullptr, options.group != nullptr};
   const auto loader = [&](Arena& arena, auto advance) { return Loader{tensors, arena, std::move(advance)}; };
   return std::make_unique<Decoder::State>(ctx, config, options, Source{model.widths, loader});
 }

@@ -6,7 +6,7 @@
 namespace ferry {
 namespace {
 
-// As integers, whose every bit is kept. A page has a multiple of 64 bytes.
+// As integers, whose every bit is kept. A page has a multiple of 4 bytes.
 void copy_bytes(Context& ctx, const View& from, const View& to) {
   const Shape words{from.bytes() / 4};
   copy(ctx, {from.data(), Type::i32, words}, {to.data(), Type::i32, words});

@@ -14,7 +14,7 @@ Residual load_residual(const Config& c, const Module& module, const char* norm, 
   Residual residual{{module.gain(norm, c.hidden, factor), c.norm_eps}};
   if (!c.hyper) return residual;
   const Index n = c.hyper->streams, rows = only_reads ? n : 2 * n + n * n;
-  residual.connection = {{module.floats(connection + "fn", {rows, n * c.hidden}, Form::wide_matrix)},
+  residual.connection = {module.floats(connection + "fn", {rows, n * c.hidden}, Form::wide_matrix),
                          module.floats(connection + "base", {rows}, Form::bias),
                          module.floats(connection + "scale", {only_reads ? 1 : 3}, Form::gain),
                          c.norm_eps,

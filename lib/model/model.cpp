@@ -95,6 +95,7 @@ void Model::forward(const Chunk& chunk, const RoutingObserver& observer) const {
 void Model::leave(LaunchStep& step, const Residual& exit) const {
   const Index tokens = step.chunk().tokens, hidden = config_.hidden;
   if (mtp_.input && !exit.connection) return void(step.read_twice(exit.norm, mtp_.state_gain, mtp_states(tokens)));
+  if (mtp_.input) step.update_streams();
   for (Index i = 0; mtp_.input && i < config_.streams(); ++i)
     rms_norm(ctx(), step.rows(streams_[0].streams).transpose(0, 1)[i], mtp_.state_gain, config_.norm_eps,
              mtp_states(tokens).slice(1, i * hidden, hidden));

@@ -26,6 +26,16 @@ FERRY_DEVICE std::uint64_t ballot(bool condition) { return amdgcn::ballot(condit
 FERRY_DEVICE int uniform(int value) { return int(amdgcn::readfirstlane(Word(value))); }
 
 FERRY_DEVICE Dual half_of(const Quad& quad, int half) { return {{quad.word[2 * half], quad.word[2 * half + 1]}}; }
+FERRY_DEVICE Word look_up(Dual table, Word codes) {
+  return amdgcn::v_perm(table.word[1], table.word[0], codes & 0x07070707);
+}
+FERRY_DEVICE Dual interleave(Word even, Word odd) {
+  return {{amdgcn::v_perm(odd, even, 0x05010400), amdgcn::v_perm(odd, even, 0x07030602)}};
+}
+FERRY_DEVICE int anew(int value) { return amdgcn::opaque(value); }
+FERRY_DEVICE int dot_bytes(Word a, Word b, int sum) { return amdgcn::v_dot4_i32_i8(a, b, sum); }
+FERRY_DEVICE float low_f16(Word pair) { return amdgcn::cvt_f32_f16(pair); }
+
 FERRY_DEVICE Word low_halves(Word first, Word second) { return amdgcn::v_perm(second, first, 0x05040100); }
 FERRY_DEVICE Word high_halves(Word first, Word second) { return amdgcn::v_perm(second, first, 0x07060302); }
 

@@ -26,14 +26,6 @@ FERRY_DEVICE Fp4Scale fp4_scale(Word byte) {
   return table;
 }
 
-FERRY_DEVICE Word look_up(Dual table, Word codes) {
-  return amdgcn::v_perm(table.word[1], table.word[0], codes & 0x07070707);
-}
-
-FERRY_DEVICE Dual interleave(Word even, Word odd) {
-  return {{amdgcn::v_perm(odd, even, 0x05010400), amdgcn::v_perm(odd, even, 0x07030602)}};
-}
-
 FERRY_DEVICE Quad fp4_to_bf16(Word codes, const Fp4Scale& scale) {
   const Dual spread = interleave(codes, codes >> 4);  // a code in the low half of each byte
   Quad values;
@@ -47,8 +39,6 @@ FERRY_DEVICE Quad fp4_to_bf16(Word codes, const Fp4Scale& scale) {
   return values;
 }
 
-/// The two f16 of a word.
-FERRY_DEVICE float low_f16(Word pair) { return amdgcn::cvt_f32_f16(pair); }
 FERRY_DEVICE float high_f16(Word pair) { return amdgcn::cvt_f32_f16(pair >> 16); }
 
 #ifdef FERRY_LACKS_FP8

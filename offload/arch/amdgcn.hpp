@@ -87,6 +87,17 @@ FERRY_DEVICE Word pk_ashrrev_i16(Word pair, short shift) {
   return __builtin_bit_cast(Word, __builtin_bit_cast(Vector<short, 2>, pair) >> shift);
 }
 FERRY_DEVICE Word v_perm(Word high, Word low, Word selector) { return __builtin_amdgcn_perm(high, low, selector); }
+FERRY_DEVICE int opaque(int value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+FERRY_DEVICE int v_dot4_i32_i8(Word a, Word b, int sum) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, int(a), true, int(b), sum, false);
+#else
+  return __builtin_amdgcn_sdot4(int(a), int(b), sum, false);
+#endif
+}
 FERRY_DEVICE float v_rcp(float value) { return __builtin_amdgcn_rcpf(value); }
 FERRY_DEVICE float v_rsq(float value) { return __builtin_amdgcn_rsqf(value); }
 FERRY_DEVICE float v_exp(float value) { return __builtin_amdgcn_exp2f(value); }

@@ -47,6 +47,17 @@ FERRY_DEVICE float quick_reciprocal(float value) { return ptx::rcp_approx(value)
 FERRY_DEVICE float quick_rsqrt(float value) { return ptx::rsqrt_approx(value); }
 FERRY_DEVICE Word pack_bf16(float low, float high) { return ptx::cvt_bf16x2(high, low); }
 
+FERRY_DEVICE Word look_up(Dual table, Word codes) {
+  const Word low = codes & 0x07070707;
+  return ptx::prmt(table.word[0], table.word[1], ptx::prmt(low | low >> 4, 0, 0x20));
+}
+FERRY_DEVICE Dual interleave(Word even, Word odd) {
+  return {{ptx::prmt(even, odd, 0x5140), ptx::prmt(even, odd, 0x7362)}};
+}
+FERRY_DEVICE int anew(int value) { return ptx::opaque(value); }
+FERRY_DEVICE int dot_bytes(Word a, Word b, int sum) { return ptx::dp4a(a, b, sum); }
+FERRY_DEVICE float low_f16(Word pair) { return ptx::cvt_f32_f16(pair); }
+
 FERRY_DEVICE Word low_halves(Word first, Word second) { return ptx::prmt(first, second, 0x5410); }
 FERRY_DEVICE Word high_halves(Word first, Word second) { return ptx::prmt(first, second, 0x7632); }
 

@@ -26,6 +26,19 @@ FERRY_DEVICE Word prmt(Word low, Word high, Word selector) {
   return result;
 }
 
+FERRY_DEVICE int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+FERRY_DEVICE int dp4a(Word a, Word b, int sum) { return __dp4a(int(a), int(b), sum); }
+
+FERRY_DEVICE float cvt_f32_f16(Word bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(std::uint16_t(bits)));
+  return value;
+}
+
 FERRY_DEVICE Word cvt_bf16x2(float high, float low) {
   Word pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -15,6 +15,10 @@
 // Numbers. FP8 is the architecture's own, whose largest value is kFp8Max.
 //   pack_bf16(low, high)            two f32, rounded
 //   low_halves(a, b), high_halves   16 bits of each of two words
+//   low_f16(word)                   its lower half, widened
+//   interleave(even, odd)           the bytes of two words, in turn
+//   look_up(table, codes)           for each byte of `codes`, the one of the table's eight that its low bits name
+//   dot_bytes(a, b, sum)            sum + the products of four signed bytes
 //   pack_fp8(a, b, c, d)            four f32 within kFp8Max, rounded
 //   from_ocp(bytes)                 four OCP e4m3 as FP8, exactly, divided by kOcpFactor
 //   ocp_to_bf16(bytes)              the same as bf16
@@ -53,6 +57,7 @@
 //   reread(parameters)              the kernel's argument, for code outside its main loop. LLVM would keep all of it in
 //                                   scalar registers, and spill them
 //   unchanging(object)              likewise for an object in memory that no kernel writes
+//   anew(value)                     likewise for a lane's number, so that what follows from it stays within a loop
 //
 // Across the wave: shuffle, shuffle_xor, ballot, and `uniform`, which tells the compiler that all lanes agree.
 #pragma once
@@ -187,6 +192,14 @@ FERRY_DEVICE int count_bits(Word word) { return __builtin_popcount(word); }
 
 FERRY_DEVICE Quad load_quad(const void* address) { return *static_cast<const Quad*>(address); }
 
+FERRY_DEVICE Four widened(const Dual& four) {
+  const auto [low, high] = four.word;
+  return {{float_of(low << 16), float_of(low & 0xFFFF0000), float_of(high << 16), float_of(high & 0xFFFF0000)}};
+}
+FERRY_DEVICE Dual rounded(const Four& four) {
+  return {{pack_bf16(four.value[0], four.value[1]), pack_bf16(four.value[2], four.value[3])}};
+}
+
 /// One half of 16 bytes.
 FERRY_DEVICE Quad ocp_to_bf16(const Quad& bytes, int half) {
   const Dual low = ocp_to_bf16(bytes.word[2 * half]), high = ocp_to_bf16(bytes.word[2 * half + 1]);
@@ -223,10 +236,28 @@ struct Ignore {
   FERRY_DEVICE void operator()(const Arguments&...) const {}
 };
 
+/// Four bf16 of a body's input: in memory, and where the resident step finds them in its mirror.
+struct Wanted {
+  const bf16* address;
+  int offset;
+};
+
 /// How a body that several kernels share runs: as a kernel of its own, whose argument it is given. It calls `ready`
-/// before it reads what an earlier kernel may have written.
+/// or `glance` before it reads what an earlier kernel may have written. The resident step's is `resident::Visit`.
 struct OwnKernel {
+  static constexpr bool stopped = false;
+
   static FERRY_DEVICE void ready() { begin_kernel(); }
+  static FERRY_DEVICE Word glance() { return begin_kernel(), 0; }
+  static FERRY_DEVICE void settle(Word) {}
+  static FERRY_DEVICE void conclude() { barrier(); }
+  static FERRY_DEVICE void go_on() {}
+  template <int kCount, class Which>
+  static FERRY_DEVICE void take(Dual (&fours)[kCount], Which wanted) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) fours[i] = *reinterpret_cast<const Dual*>(wanted(i).address);
+  }
+  static FERRY_DEVICE void mirror(int, const Dual&) {}
   template <class Parameters>
   static FERRY_DEVICE const Parameters& again(const Parameters& parameters) {
     return reread(parameters);

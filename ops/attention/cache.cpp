@@ -14,6 +14,7 @@ RowJob cache_job(const ConstView& rows, const View& cache) {
           .to = cache.data(),
           .to_type = cache.type(),
           .kind = kind_of(cache),
+          .to_token = cache.stride(0),
           .page_size = std::int32_t(cache.extent(1))};
 }
 

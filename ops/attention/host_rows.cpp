@@ -17,7 +17,7 @@ bool write_rows_on_host(const Launch& launch, const RowJob& job, const RowTokens
         alignas(64) float values[host::Turns::kWidest];
         const Part own = Part::of(values, 0);
         for (Index t = first; t < first + count; ++t) {
-          const TokenPlace place = tokens.place(t);
+          const TokenPlace place = tokens.place_of_row(t);
           if (tokens.visible && job.page_size > 0 && job.bias) tokens.visible[t] = place.visible;
           if (job.page_size > 0 && place.slot < 0) continue;
           const host::Turns turns{greater(place.visible - 1, 0), tokens.frequencies, tokens.magnitude, job.pairing,

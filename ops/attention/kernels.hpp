@@ -11,6 +11,9 @@ struct MlaCall {
   Paging paging;
   float scale;
   View out, lse;
+  // For tuned kernels alone. If given, slots past the end of `cache` are in this one. The rows of both are only as wide
+  // as out, and the rest of q is zeros.
+  ConstView second = {};
 };
 
 struct MergeCall {

@@ -33,7 +33,7 @@ struct RowJob {
   void* to;
   Type to_type;
   CacheKind kind;
-  Index to_token, to_head;  // strides; in a cache, the heads fill a row
+  Index to_token, to_head;  // strides; in a cache, the heads fill a row, and the first is of its pages
   std::int32_t page_size;   // of a cache; else 0
 };
 
@@ -49,11 +49,20 @@ struct RowTokens {
     return {std::int32_t(keys.count), keys.count > 0 ? keys.slot(keys.count - 1) : -1};
   }
 
+  /// That; or with a ratio, the place of the group that it ends, whose position is that of its first token.
+  constexpr TokenPlace place_of_row(Index token) const {
+    if (ratio == 0) return place(token);
+    const Keys keys = paging.keys(token);
+    const auto seen = std::int32_t(keys.count), groups = seen / ratio;
+    return {seen - ratio + 1, seen == groups * ratio ? keys.slot_of_group(groups - 1, ratio) : -1};
+  }
+
   Index count;
   Paging paging;          // a token's key is the last that it sees, or the one that is listed
   std::int32_t* visible;  // optional: the job of the indexer's keys writes each token's count here
   const float* frequencies;
   float magnitude;
+  std::int32_t ratio = 0;
 };
 
 /// One wave's block of columns, of which each lane has a run. `Wave` gives kWidth, `agreed(condition)` and
@@ -72,13 +81,14 @@ class RowBlock {
   template <class Ready>
   static FERRY_IN_KERNEL void run(const RowJob& job, const RowTokens& tokens, Index token, int item, int each, int lane,
                                   Ready ready) {
-    const TokenPlace place = tokens.place(token);
+    const TokenPlace place = tokens.place_of_row(token);
     RowBlock block{job, item % job.blocks(), lane};
     block.find_turns(tokens, greater(place.visible - 1, 0));
     if (!ready()) return;
     const RowJob& now = block.again();
     if (tokens.visible && now.page_size > 0 && now.bias && item == 0 && lane == 0)
       tokens.visible[token] = place.visible;
+    if (now.page_size > 0 && place.slot < 0) return;
     for (int head = item / now.blocks() * each, end = lesser(head + each, now.heads); head < end; ++head) {
       const RowJob& source = block.again();
       block.compute(token * source.from_token + head * source.from_head);
@@ -86,7 +96,7 @@ class RowBlock {
       if (target.hadamard) block.rotate();
       if (target.page_size == 0) {
         block.write(target.to_type, target.to, token * target.to_token + head * target.to_head);
-      } else if (place.slot >= 0) {
+      } else {
         block.write_slot(place.slot, head);
       }
     }
@@ -223,21 +233,32 @@ class RowBlock {
     const Index latent = Index{slot} * packed::kLatentBytes;
     if (block_ * packed::kBlock == packed::kRank)
       return write(Type::bf16, bytes + latent + packed::kRotary, -packed::kRank);
+    const bool fp4 = job_->kind == CacheKind::keys_fp4, pooled = job_->kind == CacheKind::pooled_fp8;
     const packed::KeyPlace place =
-        job_->kind == CacheKind::latent_fp8
-            ? packed::KeyPlace{latent + block_ * packed::kBlock, latent + packed::kScales + 4 * block_}
+        pooled ? packed::pooled_place(slot, job_->page_size, job_->to_token)
+        : job_->kind == CacheKind::latent_fp8
+            ? packed::KeyPlace{latent, latent + packed::kScales + 4 * block_}
             : packed::key_place(job_->kind, slot / job_->page_size, slot % job_->page_size, job_->page_size);
-    const bool fp4 = job_->kind == CacheKind::keys_fp4;
+    FERRY_UNROLL_4 for (int i = 0; i < kEach; ++i) {
+      if (const int j = first_ + i - packed::kPooledCodes; pooled && j >= 0)
+        write_activation(Type::bf16, bytes + place.values + packed::kPooledCodes, j, values_[i]);
+    }
+    const int run = fp4 ? 32 : pooled ? packed::kPooledBlock : packed::kBlock;
     Values scales;
-    scale_runs(fp4 ? 32 : packed::kBlock, fp4 ? 6 : 448, fp4 ? 0x1p-126f : 0x1p-13f, scales);
+    scale_runs(run, fp4 ? 6 : 448, fp4 ? 0x1p-126f : 0x1p-13f, scales);
     FERRY_UNROLL_4 for (int i = 0; i < kEach; i += 2) {
-      const int j = lane_ * kEach + i;
+      const int j = first_ + i;
+      const bool has_codes = !pooled || j < packed::kPooledCodes;
       if (fp4) {
         bytes[place.values + j / 2] = std::uint8_t(to_e2m1(values_[i]) | to_e2m1(values_[i + 1]) << 4);
-        if (j % 32 == 0) bytes[place.scales + j / 32] = std::uint8_t(bits_of(scales[i]) >> 23);
-      } else {
+      } else if (has_codes) {
         bytes[place.values + j] = to_e4m3(values_[i]), bytes[place.values + j + 1] = to_e4m3(values_[i + 1]);
-        if (j == 0) *reinterpret_cast<float*>(bytes + place.scales) = scales[i];
+      }
+      if ((j & (run - 1)) != 0) continue;
+      if (fp4 || pooled) {
+        bytes[place.scales + (j >> (fp4 ? 5 : 6))] = has_codes ? std::uint8_t(bits_of(scales[i]) >> 23) : 0;
+      } else {
+        *reinterpret_cast<float*>(bytes + place.scales) = scales[i];
       }
     }
   }

@@ -16,7 +16,7 @@ void run_job(const Launch& launch, const RowJob& job, const RowTokens& tokens) {
   const Type from_type = job.from_type, to_type = job.to_type;
   const Index from_token = job.from_token, from_head = job.from_head, to_token = job.to_token, to_head = job.to_head;
   const int heads = job.heads, width = job.width, normed = job.normed, first_turned = job.first_turned;
-  const int pairs = job.pairs, cache_page = job.page_size;
+  const int pairs = job.pairs, cache_page = job.page_size, ratio = tokens.ratio;
   const float eps = job.eps, magnitude = tokens.magnitude, *frequencies = tokens.frequencies;
   const Pairing pairing = job.pairing;
   const bool hadamard = job.hadamard;
@@ -33,7 +33,7 @@ void run_job(const Launch& launch, const RowJob& job, const RowTokens& tokens) {
     const RowJob same{from, from_type, from_token, from_head,    heads,   width,     normed,
                       gain, bias,      eps,        first_turned, pairs,   pairing,   hadamard,
                       to,   to_type,   kind,       to_token,     to_head, cache_page};
-    RowBlock<PortableWave>::run(same, {count, FERRY_REPACK_PAGING, visible, frequencies, magnitude},
+    RowBlock<PortableWave>::run(same, {count, FERRY_REPACK_PAGING, visible, frequencies, magnitude, ratio},
                                 wave::item(id) / waves, int(wave::item(id) % waves), wave::lane(id));
   }
 }

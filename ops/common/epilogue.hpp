@@ -19,6 +19,8 @@ struct Glu {
     return g / (1 + std::exp(-slope * g));
   }
   FERRY_IN_KERNEL float passed(float up) const { return (up > limit ? limit : up < -limit ? -limit : up) + offset; }
+  /// As tuned kernels need.
+  bool has_only_limit() const { return slope == 1 && offset == 0; }
   bool operator==(const Glu&) const = default;
 
   float slope = 1, limit = kInfinity, offset = -0.0f;  // which keeps the sign of a zero

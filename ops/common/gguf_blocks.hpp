@@ -11,16 +11,13 @@
 #include <utility>
 
 #include "offload/numbers.hpp"
+#include "ops/common/gguf_codes.hpp"
 #include "ops/common/iq_grids.hpp"
-
-#define FERRY_GGUF_INLINE inline __attribute__((always_inline))
 
 namespace ferry::gguf {
 
 constexpr int kRunValues = 16, kTypeCount = int(Type::mxfp4_gguf) - int(Type::q4_0) + 1;
 
-/// A byte for each value of a run.
-using Codes = std::uint32_t __attribute__((vector_size(16)));
 constexpr std::uint32_t kEachByte = 0x01010101;
 
 struct Run {
@@ -48,28 +45,30 @@ struct Layout {
   static constexpr Levels kLevels = {};
 
   template <class T>
-  static FERRY_GGUF_INLINE T read(const std::byte* block, unsigned at) {
+  static FERRY_IN_KERNEL T read(const std::byte* block, unsigned at) {
     constexpr int kAlignment = lesser(alignment_of(kOwn), int(sizeof(T)));
-    T value;
-    __builtin_memcpy(&value, __builtin_assume_aligned(block + at, kAlignment), sizeof value);
-    return value;
+    struct alignas(kAlignment) [[gnu::may_alias]] Raw {
+      std::conditional_t<kAlignment == 1, std::uint8_t,
+                         std::conditional_t<kAlignment == 2, std::uint16_t, std::uint32_t>>
+          units[sizeof(T) / lesser(kAlignment, 4)];
+    };
+    const Raw raw = *reinterpret_cast<const Raw*>(block + at);
+    return __builtin_bit_cast(T, raw);
   }
-  static FERRY_GGUF_INLINE std::uint32_t u8(const std::byte* block, unsigned at) { return std::uint32_t(block[at]); }
-  static FERRY_GGUF_INLINE std::uint32_t u16(const std::byte* block, unsigned at) {
+  static FERRY_IN_KERNEL std::uint32_t u8(const std::byte* block, unsigned at) { return std::uint32_t(block[at]); }
+  static FERRY_IN_KERNEL std::uint32_t u16(const std::byte* block, unsigned at) {
     return read<std::uint16_t>(block, at);
   }
   /// `count` bits from bit `first` of each of 16 bytes.
-  static FERRY_GGUF_INLINE Codes fields(const std::byte* block, unsigned at, unsigned first, int count) {
+  static FERRY_IN_KERNEL Codes fields(const std::byte* block, unsigned at, unsigned first, int count) {
     return read<Codes>(block, at) >> first & ((1U << count) - 1) * kEachByte;
   }
 };
 
-FERRY_GGUF_INLINE Codes minus(Codes codes, std::uint32_t n) {
-  return (codes + (128 - n) * kEachByte) ^ 128 * kEachByte;
-}
+FERRY_IN_KERNEL Codes minus(Codes codes, std::uint32_t n) { return (codes + (128 - n) * kEachByte) ^ 128 * kEachByte; }
 
 /// Bit i in byte i.
-FERRY_GGUF_INLINE Codes spread(std::uint32_t bits) {
+FERRY_IN_KERNEL Codes spread(std::uint32_t bits) {
   return (Codes{bits, bits >> 4, bits >> 8, bits >> 12} & 15) * 0x00204081 & kEachByte;
 }
 
@@ -78,43 +77,43 @@ struct Format;
 
 template <>
 struct Format<Type::q4_0> : Layout<Type::q4_0> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) { return {minus(fields(b, 2, 4 * r, 4), 8)}; }
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) { return {minus(fields(b, 2, 4 * r, 4), 8)}; }
 };
 
 template <>
 struct Format<Type::q4_1> : Layout<Type::q4_1, 0, 2> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) { return {fields(b, 4, 4 * r, 4), 1, 1}; }
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) { return {fields(b, 4, 4 * r, 4), 1, 1}; }
 };
 
 template <>
 struct Format<Type::q5_0> : Layout<Type::q5_0> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     return {minus(fields(b, 6, 4 * r, 4) | spread(u16(b, 2 + 2 * r)) << 4, 16)};
   }
 };
 
 template <>
 struct Format<Type::q5_1> : Layout<Type::q5_1, 0, 2> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     return {fields(b, 8, 4 * r, 4) | spread(u16(b, 4 + 2 * r)) << 4, 1, 1};
   }
 };
 
 template <>
 struct Format<Type::q8_0> : Layout<Type::q8_0> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) { return {read<Codes>(b, 2 + 16 * r)}; }
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) { return {read<Codes>(b, 2 + 16 * r)}; }
 };
 
 template <>
 struct Format<Type::q2_k> : Layout<Type::q2_k, 80, 82> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     return {fields(b, 16 + r / 8 * 32 + r % 2 * 16, r & 6, 2), int(u8(b, r) & 15), -int(u8(b, r) >> 4)};
   }
 };
 
 template <>
 struct Format<Type::q3_k> : Layout<Type::q3_k, 108> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     const Codes low = fields(b, 32 + r / 8 * 32 + r % 2 * 16, r & 6, 2), high = fields(b, r % 2 * 16, r / 2, 1);
     const std::uint32_t scale = (u8(b, 96 + r % 8) >> r / 8 * 4 & 15) | (u8(b, 104 + r % 4) >> r / 4 * 2 & 3) << 4;
     return {minus(low | high << 2, 4), int(scale) - 32};
@@ -122,7 +121,7 @@ struct Format<Type::q3_k> : Layout<Type::q3_k, 108> {
 };
 
 /// Q4_K and Q5_K pack a scale and an offset of 6 bits for each pair of runs into 12 bytes.
-FERRY_GGUF_INLINE Run with_six_bit_scales(Codes codes, const std::byte* b, unsigned pair) {
+FERRY_IN_KERNEL Run with_six_bit_scales(Codes codes, const std::byte* b, unsigned pair) {
   const auto scale = std::uint32_t(b[4 + pair % 4]), offset = std::uint32_t(b[8 + pair % 4]),
              rest = std::uint32_t(b[12 + pair % 4]);
   return {codes, int(pair < 4 ? scale & 63 : (rest & 15) | scale >> 6 << 4),
@@ -131,14 +130,14 @@ FERRY_GGUF_INLINE Run with_six_bit_scales(Codes codes, const std::byte* b, unsig
 
 template <>
 struct Format<Type::q4_k> : Layout<Type::q4_k, 0, 2> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     return with_six_bit_scales(fields(b, 16 + r / 4 * 32 + r % 2 * 16, r / 2 % 2 * 4, 4), b, r / 2);
   }
 };
 
 template <>
 struct Format<Type::q5_k> : Layout<Type::q5_k, 0, 2> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     const Codes low = fields(b, 48 + r / 4 * 32 + r % 2 * 16, r / 2 % 2 * 4, 4);
     return with_six_bit_scales(low | fields(b, 16 + r % 2 * 16, r / 2, 1) << 4, b, r / 2);
   }
@@ -146,7 +145,7 @@ struct Format<Type::q5_k> : Layout<Type::q5_k, 0, 2> {
 
 template <>
 struct Format<Type::q6_k> : Layout<Type::q6_k, 208> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     const Codes low = fields(b, r / 8 * 64 + r % 4 * 16, r & 4, 4);
     const Codes high = fields(b, 128 + r / 8 * 32 + r % 2 * 16, r & 6, 2);
     return {minus(low | high << 4, 32), int(u8(b, 192 + r) ^ 128) - 128};
@@ -163,23 +162,28 @@ struct Unpacked {
       words[i / 4] |= std::uint32_t{Grid::kLevels[level]} << i % 4 * 8;
     }
   }
-  alignas(8) std::uint32_t words[std::size(Grid::kRows) * Grid::kWidth / 4] = {};
+  alignas(16) std::uint32_t words[std::size(Grid::kRows) * Grid::kWidth / 4] = {};
 };
+
+template <class Grid>
+FERRY_IN_KERNEL const std::uint32_t* words_of() {
+  static constexpr Unpacked<Grid> kGrid;  // a function's own is on every device that the function is on
+  return kGrid.words;
+}
 
 /// A run of the rows `row_of(0)`, `row_of(1)` and so on. Bit i of `signs` negates value i.
 template <class Grid, class RowOf>
-FERRY_GGUF_INLINE Run from_grid(RowOf row_of, std::uint32_t signs, std::uint32_t scale) {
-  static constexpr Unpacked<Grid> kGrid;  // a function's own is on every device that the function is on
+FERRY_IN_KERNEL Run from_grid(const std::uint32_t* grid, RowOf row_of, std::uint32_t signs, std::uint32_t scale) {
+  const auto* words = static_cast<const std::uint32_t*>(__builtin_assume_aligned(grid, 8));
   constexpr unsigned kWords = Grid::kWidth / 4;
   const Codes negative = spread(signs),
-              magnitudes{kGrid.words[kWords * row_of(0)], kGrid.words[kWords * row_of(1 / kWords) + 1 % kWords],
-                         kGrid.words[kWords * row_of(2 / kWords)],
-                         kGrid.words[kWords * row_of(3 / kWords) + 1 % kWords]};
+              magnitudes{words[kWords * row_of(0)], words[kWords * row_of(1 / kWords) + 1 % kWords],
+                         words[kWords * row_of(2 / kWords)], words[kWords * row_of(3 / kWords) + 1 % kWords]};
   return {(magnitudes ^ negative * 255) + negative, int(2 * (scale & 15) + 1)};
 }
 
 /// Two fields of 7 signs. The eighth of each makes its count even.
-FERRY_GGUF_INLINE std::uint32_t even_signs(std::uint32_t first, std::uint32_t second) {
+FERRY_IN_KERNEL std::uint32_t even_signs(std::uint32_t first, std::uint32_t second) {
   const std::uint32_t both = (first & 127) | (second & 127) << 8;
   std::uint32_t parity = both ^ both << 4;  // the top bit of a byte gathers all of that byte's
   parity ^= parity << 2, parity ^= parity << 1;
@@ -188,52 +192,60 @@ FERRY_GGUF_INLINE std::uint32_t even_signs(std::uint32_t first, std::uint32_t se
 
 template <>
 struct Format<Type::iq2_xxs> : Layout<Type::iq2_xxs> {
+  using Grid = Iq2XxsGrid;
   static constexpr float kFactor = 0.125f;
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r, const std::uint32_t* grid = words_of<Grid>()) {
     const std::uint32_t rows = u16(b, 2 + r / 2 * 8 + r % 2 * 2), rest = read<std::uint32_t>(b, 6 + r / 2 * 8),
                         signs = rest >> r % 2 * 14;
-    return from_grid<Iq2XxsGrid>([=](unsigned i) { return rows >> 8 * i & 255; }, even_signs(signs, signs >> 7),
-                                 rest >> 28);
+    return from_grid<Grid>(
+        grid, [=](unsigned i) { return rows >> 8 * i & 255; }, even_signs(signs, signs >> 7), rest >> 28);
   }
 };
 
 template <>
 struct Format<Type::iq2_xs> : Layout<Type::iq2_xs> {
+  using Grid = Iq2XsGrid;
   static constexpr float kFactor = 0.125f;
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r, const std::uint32_t* grid = words_of<Grid>()) {
     const auto both = read<std::uint32_t>(b, 2 + 4 * r);
-    return from_grid<Iq2XsGrid>([=](unsigned i) { return both >> 16 * i & 511; }, even_signs(both >> 9, both >> 25),
-                                u8(b, 66 + r / 2) >> r % 2 * 4);
+    return from_grid<Grid>(
+        grid, [=](unsigned i) { return both >> 16 * i & 511; }, even_signs(both >> 9, both >> 25),
+        u8(b, 66 + r / 2) >> r % 2 * 4);
   }
 };
 
 template <>
 struct Format<Type::iq2_s> : Layout<Type::iq2_s> {
+  using Grid = Iq2SGrid;
   static constexpr float kFactor = 0.125f;
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r, const std::uint32_t* grid = words_of<Grid>()) {
     const std::uint32_t low = u16(b, 2 + 2 * r), high = u8(b, 66 + r / 2) >> r % 2 * 4;
-    return from_grid<Iq2SGrid>([=](unsigned i) { return (low >> 8 * i & 255) | (high >> 2 * i & 3) << 8; },
-                               u16(b, 34 + 2 * r), u8(b, 74 + r / 2) >> r % 2 * 4);
+    return from_grid<Grid>(
+        grid, [=](unsigned i) { return (low >> 8 * i & 255) | (high >> 2 * i & 3) << 8; }, u16(b, 34 + 2 * r),
+        u8(b, 74 + r / 2) >> r % 2 * 4);
   }
 };
 
 template <>
 struct Format<Type::iq3_xxs> : Layout<Type::iq3_xxs> {
+  using Grid = Iq3XxsGrid;
   static constexpr float kFactor = 0.25f;
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r, const std::uint32_t* grid = words_of<Grid>()) {
     const auto rows = read<std::uint32_t>(b, 2 + 4 * r), rest = read<std::uint32_t>(b, 66 + r / 2 * 4),
                signs = rest >> r % 2 * 14;
-    return from_grid<Iq3XxsGrid>([=](unsigned i) { return rows >> 8 * i & 255; }, even_signs(signs, signs >> 7),
-                                 rest >> 28);
+    return from_grid<Grid>(
+        grid, [=](unsigned i) { return rows >> 8 * i & 255; }, even_signs(signs, signs >> 7), rest >> 28);
   }
 };
 
 template <>
 struct Format<Type::iq3_s> : Layout<Type::iq3_s> {
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  using Grid = Iq3SGrid;
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r, const std::uint32_t* grid = words_of<Grid>()) {
     const auto low = read<std::uint32_t>(b, 2 + 4 * r), high = u8(b, 66 + r / 2) >> r % 2 * 4;
-    return from_grid<Iq3SGrid>([=](unsigned i) { return (low >> 8 * i & 255) | (high >> i & 1) << 8; },
-                               u16(b, 74 + 2 * r), u8(b, 106 + r / 4) >> r / 2 % 2 * 4);
+    return from_grid<Grid>(
+        grid, [=](unsigned i) { return (low >> 8 * i & 255) | (high >> i & 1) << 8; }, u16(b, 74 + 2 * r),
+        u8(b, 106 + r / 4) >> r / 2 % 2 * 4);
   }
 };
 
@@ -243,13 +255,13 @@ constexpr Levels kIq4Levels{0xF6EADDCFBFAD9881, 0x7159453526190D01};
 template <>
 struct Format<Type::iq4_nl> : Layout<Type::iq4_nl> {
   static constexpr Levels kLevels = kIq4Levels;
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) { return {fields(b, 2, 4 * r, 4)}; }
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) { return {fields(b, 2, 4 * r, 4)}; }
 };
 
 template <>
 struct Format<Type::iq4_xs> : Layout<Type::iq4_xs> {
   static constexpr Levels kLevels = kIq4Levels;
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) {
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     const std::uint32_t scale = (u8(b, 4 + r / 4) >> r / 2 % 2 * 4 & 15) | (u16(b, 2) >> r / 2 * 2 & 3) << 4;
     return {fields(b, 8 + r / 2 * 16, r % 2 * 4, 4), int(scale) - 32};
   }
@@ -259,10 +271,10 @@ struct Format<Type::iq4_xs> : Layout<Type::iq4_xs> {
 template <>
 struct Format<Type::mxfp4_gguf> : Layout<Type::mxfp4_gguf, -1> {
   static constexpr Levels kLevels{0x0C08060403020100, 0xF4F8FAFCFDFEFF00};
-  static FERRY_GGUF_INLINE float power(const std::byte* b) {
+  static FERRY_IN_KERNEL float power(const std::byte* b) {
     return float_of(u8(b, 0) < 2 ? 0x00200000U << u8(b, 0) : (u8(b, 0) - 1) << 23);
   }
-  static FERRY_GGUF_INLINE Run run(const std::byte* b, unsigned r) { return {fields(b, 1, 4 * r, 4)}; }
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) { return {fields(b, 1, 4 * r, 4)}; }
 };
 
 template <int kIndex>

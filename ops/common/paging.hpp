@@ -25,6 +25,14 @@ struct Keys {
     return listed ? entry : entry * page_size + std::int32_t(std::uint32_t(j) % page_size);
   }
 
+  /// Where the key that stands for a whole group of `ratio` tokens lies, or -1. It is in the page of the last of them,
+  /// which has a row for each group that can end there.
+  constexpr std::int32_t slot_of_group(std::int32_t group, std::int32_t ratio) const {
+    const Index last = Index{group} * ratio + ratio - 1;
+    const std::int32_t own = group >= 0 && last < count ? slot(last) : -1;
+    return own < 0 ? -1 : own / page_size * ((page_size - 1) / ratio + 1) + own % page_size / ratio;
+  }
+
   const std::int32_t* entries;
   Index count;
   bool listed;
@@ -75,7 +83,7 @@ struct Paging {
 
   /// As the lengths have it, which may be outside what the table holds.
   constexpr Index visible(Index token, const Span& span) const {
-    return equal_lists() ? width : token < span.end ? lengths[span.sequence] - (span.end - 1 - token) : 0;
+    return equal_lists() ? width : token < span.end ? (lengths[span.sequence] - (span.end - 1 - token)) >> pooling : 0;
   }
   constexpr Keys keys(Index token, const Span& span) const {
     return {table + span.sequence * stride, clamp_index(visible(token, span), 0, most_keys()), listed, pages,
@@ -87,6 +95,7 @@ struct Paging {
   Index width, stride;
   std::int32_t sequences, tokens_each, pages, page_size;
   bool listed;
+  std::uint8_t pooling;      // a key stands for 2^this of the tokens that `lengths` count
   std::int32_t first_token;  // of the batch, that counts as token 0
 };
 
@@ -96,10 +105,12 @@ struct Paging {
   const Index table_width = (from).width, table_stride = (from).stride;                                    \
   const std::int32_t sequences = (from).sequences, tokens_each = (from).tokens_each, pages = (from).pages; \
   const std::int32_t page_size = (from).page_size, first_token = (from).first_token;                       \
+  const std::uint8_t pooling = (from).pooling;                                                             \
   const bool listed = (from).listed
-#define FERRY_REPACK_PAGING                                                                                          \
-  Paging {                                                                                                           \
-    table, lengths, starts, table_width, table_stride, sequences, tokens_each, pages, page_size, listed, first_token \
+#define FERRY_REPACK_PAGING                                                                                       \
+  Paging {                                                                                                        \
+    table, lengths, starts, table_width, table_stride, sequences, tokens_each, pages, page_size, listed, pooling, \
+        first_token                                                                                               \
   }
 
 /// The packed formats that a cache may have.

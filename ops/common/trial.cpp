@@ -8,6 +8,7 @@
 #include "offload/integers.hpp"
 #include "offload/numbers.hpp"
 #include "offload/text.hpp"
+#include "ops/common/gguf_units.hpp"
 
 namespace ferry {
 namespace {
@@ -56,6 +57,15 @@ View Trial::integers(const Shape& shape, const std::vector<std::int32_t>& values
 Weights Trial::weights(const Matrix& like, Shape shape) {
   const int row = shape.rank() - 2, column = row + 1;
   const float size = 2 / std::sqrt(float(shape[column]));
+  if (is_gguf(like.type)) {
+    const gguf::Units units = gguf::units_for(like.type, size / 2);
+    shape[column] = elements_for(like.type, shape[column]);
+    Index place = 0;
+    return {generate(like.type, shape, [&]() -> std::uint32_t {
+      const Index own = place++ % gguf_block(like.type).bytes - units.first;
+      return own >= 0 && own < units.count ? units.bytes >> 8 * own : bits_();
+    })};
+  }
   Shape blocks = shape;
   blocks[row] = ceil_div(shape[row], like.block.rows);
   blocks[column] = ceil_div(shape[column], like.block.columns);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "offload/launch.hpp"
+#include "ops/common/gguf_units.hpp"
 #include "ops/common/matrix.hpp"
 
 namespace ferry {
@@ -8,6 +9,8 @@ namespace ferry {
 /// Each word is (a random one & mask) + base.
 struct RandomBits {
   std::uint32_t mask, base;
+  int block_bytes = 0;  // of GGUF, whose blocks all get these units
+  gguf::Units units = {};
 };
 /// For a contiguous array that starts on a word's boundary. The bits depend on the seed alone.
 void fill_random(Context& ctx, const View& array, std::uint64_t seed, RandomBits bits);

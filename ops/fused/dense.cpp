@@ -23,7 +23,7 @@ View take_rows(Carver& carver, Type type, Index rows, Index columns) {
 void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Matrix& up, const Glu& glu,
                  const View& out) {
   Call call{ctx, "mlp"};
-  if (glu == Glu{} && call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up})) return;
+  if (glu.has_only_limit() && call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up, glu.limit})) return;
   call.run_portable([&](const Launch& launch, Pass& pass) {
     const View both = take_rows(pass.carver, Type::f32, 2 * x.extent(0), gate.rows);
     const View gates = both.slice(0, 0, x.extent(0)), ups = both.slice(0, x.extent(0), x.extent(0));

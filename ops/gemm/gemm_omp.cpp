@@ -67,7 +67,9 @@ void run_plan(const Launch& launch, const GemmCall& g, const Plan& plan, void* p
   with_operand_type(g.a.type(), [&]<class T>(T) {
     using Real = RealOf<T>;
     const auto out = Output<Real>::of(g);
-    if (plan.tile == Plan::kPacks) {
+    if (plan.tile == Plan::kBundles) {
+      multiply_bundles(launch, g);
+    } else if (plan.tile == Plan::kPacks) {
       multiply_packs(launch, g);
     } else if (plan.tile == Plan::kEntries) {
       launch_entries<T>(launch, {Matrices::of(g.a), Matrices::of(g.b), 0, batches, m, n, g.a.extent(2), plan.splits, 0,

@@ -49,7 +49,7 @@ constexpr Index kMostPartialBytes = 20 << 20;
 
 /// How a product is shared out.
 struct Plan {
-  static constexpr int kPacks = -2, kEntries = -1;
+  static constexpr int kBundles = -3, kPacks = -2, kEntries = -1;
 
   int tile;             ///< A row of tiles.hpp, or one of those.
   Index splits, share;  ///< Of k: how many, and for tiles how long.
@@ -74,6 +74,9 @@ void add_splits(const Launch& launch, const GemmCall& call, void* partial, Index
 /// How many of the batch's products a team of `multiply_packs` can hold. It takes no others, and has no splits.
 Index pack_size(const GemmCall& call);
 void multiply_packs(const Launch& launch, const GemmCall& call);
+/// Likewise.
+Index bundle_size(const GemmCall& call);
+void multiply_bundles(const Launch& launch, const GemmCall& call);
 void multiply_fragments(const Launch& launch, const GemmCall& call, const Plan& plan, void* partial);
 void multiply_tiles(const Launch& launch, const GemmCall& call, const Plan& plan, void* partial);
 

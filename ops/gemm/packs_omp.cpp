@@ -1,29 +1,13 @@
 // `gemm` for batches of matrices that fill no tile. A team copies a pack of whole operands to team memory, in the order
 // in which they lie. A thread then takes 8 rows of one column of c.
-#include <bit>
-
 #include "offload/omp/team.hpp"
+#include "ops/gemm/divisor.hpp"
 #include "ops/gemm/output.hpp"
 
 namespace ferry::gemms {
 namespace {
 
 constexpr int kPackBytes = 32 << 10, kRows = 8;
-
-// By a product and a shift, for numbers up to 2^14.
-struct Divisor {
-  explicit Divisor(Index divisor)
-      : value(unsigned(divisor)),
-        shift(14 + std::bit_width(value - 1)),
-        inverse(unsigned(ceil_div(Index{1} << shift, divisor))) {}
-  /// Leaves the quotient, and gives the remainder.
-  FERRY_INLINE unsigned take(unsigned& number) const {
-    const unsigned whole = number;
-    number = whole * inverse >> shift;
-    return whole - number * value;
-  }
-  unsigned value, shift, inverse;
-};
 
 // Of a, or of b^T. In team memory each is [k, pitch].
 struct Operand {

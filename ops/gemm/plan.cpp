@@ -28,6 +28,8 @@ class Model {
     if (!launch_.has_teams() || k == 0 || !team::Source::holds(g.a) || !team::Source::holds(g.b)) return;
 
     if (!g.is_fused() && pack_size(g) > 0) visit(Plan{Plan::kPacks, 1, k}, false, Round{});
+    if (bundle_size(g) > 0)
+      for (const bool turned : {false, true}) visit(Plan{Plan::kBundles, 1, k}, turned, Round{});
     for (const Tile& tile : tiles_of(size)) {
       if (tile.widened && !launch_.fast_f64) continue;
       for (const bool turned : {false, true}) {
@@ -49,7 +51,8 @@ class Model {
   }
 
   double nanoseconds(const GemmCall& g, const Plan& plan) const {
-    const Times times = plan.tile == Plan::kPacks     ? in_packs(g)
+    const Times times = plan.tile == Plan::kBundles   ? in_bundles(g)
+                        : plan.tile == Plan::kPacks   ? in_packs(g)
                         : plan.tile == Plan::kEntries ? in_entries(g, plan)
                                                       : in_tiles(g, plan);
     const double join =
@@ -69,6 +72,16 @@ class Model {
     const double sums = double(g.c.extent(0) * round_up(g.c.extent(1), 8) * g.c.extent(2)), k = double(g.a.extent(2));
     const double work = double(g.a.size() + g.b.size()) * cost.copy + sums * (cost.sum + k * cost.term);
     return {work / double(lesser<Index>(launch_.compute_units, g.c.extent(0))), 0};
+  }
+
+  // A wave leaves out the lower half of its tile where that is empty.
+  Times in_bundles(const GemmCall& g) const {
+    const Index m = g.c.extent(1), strips = ceil_div(g.c.extent(2), kWaveTileColumns);
+    const auto tiles = double(strips * ceil_div(m, kWaveTileRows)), halves = double(strips * ceil_div(m, 16));
+    const double work = (tiles + halves) * (double(ceil_div(g.a.extent(2), 16)) * kBundleStep + kBundleEnding);
+    return {work * double(ceil_div(g.c.extent(0), launch_.compute_units)) +
+                double(g.a.bytes() + g.b.bytes() + g.c.bytes()) * kBundleByte / launch_.compute_units,
+            0};
   }
 
   Times in_entries(const GemmCall& g, const Plan& plan) const {

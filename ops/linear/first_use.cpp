@@ -29,6 +29,10 @@ FirstUse first_use(const LinearCall& call) {
   return {fmt::format("{} x, {} weights and {} out{}", name_of(call.x.type()), name_of(call.weights.type),
                       name_of(call.out.type()), call.x.extent(0) > 1 ? " in batches" : ""),
           [&](Context& ctx) {
+            if (is_gguf(call.weights.type)) {
+              for (const Index columns : {768, 16640}) try_linear(ctx, call, 2, 19, columns);
+              return;
+            }
             for (const auto [tokens, columns] : Trial::kProductSizes)
               try_linear(ctx, call, tokens, Trial::kProductRows, columns);
             // One token on a large matrix has a kernel of its own.

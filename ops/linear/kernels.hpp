@@ -1,6 +1,7 @@
 #pragma once
 
 #include "offload/launch.hpp"
+#include "offload/numbers.hpp"
 #include "offload/pass.hpp"
 #include "ops/common/matrix.hpp"
 #include "ops/linear/schedule.hpp"
@@ -50,6 +51,7 @@ struct LinearCall {
   Matrix weights;
   View out;
   std::optional<Matrix> up = {};  // if given, out is the SwiGLU of the two products, in bf16
+  float limit = kInfinity;        // of that
 };
 
 FirstUse first_use(const LinearCall& call);

@@ -21,7 +21,7 @@ void try_route(Context& ctx, const RouteCall& like, Index kept_groups) {
 }
 
 void try_experts(Context& ctx, const ExpertsCall& like, Index tokens, Index hidden) {
-  constexpr Index inner = 96;
+  const Index inner = is_gguf(like.down.type) ? 256 : 96;
   Trial trial{ctx};
   const View x = trial.random(like.x.type(), {tokens, hidden}), ids = trial.choices({tokens, 2});
   const Experts weights{trial.weights(like.gate, {2, inner, hidden}), trial.weights(like.up, {2, inner, hidden}),
@@ -52,6 +52,7 @@ FirstUse first_use(const ExpertsCall& call) {
   return {fmt::format("{} x, {} gate and up, {} down and {} out", name_of(call.x.type()), name_of(call.gate.type),
                       name_of(call.down.type), name_of(call.out.type())),
           [&](Context& ctx) {
+            if (is_gguf(call.gate.type)) return try_experts(ctx, call, 3, 256);
             for (const auto [tokens, columns] : Trial::kProductSizes) try_experts(ctx, call, tokens, columns);
           }};
 }

@@ -24,7 +24,7 @@ struct RouteCall {
 
 /// What some models' experts have besides their matrices.
 struct ExpertsEpilogue {
-  bool is_plain() const { return !gate_bias && !up_bias && !down_bias && glu == Glu{}; }
+  bool is_plain() const { return !gate_bias && !up_bias && !down_bias && glu.has_only_limit(); }
 
   ConstView gate_bias = {}, up_bias = {}, down_bias = {};  // [experts, width] f32, with any strides
   Glu glu = {};

@@ -26,7 +26,7 @@ void run_route(Context& ctx, const RouteCall& arguments) {
   const Index k = ids.extent(1) - routing.shared;
   call.require(k <= experts / groups * kept, "ids asks for {} experts, but the kept groups hold {}", k,
                experts / groups * kept);
-  if (!fixed.table && call.run_tuned(arguments)) return;
+  if (call.run_tuned(arguments)) return;
   call.run_portable([&](const Launch& launch) {
     if (arguments.fixed.table || !route_on_host(launch, arguments)) route_omp(launch, arguments);
   });

@@ -1,3 +1,4 @@
+#include <ferry/elementwise.hpp>
 #include <ferry/norm.hpp>
 
 #include "offload/call.hpp"
@@ -22,9 +23,18 @@ void try_norms(Context& ctx, Index hidden) {
   });
 }
 
+void try_blocks(Context& ctx, Type type) {
+  Trial trial{ctx};
+  const Weights table = trial.weights({type}, {3, 512});
+  const View ids = trial.integers({3}, {2, -1, 0}), out = trial.unwritten(Type::bf16, {3, 512});
+  trial.compare("3 ids", {out}, [&] { embed(ctx, table.values, ids, out); });
+}
+
 }  // namespace
 
-FirstUse first_use(const NormCall&) {
+FirstUse first_use(const NormCall& call) {
+  if (const Type type = call.x.type(); is_gguf(type))
+    return {fmt::format("{} rows", name_of(type)), [type](Context& ctx) { try_blocks(ctx, type); }};
   return {"bf16 rows", [](Context& ctx) { try_norms(ctx, 200), try_norms(ctx, 8200); }};
 }
 

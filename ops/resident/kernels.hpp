@@ -20,7 +20,31 @@ namespace ferry::resident {
 
 constexpr int kStageBits = 13, kMostStages = 1 << kStageBits, kMostNeeds = 12, kMostHidden = 8192;
 
-enum class Kind { product, rows, any_rows, scores, select, attend, heads, join, route, draw, look_up, meeting, ending };
+enum class Kind {
+  // These do something before they wait.
+  product,
+  route,
+  rows,
+  any_rows,
+  scores,
+  select,
+  heads,
+  turn,
+  project_streams,
+  join_streams,
+  // These wait first.
+  attend,
+  join,
+  draw,
+  look_up,
+  look_up_blocks,
+  pool,
+  list,
+  gather,
+  weigh_streams,
+  meeting,
+  ending
+};
 
 struct Need {
   int stage;
@@ -48,7 +72,7 @@ struct alignas(16) Stage {
   std::uint32_t* mirror;
   CacheKind cache;  // of `scores` and `attend`
   alignas(16) Need needs[kMostNeeds];
-  std::byte body[320];
+  std::byte body[352];
 };
 
 struct Rows {

@@ -2,16 +2,20 @@
 #pragma once
 
 #include <ferry/fused.hpp>
+#include <ferry/pooled.hpp>
 
+#include <cstring>
 #include <string>
 #include <vector>
 
 #include "offload/call.hpp"
 #include "ops/attention/attend.hpp"
 #include "ops/attention/multi_head.hpp"
+#include "ops/indexer/kernels.hpp"
 #include "ops/moe/kernels.hpp"
 #include "ops/norm/kernels.hpp"
 #include "ops/resident/wiring.hpp"
+#include "ops/streams/kernels.hpp"
 
 namespace ferry::resident {
 
@@ -26,6 +30,7 @@ struct ProductArguments {
   ConstView addend = {}, part = {}, bias = {};
   bool aside = false;               // so small that it is left to the workgroups that take no other product
   Sharing sharing = Sharing::none;  // to gather, the weights are this rank's rows and `out` has all
+  float limit = kInfinity;          // of the SwiGLU
 };
 
 /// Arguments are those that the tuned operators take. Each function adds stages, which wait for those whose memory they
@@ -47,6 +52,12 @@ class Plan {
   void attend(const std::string& prefix, const Attention& attention, const std::optional<Indexer>& indexer,
               const Batch& batch, const View& selection, const View& out, const std::function<void()>& absorb);
   void attend(const std::string& prefix, const GroupedHeads& attention, const Batch& batch, const View& out);
+  /// `find_queries` adds the product that writes q. It is called once the indexer is under way.
+  void attend(const std::string& prefix, const PooledHeads& attention, const Batch& batch, const View& out,
+              const std::function<void()>& find_queries);
+  /// It needs y and a connection. The mix is left to `weigh_streams`, which must come before the next.
+  void join_streams(const std::string& prefix, const StreamsCall& call);
+  void weigh_streams();
   void sample(const SampleCall& call);
   /// Rows of x, which are copied to `residual` and normed once or twice, as far as those arguments are given.
   void look_up(const std::string& name, const NormCall& call);
@@ -67,32 +78,48 @@ class Plan {
  private:
   template <class Body>
   void add(const std::string& name, Kind kind, const Body& body, Index items, Ports ports);
+  Stage& add_stage(const std::string& name, Kind kind, Index items, Ports ports);
   /// With `room`, a wave takes as many rotary ends in turn as keep the stage to so many items.
   void write_rows(const std::string& name, const RowJob& job, const RowTokens& tokens, Ports ports, Index room = 0);
   void write_rows(const std::string& prefix, const GroupedHeads& attention, const RowsCall& rows);
-  void select(const std::string& prefix, const Indexer& indexer, const RowsCall& rows, const IndexerScratch& scratch,
-              const View& selection, Carver& carver);
+  void write_any_rows(const std::string& name, const RowsCall& call, const ConstView& from, const View& to);
+  /// The job turns the queries `from` there.
+  void select(const std::string& prefix, const RowJob& job, const RowTokens& tokens, const ConstView& from,
+              const ScoresCall& call, const View& selection, Carver& carver);
+  /// Of a stage that has written MLA's result in parts, or with one part into `out` and `lse` themselves.
+  struct Parts {
+    const void* out = nullptr;
+    ConstView all;
+    const bf16* values = nullptr;
+    const float* lse = nullptr;
+    int count = 0;
+  };
+  Parts attend_narrowly(const std::string& name, const MlaCall& call, const ConstView& slots, Carver& carver);
   Index spares() const { return workers_ - multipliers_; }
   /// The scratch that one copy of `carver_` has dealt out since it was `before`.
   ConstView carved(const Carver& before, const Carver& after);
 
+  Context& ctx_;
   Call call_;
   const Control* control_;
   Index workers_, multipliers_;  // the latter take the products, and the rest what is small and urgent
+  int wave_width_;
   Carver carver_;
   Index bytes_ = 0, next_spare_ = 0, longest_walk_ = 0;
   Index lent_ = 0;  // the first multipliers, which the next product leaves to the indexer
   int exchanges_ = 0;
-  struct Unmerged {
-    const void* out = nullptr;
-    ConstView all;
-    const bf16* parts = nullptr;
-    const float* lse = nullptr;
-    int count = 0;
-  } unmerged_;
+  Parts unmerged_;
+  View records_;  // of the streams
+  std::function<void()> unweighed_;
   std::vector<Ports> ports_;
   std::vector<Stage> stages_;
   std::vector<std::string> names_;
 };
+
+template <class Body>
+void Plan::add(const std::string& name, Kind kind, const Body& body, Index items, Ports ports) {
+  static_assert(sizeof(Body) <= sizeof(Stage::body) && std::is_trivially_copyable_v<Body>);
+  std::memcpy(add_stage(name, kind, items, std::move(ports)).body, &body, sizeof body);
+}
 
 }  // namespace ferry::resident

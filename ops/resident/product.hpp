@@ -2,6 +2,8 @@
 //
 // An item is a tile of tokens, a batch and some bands of rows. A slot is a band by a few slices, which are runs of a
 // row's bytes. Two teams of waves take the slots in turn, and each wave two slices of 16 of their rows.
+//
+// Weights of GGUF and f32 are in spans instead. A slice is then a span, and all waves take every slot.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +11,7 @@
 
 #include "offload/numbers.hpp"
 #include "ops/common/matrix.hpp"
+#include "ops/linear/tuned/span_cuts.hpp"
 
 namespace ferry::resident {
 
@@ -42,6 +45,9 @@ enum class Sharing {
 /// With a gain, x is first normed. The ranks share all but the addend.
 struct alignas(16) Product {
   int width_shift;  // a weight has 16 >> this bits
+  int x_shift;      // in shared memory, the i-th Quads of 8 runs of 2^this lie together
+  tuned::spans::Cuts spans;
+  float limit;  // of the SwiGLU
   int gated, rows, slices;
   int across, pieces;  // the slices of a slot, and the slots of a row
   int abreast;         // the waves of a team that share 16 rows
@@ -81,6 +87,8 @@ struct alignas(16) Product {
 };
 
 /// Fills in the weights and the cuts of a product whose tokens, batches and terms are known. Gives the items.
-Index cut_product(Product& p, const Matrix& first, const Matrix& second, Index workers);
+Index cut_product(Product& p, const Matrix& first, const Matrix& second, Index workers, int wave_width);
+
+inline bool is_in_spans(Type type) { return is_gguf(type) || type == Type::f32; }
 
 }  // namespace ferry::resident

@@ -1,8 +1,7 @@
-#include "ops/streams/streams.hpp"
-
 #include <cmath>
 
 #include "offload/omp/vector.hpp"
+#include "ops/streams/kernels.hpp"
 
 namespace ferry {
 namespace {

@@ -1,5 +1,7 @@
 """lib/c/operators.cpp"""
 
+import re
+
 from .headers import (
     NOTICE,
     OPERATOR_HEADERS,
@@ -25,7 +27,8 @@ def _argument(value: Value, parameter: Parameter) -> str:
     if kind in enums():
         return f'in.choice("{name}", {name}, {kind}::{enums()[kind][-1]})'
     if value.pointers:
-        return f'in.{kind.removeprefix("Const").lower()}("{name}", {name})'
+        reader = re.sub(r"(?<=.)(?=[A-Z])", "_", kind.removeprefix("Const")).lower()
+        return f'in.{reader}("{name}", {name})'
     return f"float({name})" if kind == "float" else name
 
 

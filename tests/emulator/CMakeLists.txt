@@ -90,7 +90,7 @@ foreach(arch IN LISTS archs)
   ferry_add_emulated_program(ferry-emulated-${arch} ferry_${arch} ferry_kernels ferry_tile_cases ferry_emulator_cases)
   ferry_add_test(emulated_${arch} host ferry-emulated-${arch}
                  [emulator],[tile],[moe]~[large],[attention]~[large],[linear]~[large]~[portable]~[host],[tuned_heads])
-  ferry_add_test(emulated_indexer_${arch} host ferry-emulated-${arch} [indexer],[top_k]~[long],[cache]~[large])
+  ferry_add_test(emulated_indexer_${arch} host ferry-emulated-${arch} [indexer],[top_k]~[long],[cache]~[large],[pooled],[streams])
   ferry_add_test(emulated_step_${arch} host ferry-emulated-${arch}
                  [step]~[long],[fused_step],[norm]~[long],[elementwise],[sampling])
 endforeach()
@@ -132,7 +132,7 @@ foreach(wave wave32 wave64)
 endforeach()
 
 # The kernels of teams again, with RDNA's instructions and with none.
-set(team_kernels "(tiles|patches|fragments|flash|latent|panels)")
+set(team_kernels "(tiles|patches|fragments|bundles|flash|latent|panels)")
 list(FILTER portable INCLUDE REGEX "/${team_kernels}_omp.cpp$")
 set(rdna4_macros __AMDGPU__ __gfx1201__)
 set(rdna3_macros __AMDGPU__ __GFX11__)

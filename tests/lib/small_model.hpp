@@ -33,4 +33,17 @@ struct SmallHeadsModel : TemporaryFolder {
   SyntheticModel model;
 };
 
+/// DeepSeek-V4, with a layer of each kind. Its limit is low enough to matter.
+struct SmallPooledModel : TemporaryFolder {
+  explicit SmallPooledModel(Type weights, int keys = 512) : model{path.string(), 0, 0, weights} {
+    write("config.json", R"({"model_type": "deepseek_v4", "vocab_size": 104, "hidden_size": 256, "num_hidden_layers": 3,
+      "compress_ratios": [0, 128, 4], "compress_rates": {"heavily_compressed_attention": 20}, "num_hash_layers": 1,
+      "num_attention_heads": 4, "q_lora_rank": 256, "o_groups": 2, "o_lora_rank": 128, "sliding_window": 24,
+      "qk_rope_head_dim": 64, "index_n_heads": 8, "n_routed_experts": 4, "num_experts_per_tok": 2,
+      "moe_intermediate_size": 256, "swiglu_limit": 0.5, "index_topk": )" +
+                             std::to_string(keys) + "}");
+  }
+  SyntheticModel model;
+};
+
 }  // namespace ferry::test

@@ -114,6 +114,45 @@ TEST_CASE("with ordinary attention, resident steps give the portable kernels' lo
   check_close(reference::check_step(decoder, Batches(sequences, {1}), StepForm::resident, Kernels::tuned));
 }
 
+TEST_CASE("DeepSeek-V4's steps give the portable kernels' logits", "[step][tuned]") {
+  // The step ends a group of each size. With 100 kept, the indexer has nothing to choose.
+  const auto [weights, sequences, keys, caches] = GENERATE(table<Type, Index, int, CacheOptions>(
+      {{Type::e2m1x2, 1, 3, {}}, {Type::iq2_xxs, 2, 100, {CacheFormat::fp8, CacheFormat::fp8, true}}}));
+  CAPTURE(weights);
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  const SmallPooledModel small{weights, keys};
+  for (const StepForm form : {StepForm::resident, StepForm::graph}) {
+    if (form != StepForm::resident && !is_real_gpu()) continue;
+    Decoder decoder{ctx,
+                    small.model,
+                    {.type = Type::bf16, .sequences = sequences, .cache_tokens = 140 * sequences, .caches = caches}};
+    internal::keep_choices(decoder);
+    start(decoder, sequences, 78);
+    check_close(reference::check_step(decoder, Batches(sequences, {1}), form, Kernels::tuned));
+    CHECK(decoder.report().form == form);
+  }
+}
+
+TEST_CASE("on GGUF's blocks, resident steps give the portable kernels' logits, and look up their own embeddings",
+          "[step][tuned]") {
+  // With 16640, x is two chunks and a row two pieces.
+  const auto [weights, sequences, inner] =
+      GENERATE(table<Type, Index, int>({{Type::q6_k, 1, 16640}, {Type::q4_0, 2, 576}}));
+  CAPTURE(weights);
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  const SmallHeadsModel small{weights, R"("model_type": "llama", "num_attention_heads": 4, "num_key_value_heads": 2,
+      "vocab_size": 104, "num_hidden_layers": 1, "intermediate_size": )" +
+                                           std::to_string(sized(inner, 576))};
+  Decoder decoder{ctx, small.model, {.type = Type::bf16, .sequences = sequences, .cache_tokens = 20 * sequences}};
+  internal::keep_choices(decoder);
+  start(decoder, sequences, 9);
+  check_close(reference::check_step(decoder, Batches(sequences, {1}), StepForm::resident, Kernels::tuned));
+  CHECK(continued(decoder, sequences, 9, {.max_new = 3, .form = StepForm::resident}) ==
+        continued(decoder, sequences, 9, {.max_new = 3, .form = StepForm::launches}, Kernels::portable));
+}
+
 TEST_CASE("forced likewise, a prompt's every row has the portable kernels' logits", "[step][tuned][long]") {
   const Type weights = GENERATE(Type::bf16, Type::e4m3, Type::e2m1x2);
   CAPTURE(weights);

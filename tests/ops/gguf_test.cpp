@@ -92,6 +92,46 @@ TEST_CASE("products on GGUF's blocks keep their bound, alone and in groups", "[l
   CHECK(worst_ratio(out.download(), expected(groups)) <= 1);
 }
 
+TEST_CASE("the tuned product on GGUF's blocks keeps its bound, whatever the sizes of x", "[linear][gguf][tuned]") {
+  // Each type has rows abreast in several bands. Two have rows in pieces, and one a row that is off 16-byte boundaries.
+  const auto [type, rows, columns] =
+      GENERATE(table<Type, Index, Index>({{Type::q8_0, 8, 16448},
+                                          {Type::iq2_xxs, 8, 33024},
+                                          {Type::q4_0, 4, 576},
+                                          {Type::boolean, to_fill_a_gpu(9000, 40), to_fill_a_gpu(5120, 1280)}}));
+  Context ctx = context();
+  choose_tuned(ctx, Activations::wide);
+  for (Type own = Type::q4_0; is_gguf(own); own = Type(int(own) + 1)) {
+    if (is_gguf(type) && own != type) continue;
+    CAPTURE(own, columns);
+    const GgufMatrix w{ctx, own, 1, rows, columns};
+    // Among 64 neighbours: all of one size, large or small; sizes far apart; and the largest mantissa.
+    Array x = normal(Type::bf16, {2, columns}, Seed{1});
+    for (Index c = 0; c < columns; ++c) x.at(0, c) = std::ldexp(x.at(0, c), c / 64 % 3 ? -70 : -73 - int(c % 29));
+    for (Index c = 0; c < columns; ++c)
+      x.at(1, c) = std::ldexp(c % 64 == 5 ? (c % 128 < 64 ? 1 : -1) * 255 / 32.0 : x.at(1, c), 60);
+    reference::Bounded sums{2 * rows};
+    for (Index i = 0; i < 2 * rows; ++i)
+      for (Index first = 0; first < columns; first += 64) {
+        double largest = 0, of_weights = 0;
+        for (Index c = first; c < first + 64; ++c) {
+          const double weight = w.values.at(i % rows, c), input = x.at(i / rows, c);
+          sums.values[i] += weight * input, largest = std::max(largest, std::abs(input)),
+                                            of_weights += std::abs(weight);
+        }
+        sums.bounds[i] += 0x1p-21 * largest * of_weights;
+      }
+    const OnDevice out{ctx, nans(Type::f32, {2, rows}), 1};
+    linear(ctx, OnDevice{ctx, x, 8}, {View{w.buffer}[0]}, out);
+    CHECK(worst_ratio(out.download(), sums) <= 1);
+
+    x.at(1, columns - 1) = HUGE_VAL;
+    linear(ctx, OnDevice{ctx, x}, {View{w.buffer}[0]}, out);
+    const Array found = out.download();
+    CHECK((std::isfinite(found.at(0, 0)) && !std::isfinite(found.at(1, 0)) && !std::isfinite(found.at(1, rows - 1))));
+  }
+}
+
 TEST_CASE("GGUF's rows must be whole blocks, at their alignment", "[linear][gguf]") {
   Context ctx = context();
   const Buffer bytes{ctx, Type::q4_k, {2, 304}};

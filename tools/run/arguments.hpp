@@ -48,8 +48,12 @@ inline void declare_model(CLI::App& app, RunArguments& arguments) {
   app.add_option("--dense-layers", made.dense_layers, "Those of them without experts (0)")
       ->option_text("N")
       ->needs(layers);
-  add_choice(app, "--weights", made.weights, "Of the synthetic model; mxfp4 is for experts, beside fp8 (bf16)",
-             {{"bf16", Type::bf16}, {"fp8", Type::e4m3}, {"mxfp4", Type::e2m1x2}})
+  std::vector<std::pair<std::string, Type>> types{{"bf16", Type::bf16}, {"fp8", Type::e4m3}, {"mxfp4", Type::e2m1x2}};
+  for (Type type = Type::q4_0; is_gguf(type); type = Type(int(type) + 1)) types.emplace_back(name_of(type), type);
+  add_choice(app, "--weights", made.weights,
+             "Of the synthetic model: bf16, fp8, mxfp4 for experts beside fp8, or a GGUF type such as q4_k (bf16)",
+             types)
+      ->option_text("TYPE")
       ->needs(widths);
 }
 

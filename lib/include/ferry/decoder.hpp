@@ -25,14 +25,17 @@ struct ModelInfo {
 
 /// A model with random weights that are made on the device, for benchmarks.
 struct SyntheticModel {
-  /// glm-5, glm-5.1, glm-5.2, glm-5.3, glm-4.7-flash, deepseek-v3, deepseek-v3.2, deepseek-v4-flash, deepseek-v2-lite
-  /// or moonlight; or else a folder, of which only the configuration is read.
+  /// glm-5, glm-5.1, glm-5.2, glm-5.3, glm-4.7-flash, deepseek-v3, deepseek-v3.2, deepseek-v4-flash, deepseek-v4-pro,
+  /// deepseek-v2-lite or moonlight; or else a folder, of which only the configuration is read.
   std::string widths;
   /// 0 is the model's own layers. Otherwise the first `dense_layers` have no experts, and indexers come as often as in
   /// the model, from the first layer on.
   Index layers = 0;
   Index dense_layers = 0;
   /// Of the layers' matrices: bf16; e4m3; or e2m1x2, for MXFP4 routed experts beside FP8. The head is bf16.
+  ///
+  /// A type of GGUF is that of all matrices and the head; or of routed experts, beside q8_0 and an f32 router. With
+  /// iq2_xxs their down matrices are q2_k, as in the usual files.
   Type weights = Type::bf16;
   Index vocabulary = 0;  ///< 0 is the model's own.
   std::uint64_t seed = 0;

@@ -467,6 +467,45 @@ ferry_status ferry_attend(ferry_context* ctx, const ferry_attention* attention,
                           FERRY_OPTIONAL const ferry_view* selection, const ferry_view* out,
                           FERRY_OPTIONAL const ferry_view* lse);
 
+/* ---- <ferry/pooled.hpp> */
+
+typedef struct ferry_compressor {
+  ferry_view projected, position_bias, gain, recent, cache;
+} ferry_compressor;
+
+typedef struct ferry_pooled_indexer {
+  ferry_compressor keys;
+  ferry_view q, weights;
+  int64_t kept, hadamard;
+  double scale; /* 0 stands for 1 */
+} ferry_pooled_indexer;
+
+typedef struct ferry_pooled_heads {
+  ferry_view q, keys, gain, sinks, cache, window_table;
+  ferry_rotation rotation;
+  double eps, scale; /* 0 stands for 1e-6, and for 1 */
+  int64_t window;
+  ferry_compressor pooled;
+  ferry_pooled_indexer indexer;
+  int64_t reserved[24]; /* zeros */
+} ferry_pooled_heads;
+
+ferry_status ferry_attend_pooled(ferry_context* ctx, const ferry_pooled_heads* attention, const ferry_batch* batch,
+                                 FERRY_OPTIONAL const ferry_view* out);
+
+/* ---- <ferry/streams.hpp> */
+
+typedef struct ferry_hyper_connection {
+  ferry_view projection, base, scale;
+  double norm_eps, eps; /* 0 stands for 1e-6 */
+  int64_t rounds;       /* 0 stands for 20 */
+} ferry_hyper_connection;
+
+ferry_status ferry_join_streams(ferry_context* ctx, const ferry_view* streams, const ferry_hyper_connection* connection,
+                                FERRY_OPTIONAL const ferry_view* mix, const ferry_view* out);
+ferry_status ferry_add_to_streams(ferry_context* ctx, const ferry_view* y, const ferry_view* mix,
+                                  const ferry_view* streams);
+
 /* ---- <ferry/network.hpp> */
 
 typedef struct ferry_network ferry_network;
@@ -559,7 +598,7 @@ typedef struct ferry_synthetic_model {
   const char* widths;
   int64_t layers, dense_layers, vocabulary;
   uint64_t seed;
-  int64_t weights; /* FERRY_BF16, FERRY_E4M3 or FERRY_E2M1X2; 0 stands for the first */
+  int64_t weights; /* FERRY_BF16, FERRY_E4M3, FERRY_E2M1X2 or a type of GGUF; 0 stands for the first */
 } ferry_synthetic_model;
 
 /* The pointers last as long as the decoder, or else until the thread next calls ferry_read_model_info. */

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "lib/model/blocks/block.hpp"
+#include "lib/model/blocks/caches.hpp"
 #include "lib/model/blocks/joined.hpp"
-#include "offload/text.hpp"
 
 namespace ferry {
 namespace {
@@ -15,11 +15,10 @@ class CompressedAttention final : public LayerBlock {
   CompressedAttention(const CompressedAttentionConfig& config, const LayerSource& source)
       : c_(config),
         eps_(source.model.norm_eps),
+        formats_(source.options.caches),
         heads_(source.placement.share(c_.heads, c_.heads / c_.groups)),
         groups_(source.placement.share(c_.groups)) {
-    const CacheOptions& caches = source.options.caches;
-    if (caches.latent != CacheFormat::wide || caches.keys != CacheFormat::wide || caches.hadamard)
-      fail("Decoder: a {} model has no packed or rotated caches", source.model.model_type);
+    check_caches(formats_, c_.width == packed::kRank, "head_dim 512", std::to_string(c_.width), c_.indexer);
     if (heads_.count > 0) load((source.module / "self_attn").as(Component::attention), source.model.hidden);
   }
 
@@ -36,12 +35,13 @@ class CompressedAttention final : public LayerBlock {
     head_weights_ = allocator.scratch(site, "head weights", Type::f32, {n, x.heads});
     attended_ = allocator.scratch(site, "attended", allocator.type, {n, heads, c_.width});
     grouped_ = allocator.scratch(site, "o_a", allocator.type, {n, groups_.count, c_.group_rank});
-    cache_ = allocator.cache(site, allocator.type, c_.width, true);
-    for (Compressor* own : {&pooled_, &indexer_keys_}) {
-      if (own->ratio == 0) continue;
-      own->recent = allocator.cache(site, Type::f32, 2 * own->position_bias.extent(1), true);
-      own->cache = allocator.cache(site, allocator.type, own->gain.size(), false, ceil_div(kPageSize, c_.ratio));
-    }
+    cache_ = take_cache(allocator, site, true, kPageSize);
+    if (c_.ratio == 0) return;
+    const Index groups = ceil_div(kPageSize, c_.ratio);
+    for (Compressor* own : {&pooled_, &indexer_keys_})
+      if (own->gain) own->recent = allocator.cache(site, Type::f32, 2 * own->position_bias.extent(1), true);
+    pooled_.cache = take_cache(allocator, site, false, groups);
+    if (x.keys > 0) indexer_keys_.cache = take_indexer_cache(allocator, site, formats_.keys, x.width, groups);
   }
 
   void write_caches(Step& step, const Input& x) const override {
@@ -61,29 +61,38 @@ class CompressedAttention final : public LayerBlock {
  private:
   Index gates_of(Index width) const { return c_.ratio > 0 ? c_.span() / c_.ratio * width : 0; }
 
-  // As `Step::attend`.
+  View take_cache(Allocator& allocator, Index site, bool windowed, Index rows) const {
+    constexpr Index kBytes = packed::kPooledValues + packed::kPooledScales;
+    if (formats_.latent == CacheFormat::wide) return allocator.cache(site, allocator.type, c_.width, windowed, rows);
+    const View pages = allocator.cache(site, Type::e4m3, round_up(rows * kBytes, 16), windowed, 1);
+    return {pages.data(), Type::e4m3, {pages.extent(0), rows, kBytes}, {pages.extent(2), kBytes, 1}};
+  }
+
+  // As `Step::attend`. What has the longest way to go comes first.
   void attend(Step& step, const Input& x, const View& out) const {
     const IndexerConfig& i = c_.indexer;
-    Columns first = joined_product(step, "q_a and kv", x, from_input_, projected_), second{step.rows(queries_)};
+    const bool selects = out && i.keys > 0 && step.chunk().selects;
     Columns gated = joined_product(step, "compressors", x, compressors_, gated_);
+    Columns first = joined_product(step, "q_a and kv", x, from_input_, projected_), second{step.rows(queries_)};
+    if (selects) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), true);
     if (const View latent = first.take(c_.query_rank); out)
-      joined_product(step, "q_b", step.normed(latent, {query_gain_, eps_}), from_query_latent_, queries_);
+      joined_product(step, "q_b", step.normed(latent, {query_gain_, eps_}), from_query_latent_, queries_,
+                     selects ? i.heads * i.width : 0);
     PooledHeads heads{.q = second.take(heads_.count, c_.width),
                       .keys = first.take(c_.width),
-                      .ones = ones_,
-                      .key_gain = key_gain_,
+                      .gain = key_gain_,
                       .eps = eps_,
                       .rotation = rope_,
                       .scale = float(1 / std::sqrt(double(c_.width))),
                       .sinks = sinks_,
                       .window = c_.window,
                       .cache = cache_,
+                      .window_table = step.chunk().window_table,
                       .pooled = pooled_,
-                      .indexer = {.keys = indexer_keys_, .kept = i.keys}};
+                      .indexer = {.keys = indexer_keys_, .kept = i.keys, .hadamard = formats_.hadamard}};
     heads.pooled.projected = gated.take(2 * gates_of(c_.width));
     heads.indexer.keys.projected = gated.take(2 * gates_of(i.width));
-    if (out && i.keys > 0 && step.chunk().selects) {
-      step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), true);
+    if (selects) {
       heads.indexer.q = second.take(i.heads, i.width), heads.indexer.weights = step.rows(head_weights_);
       heads.indexer.scale = float(1 / std::sqrt(double(i.heads * i.width)));
     }
@@ -93,8 +102,7 @@ class CompressedAttention final : public LayerBlock {
   Compressor load_compressor(const Module& module, Index width, Index hidden, std::vector<StoredRows>& matrices) const {
     for (const char* name : {"kv_proj", "gate_proj"})
       matrices.push_back(module.find(name, gates_of(width), hidden, Form::wide_matrix));
-    return {.ratio = c_.ratio,
-            .position_bias = module.floats("position_bias", {c_.ratio, gates_of(width)}, Form::bias),
+    return {.position_bias = module.floats("position_bias", {c_.ratio, gates_of(width)}, Form::bias),
             .gain = module.floats("kv_norm.weight", {width}, Form::gain)};
   }
 
@@ -115,7 +123,7 @@ class CompressedAttention final : public LayerBlock {
     from_input_ = loader.join(first, module.type), from_query_latent_ = loader.join(second, module.type);
     compressors_ = loader.join(gated, module.type);
     query_gain_ = module.gain("q_a_norm", c_.query_rank), key_gain_ = module.gain("kv_norm", c_.width);
-    ones_ = loader.constant(std::vector<float>(c_.width, 1), module.type), rope_ = load_rope(c_.rope, loader);
+    rope_ = load_rope(c_.rope, loader);
     sinks_ = loader.join_row({module.tensor("sinks", {c_.heads}, Form::bias).with_columns(heads_.first, heads_.count)},
                              Type::f32);
 
@@ -129,13 +137,14 @@ class CompressedAttention final : public LayerBlock {
 
   CompressedAttentionConfig c_;
   float eps_;
+  CacheOptions formats_;
   Run heads_, groups_;
 
   std::vector<Weights> from_input_;         // the query latent, the key
   std::vector<Weights> compressors_;        // values and gates, and the same of the indexer
   std::vector<Weights> from_query_latent_;  // the queries, the indexer's queries
   Weights weights_proj_, out_groups_, out_;
-  ConstView query_gain_, key_gain_, ones_, sinks_;
+  ConstView query_gain_, key_gain_, sinks_;
   Rope rope_;
   Compressor pooled_, indexer_keys_;
 

@@ -27,9 +27,14 @@ class Columns {
 inline Columns joined_product(Step& step, const char* name, const Input& x, const std::vector<Weights>& matrices,
                               const View& array, Index urgent = 0) {
   Columns columns{step.rows(array)};
-  for (const Weights& matrix : matrices)
-    step.product_from_the_end(name, x, matrix, columns.take(matrix.values.extent(0)),
-                              &matrix == &matrices.back() ? urgent : 0);
+  Index later = 0;
+  for (const Weights& matrix : matrices) later += matrix.values.extent(0);
+  for (const Weights& matrix : matrices) {
+    const Index rows = matrix.values.extent(0);
+    later -= rows;
+    step.product_from_the_end(name, x, matrix, columns.take(rows),
+                              urgent > 0 ? clamp_index(urgent - later, 0, rows) : rows);
+  }
   return Columns{step.rows(array)};
 }
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "lib/model/blocks/block.hpp"
+#include "lib/model/blocks/caches.hpp"
 #include "lib/model/blocks/joined.hpp"
 #include "offload/text.hpp"
 #include "ops/common/cache_layout.hpp"
@@ -21,7 +21,9 @@ class LatentAttention final : public LayerBlock {
         eps_(source.options.latent_norm_eps.value_or(c_.latent_norm_eps)),
         always_selects_(source.options.drafts > 0 && source.model.drafts_share_keys),
         heads_(source.placement.share(c_.heads)) {
-    check_formats();
+    check_caches(formats_, c_.latent_rank == packed::kRank && c_.latent_rank + c_.rope.width == packed::kWidth,
+                 "kv_lora_rank 512 and qk_rope_head_dim 64", fmt::format("{} and {}", c_.latent_rank, c_.rope.width),
+                 c_.indexer);
     if (heads_.count > 0) load((source.module / "self_attn").as(Component::attention), source.model.hidden);
   }
 
@@ -40,8 +42,9 @@ class LatentAttention final : public LayerBlock {
     values_ = allocator.scratch(site, "values", allocator.type, {n, heads, c_.value_width});
     head_weights_ = allocator.scratch(site, "head weights", Type::f32, {n, x.heads});
     choices.keys = allocator.scratch(site, "selection", Type::i32, {n, selects ? x.keys : 0});
-    cache_ = take_cache(allocator, site, formats_.latent, key_width);
-    if (c_.own_indexer) indexer_cache_ = take_cache(allocator, site, formats_.keys, x.width);
+    cache_ = formats_.latent == CacheFormat::wide ? allocator.cache(site, allocator.type, key_width)
+                                                  : allocator.cache(site, Type::e4m3, packed::kLatentBytes);
+    if (c_.own_indexer) indexer_cache_ = take_indexer_cache(allocator, site, formats_.keys, x.width);
   }
 
   void write_caches(Step& step, const Input& x) const override {
@@ -94,25 +97,6 @@ class LatentAttention final : public LayerBlock {
     step.attend(attention, indexer, selection, out, [&] {
       step.product("key_up", {queries.slice(2, 0, c_.plain_width)}, key_up_, attention.q.slice(2, 0, c_.latent_rank));
     });
-  }
-
-  void check_formats() const {
-    if (formats_.latent == CacheFormat::fp4) fail("Decoder: the latent cache has no FP4 format");
-    if (formats_.latent == CacheFormat::fp8 &&
-        (c_.latent_rank != packed::kRank || c_.latent_rank + c_.rope.width != packed::kWidth))
-      fail("Decoder: an FP8 cache needs kv_lora_rank 512 and qk_rope_head_dim 64, but the model has {} and {}",
-           c_.latent_rank, c_.rope.width);
-    if ((formats_.keys != CacheFormat::wide || formats_.hadamard) && c_.indexer.keys > 0 &&
-        c_.indexer.width != packed::kBlock)
-      fail("Decoder: packed or rotated keys need index_head_dim 128, but the model has {}", c_.indexer.width);
-  }
-
-  static View take_cache(Allocator& allocator, Index site, CacheFormat format, Index width) {
-    if (format == CacheFormat::wide) return allocator.cache(site, allocator.type, width);
-    if (width == packed::kWidth) return allocator.cache(site, Type::e4m3, packed::kLatentBytes);
-    const bool fp4 = format == CacheFormat::fp4;
-    return allocator.cache(site, fp4 ? Type::e2m1x2 : Type::e4m3,
-                           packed::key_bytes(fp4 ? CacheKind::keys_fp4 : CacheKind::keys_fp8) + 4);
   }
 
   void load(const Module& module, Index hidden) {

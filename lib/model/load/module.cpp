@@ -20,7 +20,7 @@ StoredRows Module::find_heads(std::string_view name, Run run, Index count, Index
 
 Weights Module::exact_matrix(std::string_view name, Index rows, Index columns) const {
   const StoredRows stored = find(name, rows, columns, Form::wide_matrix);
-  if (type == Type::f32 || stored.is_quantized() || stored.values->type == Type::bf16)
+  if (type == Type::f32 || stored.is_quantized() || stored.values->type == Type::bf16 || loader.is_synthetic())
     return loader.join({&stored, 1}, Type::f32)[0];
   const bool fits = std::ranges::all_of(loader.read(stored), [](float x) { return bits_of(x) << 16 == 0; });
   return {loader.load_wide({&stored, 1}, fits ? Type::bf16 : Type::f32)[0]};

@@ -15,8 +15,12 @@ class RandomTensors {
  public:
   /// Tensors take their seeds in turn; or `by_place`, so that ranks which load different parts agree on the common
   /// ones.
-  RandomTensors(const SyntheticModel& model, bool by_place)
-      : format_(model.weights), by_place_(by_place), first_seed_(model.seed), seed_(model.seed) {}
+  RandomTensors(const SyntheticModel& model, bool has_experts, bool by_place)
+      : format_(model.weights),
+        has_experts_(has_experts),
+        by_place_(by_place),
+        first_seed_(model.seed),
+        seed_(model.seed) {}
 
   StoredRows find(const std::string& name, const std::vector<Index>& shape, Role role);
 
@@ -24,8 +28,10 @@ class RandomTensors {
   void fill(Context& ctx, const StoredRows& rows, const View& values, const View& scales);
 
  private:
+  Type type_of(Role role, Index columns) const;
+
   Type format_;
-  bool by_place_;
+  bool has_experts_, by_place_;
   std::uint64_t first_seed_, seed_;
   std::map<std::string, std::pair<Tensor, Form>> tensors_;
 };

@@ -42,6 +42,11 @@ constexpr Widths kWidths[] = {
       "n_routed_experts": 256, "moe_intermediate_size": 2048, "compress_ratios": [0, 0, 4, 128, 4, 128, 4, 128, 4, 128,
       4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4,
       128, 4, 128, 4])"},
+    {"deepseek-v4-pro", kV4Keys, R"("hidden_size": 7168, "num_hidden_layers": 61, "num_attention_heads": 128,
+      "q_lora_rank": 1536, "o_groups": 16, "n_routed_experts": 384, "moe_intermediate_size": 3072,
+      "routed_scaling_factor": 2.5, "index_topk": 1024, "compress_ratios": [128, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4,
+      128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128,
+      4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4, 128, 4])"},
     {"deepseek-v2-lite", kLiteKeys,
      R"("model_type": "deepseek_v2", "intermediate_size": 10944, "vocab_size": 102400,
       "max_position_embeddings": 163840)"},
@@ -94,8 +99,9 @@ void set_depth(Config& c, Index layers, Index dense) {
 }  // namespace
 
 Config synthetic_config(const SyntheticModel& model) {
-  if (model.weights != Type::bf16 && model.weights != Type::e4m3 && model.weights != Type::e2m1x2)
-    fail("synthetic weights are {}; expected bf16, e4m3 or e2m1x2", name_of(model.weights));
+  if (model.weights != Type::bf16 && model.weights != Type::e4m3 && model.weights != Type::e2m1x2 &&
+      !is_gguf(model.weights))
+    fail("synthetic weights are {}; expected bf16, e4m3, e2m1x2 or a type of GGUF", name_of(model.weights));
   Config config = config_named(model.widths);
   if (model.layers != 0) set_depth(config, model.layers, model.dense_layers);
   if (model.vocabulary < 0 || model.vocabulary > 1 << 24)

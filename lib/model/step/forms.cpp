@@ -79,6 +79,7 @@ void Forms::require_tuned(const StepLayout& layout) const {
 }
 
 void Forms::plan(const StepLayout& layout, bool is_asked_for, resident::Plan& plan) const {
+  if (layout.verifies && config_.hyper) fail("drafts from several streams have no stages");
   if (layout.can_draft()) {
     model_.plan_drafting(plan, layout.chunk, layout.choice, layout.drafting, layout.ending);
   } else {

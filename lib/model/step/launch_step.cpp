@@ -1,6 +1,5 @@
 #include "lib/model/step/launch_step.hpp"
 
-#include <ferry/arithmetic.hpp>
 #include <ferry/elementwise.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/norm.hpp>
@@ -14,7 +13,7 @@ namespace ferry {
 void LaunchStep::enter(Index layer, Index site) {
   layer_ = layer;
   if (site == site_) return;
-  sum_experts();
+  sum_experts(), update_streams();
   const Stream& there = streams_[site];
   const auto carried = there.streams ? &Stream::streams : &Stream::residual;
   spread_.copy(site_, rows(stream().*carried), site, rows(there.*carried));
@@ -56,19 +55,17 @@ Input LaunchStep::read_twice(const Norm& norm, const ConstView& second_gain, con
   return {out};
 }
 
-void LaunchStep::start_streams() {
-  const View streams = rows(stream().streams);
-  copy(ctx(), {stream().residual.data(), streams.type(), streams.extents(), {streams.extent(2), 0, 1}}, streams);
-}
-
-void LaunchStep::join_streams(const HyperConnection& connection) {
-  ferry::join_streams(ctx(), rows(stream().streams), connection, rows(stream().mix), rows(stream().residual));
-}
+void LaunchStep::start_streams() { for_streams_ = {rows(stream().residual), true}; }
 
 void LaunchStep::add_to_streams() {
   sum_experts();
-  ferry::add_to_streams(ctx(), delta(), rows(stream().mix), rows(stream().streams));
-  written_ = false;
+  for_streams_ = {delta(), false}, written_ = false;
+}
+
+void LaunchStep::update_streams(const std::optional<HyperConnection>& connection) {
+  const auto [y, start] = std::exchange(for_streams_, {});
+  if (y || connection)
+    run_streams(ctx(), {y, start, rows(stream().streams), rows(stream().mix), connection, rows(stream().residual)});
 }
 
 Input LaunchStep::normed(const View& x, const Norm& norm) {
@@ -102,7 +99,7 @@ void LaunchStep::attend(const GroupedHeads& attention, const View& out) {
 }
 
 void LaunchStep::attend(const PooledHeads& attention, const View& out) {
-  attend_pooled(ctx(), attention, chunk_.batch, chunk_.batch_for(attention.window), out);
+  attend_pooled(ctx(), attention, chunk_.batch, out);
 }
 
 void LaunchStep::route(const RouteCall& call) {

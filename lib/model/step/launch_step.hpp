@@ -21,8 +21,10 @@ class LaunchStep final : public Step {
   /// `read`, which also writes the norm of its result by `second_gain`.
   Input read_twice(const Norm& norm, const ConstView& second_gain, const View& second_out);
   void start_streams() override;
-  void join_streams(const HyperConnection& connection) override;
+  void join_streams(const HyperConnection& connection) override { update_streams(connection); }
   void add_to_streams() override;
+  /// What is given to the streams waits for this, which joins them in the same pass if there is a connection.
+  void update_streams(const std::optional<HyperConnection>& connection = {});
   Input normed(const View& x, const Norm& norm) override;
   void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
   void add_bias(const View& x, const ConstView& bias) override;
@@ -57,7 +59,8 @@ class LaunchStep final : public Step {
   Index layer_ = -1, site_ = 0;
   bool written_ = false;    // whether `part`, or after `all_reduce` `delta`, has an output
   View outputs_, factors_;  // of experts that are yet to be added to it
-  View selection_;          // the latest that an indexer made
+  StreamsInput for_streams_;
+  View selection_;  // the latest that an indexer made
   Index selection_site_ = 0;
 };
 

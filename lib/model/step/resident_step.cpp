@@ -19,38 +19,49 @@ void ResidentStep::product_from_the_end(const char* name, const Input& x, const 
                                         Index urgent) {
   const Index rest = out.extent(1) - urgent,
               block = weights.values.type() == Type::e4m3 ? weights.block.value_or(Block{128, 128}).rows : 1;
-  if (urgent == 0 || rest <= 0 || rest % block != 0) return product(name, x, weights, out);
+  if (rest <= 0 || (urgent > 0 && rest % block != 0)) return product(name, x, weights, out);
   const auto part = [=, this](Index first, Index rows) {
     const ConstView scales =
         weights.scales ? weights.scales.slice(0, first / block, ceil_div(rows, block)) : ConstView{};
     product(name, x, {weights.values.slice(0, first, rows), scales, weights.block}, out.slice(1, first, rows));
   };
-  part(rest, urgent);
-  deferred_ = [=] { part(0, rest); };
+  if (urgent > 0) part(rest, urgent);
+  deferred_.emplace_back([=] { part(0, rest); });
+}
+
+void ResidentStep::add_deferred() {
+  for (const auto& add : std::exchange(deferred_, {})) add();
 }
 
 void ResidentStep::add_bias(const View& x, const ConstView& bias) { plan_.add_bias(x, bias); }
 
 void ResidentStep::attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection,
                           const View& out, const std::function<void()>& absorb) {
-  plan_.attend(prefix_, attention, indexer, chunk_.batch, selection, out, [&] {
-    if (deferred_) std::exchange(deferred_, {})();
-    absorb();
-  });
+  plan_.attend(prefix_, attention, indexer, chunk_.batch, selection, out, [&] { add_deferred(), absorb(); });
 }
 
 void ResidentStep::attend(const GroupedHeads& attention, const View& out) {
   plan_.attend(prefix_, attention, chunk_.batch_for(attention.window), out);
 }
 
-void ResidentStep::attend(const PooledHeads&, const View&) { fail("pooled keys have no resident stage"); }
+void ResidentStep::attend(const PooledHeads& attention, const View& out) {
+  plan_.attend(prefix_, attention, chunk_.batch, out, [&] { add_deferred(); });
+}
 
-void ResidentStep::start_streams() { fail("hyper-connections have no resident stage"); }
+void ResidentStep::join_streams(const HyperConnection& connection) {
+  plan_.join_streams(
+      prefix_, {for_streams_.y, for_streams_.start, rows(stream_.streams), rows(stream_.mix), connection, residual_});
+}
 
 void ResidentStep::route(const RouteCall& call) { plan_.route(prefix_ + "route", call); }
 
 void ResidentStep::end_block(const char* name, resident::ProductArguments product) {
-  product.addend = product.out = residual_;
+  plan_.weigh_streams();
+  if (stream_.streams) {
+    product.out = rows(stream_.delta);
+  } else {
+    product.addend = product.out = residual_;
+  }
   if (group_) product.sharing = resident::Sharing::sum;
   plan_.product(prefix_ + name, product);
   has_ended_ = true;
@@ -77,9 +88,15 @@ void ResidentStep::add_product(const char* name, const View& x, const Weights& w
 
 // Experts that follow must still find the residual stream as it was.
 void ResidentStep::add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool experts_follow) {
-  if (glu != Glu{}) fail("an MLP with limits has no resident stage");
+  if (!glu.has_only_limit()) fail("an MLP with a slope or an offset has no resident stage");
   const View gated = inner({chunk_.tokens, mlp.gate.values.extent(0)});
-  plan_.product(prefix_ + "gate and up", {x.x, mlp.gate, mlp.up, gated, x.norm.gain, x.norm.eps});
+  plan_.product(prefix_ + "gate and up", {.x = x.x,
+                                          .weights = mlp.gate,
+                                          .up = mlp.up,
+                                          .out = gated,
+                                          .gain = x.norm.gain,
+                                          .eps = x.norm.eps,
+                                          .limit = glu.limit});
   has_shared_ = experts_follow;
   experts_follow ? product("down", {gated}, mlp.down, shared_) : add_product("down", gated, mlp.down);
 }
@@ -87,10 +104,17 @@ void ResidentStep::add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool 
 void ResidentStep::add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) {
   if (stacks.empty() || !stacks[0].has_all) fail("the ranks have whole experts, as their inner width does not divide");
   const BiasedExperts& stack = stacks[0].weights;
-  if (!stack.is_plain()) fail("experts with biases or limits have no resident stage");
+  if (!stack.is_plain()) fail("experts with biases, a slope or an offset have no resident stage");
   const View gated = inner({chunk_.tokens, chosen.experts.extent(1), stack.gate.values.extent(1)});
-  plan_.product(prefix_ + "experts' gate and up",
-                {x.x, stack.gate, stack.up, gated, x.norm.gain, x.norm.eps, chosen.experts, chosen.weights});
+  plan_.product(prefix_ + "experts' gate and up", {.x = x.x,
+                                                   .weights = stack.gate,
+                                                   .up = stack.up,
+                                                   .out = gated,
+                                                   .gain = x.norm.gain,
+                                                   .eps = x.norm.eps,
+                                                   .ids = chosen.experts,
+                                                   .factors = chosen.weights,
+                                                   .limit = stack.glu.limit});
   end_block("experts' down", {.x = gated,
                               .weights = stack.down,
                               .ids = chosen.experts,

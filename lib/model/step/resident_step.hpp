@@ -9,21 +9,22 @@
 namespace ferry {
 
 /// For a model on one site. A norm is left to the products that read it. A block's last product sums over the ranks,
-/// and adds to the residual stream. What has no stage is an Error that says so.
+/// and adds to the residual stream if there is only one. What has no stage is an Error that says so.
 class ResidentStep final : public Step {
  public:
   ResidentStep(resident::Plan& plan, const Stream& stream, const Chunk& chunk, const Group* group)
       : Step(chunk),
         plan_(plan),
         group_(group),
+        stream_(stream),
         residual_(rows(stream.residual)),
         shared_(plan.take(Type::f32, residual_.extents())) {}
 
   void enter(Index layer, Index site) override;
   Input read(const Norm& norm) override { return {residual_, norm}; }
-  void start_streams() override;
-  void join_streams(const HyperConnection&) override { start_streams(); }
-  void add_to_streams() override { start_streams(); }
+  void start_streams() override { for_streams_ = {residual_, true}; }
+  void join_streams(const HyperConnection& connection) override;
+  void add_to_streams() override { for_streams_ = {rows(stream_.delta), false}; }
   Input normed(const View& x, const Norm& norm) override { return {x, norm}; }
   void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
   void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
@@ -45,15 +46,18 @@ class ResidentStep final : public Step {
 
  private:
   View inner(const Shape& shape);
+  void add_deferred();
   void end_block(const char* name, resident::ProductArguments product);
 
   resident::Plan& plan_;
   const Group* group_;
+  const Stream& stream_;
+  StreamsInput for_streams_;
   const View residual_, shared_;  // the latter is the shared experts' output
   bool has_shared_ = false, has_ended_ = false;
   std::string prefix_;
-  std::function<void()> deferred_;             // the rest of a product
-  std::map<std::vector<Index>, View> inners_;  // by their shapes, so that all layers use the same lines of the cache
+  std::vector<std::function<void()>> deferred_;  // products that are not urgent
+  std::map<std::vector<Index>, View> inners_;    // by their shapes, so that all layers use the same lines of the cache
 };
 
 }  // namespace ferry

@@ -3,16 +3,16 @@
 
 #include <ferry/fused.hpp>
 #include <ferry/group.hpp>
+#include <ferry/pooled.hpp>
 
 #include <functional>
 #include <span>
 
 #include "lib/model/probe.hpp"
 #include "ops/attention/multi_head.hpp"
-#include "ops/attention/pooled.hpp"
 #include "ops/moe/kernels.hpp"
 #include "ops/sampling/kernels.hpp"
-#include "ops/streams/streams.hpp"
+#include "ops/streams/kernels.hpp"
 
 namespace ferry {
 
@@ -43,6 +43,12 @@ struct Stream {
   View ones;                    // a weight of 1 for each token
   View description;             // on the later sites, a copy of the chunk's
   View streams = {}, mix = {};  // of hyper-connections. `residual` is then their latest join
+};
+
+/// What the streams are yet to be given: a block's output, or their start.
+struct StreamsInput {
+  ConstView y;
+  bool start = false;
 };
 
 struct Norm {
@@ -108,7 +114,7 @@ class Step {
   /// others' way.
   virtual void product(const char* name, const Input& x, const Weights& weights, const View& out,
                        bool small = false) = 0;
-  /// A product of which the last so many columns are needed first. The rest may wait until `attend` absorbs.
+  /// A product of which only the last so many columns are urgent. The rest may wait until `attend` has chosen its keys.
   virtual void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
                                     Index /*urgent*/) {
     product(name, x, weights, out);

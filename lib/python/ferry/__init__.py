@@ -11,7 +11,23 @@ from ._decoder import Decoder, Holding, ModelInfo, read_gguf_metadata, read_mode
 from ._group import Group
 from ._network import Network, PlanInfo, Port
 from ._operators import *  # noqa: F403
-from ._records import Attention, Batch, Embedding, Indexer, Mlp, Rope, Routing, Sampling, Weights, Window, Yarn
+from ._records import (
+    Attention,
+    Batch,
+    Compressor,
+    Embedding,
+    HyperConnection,
+    Indexer,
+    Mlp,
+    PooledHeads,
+    PooledIndexer,
+    Rope,
+    Routing,
+    Sampling,
+    Weights,
+    Window,
+    Yarn,
+)
 from ._step import StepInput, StepOutput
 from ._wrappers import gemm, quantize, rope_frequencies
 
@@ -26,6 +42,7 @@ __all__ = [
     "Array",
     "Attention",
     "Batch",
+    "Compressor",
     "Context",
     "Decoder",
     "DeviceInfo",
@@ -33,6 +50,7 @@ __all__ = [
     "Error",
     "Group",
     "Holding",
+    "HyperConnection",
     "Indexer",
     "KernelUse",
     "Mlp",
@@ -41,6 +59,8 @@ __all__ = [
     "NoDevice",
     "OutOfMemory",
     "PlanInfo",
+    "PooledHeads",
+    "PooledIndexer",
     "Port",
     "Rope",
     "Routing",

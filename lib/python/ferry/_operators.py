@@ -13,14 +13,16 @@ from typing import Literal, get_args
 from . import _abi
 from ._arrays import Array
 from ._context import Call, Context
-from ._records import (Attention, Batch, Embedding, Indexer, Matrix, Mlp, Rope, Routing, Sampling, Window, matrix_in_c)
+from ._records import (Attention, Batch, Embedding, HyperConnection, Indexer, Matrix, Mlp, PooledHeads, Rope, Routing,
+    Sampling, Window, matrix_in_c)
 
 __all__ = ["unary", "binary", "where", "copy", "multi_head_attention", "mla_dense", "mla_sparse", "merge_attention",
     "write_cache", "find_slots", "convolve", "convolve_transposed", "pool", "resize", "swiglu", "bias_activate",
     "embed", "convert", "dequantize", "sum_rms_norm", "add_rms_norm_twice", "moe", "mlp", "eh_proj", "head_sample",
     "attend", "gather", "scatter_add", "dense", "index_scores", "top_k", "linear", "batched_linear", "grouped_linear",
     "route", "experts", "weighted_sum", "rms_norm", "add_rms_norm", "layer_norm", "group_norm", "instance_norm",
-    "batch_norm", "reduce", "reduce_over", "softmax", "rope", "sample"]
+    "batch_norm", "attend_pooled", "reduce", "reduce_over", "softmax", "rope", "sample", "join_streams",
+    "add_to_streams"]
 
 Unary = Literal["identity", "relu", "gelu", "gelu_tanh", "tanh", "silu", "sigmoid", "softplus", "elu", "hard_swish",
     "negate", "abs", "sign", "floor", "ceil", "round", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan",
@@ -869,6 +871,33 @@ def batch_norm(
         True)))
 
 
+def attend_pooled(
+    attention: PooledHeads, batch: Batch, out: Array | None = None, *, ctx: Context | None = None
+) -> None:
+    """
+    Adds the tokens to the caches, and attends to each one's window and pooled keys: all that are complete, or those
+    that the indexer keeps. The result is turned back by its token's position:
+
+        e(k)      = exp(scale * dot(q[t, h], k))
+        out[t, h] = RoPE^-1(sum over k of e(k) * k / (exp(sinks[h]) + sum over k of e(k)))
+
+    out  [tokens, heads, width], contiguous, of q's type. If absent, only the caches are written, and q is not read.
+
+    The window's cache and the pooled one both have q's type, or are both packed as FlashMLA has them for a width of
+    512. That is e4m3 [pages, P, 584], whose pages may be any multiple of 16 bytes apart. A page has P rows of 448 e4m3
+    and 64 bf16; and then for each row 7 e8m0 scales, one for each 64 entries, and a zero. Scales are chosen as by
+    `write_cache`.
+
+    Queries and keys are rounded to their types. Attention then keeps the bound of `mla_sparse`, and its result is
+    rounded once more. Needs the workspace of that and of the indexer's operators, 128 MiB or one token's scores and
+    keys, and 8 * (width + 64) bytes a token.
+
+    The tuned kernels take bf16 heads of 512 entries, on 16-byte boundaries, of which up to 64 are turned.
+    """
+    call = Call("attend_pooled")
+    call.run(ctx, byref(attention._in_c(call)), byref(batch._in_c(call)), byref(call.view("out", out, True)))
+
+
 def reduce(
     reduction: Reduction, x: Array, out: Array, *, ctx: Context | None = None
 ) -> None:
@@ -957,3 +986,38 @@ def sample(
     call = Call("sample")
     call.run(ctx, byref(call.view("logits", logits)), byref(sampling._in_c(call)) if sampling else None,
         byref(call.view("counters", counters)), byref(call.view("ids", ids, True)))
+
+
+def join_streams(
+    streams: Array, connection: HyperConnection, mix: Array | None, out: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Makes a block's input: out[t, :] = sum over i of pre[i] * streams[t, i, :].
+
+    streams  [tokens, n, hidden], contiguous; f32 or bf16. n is from 1 to 4.
+    mix      [tokens, n + n^2] f32, contiguous. It gets post, and then C by rows. If there is only `pre`, it is not used.
+    out      [tokens, hidden], contiguous, of the streams' type.
+
+    Arithmetic is fp32. z has the bound of `linear`, and out that of `weighted_sum` for the weights that follow from it.
+    Squares that overflow give NaN. Needs the workspace of `linear`, and 2 * (hidden + 128) bytes a token.
+
+    The tuned kernel takes bf16 streams on a 16-byte boundary, whose hidden size is a multiple of 64.
+    """
+    call = Call("join_streams")
+    call.run(ctx, byref(call.view("streams", streams)), byref(connection._in_c(call)), byref(call.view("mix", mix,
+        True)), byref(call.view("out", out, True)))
+
+
+def add_to_streams(
+    y: Array, mix: Array, streams: Array, *, ctx: Context | None = None
+) -> None:
+    """
+    Adds a block's output: streams[t, j, :] = post[j] * y[t, :] + sum over i of C[i, j] * streams[t, i, :].
+
+    y  [tokens, hidden], contiguous, of the streams' type. The others are as for `join_streams`, and so is the tuned
+       kernel.
+
+    It has the bound of `weighted_sum` for n + 1 terms. Needs no workspace.
+    """
+    call = Call("add_to_streams")
+    call.run(ctx, byref(call.view("y", y)), byref(call.view("mix", mix)), byref(call.view("streams", streams, True)))

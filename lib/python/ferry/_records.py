@@ -197,5 +197,72 @@ class Indexer:
         )
 
 
+@dataclass(frozen=True)
+class Compressor:
+    projected: Array
+    position_bias: Array
+    gain: Array
+    recent: Array
+    cache: Array
+
+    def _in_c(self, call: Call) -> _structs.Compressor:
+        return _structs.Compressor(*_views(call, self, "projected position_bias gain recent cache", "recent cache"))
+
+
+@dataclass(frozen=True)
+class PooledIndexer:
+    keys: Compressor
+    q: Array | None
+    weights: Array | None
+    kept: int
+    scale: float = 1
+    hadamard: bool = False
+
+    def _in_c(self, call: Call) -> _structs.PooledIndexer:
+        numbers = _abi.fitting("kept", self.kept), self.hadamard, _abi.given("scale", self.scale)
+        return _structs.PooledIndexer(self.keys._in_c(call), *_views(call, self, "q weights"), *numbers)
+
+
+@dataclass(frozen=True)
+class PooledHeads:
+    q: Array | None
+    keys: Array
+    gain: Array
+    rotation: Rope
+    sinks: Array | None
+    window: int
+    cache: Array
+    scale: float = 1
+    eps: float | None = None
+    window_table: Array | None = None
+    pooled: Compressor | None = None
+    indexer: PooledIndexer | None = None
+
+    def _in_c(self, call: Call) -> _structs.PooledHeads:
+        return _structs.PooledHeads(
+            *_views(call, self, "q keys gain sinks cache window_table", "cache"),
+            self.rotation._in_c(call),
+            _abi.given("eps", self.eps),
+            _abi.given("scale", self.scale),
+            _abi.fitting("window", self.window),
+            self.pooled._in_c(call) if self.pooled else _structs.Compressor(),
+            self.indexer._in_c(call) if self.indexer else _structs.PooledIndexer(),
+        )
+
+
+@dataclass(frozen=True)
+class HyperConnection:
+    projection: Array
+    base: Array
+    scale: Array
+    norm_eps: float | None = None
+    eps: float | None = None
+    rounds: int | None = None
+
+    def _in_c(self, call: Call) -> _structs.HyperConnection:
+        numbers = _abi.given("norm_eps", self.norm_eps), _abi.given("eps", self.eps), _abi.given("rounds", self.rounds)
+        return _structs.HyperConnection(*_views(call, self, "projection base scale"), *numbers)
+
+
 def _views(call: Call, record: object, names: str, written: str = "") -> list[_structs.View]:
     return [call.view(name, getattr(record, name), name in written.split()) for name in names.split()]

@@ -170,6 +170,56 @@ class Indexer(Structure):
     )
 
 
+class Compressor(Structure):
+    _fields_ = (
+        ("projected", View),
+        ("position_bias", View),
+        ("gain", View),
+        ("recent", View),
+        ("cache", View),
+    )
+
+
+class PooledIndexer(Structure):
+    _fields_ = (
+        ("keys", Compressor),
+        ("q", View),
+        ("weights", View),
+        ("kept", c_int64),
+        ("hadamard", c_int64),
+        ("scale", c_double),
+    )
+
+
+class PooledHeads(Structure):
+    _fields_ = (
+        ("q", View),
+        ("keys", View),
+        ("gain", View),
+        ("sinks", View),
+        ("cache", View),
+        ("window_table", View),
+        ("rotation", Rotation),
+        ("eps", c_double),
+        ("scale", c_double),
+        ("window", c_int64),
+        ("pooled", Compressor),
+        ("indexer", PooledIndexer),
+        ("reserved", c_int64 * 24),
+    )
+
+
+class HyperConnection(Structure):
+    _fields_ = (
+        ("projection", View),
+        ("base", View),
+        ("scale", View),
+        ("norm_eps", c_double),
+        ("eps", c_double),
+        ("rounds", c_int64),
+    )
+
+
 class Port(Structure):
     _fields_ = (
         ("name", c_char_p),

@@ -53,11 +53,11 @@ FERRY_DEVICE int sum_row(int strip) { return thread() / kWaveWidth * 16 + strip 
 
 // Copies blocks of a row of bf16, or writes zeros: with all multiprocessors reading one row of those, the L2 is slow.
 template <int kFirst, int kEnd>
-FERRY_DEVICE void copy_row(Tile& tile, int row, const Quad* from, bool present = true) {
+FERRY_DEVICE void copy_row(Tile& tile, int row, const Quad* from, bool present = true, int rotary = kRank / 8) {
 #pragma unroll
   for (int block = kFirst; block < kEnd; ++block)
-    ptx::cp_async_16(&tile[block][row][hopper::swizzled(own_quad(), row)], from + 8 * block + own_quad(),
-                     present ? 16 : 0);
+    ptx::cp_async_16(&tile[block][row][hopper::swizzled(own_quad(), row)],
+                     from + (block < kTermBlock ? 8 * block : rotary) + own_quad(), present ? 16 : 0);
 }
 
 // The eight threads of a row each find the slots of one of their rows, and tell the others.
@@ -87,7 +87,8 @@ FERRY_DEVICE void gather_bf16(const Attend& p, Shared& shared, const Piece& piec
     notes.gathered[0].arrive_after_copies();
     notes.summed[1].wait(at.phase() ^ 1);
 #pragma unroll
-    for (int i = 0; i < kOwnRows; ++i) copy_row<kEarlyBlocks, kBlocks>(tile, own_row(i), rows[i], present[i]);
+    for (int i = 0; i < kOwnRows; ++i)
+      copy_row<kEarlyBlocks, kBlocks>(tile, own_row(i), rows[i], present[i], walk.rotary_quad());
     notes.gathered[1].arrive_after_copies();
     mark(notes, walked);
     notes.gathered[1].arrive();

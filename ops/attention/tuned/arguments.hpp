@@ -32,9 +32,33 @@ struct WalkedPages {
   std::uint32_t page_size, pages, page_step, offset_step;  // the steps make a tile
 };
 
+/// Where the keys lie. A row of bf16 ends with the entries that meet the rotary part of q. If it is only kRank wide,
+/// they are also its last values, and meet zeros.
+struct Caches {
+  Caches() = default;
+  explicit Caches(const MlaCall& call)
+      : first(static_cast<const std::byte*>(call.cache.data())),
+        border(call.second ? int(call.cache.extent(0) * call.cache.extent(1)) : INT32_MAX),
+        row_bytes(std::uint32_t(call.cache.extent(2) * size_of(call.cache.type()))),
+        gap(Index(std::uintptr_t(call.second.data()) - std::uintptr_t(first)) - Index{row_bytes} * border) {}
+
+  template <int kBytes>
+  constexpr const std::byte* row(int slot) const {
+    if (kBytes == packed::kLatentBytes) return first + std::uint64_t{std::uint32_t(slot)} * kBytes;
+    return first + (std::uint64_t{std::uint32_t(slot)} * row_bytes + (slot < border ? 0 : gap));
+  }
+  constexpr int rotary_quad() const { return int(row_bytes / 16) - 8; }
+
+  const std::byte* first;
+  int border;  // the first slot of the second
+  std::uint32_t row_bytes;
+  Index gap;  // from where that would be in the first
+};
+
 struct Attend {
   const bf16* q;
-  const std::byte *cache, *zeros;
+  const std::byte* zeros;
+  Caches caches;
   Paging paging;
   WalkedPages walk;
   float scale;  // times log2(e)
@@ -66,8 +90,8 @@ inline Attend describe_narrow(const MlaCall& call, Index compute_units, const vo
   const Results whole{static_cast<bf16*>(call.out.data()), static_cast<float*>(call.lse.data())};
   const Index rows = workers * tokens * heads;
   return {.q = static_cast<const bf16*>(call.q.data()),
-          .cache = static_cast<const std::byte*>(call.cache.data()),
           .zeros = static_cast<const std::byte*>(zeros),
+          .caches = Caches{call},
           .paging = call.paging,
           .walk = {call.paging, kNarrowKeys},
           .scale = call.scale * kLog2e,

@@ -57,7 +57,9 @@ class CopiedKeys {
         const Quad* from = walk_.row<2 * kWidth>(uniform(shuffle(slot, key * kKeyLanes))) + lane();
 #pragma unroll
         for (int first = 0; first < kQuads; first += kWaveWidth)
-          if (first + lane() < kQuads) copy_async(ring[tile % kStages].row(key) + first, from + first, true);
+          if (first + lane() < kQuads)
+            copy_async(ring[tile % kStages].row(key) + first, from + (first < kRank / 8 ? first : walk_.rotary_quad()),
+                       true);
       }
       ring[tile % kStages].mark(slot >= 0);
     }
@@ -117,7 +119,7 @@ struct Bf16Rows {
     for (int i = 0; i < kWaveKeys * kQuads; ++i)
       latent[i] = load_quad(walk.template row<2 * kWidth>(uniform(shuffle(slot, i / kQuads * kKeyLanes))) +
                             i % kQuads * kWaveWidth + lane());
-    rotary = load_quad(walk.template row<2 * kWidth>(slot) + kRank / 8 + rotary_quad());
+    rotary = load_quad(walk.template row<2 * kWidth>(slot) + walk.rotary_quad() + rotary_quad());
   }
   FERRY_DEVICE void store(KeyTile& tile) const {
 #pragma unroll

@@ -35,8 +35,9 @@ class KeyWalk {
 
   template <int kBytes>
   FERRY_DEVICE const Quad* row(int slot) const {
-    return reinterpret_cast<const Quad*>(slot >= 0 ? p_.cache + std::uint64_t{Word(slot)} * kBytes : p_.zeros);
+    return reinterpret_cast<const Quad*>(slot >= 0 ? p_.caches.template row<kBytes>(slot) : p_.zeros);
   }
+  FERRY_DEVICE int rotary_quad() const { return p_.caches.rotary_quad(); }
 
  private:
   FERRY_DEVICE void look_up() { page_ = *(left_ > 0 ? entry_ : reinterpret_cast<const std::int32_t*>(p_.zeros)); }

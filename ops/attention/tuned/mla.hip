@@ -31,11 +31,13 @@ Attend plan_call(Pass& pass, const MlaCall& call) {
   if (workers % units <= workers / 20) workers -= workers % units;
   workers = greater<Index>(workers, 1);
   const bool cuts = workers > 1 && !(call.paging.equal_lists() && tokens % workers == 0);
-  const Index part_rows = cuts ? 2 * workers * rows : 0;
+  // Whether or not it cuts, as a query of the workspace may have no lengths to look at.
+  const Index part_rows = workers > 1 ? 2 * workers * rows : 0;
+  Split* splits = pass.carver.take<Split>(workers);
   static_assert(kWidth * sizeof(bf16) <= kCounters * sizeof(Word));
   return {.q = static_cast<const bf16*>(call.q.data()),
-          .cache = static_cast<const std::byte*>(call.cache.data()),
           .zeros = reinterpret_cast<const std::byte*>(pass.counters),
+          .caches = Caches{call},
           .paging = call.paging,
           .walk = {call.paging, Word(keys)},
           .scale = call.scale * kLog2e,
@@ -48,7 +50,7 @@ Attend plan_call(Pass& pass, const MlaCall& call) {
           .charge = units > 2 * workers ? 64 / keys : 0,
           .whole = {static_cast<bf16*>(call.out.data()), static_cast<float*>(call.lse.data())},
           .parts = {pass.carver.take<bf16>(part_rows * kRank), pass.carver.take<float>(part_rows)},
-          .splits = cuts ? pass.carver.take<Split>(workers) : nullptr};
+          .splits = cuts ? splits : nullptr};
 }
 
 void launch(Pass& pass, const MlaCall& call) {

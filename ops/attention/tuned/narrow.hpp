@@ -93,7 +93,7 @@ class Narrow {
     if (slot < 0) return;
 #pragma unroll
     for (int byte = 0; byte < kBytes + 127; byte += 128)
-      prefetch(p.cache + Index{slot} * kBytes + lesser(byte, kBytes - 1));
+      prefetch(p.caches.row<kBytes>(slot) + lesser<Word>(byte, p.caches.row_bytes - 1));
   }
 
   FERRY_DEVICE void take_queries() {

@@ -39,7 +39,7 @@ void for_each_level(const TopKCall& call, int segment, Carver& carver, Visit vis
   for (;; ++p.level) {
     p.segments = int(greater<Index>(ceil_div(columns, p.segment), 1));
     const bool last = p.segments == 1;
-    columns = p.out_stride = last ? k : round_up(p.segments * k, 4);
+    columns = p.out_stride = last ? call.positions.stride(0) : round_up(p.segments * k, 4);
     p.positions = last ? static_cast<std::int32_t*>(call.positions.data()) : carver.take<std::int32_t>(rows * columns);
     p.winners = last ? nullptr : carver.take<float>(rows * columns);
     if (last && call.paging) p.paging = *call.paging;

@@ -187,7 +187,10 @@ struct Parts {
     };
     if (hopper::agreed(rows_left) <= 0) return;
     if (p.gated) {
-      const auto quick_swiglu = [](float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; };
+      const auto quick_swiglu = [&](float gate, float up) {
+        gate = hopper::least_or_nan(gate, p.limit);
+        return __fdividef(gate, 1 + __expf(-gate)) * -hopper::least_or_nan(-hopper::least_or_nan(up, p.limit), p.limit);
+      };
       const int word = (int(p.first.rows) - rows_left) % 128 / 2 + line_lane();
       const int moved = p.reorders_out ? word % 16 * 4 + word / 16 - word : 0;
       bf16* out = static_cast<bf16*>(p.out) + row + 2 * (line_lane() + moved);

@@ -116,7 +116,7 @@ __global__ __launch_bounds__(kThreads) void dot_rows(Dots p) {
   const int row = row_of(p, block, lane());
   if (lane() < kRows && row < p.first.rows && !(p.gated && lane() % 2))
     write_activation(p.out_type, p.out, group * p.out_batch_stride + token * p.out_stride + row,
-                     p.gated      ? swiglu(lower, upper)
+                     p.gated      ? swiglu(lower, upper, p.limit)
                      : lane() % 2 ? upper
                                   : lower);
 }

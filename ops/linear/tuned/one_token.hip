@@ -17,6 +17,7 @@ struct OneToken {
   Index strides[2];
   int rows, pairs, quads;
   bool gated;
+  float limit;
 };
 
 __global__ __launch_bounds__(kThreads, kWaveWidth > 32 ? 2 : 4) void multiply_one_token(OneToken p) {
@@ -46,7 +47,7 @@ __global__ __launch_bounds__(kThreads, kWaveWidth > 32 ? 2 : 4) void multiply_on
   }
   const float upper = wave_sum(sums[0]), lower = wave_sum(sums[1]);
   if (lane() > 0 || int(blockIdx.x) * kWaves + wave_index() != pair) return;
-  write_activation(p.out_type, p.out, first, p.gated ? swiglu(upper, lower) : upper);
+  write_activation(p.out_type, p.out, first, p.gated ? swiglu(upper, lower, p.limit) : upper);
   if (second > first) write_activation(p.out_type, p.out, second, lower);
 }
 
@@ -67,7 +68,8 @@ bool one_token(Pass& pass, const LinearCall& call) {
                        int(w.rows),
                        int(pairs),
                        int(w.columns / 8),
-                       bool{call.up}});
+                       bool{call.up},
+                       call.limit});
   return true;
 }
 

@@ -36,6 +36,7 @@ Product product_of(const LinearCall& call, const ConstView& x, const View& out, 
   return {.first = call.weights,
           .second = call.up.value_or(call.weights),
           .gated = bool{call.up},
+          .limit = call.limit,
           .x = static_cast<const std::byte*>(x.data()),
           .x_rows = x.extent(1),
           .x_stride = x.stride(1) * 2,
@@ -79,6 +80,19 @@ void queue_linear(Pass& pass, const LinearCall& call) {
   pass.carver.take<std::byte>(bytes - pass.carver.bytes());
 }
 
+Decline linear_in_spans(Pass& pass, const LinearCall& call) {
+  const Index tokens = call.x.extent(1), each = call.groups ? ceil_div(tokens, call.weights.count + 1) : tokens;
+  for (const Matrix& matrix : {call.weights, call.up.value_or(call.weights)})
+    if (const char* reason = objection_to_spans(pass, call.x, matrix, each)) return reason;
+  const Tiles tiles{.groups = static_cast<const std::int32_t*>(call.groups.data()),
+                    .size = 1,
+                    .most = int(call.x.extent(0) * tokens),
+                    .tokens = int(tokens),
+                    .in_batch = call.groups ? 1 : int(tokens)};
+  if (call.out.size() > 0) multiply_spans(pass, product_of(call, call.x, call.out, tiles));
+  return nullptr;
+}
+
 }  // namespace
 
 Decline objection(Pass& pass, const ConstView& x, const Matrix& matrix) {
@@ -87,7 +101,7 @@ Decline objection(Pass& pass, const ConstView& x, const Matrix& matrix) {
   if (x.stride(x.rank() - 2) >= 1 << 30 || x.bytes() >= Index{1} << 35)
     return "x must span under 32 GiB, and a row under 2";
   if (matrix.type != Type::bf16 && matrix.type != Type::e4m3 && matrix.type != Type::e2m1x2)
-    return "the weights must be bf16, e4m3 or MXFP4";
+    return "the weights must be bf16, e4m3 or MXFP4, or else all GGUF";
   if (matrix.type == Type::e4m3 && matrix.block.columns < 128) return "FP8 blocks must have at least 128 columns";
   if (matrix.columns % (matrix.type == Type::bf16 ? 8 : 16) != 0 || !matrix.aligned)
     return "the weights' rows must start and end on 16-byte boundaries";
@@ -145,12 +159,13 @@ void multiply(Pass& pass, Product p, const Method& method) {
 
 Decline linear(Pass& pass, const LinearCall& call) {
   if (call.weights.type == Type::f32) return f32_rows(pass, call);
-  if (const char* reason = objection(pass, call.x, call.weights)) return reason;
-  if (const char* reason = call.up ? objection(pass, call.x, *call.up) : nullptr) return reason;
   if (call.up && call.up->type != call.weights.type) return "gate and up must have one format";
-  if (call.groups && call.weights.count > kMostGroups) return "there must be under 4096 matrices";
   if (call.x.extent(0) * call.x.extent(1) * ceil_div(call.weights.rows, 64) >= 1 << 28)
     return "out must have under 2^34 elements";
+  if (is_gguf(call.weights.type)) return linear_in_spans(pass, call);
+  if (const char* reason = objection(pass, call.x, call.weights)) return reason;
+  if (const char* reason = call.up ? objection(pass, call.x, *call.up) : nullptr) return reason;
+  if (call.groups && call.weights.count > kMostGroups) return "there must be under 4096 matrices";
   if constexpr (!kTarget.rdna)
     if (one_token(pass, call)) return nullptr;
   if constexpr (kTarget.warpgroups)

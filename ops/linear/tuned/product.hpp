@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "offload/hip/pass.hpp"
+#include "ops/common/epilogue.hpp"
 #include "ops/gemm/kernels.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/linear/tuned/tiles.hpp"
@@ -14,6 +15,7 @@ namespace ferry::tuned {
 struct Product {
   Matrix first, second;  // the same, unless gated
   bool gated;
+  float limit;    // of that SwiGLU
   bool x_is_fp8;  // and then has a scale for each row; else it is bf16
   const std::byte* x;
   const float* x_scales;
@@ -79,6 +81,14 @@ bool warpgroups_take(const Pass& pass, const Matrix& matrix, const ConstView& ou
 bool warpgroups_reorder(const Pass& pass, const Product& p, bool fp8);
 void warpgroup_product(Pass& pass, const Product& p);
 
-FERRY_DEVICE float swiglu(float gate, float up) { return gate / (1 + expf(-gate)) * up; }
+/// For GGUF's blocks, in place of `objection` and `multiply`. There are so many tokens for each matrix, and each is a
+/// tile by itself.
+Decline objection_to_spans(Pass& pass, const ConstView& x, const Matrix& matrix, Index each);
+void multiply_spans(Pass& pass, const Product& p);
+
+FERRY_DEVICE float swiglu(float gate, float up, float limit) {
+  const Glu glu{1, limit};
+  return glu.gated(gate) * glu.passed(up);
+}
 
 }  // namespace ferry::tuned

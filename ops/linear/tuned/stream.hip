@@ -175,7 +175,7 @@ struct Kernel {
       const float scale = Format::kInputBits == 8 ? p.x_scales[Word(token) / Word(p.fan_out)] : 1;
       const float first = live ? sums[0][t].value[r] * scale : 0, second = live ? sums[1][t].value[r] * scale : 0;
       const Index at = base + token * p.out_stride + row;
-      write_activation(p.out_type, p.out, at, p.gated ? swiglu(first, second) : first);
+      write_activation(p.out_type, p.out, at, p.gated ? swiglu(first, second, p.limit) : first);
       if (!p.gated && row + kBlockRows < p.first.rows) write_activation(p.out_type, p.out, at + kBlockRows, second);
     }
   }

@@ -15,6 +15,8 @@ struct Route {
   float scale;
   std::int32_t* ids;
   float* weights;
+  const std::int32_t *table, *tokens;  // of a fixed choice
+  int vocabulary;
 };
 
 inline Route describe_route(const RouteCall& call) {
@@ -33,7 +35,10 @@ inline Route describe_route(const RouteCall& call) {
           .normalize = routing.normalize,
           .scale = routing.scale,
           .ids = static_cast<std::int32_t*>(call.ids.data()),
-          .weights = static_cast<float*>(call.weights.data())};
+          .weights = static_cast<float*>(call.weights.data()),
+          .table = static_cast<const std::int32_t*>(call.fixed.table.data()),
+          .tokens = static_cast<const std::int32_t*>(call.fixed.tokens.data()),
+          .vocabulary = call.fixed.table ? int(call.fixed.table.extent(0)) : 0};
 }
 
 }  // namespace ferry::tuned::routing

@@ -88,6 +88,11 @@ FERRY_DEVICE int take_best(Word (&keys)[kEach]) {
   return first;
 }
 
+// Lane j gets the j-th.
+FERRY_DEVICE int fixed_choice(const Route& r, Index token) {
+  return r.table[clamp_index(r.tokens[token], 0, r.vocabulary - 1) * r.k + lesser(lane(), r.k - 1)];
+}
+
 // Lane j has the j-th expert.
 FERRY_DEVICE void write_choice(const Route& r, Index token, const Scores& scores, int mine) {
   const Index at = token * (r.k + r.shared) + lane();
@@ -101,9 +106,9 @@ FERRY_DEVICE void route_token(const Route& r, Index token, Scores& scores) {
   Word keys[kEach];
   score(r, token, scores, keys);
   if (r.kept_groups < r.groups) close_groups(r, scores, keys);
-  int mine = 0;
+  int mine = r.table ? fixed_choice(r, token) : 0;
 #pragma unroll 1
-  for (int j = 0; j < r.k; ++j)
+  for (int j = 0; j < r.k && !r.table; ++j)
     if (const int expert = take_best(keys); j == lane()) mine = expert;
   write_choice(r, token, scores, mine);
 }

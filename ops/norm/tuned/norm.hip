@@ -1,5 +1,6 @@
 #include "offload/alignment.hpp"
 #include "offload/hip/pass.hpp"
+#include "ops/norm/tuned/blocks.hpp"
 #include "ops/norm/tuned/row.hpp"
 
 namespace ferry::tuned {
@@ -12,9 +13,21 @@ __global__ __launch_bounds__(kMostThreads) void norm_rows(NormRows p) {
   NormRow<kRuns, kPlain>::run(p, blockIdx.x, int(blockDim.x), tile::OwnKernel{});
 }
 
+constexpr int kBlockThreads = 256;
+
+__global__ __launch_bounds__(kBlockThreads) void look_up_rows(BlockRows p) {
+  tile::begin_kernel();
+  look_up_blocks(p, blockIdx.x, kBlockThreads);
+}
+
 }  // namespace
 
 Decline norm(Pass& pass, const NormCall& call) {
+  if (is_gguf(call.x.type())) {
+    if (call.gain || call.residual.type() != Type::bf16 || !rows_aligned(call.residual) || call.x.extent(1) >= 1 << 30)
+      return "GGUF's rows must go to bf16 on 16-byte boundaries, with no norm";
+    return pass.launch("embed", look_up_rows, {call.ids.size(), kBlockThreads}, describe_blocks(call));
+  }
   const Index hidden = call.x.extent(call.x.rank() - 1);
   if (call.x.type() != Type::bf16 || (call.ids && call.residual.type() != Type::bf16)) return "the rows must be bf16";
   if (hidden % 8 != 0 || hidden > 8 * kManyRuns * kMostThreads) return "a row must be a multiple of 8, up to 24576";

@@ -1,6 +1,7 @@
 // What the tuned norm is given: a NormCall in bf16, counted in runs of 8 entries.
 #pragma once
 
+#include "offload/numbers.hpp"
 #include "ops/norm/kernels.hpp"
 
 namespace ferry::tuned {
@@ -36,6 +37,28 @@ inline NormRows describe_norm(const NormCall& call) {
           .table_rows = int(lesser<Index>(call.x.extent(0), INT32_MAX)),
           .wide_residual = call.residual.type() == Type::f32,
           .eps = call.eps};
+}
+
+/// Its look-up in a table of GGUF's blocks, without a norm.
+struct BlockRows {
+  const std::byte* table;
+  const std::int32_t* ids;
+  bf16* out;
+  Index row_bytes, out_stride;
+  std::uint32_t rows;
+  int runs;  // of 16 entries
+  Type type;
+};
+
+inline BlockRows describe_blocks(const NormCall& call) {
+  return {static_cast<const std::byte*>(call.x.data()),
+          static_cast<const std::int32_t*>(call.ids.data()),
+          static_cast<bf16*>(call.residual.data()),
+          call.x.stride(0),
+          call.residual.stride(0),
+          std::uint32_t(lesser<Index>(call.x.extent(0), INT32_MAX)),
+          int(call.residual.extent(1) / 16),
+          call.x.type()};
 }
 
 }  // namespace ferry::tuned

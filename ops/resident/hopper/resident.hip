@@ -135,8 +135,10 @@ Maps maps_for(const Product& p) {
   Maps maps;
   for (int m = 0; m < 2; ++m) {
     maps.scales[m] = maps.values[m] =
-        hopper::tensor_map<4>(p.values[m], {kSliceBytes, p.rows, p.slices, p.matrices},
-                              {p.row_stride, kSliceBytes, p.matrix_stride}, {kSliceBytes, p.band_rows, p.across, 1});
+        p.spans.groups > 0 ? hopper::tensor_map(p.values[m], {16, 1, 1}, {16, 16}, 16, 1) :  // only ever prefetched
+            hopper::tensor_map<4>(p.values[m], {kSliceBytes, p.rows, p.slices, p.matrices},
+                                  {p.row_stride, kSliceBytes, p.matrix_stride},
+                                  {kSliceBytes, p.band_rows, p.across, 1});
     if (p.box_bytes > 0)
       maps.scales[m] = hopper::tensor_map(p.scales[m], {8 * p.slices, p.rows, p.matrices},
                                           {p.scale_row_stride, p.scale_matrix_stride}, p.box_bytes, p.band_rows);

@@ -35,7 +35,7 @@ class RingFeed {
   static FERRY_DEVICE void initialise(Shared& shared) {
     if (threadIdx.x >= kSlots) return;
     shared.full[threadIdx.x].initialise(1);
-    shared.empty[threadIdx.x].initialise(kTeamWaves);
+    shared.empty[threadIdx.x].initialise(kWaves);
     hopper::share_with_engines();
   }
   static FERRY_DEVICE void meet_all() { hopper::meet<kThreads + kHelpingThreads>(1); }
@@ -100,7 +100,8 @@ class RingFeed {
     // An arrival can overtake loads, and the next copy would then land first. So it depends on sums to which all of
     // them have added. No arithmetic gives a NaN with every bit set.
     FERRY_DEVICE void give_back(const Sums& sums) {
-      if (((bits_of(sums.value[0]) & bits_of(sums.value[2])) | others_) != ~0U) of_slot(feed_.shared_.empty).arrive();
+      if (((bits_of(sums.value[0]) & bits_of(sums.value[2])) | others_) != ~0U)
+        of_slot(feed_.shared_.empty).arrive(kTeams);
       count_ += sizeof(hopper::Barrier), own_end_ = at_ += size_;
       pass();
     }
@@ -127,6 +128,29 @@ class RingFeed {
     Word others_ = hopper::kept(lane() == 0 ? 0 : ~0);
   };
 
+  class SpanReader {
+   public:
+    FERRY_DEVICE SpanReader(RingFeed& feed, const Product& p, const Item&) : feed_(feed), size_(p.slot_bytes) {}
+
+    FERRY_DEVICE const std::byte* take(const Product&, const Item&, int, int, int) {
+      Shared& shared = feed_.shared_;
+      feed_.at_ = (feed_.at_ + size_ > kBytes ? 0 : feed_.at_) + size_;
+      shared.full[slot()].wait(feed_.count_ / sizeof shared.full % 2);
+      return shared.ring + shared.scales[slot()].word[0];
+    }
+    // As Reader's.
+    FERRY_DEVICE void give_back(float sum) {
+      if (lane() == 0 && bits_of(sum) != ~0U) feed_.shared_.empty[slot()].arrive();
+      feed_.count_ += sizeof(hopper::Barrier);
+    }
+
+   private:
+    FERRY_DEVICE Word slot() const { return feed_.count_ / sizeof(hopper::Barrier) % kSlots; }
+
+    RingFeed& feed_;
+    Word size_;
+  };
+
   /// A wave that copies. All count every slot, and fill them in turn.
   class Copier {
    public:
@@ -139,14 +163,15 @@ class RingFeed {
         const int all = item.bands * chunk.slots;
 #pragma unroll 1
         for (int first = 0; first < all; first += kWaveWidth) {
-          const int own = lesser(first + lane(), all - 1), band = int((own + 0.5f) * quick_reciprocal(chunk.slots));
-          const int along = chunk.first + own - band * chunk.slots, term = p.by_pieces.into(along);
-          const Order order{p,
-                            maps,
-                            band & p.gated,
-                            item.row_of(p, band),
-                            (along - term * p.pieces) * p.across,
-                            shuffle(matrices, term)};
+          const bool in_spans = p.spans.groups > 0;
+          const int own = lesser(first + lane(), all - 1), inner = in_spans ? item.bands : chunk.slots;
+          const int outer = int((own + 0.5f) * quick_reciprocal(inner)), rest = own - outer * inner;
+          const int band = in_spans ? rest : outer, along = chunk.first + (in_spans ? outer : rest);
+          const int term = p.by_pieces.into(along), piece = along - term * p.pieces;
+          const Word matrix = shuffle(matrices, term);
+          const Order order =
+              in_spans ? Order{item.source(p, matrix, piece, band), p.spans.bytes(piece, item.rows_in(p, band))}
+                       : Order{p, maps, band & p.gated, item.row_of(p, band), piece * p.across, matrix};
 #pragma unroll 1
           for (int i = 0; i < lesser(all - first, kWaveWidth); ++i) take_slot(p, order, i);
         }
@@ -159,6 +184,10 @@ class RingFeed {
     static constexpr Word kMostHeld = kSlots / 2 - 2;
 
     struct Order {
+      // A slot in spans is one run, which goes the way of scales.
+      FERRY_DEVICE Order(const std::byte* run, Word bytes) : map(nullptr), row(0), slice(0), matrix(0) {
+        before = Word(std::uintptr_t(run)) % 16, scales = run - before, scale_bytes = int(before + bytes + 15) & ~15;
+      }
       FERRY_DEVICE Order(const Product& p, const Maps& maps, int second, int row, int slice, Word matrix)
           : map(&maps.values[second]), row(row), slice(slice), matrix(int(matrix)) {
         const Word column = scale_column(slice, p.scale_slice_shift, p.width_shift);
@@ -204,12 +233,12 @@ class RingFeed {
     }
 
     FERRY_DEVICE void fill(const Product& p, const Order& order) const {
-      const int value_bytes = p.band_rows * p.across * kSliceBytes;
+      const int value_bytes = p.spans.groups > 0 ? 0 : p.band_rows * p.across * kSliceBytes;
       hopper::Barrier& full = shared_.full[slot_ % kSlots];
       std::byte* to = shared_.ring + at_;
       shared_.scales[slot_ % kSlots].word[0] = at_ + value_bytes + order.before;
       full.arrive_expecting(value_bytes + order.scale_bytes);
-      hopper::copy_slices(to, *order.map, order.row, order.slice, order.matrix, full);
+      if (value_bytes > 0) hopper::copy_slices(to, *order.map, order.row, order.slice, order.matrix, full);
       if (p.box_bytes > 0) {
         hopper::copy_box(to + value_bytes, order.map[2], 8 * order.slice & ~15, order.row, order.matrix, true, full);
       } else if (order.scale_bytes > 0) {

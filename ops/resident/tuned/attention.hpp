@@ -31,13 +31,11 @@ FERRY_DEVICE void write_rows(const Rows& p, Word item, Place& place) {
     place.settle(seen);
     const Rows& again = place.again(p);
     if (exists && !place.stopped) {
-      row.finish(again.job, again.tokens, fours, [&](int at, const Dual& four) {
-        if (Word* mirror = place.stage().mirror) store_four(mirror + at, four, place.tag());
-      });
+      row.finish(again.job, again.tokens, fours, [&](int at, const Dual& four) { place.mirror(at, four); });
     }
     if (--left == 0) return;
     row.skip(again.job, again.waves);
-    barrier();  // all have seen that, before any gives up anew
+    place.go_on();
   }
 }
 

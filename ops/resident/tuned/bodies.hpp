@@ -2,18 +2,21 @@
 #pragma once
 
 #include "ops/indexer/tuned/scorer.hpp"
+#include "ops/norm/tuned/blocks.hpp"
 #include "ops/norm/tuned/row.hpp"
 #include "ops/resident/tuned/attention.hpp"
 #include "ops/resident/tuned/ending.hpp"
 #include "ops/resident/tuned/heads.hpp"
 #include "ops/resident/tuned/multiplier.hpp"
+#include "ops/resident/tuned/pooled.hpp"
 #include "ops/resident/tuned/routing.hpp"
 #include "ops/resident/tuned/selection.hpp"
 #include "ops/sampling/tuned/sampler.hpp"
+#include "ops/streams/tuned/bodies.hpp"
 
 namespace ferry::resident {
 
-static_assert(kThreads == tuned::attention::kThreads);
+static_assert(kThreads == tuned::attention::kThreads && kThreads == tuned::streams::kThreads);
 
 using Sampler = tuned::drawing::Sampler<kThreads>;
 
@@ -25,6 +28,7 @@ union alignas(16) Scratch {
   Selector::Shared select;
   Sampler::Shared draw;
   Router::Shared route;
+  tuned::streams::Projector::Shared streams;
   std::byte scores[tuned::scoring::shared_bytes({.padded_heads = 128})];
 };
 
@@ -64,6 +68,16 @@ FERRY_DEVICE void run_item(const Stage& stage, Word item, const Place& place) {
       return Sampler::run(stage.as<drawing::Draw>(), item, Within{});
     case Kind::look_up:
       return NormRow<kMostHidden / 8 / kThreads>::look_up(stage.as<NormRows>(), item, kThreads, Within{});
+    case Kind::look_up_blocks:
+      return look_up_blocks(stage.as<BlockRows>(), item, kThreads);
+    case Kind::pool:
+      return run_job(stage.as<pooled::Pool>(), item);
+    case Kind::list:
+      return run_job(stage.as<pooled::List>(), item);
+    case Kind::gather:
+      return run_job(stage.as<pooled::Gather>(), item);
+    case Kind::weigh_streams:
+      return streams::weigh(stage.as<streams::Streams>(), item);
     default:
       return;
   }

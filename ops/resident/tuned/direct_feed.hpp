@@ -16,13 +16,29 @@ class DirectFeed {
   static FERRY_DEVICE void initialise(Shared&) {}
   static FERRY_DEVICE void meet_all() { barrier(); }
 
+  /// In lane i, the matrix of term i. A bad id reads the last.
+  static FERRY_DEVICE Word matrices_of(const Product& p, const Item& item) {
+    return p.ids ? lesser<Word>(p.ids[item.own_id(p)], p.matrices - 1) : item.batch;
+  }
+
+  class SpanReader {
+   public:
+    FERRY_DEVICE SpanReader(DirectFeed&, const Product& p, const Item& item) : matrices_(matrices_of(p, item)) {}
+    FERRY_DEVICE const std::byte* take(const Product& p, const Item& item, int term, int piece, int band) const {
+      return item.source(p, shuffle(matrices_, term), piece, band);
+    }
+    static FERRY_DEVICE void give_back(float) {}
+
+   private:
+    Word matrices_;
+  };
+
   /// The slots of one chunk.
   template <int kWidthShift>
   class Reader {
    public:
-    // A bad id reads the last matrix.
     FERRY_DEVICE Reader(DirectFeed&, const Product& p, const Item& item, const Chunk& chunk, const Seat& seat)
-        : matrices_(p.ids ? lesser<Word>(p.ids[item.own_id(p)], p.matrices - 1) : item.batch), seat_(seat) {
+        : matrices_(matrices_of(p, item)), seat_(seat) {
       advance(seat.team, item, chunk);
       load(p, item, chunk);
     }

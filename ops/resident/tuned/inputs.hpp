@@ -7,9 +7,9 @@
 namespace ferry::resident {
 
 /// Where the Quad that goes to this place in shared memory lies in x.
-FERRY_DEVICE int source_of(int place, int width_shift) {
-  const int within = place & ((8 << width_shift) - 1);
-  return place - within + (within % 8 << width_shift) + within / 8;
+FERRY_DEVICE int source_of(int place, int x_shift) {
+  const int within = place & ((8 << x_shift) - 1);
+  return place - within + (within % 8 << x_shift) + within / 8;
 }
 
 /// A run is a Dual or a Quad.
@@ -44,10 +44,11 @@ class MirroredInput {
               row = item.first_token * p.x_stride + item.batch * p.x_batch_stride;
     const Mirrored input = place.stage().inputs[0];
     MirroredInput in{
-        {input.words + row, place.tag(input.stage)}, 2 * source_of(own / 2, p.width_shift) + own % 2, fours - 1};
+        {input.words + row, place.tag(input.stage)}, 2 * source_of(own / 2, p.x_shift) + own % 2, fours - 1};
     float squares = 0;
 #pragma unroll 1
-    for (int left = fours - wave_index() * kWaveWidth; left > 0; left -= kMost * kThreads) {
+    for (int left = ((fours - 1) | ((16 << p.x_shift) - 1)) + 1 - wave_index() * kWaveWidth; left > 0;
+         left -= kMost * kThreads) {
       squares += p.gain ? in.take<true>(p, left, place) : in.take<false>(p, left, place);
       in.four_ += kMost * kThreads, in.to_ += kMost * kThreads;
     }
@@ -96,7 +97,7 @@ class HeldInput {
   FERRY_DEVICE HeldInput(const Product& p, const Item& item) : step_(kThreads >> p.tile_shift) {
     const int token = wave_index() & ((1 << p.tile_shift) - 1),
               own = (wave_index() >> p.tile_shift) * kWaveWidth + lane();
-    quad_ = source_of(own, p.width_shift), to_ = ProductShared::get().x_of(p, token) + own;
+    quad_ = source_of(own, p.x_shift), to_ = ProductShared::get().x_of(p, token) + own;
     row_ = p.x + ((item.first_token + lesser(token, item.tokens - 1)) * p.x_stride + item.batch * p.x_batch_stride);
   }
 

@@ -24,6 +24,14 @@ struct Item {
 
   /// Of the matrix.
   FERRY_DEVICE int row_of(const Product& p, int band) const { return first_row + (band >> p.gated) * p.band_rows; }
+  FERRY_DEVICE int rows_in(const Product& p, int band) const {
+    return lesser(p.band_rows, rows - (band >> p.gated) * p.band_rows);
+  }
+  /// Of a slot in spans.
+  FERRY_DEVICE const std::byte* source(const Product& p, Word matrix, int piece, int band) const {
+    return (band & p.gated ? p.values[1] : p.values[0]) + matrix * p.matrix_stride +
+           std::uint64_t{Word(row_of(p, band))} * p.spans.row_bytes + p.spans.start(piece);
+  }
   /// Where lane i finds the id of term i.
   FERRY_DEVICE int own_id(const Product& p) const {
     return (first_token * p.batches + batch) * p.terms + lesser(lane(), p.terms - 1);
@@ -101,7 +109,13 @@ struct alignas(16) ProductShared {
   // In each slice, the i-th Quads that its 8 Quads of weights meet lie together.
   Quad x[kXBytes / 16 + kMostTile * kPadding];
   Quad zeros[32];
-  float sums[kMostSums][kSumStride];  // [band and token, wave and row]
+  union {
+    float sums[kMostSums][kSumStride];  // [band and token, wave and row]
+    struct {
+      float sums[tuned::spans::kMostSums];  // [row, matrix, group]
+      Word grid[tuned::spans::kGridWords];
+    } spans;
+  };
   float squares[kMostTile][kWaves];
 };
 

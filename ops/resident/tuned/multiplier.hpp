@@ -12,15 +12,34 @@
 
 namespace ferry::resident {
 
+template <class Feed>
+FERRY_DEVICE void multiply_spans(const Product& p, const Item& item, const Chunk& chunk, Feed& feed) {
+  auto& shared = ProductShared::get();
+  typename Feed::SpanReader reader{feed, p, item};
+#pragma unroll 1
+  for (int slot = 0; slot < chunk.slots; ++slot) {
+    const int along = chunk.first + slot, term = p.by_pieces.into(along), piece = along - term * p.pieces;
+    const tuned::spans::Walker<true> walker{p.spans, piece, shared.x, slot * p.across};
+#pragma unroll 1
+    for (int band = 0; band < item.bands; ++band) {
+      const int top = (band >> p.gated) * p.band_rows, groups = p.spans.groups;
+      reader.give_back(walker.add_band(
+          p.spans, reader.take(p, item, term, piece, band), item.rows_in(p, band), shared.spans.grid,
+          shared.spans.sums + ((top << p.gated) + (band & p.gated)) * groups, groups << p.gated, along == 0));
+    }
+  }
+}
+
 /// Gives the thread's squares of x. After a failure, waves that copy go on, so their slots must still be taken.
 template <class Feed, class Place>
 FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk chunk, Output& output, Feed& feed,
                                    Place& place) {
   const auto p = [&]() -> const Product& { return place.again(first); };
-  const auto multiply_chunk = [&]() __attribute__((always_inline)) {
+  const auto multiply_chunk = [&](bool may_have_spans) __attribute__((always_inline)) {
     if (chunk.opens() && wave_index() * kWaveWidth < item.rows << p().tile_shift && !place.stopped)
       output = {p(), item, int(threadIdx.x)};
     const int shift = uniform(p().width_shift);
+    if (may_have_spans && uniform(p().spans.groups) > 0) return multiply_spans(p(), item, chunk, feed);
     if (shift == 0) Slices<0, Feed>::multiply(p(), item, chunk, feed);
     if (shift == 1) Slices<1, Feed>::multiply(p(), item, chunk, feed);
     if (shift == 2) Slices<2, Feed>::multiply(p(), item, chunk, feed);
@@ -30,12 +49,25 @@ FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk
   const Word seen = place.glance();
   const bool is_mirrored = place.stage().inputs[0].words;
   if (!is_mirrored) place.settle(seen);
-  if (is_mirrored || first.parts > 0) {
-    if (!place.stopped)
-      is_mirrored ? void(squares = MirroredInput::stage(p(), item, chunk, place)) : stage_merged(p(), item);
-    place.settle(seen);
-    if (!place.stopped || Feed::kRunsAhead) multiply_chunk();
-    return squares;
+  // The loop of spans is long, and has no registers for a chunk of x that waits.
+  if (is_mirrored || first.parts > 0 || first.spans.groups > 0) {
+#pragma unroll 1
+    for (;; barrier()) {
+      if (is_mirrored && !place.stopped) {
+        squares = MirroredInput::stage(p(), item, chunk, place);
+      } else if (p().parts > 0 && !place.stopped) {
+        stage_merged(p(), item);
+      } else if (!place.stopped) {
+        HeldInput held{p(), item};
+        held.load(p(), chunk);
+        squares += held.store(p(), chunk);
+      }
+      place.settle(seen);
+      if (!place.stopped || Feed::kRunsAhead) multiply_chunk(true);
+      if (is_mirrored) return squares;
+      chunk.next(p());
+      if (chunk.slots == 0) return squares;
+    }
   }
   if (place.stopped && !Feed::kRunsAhead) return 0;
   HeldInput held{p(), item};
@@ -47,7 +79,7 @@ FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk
     Chunk following = chunk;
     following.next(p());
     if (following.slots > 0) held.load(p(), following);
-    multiply_chunk();
+    multiply_chunk(false);
     if (following.slots == 0) return squares;
     chunk = following;
   }
@@ -58,6 +90,7 @@ FERRY_DEVICE void multiply(const Product& first, const Item& item, const Chunk& 
   const auto p = [&]() -> const Product& { return place.again(first); };
   auto& shared = ProductShared::get();
   if (threadIdx.x < 32) shared.zeros[threadIdx.x] = {};
+  if (uniform(p().spans.groups) > 0) tuned::spans::copy_grid(p().spans.type, shared.spans.grid, kThreads);
   Output output;
   float squares = multiply_chunks(first, item, chunk, output, feed, place);
   if (p().gain) {

@@ -1,6 +1,8 @@
 // The resident product's epilogue, in which the ranks also exchange their results.
 #pragma once
 
+#include "ops/common/epilogue.hpp"
+#include "ops/linear/tuned/spans.hpp"
 #include "ops/resident/tuned/items.hpp"
 #include "ops/resident/tuned/mirrors.hpp"
 
@@ -17,6 +19,7 @@ class Output {
     const int token = item.first_token + token_;
     sums_ = ((band << p.gated << p.tile_shift) + token_) * ProductShared::kSumStride + (within & ~15) * p.abreast +
             within % 16;
+    if (p.spans.groups > 0) sums_ = (row << p.gated) * p.spans.groups;
     row_ = item.first_row + row, at_ = token * p.out_stride + item.batch * p.out_batch_stride + row_;
     if (p.factors) factor_ = p.factors[token * p.batches + item.batch];
     if (p.addend) addend_ = p.addend[at_].bits;
@@ -61,11 +64,17 @@ class Output {
     // Squares that overflow give NaN, which `generate` reports, and not zeros.
     const float squares = p.gain ? total(shared.squares[token_], 1, kWaves) : 0;
     const float scale = p.gain ? quick_rsqrt(squares * p.inverse_columns + p.eps) + 0 * squares : 1;
-    const float* sums = shared.sums[0] + sums_;
-    float value = total(sums, 16, p.abreast) * scale;
-    if (p.gated)
-      value *= quick_reciprocal(1 + quick_exp2(-1.44269504f * value)) *
-               total(sums + (ProductShared::kSumStride << p.tile_shift), 16, p.abreast) * scale;
+    const auto sum = [&](int second) {
+      const int groups = p.spans.groups;
+      if (groups > 0) return tuned::spans::total_of(shared.spans.sums + sums_ + second * groups, groups) * scale;
+      return total(shared.sums[0] + sums_ + second * (ProductShared::kSumStride << p.tile_shift), 16, p.abreast) *
+             scale;
+    };
+    float value = sum(0);
+    if (p.gated) {
+      value = value > p.limit ? p.limit : value;
+      value *= quick_reciprocal(1 + quick_exp2(-1.44269504f * value)) * Glu{1, p.limit}.passed(sum(1));
+    }
     return value * factor_ + (bias_ + part_);
   }
 

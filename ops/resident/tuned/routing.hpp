@@ -30,13 +30,18 @@ class Router {
       if (wave_index() == 0) score_together(r);
       barrier();
     }
-    find_finalists(r);
-    barrier();
-    rank_finalists(r, [&](int rank, int id) {
+    const auto choose = [&](int rank, int id) {
       if (Word* mirror = place.stage().mirror)
         store_tagged(mirror + token * (r.k + r.shared) + rank, Word(id) | place.tag());
       shared().chosen[rank] = id;
-    });
+    };
+    if (!r.table) {
+      find_finalists(r);
+      barrier();
+      rank_finalists(r, choose);
+    } else if (int(threadIdx.x) < r.k) {
+      choose(lane(), tuned::routing::fixed_choice(r, token));
+    }
     barrier();
     if (wave_index() == 0) write_choice(r, token, shared().scores, lane() < r.k ? shared().chosen[lane()] : 0);
   }
@@ -45,7 +50,7 @@ class Router {
   static FERRY_DEVICE Shared& shared() { return dynamic_shared<Shared>(); }
   static FERRY_DEVICE int finalists(const Route& r) { return (r.experts + kRun - 1) / kRun * r.k; }
 
-  // They are scored as under a sigmoid.
+  // A softmax scores them again.
   template <class Place>
   static FERRY_DEVICE void take_logits(const Route& r, Word token, const Place& place) {
     const Mirrored input = place.stage().inputs[0];
@@ -58,7 +63,8 @@ class Router {
         entry = load_tagged(reinterpret_cast<const std::uint64_t*>(input.words) + (token * r.stride + expert));
         return Word(entry >> 32) == place.tag(input.stage);
       });
-      const float logit = float_of(Word(entry)), p = tuned::routing::sigmoid(score_of(order_key(logit)));
+      const float logit = float_of(Word(entry)), number = score_of(order_key(logit));
+      const float p = r.softplus ? sqrt_softplus(number) : tuned::routing::sigmoid(number);
       shared().logits[own] = logit, shared().scores.p[own] = p;
       shared().scores.keys[own] = own < r.experts ? order_key(p + bias) : 0;
     }

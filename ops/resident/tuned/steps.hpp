@@ -91,8 +91,14 @@ FERRY_DEVICE void run_first_item(Visit& turn, Kind kind, const Duty& duty, Feed&
     Selector::run(turn.stage().as<Selector::Select>(), duty.first, turn);
   } else if (kind == Kind::heads) {
     attend_heads(turn.stage().as<tuned::heads::Job>(), duty.first, turn);
+  } else if (kind == Kind::turn) {
+    turn_heads(turn.stage().as<pooled::Heads>(), duty.first, turn);
+  } else if (kind == Kind::project_streams) {
+    tuned::streams::Projector::run(turn.stage().as<tuned::streams::Streams>(), duty.first, turn);
+  } else if (kind == Kind::join_streams) {
+    tuned::streams::join(turn.stage().as<tuned::streams::Streams>(), duty.first, turn);
   } else if (turn.settle(turn.glance()); !turn.stopped) {
-    if (kind == Kind::ending || kind == Kind::attend) barrier();  // all have seen that, before any gives up anew
+    if (kind == Kind::ending || kind == Kind::attend) turn.go_on();
     kind == Kind::ending ? end_step(turn.stage().as<Ending>(), turn) : run_item(turn.stage(), duty.first, turn);
     if (kind == Kind::attend) turn.conclude();
   }

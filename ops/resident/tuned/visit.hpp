@@ -110,6 +110,19 @@ struct Visit : Within {
     flag_store(&reread(call).control->failed, index + 1 + (trouble >= kRanksTimedOut ? Control::kForRanks : 0));
   }
 
+  /// Between a `settle` and a wait: all have seen its outcome before any gives up anew.
+  static FERRY_DEVICE void go_on() { barrier(); }
+
+  /// For a whole wave: waits for fours of its first input, each of which is `wanted(i)`.
+  template <int kCount, class Which>
+  FERRY_DEVICE void take(Dual (&fours)[kCount], Which wanted) const {
+    const Mirrored input = stage().inputs[0];
+    await_fours(fours, [&](int i) { return Awaited{input.words + wanted(i).offset, tag(input.stage)}; }, *this);
+  }
+  FERRY_DEVICE void mirror(int offset, const Dual& four) const {
+    if (Word* words = stage().mirror) store_four(words + offset, four, tag());
+  }
+
   const ResidentCall& call;
   Word epoch = 0, era = 0;
   int index = 0, copy = 0;

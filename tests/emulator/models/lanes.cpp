@@ -95,4 +95,9 @@ Registers<4> ldmatrix(const void* row, bool transposed) {
   return operands.result;
 }
 
+int dot_bytes(std::uint32_t a, std::uint32_t b, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) sum += std::int8_t(a >> shift) * std::int8_t(b >> shift);
+  return sum;
+}
+
 }  // namespace ferry::emulator

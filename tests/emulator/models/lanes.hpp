@@ -18,4 +18,7 @@ std::array<float, 8> row_dots(std::array<float, 8> sums, Registers<4> a, Registe
 /// ldmatrix.m8n8.x4.b16. Lane 8 m + i gives row i of matrix m, and register m is that matrix's.
 Registers<4> ldmatrix(const void* row, bool transposed);
 
+/// sum + the products of four signed bytes.
+int dot_bytes(std::uint32_t a, std::uint32_t b, int sum);
+
 }  // namespace ferry::emulator

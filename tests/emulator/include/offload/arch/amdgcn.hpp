@@ -50,6 +50,8 @@ FERRY_DEVICE Word readfirstlane(Word value) {
 }
 FERRY_DEVICE std::uint64_t ballot(bool condition) { return emulator::ballot(condition); }
 FERRY_DEVICE Word v_perm(Word high, Word low, Word selector) { return emulator::v_perm(high, low, selector); }
+FERRY_DEVICE int opaque(int value) { return value; }
+FERRY_DEVICE int v_dot4_i32_i8(Word a, Word b, int sum) { return emulator::dot_bytes(a, b, sum); }
 FERRY_DEVICE Four pk_mul_f32(Four four, float factor) {
   for (float& value : four.value) value *= factor;
   return four;

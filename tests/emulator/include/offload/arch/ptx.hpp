@@ -28,6 +28,9 @@ FERRY_DEVICE Word redux_max(Word value) {
 FERRY_DEVICE Word vote_ballot(bool condition) { return Word(emulator::ballot(condition)); }
 
 FERRY_DEVICE Word prmt(Word low, Word high, Word selector) { return emulator::prmt(low, high, selector); }
+FERRY_DEVICE int opaque(int value) { return value; }
+FERRY_DEVICE int dp4a(Word a, Word b, int sum) { return emulator::dot_bytes(a, b, sum); }
+FERRY_DEVICE float cvt_f32_f16(Word bits) { return from_f16(std::uint16_t(bits)); }
 
 FERRY_DEVICE Word cvt_bf16x2(float high, float low) {
   return emulator::encode_bf16(high) << 16 | emulator::encode_bf16(low);
