@@ -46,6 +46,7 @@ void add_linear_cases(std::vector<Case>& cases, const Widths& widths);
 void add_expert_cases(std::vector<Case>& cases, const Widths& widths);
 void add_attention_cases(std::vector<Case>& cases, const Widths& widths);
 void add_indexer_cases(std::vector<Case>& cases, const Widths& widths);
+void add_pooled_cases(std::vector<Case>& cases, const Widths& widths);
 void add_fused_cases(std::vector<Case>& cases, const Widths& widths);
 void add_simulation_cases(std::vector<Case>& cases, const Widths& widths);
 void add_tensor_cases(std::vector<Case>& cases, const Widths& widths);

@@ -106,7 +106,8 @@ void add_linear_cases(std::vector<Case>& cases, const Widths& w) {
   for (const Type type : {Type::e4m3, Type::e2m1x2})
     for (const Index tokens : {16, 64, 4096}) add_both_activations(cases, linear_case(type, tokens, w));
   for (const Type type : {Type::q8_0, Type::q4_k, Type::iq2_xxs})
-    for (const Index tokens : {1, 512}) cases.push_back(portable(linear_case(type, tokens, w)));
+    cases.insert(cases.end(),
+                 {linear_case(type, 1, w), portable(linear_case(type, 1, w)), portable(linear_case(type, 512, w))});
   cases.push_back(product_case(Product::batched, "batched_linear/bf16/tokens1", Type::bf16, w.heads, 1, 512, 192));
   cases.push_back(product_case(Product::grouped, "grouped_linear/bf16/groups16", Type::bf16, 16, 2, w.inner, w.hidden));
   for (const Index tokens : {1, 32}) {

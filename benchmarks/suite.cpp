@@ -41,7 +41,7 @@ void describe(const Timer& timer) {
 bool run_suite(Device device, Kernels kernels, bool small, const std::string& routing) {
   std::vector<Case> cases;
   for (const auto add : {add_row_cases, add_linear_cases, add_expert_cases, add_attention_cases, add_indexer_cases,
-                         add_fused_cases, add_simulation_cases, add_tensor_cases, add_model_cases})
+                         add_pooled_cases, add_fused_cases, add_simulation_cases, add_tensor_cases, add_model_cases})
     add(cases, small ? kSmall : kGlm5);
   if (!device.is_gpu()) add_host_cases(cases, small ? kSmall : kGlm5);
   if (!routing.empty()) cases = replay_cases(routing, small ? kSmall : kGlm5);

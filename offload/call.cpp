@@ -178,7 +178,7 @@ void Call::run_passes(const std::function<void(Pass&)>& kernel) {
     state_.drain(op_);
     kernel(launching);
   }
-  record({});
+  record({.int8_activations = launching.int8_activations});
 }
 
 bool Call::run_candidates(const char* tag, const void* arguments, const std::function<FirstUse()>& first_use) {
@@ -206,7 +206,7 @@ void Call::record(KernelUse kind) {
   auto& kernels = state_.kernels;
   auto use = std::find_if(kernels.begin(), kernels.end(), [&](const KernelUse& kernel) {
     return kernel.tuned == kind.tuned && kernel.op == op_ && kernel.fp8_activations == kind.fp8_activations &&
-           kernel.vendor == kind.vendor;
+           kernel.vendor == kind.vendor && kernel.int8_activations == kind.int8_activations;
   });
   if (use == kernels.end()) use = kernels.insert(use, kind);
   ++use->calls;

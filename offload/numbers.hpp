@@ -118,6 +118,8 @@ FERRY_ANYWHERE void write_activation(Type type, void* array, Index i, float valu
   }
 }
 
+constexpr int kGgufTypes = int(Type::mxfp4_gguf) - int(Type::q4_0) + 1;
+
 /// Between the values of a row and its extent, which differ where a type is packed.
 constexpr Index values_in(Type type, Index extent) {
   if (is_gguf(type)) return extent / gguf_block(type).bytes * gguf_block(type).values;

@@ -27,7 +27,8 @@ struct Pass {
   Index room = INT64_MAX;  ///< The workspace that there is, for a kernel that can do with less than it would like.
   bool fast_f64 = false;   ///< `Backend::fast_f64`.
   bool insists = false;    ///< `Kernels::tuned`: a kernel does not decline for its speed.
-  bool fp8_activations = false;  ///< Set by a kernel that rounds its input to FP8.
+  bool fp8_activations = false;   ///< Set by a kernel that rounds its input to FP8.
+  bool int8_activations = false;  ///< Likewise, as it launches.
 };
 
 /// Why a backend's kernel does not take some checked arguments. Null if it does.

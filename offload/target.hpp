@@ -13,9 +13,10 @@ struct Target {
   bool dependent_launch = false;  ///< Whether a kernel may start before the one ahead of it ends.
   bool scalar_loads = false;      ///< Whether a wave reads constants through a cache that no acquire empties.
   bool async_copies = true;       ///< Whether a load can go to shared memory without passing through registers.
-  int line_lanes = 4;             ///< That share a row of a matrix instruction: see arch/tile.hpp.
-  int rdna = 0;                   ///< The generation of a Radeon.
-  int tick_nanoseconds = 10;      ///< Of AMD's steady clock.
+  int wave_width = 32;
+  int line_lanes = 4;         ///< That share a row of a matrix instruction: see arch/tile.hpp.
+  int rdna = 0;               ///< The generation of a Radeon.
+  int tick_nanoseconds = 10;  ///< Of AMD's steady clock.
 
   // Tuning.
   int copy_stages;                          ///< The most tiles that are worth copying ahead.
@@ -63,6 +64,7 @@ constexpr Target kTargets[] = {
     {.name = "gfx90a",
      .shared_bytes = 64 << 10,
      .scalar_loads = true,
+     .wave_width = 64,
      .tick_nanoseconds = 40,
      .copy_stages = 2,
      .stream_workgroups = 4,
@@ -71,6 +73,7 @@ constexpr Target kTargets[] = {
      .shared_bytes = 64 << 10,
      .fp8_products = true,
      .scalar_loads = true,
+     .wave_width = 64,
      .copy_stages = 2,
      .stream_workgroups = 4,
      .merge_workgroups = 2},
@@ -78,6 +81,7 @@ constexpr Target kTargets[] = {
      .shared_bytes = 160 << 10,
      .fp8_products = true,
      .scalar_loads = true,
+     .wave_width = 64,
      .copy_stages = 2,
      .stream_workgroups = 4,
      .merge_workgroups = 2},

@@ -7,7 +7,7 @@ target_sources(ferry_objects PRIVATE ${sources})
 target_sources(ferry_kernels PRIVATE ${kernels})
 
 # The host's vector loops, which tests also call. Each instruction set needs a translation unit of its own.
-set(instruction_sets host/avx2.cpp host/avx512.cpp host/neon.cpp)
+set(instruction_sets host/avx2.cpp host/avx512.cpp host/int8.cpp host/neon.cpp)
 target_sources(ferry_support PRIVATE ${instruction_sets} host/instruction_sets.cpp linear/host.cpp common/shapes.cpp)
 set_source_files_properties(${instruction_sets} TARGET_DIRECTORY ferry_support
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<BOOL:${FERRY_GLUE_FLAGS}>:-O3>)

@@ -5,8 +5,9 @@
 #   standin   clang, on the x86-64 stand-in device, under ASan and UBSan
 #   all-gpus  clang, for a GPU of each kind: that it all compiles, what it says where the GPU is not there, its
 #             packages, and the audit of AMD's machine code
-#   nvcc      that NVIDIA's tuned kernels compile
-#   release   only when named: all-gpus for every tuned GPU that LLVM 19 serves, and host with every target in the emulator
+#   nvcc      that the H100's tuned kernels compile
+#   release   only when named: all-gpus for every tuned GPU that LLVM 19 serves, host with every target in the emulator,
+#             and nvcc for the A100
 # Each builds in build-PRESET/. Tests that need data from outside the repository look in FERRY_TEST_DATA.
 set -euo pipefail
 # shellcheck source=scripts/lib/common.sh
@@ -17,7 +18,7 @@ presets=(host standin all-gpus nvcc)
 if (($#)); then
   contains "$1" "${presets[@]}" release || die "the preset is \"$1\"; expected one of ${presets[*]} release"
   presets=("$1")
-  [[ $1 != release ]] || presets=(release-host release)
+  [[ $1 != release ]] || presets=(release-host release release-nvcc)
 elif [[ $(uname -m) != x86_64 ]]; then
   say "Skipping standin, which needs an x86-64 host."
   presets=(host all-gpus nvcc)
@@ -43,9 +44,9 @@ count_skips() {
 
 for preset in "${presets[@]}"; do
   say "== $preset"
-  if [[ $preset == nvcc ]]; then
-    configure nvcc build-nvcc
-    compile build-nvcc ferry_hip_objects
+  if [[ $preset == *nvcc ]]; then
+    configure "$preset" "build-$preset"
+    compile "build-$preset" ferry_hip_objects
     continue
   fi
   [[ $preset != all-gpus ]] || wait

@@ -123,7 +123,8 @@ void report_kernels(const std::deque<Context>& contexts) {
   for (const Context& ctx : contexts)
     for (const KernelUse& use : ctx.kernels_run())
       if (std::ranges::none_of(kernels, [&](const KernelUse& other) {
-            return other.op == use.op && other.tuned == use.tuned && other.fp8_activations == use.fp8_activations;
+            return other.op == use.op && other.tuned == use.tuned && other.fp8_activations == use.fp8_activations &&
+                   other.int8_activations == use.int8_activations;
           }))
         kernels.push_back(use);
   fmt::print(stderr, "tuned kernels: {}\nportable kernels: {}\n", tools::list_kernels(kernels, true),

@@ -8,7 +8,8 @@ std::optional<Type> Arguments::type(const char* name, Index value) const {
 }
 
 Activations Arguments::activations(Index value) const {
-  if (choice("activations", value, Index{FERRY_ACTIVATIONS_AUTO}) == 0) return ContextOptions{}.activations;
+  if (choice("activations", value, Index{FERRY_ACTIVATIONS_INT8}) == 0) return ContextOptions{}.activations;
+  if (value == FERRY_ACTIVATIONS_INT8) return Activations::int8;
   return value == FERRY_ACTIVATIONS_AUTO ? Activations::automatic : Activations(value);
 }
 

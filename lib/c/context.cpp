@@ -29,7 +29,8 @@ Context open_context(const Arguments& a, const char* text, const ferry_context_o
 
 // Operators' names are string literals.
 ferry_kernel_use use_of(const KernelUse& use) {
-  return {use.op.empty() ? "" : use.op.data(), use.calls, use.tuned, use.fp8_activations, use.vendor};
+  return {
+      use.op.empty() ? "" : use.op.data(), use.calls, use.tuned, use.fp8_activations, use.vendor, use.int8_activations};
 }
 
 Index*& query_of(const Arguments& a, ferry_context* ctx) {

@@ -18,40 +18,40 @@ struct GgufType {
   const char* name;
   std::optional<Type> type = {};
 };
-constexpr GgufType kGgufTypes[] = {{0, "F32", Type::f32},
-                                   {1, "F16", Type::f16},
-                                   {2, "Q4_0", Type::q4_0},
-                                   {3, "Q4_1", Type::q4_1},
-                                   {6, "Q5_0", Type::q5_0},
-                                   {7, "Q5_1", Type::q5_1},
-                                   {8, "Q8_0", Type::q8_0},
-                                   {9, "Q8_1"},
-                                   {10, "Q2_K", Type::q2_k},
-                                   {11, "Q3_K", Type::q3_k},
-                                   {12, "Q4_K", Type::q4_k},
-                                   {13, "Q5_K", Type::q5_k},
-                                   {14, "Q6_K", Type::q6_k},
-                                   {15, "Q8_K"},
-                                   {16, "IQ2_XXS", Type::iq2_xxs},
-                                   {17, "IQ2_XS", Type::iq2_xs},
-                                   {18, "IQ3_XXS", Type::iq3_xxs},
-                                   {19, "IQ1_S"},
-                                   {20, "IQ4_NL", Type::iq4_nl},
-                                   {21, "IQ3_S", Type::iq3_s},
-                                   {22, "IQ2_S", Type::iq2_s},
-                                   {23, "IQ4_XS", Type::iq4_xs},
-                                   {24, "I8"},
-                                   {25, "I16"},
-                                   {26, "I32", Type::i32},
-                                   {27, "I64", Type::i64},
-                                   {28, "F64"},
-                                   {29, "IQ1_M"},
-                                   {30, "BF16", Type::bf16},
-                                   {34, "TQ1_0"},
-                                   {35, "TQ2_0"},
-                                   {39, "MXFP4", Type::mxfp4_gguf},
-                                   {40, "NVFP4"},
-                                   {41, "Q1_0"}};
+constexpr GgufType kTensorTypes[] = {{0, "F32", Type::f32},
+                                     {1, "F16", Type::f16},
+                                     {2, "Q4_0", Type::q4_0},
+                                     {3, "Q4_1", Type::q4_1},
+                                     {6, "Q5_0", Type::q5_0},
+                                     {7, "Q5_1", Type::q5_1},
+                                     {8, "Q8_0", Type::q8_0},
+                                     {9, "Q8_1"},
+                                     {10, "Q2_K", Type::q2_k},
+                                     {11, "Q3_K", Type::q3_k},
+                                     {12, "Q4_K", Type::q4_k},
+                                     {13, "Q5_K", Type::q5_k},
+                                     {14, "Q6_K", Type::q6_k},
+                                     {15, "Q8_K"},
+                                     {16, "IQ2_XXS", Type::iq2_xxs},
+                                     {17, "IQ2_XS", Type::iq2_xs},
+                                     {18, "IQ3_XXS", Type::iq3_xxs},
+                                     {19, "IQ1_S"},
+                                     {20, "IQ4_NL", Type::iq4_nl},
+                                     {21, "IQ3_S", Type::iq3_s},
+                                     {22, "IQ2_S", Type::iq2_s},
+                                     {23, "IQ4_XS", Type::iq4_xs},
+                                     {24, "I8"},
+                                     {25, "I16"},
+                                     {26, "I32", Type::i32},
+                                     {27, "I64", Type::i64},
+                                     {28, "F64"},
+                                     {29, "IQ1_M"},
+                                     {30, "BF16", Type::bf16},
+                                     {34, "TQ1_0"},
+                                     {35, "TQ2_0"},
+                                     {39, "MXFP4", Type::mxfp4_gguf},
+                                     {40, "NVFP4"},
+                                     {41, "Q1_0"}};
 
 class GgufHeader {
  public:
@@ -179,8 +179,8 @@ class GgufHeader {
     if (rank < 1 || rank > 4) reject(fmt::format("has {} dimensions; expected 1 to 4", rank));
     for (std::uint32_t d = 0; d < rank; ++d) tensor.shape.insert(tensor.shape.begin(), number<Index>());
     const auto type = number<std::uint32_t>();
-    const auto* known = std::ranges::find(kGgufTypes, type, &GgufType::number);
-    if (known == std::end(kGgufTypes)) reject(fmt::format("has the unknown type {}", type));
+    const auto* known = std::ranges::find(kTensorTypes, type, &GgufType::number);
+    if (known == std::end(kTensorTypes)) reject(fmt::format("has the unknown type {}", type));
     if (!known->type) reject(fmt::format("is {}, which Ferry does not read", known->name));
     tensor.dtype = known->name, tensor.type = known->type, tensor.offset = number<Index>();
 

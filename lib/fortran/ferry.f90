@@ -21,7 +21,7 @@ module ferry
       FERRY_MXFP4_GGUF = 29
   integer(c_int32_t), parameter, public :: FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, FERRY_KERNELS_TUNED = 2
   integer(c_int32_t), parameter, public :: FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, &
-      FERRY_ACTIVATIONS_AUTO = 3
+      FERRY_ACTIVATIONS_AUTO = 3, FERRY_ACTIVATIONS_INT8 = 4
   integer(c_int32_t), parameter, public :: FERRY_ROW_MAJOR = 101, FERRY_COLUMN_MAJOR = 102, FERRY_NO_TRANSPOSE = 111, &
       FERRY_TRANSPOSE = 112
   integer(c_int32_t), parameter, public :: FERRY_SCALE_USUAL = 0, FERRY_SCALE_ROUND_UP = 1, FERRY_SCALE_FLOOR = 2, &
@@ -95,7 +95,8 @@ module ferry
     integer(c_int32_t) :: tuned = 0
     integer(c_int32_t) :: fp8_activations = 0
     integer(c_int32_t) :: vendor = 0
-    integer(c_int32_t) :: reserved(5) = 0
+    integer(c_int32_t) :: int8_activations = 0
+    integer(c_int32_t) :: reserved(4) = 0
   end type
 
   type, bind(c), public :: ferry_weights

@@ -276,6 +276,7 @@ void Decoder::State::check_room(const char* op, Index tokens, std::span<const st
 
 // A sequence that is computed anew shares no page any more.
 void Decoder::State::check(const char* op, std::span<const Input> inputs, const View& logits) const {
+  check_files();
   std::vector<Index> named;
   std::vector<std::pair<Index, Index>> lost;
   Index tokens = 0;

@@ -31,6 +31,9 @@ struct Decoder::State {
   /// Whether any rank's caller wants the call in progress to end. All ranks must ask.
   bool is_interrupted(bool also = false) const { return spread.least(!also && !(should_stop && should_stop())) == 0; }
 
+  void check_files() const {
+    for (const Arena& arena : arenas) arena.check_files();
+  }
   void check_sequence(const char* op, Index sequence) const;
   void check(const char* op, std::span<const Input> inputs, const View& logits = {}) const;
   /// Throws Error unless the caches have room for this many more, once these sequences are cut back to these lengths.

@@ -105,6 +105,7 @@ class Generator {
       inputs.push_back({s, std::span{prompts[s]}.last(starts_[s] - stay)});
       growth += starts_[s] - cuts.emplace_back(s, state_.pages.would_lose(s, stay) ? 0 : stay).second;
     }
+    state_.check_files();
     state_.check_room("generate", growth, cuts);
     state_.spread.least(0);  // where a rank's failure above reaches the others
     for (const auto& [s, tokens] : inputs) state_.cut_back(s, starts_[s] - std::ssize(tokens));
@@ -152,6 +153,7 @@ class Generator {
 
   // If anything throws, the sequences keep the ids that were given out.
   void extend(std::span<const Index> sequences) {
+    state_.check_files();
     state_.check_room("generate", std::ssize(sequences));
     BurstOptions options = options_;
     std::vector<StepInput> inputs;

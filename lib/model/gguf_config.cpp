@@ -57,13 +57,12 @@ constexpr std::pair<const char*, const char*> kGgufRopeKeys[] = {
     {"rope.scaling.original_context_length", "original_max_position_embeddings"},
     {"rope.scaling.yarn_beta_fast", "beta_fast"},
     {"rope.scaling.yarn_beta_slow", "beta_slow"},
+    {"rope.scaling.yarn_truncate", "truncate"},
     {"rope.scaling.yarn_attn_factor", "attention_factor"}};
 // With the number at which each changes nothing.
-constexpr std::pair<const char*, int> kGgufRefused[] = {{"attention.max_alibi_bias", 0},
-                                                        {"attention.clamp_kqv", 0},
-                                                        {"rope.dimension_sections", 0},
-                                                        {"rope.scale_linear", 1},
-                                                        {"rope.scaling.attn_factor", 1}};
+constexpr std::pair<const char*, int> kGgufRefused[] = {
+    {"attention.max_alibi_bias", 0}, {"attention.clamp_kqv", 0},      {"rope.dimension_sections", 0},
+    {"rope.scale_linear", 1},        {"rope.scaling.attn_factor", 1}, {"rope.scaling.yarn_ext_factor", 1}};
 
 class GgufSettings {
  public:
@@ -180,7 +179,7 @@ class GgufSettings {
   }
   void gpt_oss() {
     if (json_.contains("rope_scaling")) {
-      json_["rope_scaling"]["truncate"] = false;
+      json_["rope_scaling"].emplace("truncate", false);
     } else {
       json_["rope_scaling"] = {{"rope_type", "default"}};
     }

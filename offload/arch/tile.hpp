@@ -139,7 +139,8 @@ struct Neighbours {
 
 namespace ferry::tile {
 
-static_assert(Mma::kRows == 16 && Mma::kRowLanes == kLineLanes && Mma::kSums == kSums);
+static_assert(Mma::kRows == 16 && Mma::kRowLanes == kLineLanes && Mma::kSums == kSums &&
+              kWaveWidth == kTarget.wave_width);
 
 FERRY_DEVICE int wave_index() { return uniform(int(threadIdx.x / kWaveWidth)); }
 /// As `uniform`, at the price of a shuffle, by which NVIDIA's compiler too can keep what follows in uniform registers.

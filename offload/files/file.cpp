@@ -1,12 +1,14 @@
 #include "offload/files/file.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "offload/text.hpp"
@@ -59,6 +61,36 @@ std::string InputFile::read_text(Index offset, Index bytes) const {
 }
 
 void InputFile::drop_from_cache() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
+
+MappedFile::MappedFile(std::filesystem::path path)
+    : file_(std::move(path)),
+      stamp_(stamp()),
+      start_(mmap(nullptr, file_.size(), PROT_READ, MAP_SHARED, file_.descriptor_, 0)) {
+  if (start_ == MAP_FAILED) fail("{}: it cannot be mapped: {}", file_.path_.string(), last_error());
+}
+
+MappedFile::~MappedFile() { munmap(start_, file_.size()); }
+
+const std::byte* MappedFile::page_in(Index offset, Index bytes) const {
+  check();
+  if (offset + bytes > file_.size())
+    fail("{}: truncated: it ends before byte {}", file_.path_.string(), offset + bytes);
+  const auto* first = static_cast<const std::byte*>(start_) + offset;
+  const Index page = sysconf(_SC_PAGESIZE);
+  for (Index done = 0; done < bytes; done += page)
+    std::ignore = std::byte{*static_cast<const volatile std::byte*>(first + done)};
+  return first;
+}
+
+std::array<Index, 3> MappedFile::stamp() const {
+  struct stat status{};
+  if (fstat(file_.descriptor_, &status) != 0) fail("{}: {}", file_.path_.string(), last_error());
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
+void MappedFile::check() const {
+  if (stamp() != stamp_) fail("{}: the file has changed since it was opened; open it again", file_.path_.string());
+}
 
 bool is_present(const std::filesystem::path& path) {
   std::error_code ignored;

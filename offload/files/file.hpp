@@ -10,7 +10,7 @@
 
 namespace ferry {
 
-/// A regular file, read with system calls: a mapping would turn a file that shrinks into a signal.
+/// A regular file, read with system calls.
 /// Every failure is an Error that starts with the path.
 class InputFile {
  public:
@@ -27,9 +27,31 @@ class InputFile {
   void drop_from_cache() const;
 
  private:
+  friend class MappedFile;
+
   std::filesystem::path path_;
   int descriptor_;
   Index size_ = 0;
+};
+
+/// A file's own pages, read-only. It may be renamed or removed, but reading past the end of one that has shrunk is a
+/// signal, so `check` comes before each use.
+class MappedFile {
+ public:
+  explicit MappedFile(std::filesystem::path path);
+  ~MappedFile();
+
+  /// The address of these bytes, which it reads from the disk now.
+  const std::byte* page_in(Index offset, Index bytes) const;
+  /// Throws Error if it has been written to since.
+  void check() const;
+
+ private:
+  std::array<Index, 3> stamp() const;
+
+  InputFile file_;
+  std::array<Index, 3> stamp_;
+  void* start_;
 };
 
 /// Notices files that are replaced, rewritten or removed, by their sizes and times.

@@ -16,7 +16,7 @@
 
 namespace ferry::gguf {
 
-constexpr int kRunValues = 16, kTypeCount = int(Type::mxfp4_gguf) - int(Type::q4_0) + 1;
+constexpr int kRunValues = 16;
 
 constexpr std::uint32_t kEachByte = 0x01010101;
 
@@ -43,6 +43,7 @@ struct Layout {
   static constexpr int kUnitAt = kUnit, kOffsetUnitAt = kOffsetUnit;
   static constexpr float kFactor = 1;  ///< On the unit.
   static constexpr Levels kLevels = {};
+  static constexpr int kBias = 0;  ///< Of the codes that `run` gives, which are then not negative.
 
   template <class T>
   static FERRY_IN_KERNEL T read(const std::byte* block, unsigned at) {
@@ -69,7 +70,7 @@ FERRY_IN_KERNEL Codes minus(Codes codes, std::uint32_t n) { return (codes + (128
 
 /// Bit i in byte i.
 FERRY_IN_KERNEL Codes spread(std::uint32_t bits) {
-  return (Codes{bits, bits >> 4, bits >> 8, bits >> 12} & 15) * 0x00204081 & kEachByte;
+  return (Codes{bits, bits, bits, bits} >> Codes{0, 4, 8, 12} & 15) * 0x00204081 & kEachByte;
 }
 
 template <Type>
@@ -77,7 +78,8 @@ struct Format;
 
 template <>
 struct Format<Type::q4_0> : Layout<Type::q4_0> {
-  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) { return {minus(fields(b, 2, 4 * r, 4), 8)}; }
+  static constexpr int kBias = 8;
+  static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) { return {fields(b, 2, 4 * r, 4)}; }
 };
 
 template <>
@@ -87,8 +89,9 @@ struct Format<Type::q4_1> : Layout<Type::q4_1, 0, 2> {
 
 template <>
 struct Format<Type::q5_0> : Layout<Type::q5_0> {
+  static constexpr int kBias = 16;
   static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
-    return {minus(fields(b, 6, 4 * r, 4) | spread(u16(b, 2 + 2 * r)) << 4, 16)};
+    return {fields(b, 6, 4 * r, 4) | spread(u16(b, 2 + 2 * r)) << 4};
   }
 };
 
@@ -113,10 +116,11 @@ struct Format<Type::q2_k> : Layout<Type::q2_k, 80, 82> {
 
 template <>
 struct Format<Type::q3_k> : Layout<Type::q3_k, 108> {
+  static constexpr int kBias = 4;
   static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     const Codes low = fields(b, 32 + r / 8 * 32 + r % 2 * 16, r & 6, 2), high = fields(b, r % 2 * 16, r / 2, 1);
     const std::uint32_t scale = (u8(b, 96 + r % 8) >> r / 8 * 4 & 15) | (u8(b, 104 + r % 4) >> r / 4 * 2 & 3) << 4;
-    return {minus(low | high << 2, 4), int(scale) - 32};
+    return {low | high << 2, int(scale) - 32};
   }
 };
 
@@ -145,29 +149,36 @@ struct Format<Type::q5_k> : Layout<Type::q5_k, 0, 2> {
 
 template <>
 struct Format<Type::q6_k> : Layout<Type::q6_k, 208> {
+  static constexpr int kBias = 32;
   static FERRY_IN_KERNEL Run run(const std::byte* b, unsigned r) {
     const Codes low = fields(b, r / 8 * 64 + r % 4 * 16, r & 4, 4);
     const Codes high = fields(b, 128 + r / 8 * 32 + r % 2 * 16, r & 6, 2);
-    return {minus(low | high << 4, 32), int(u8(b, 192 + r) ^ 128) - 128};
+    return {low | high << 4, int(u8(b, 192 + r) ^ 128) - 128};
   }
 };
 
 /// A grid with a byte for each entry.
 template <class Grid>
 struct Unpacked {
-  constexpr Unpacked() {
-    constexpr int kBits = 16 / Grid::kWidth;
-    for (std::size_t i = 0; i < 4 * std::size(words); ++i) {
-      const int level = Grid::kRows[i / Grid::kWidth] >> i % Grid::kWidth * kBits & ((1 << kBits) - 1);
-      words[i / 4] |= std::uint32_t{Grid::kLevels[level]} << i % 4 * 8;
-    }
-  }
-  alignas(16) std::uint32_t words[std::size(Grid::kRows) * Grid::kWidth / 4] = {};
+  alignas(16) std::uint32_t words[std::size(Grid::kRows) * Grid::kWidth / 4];
 };
+
+// Given this as a constructor, nvcc 13.0 would leave zeros on the device.
+template <class Grid>
+constexpr Unpacked<Grid> unpack() {
+  constexpr int kBits = 16 / Grid::kWidth;
+  Unpacked<Grid> grid{};
+  for (std::size_t i = 0; i < 4 * std::size(grid.words); ++i) {
+    const int level = Grid::kRows[i / Grid::kWidth] >> i % Grid::kWidth * kBits & ((1 << kBits) - 1);
+    grid.words[i / 4] |= std::uint32_t{Grid::kLevels[level]} << i % 4 * 8;
+  }
+  return grid;
+}
 
 template <class Grid>
 FERRY_IN_KERNEL const std::uint32_t* words_of() {
-  static constexpr Unpacked<Grid> kGrid;  // a function's own is on every device that the function is on
+  static constexpr Unpacked<Grid> kGrid =
+      unpack<Grid>();  // a function's own is on every device that the function is on
   return kGrid.words;
 }
 
@@ -279,6 +290,6 @@ struct Format<Type::mxfp4_gguf> : Layout<Type::mxfp4_gguf, -1> {
 
 template <int kIndex>
 using FormatAt = Format<Type(int(Type::q4_0) + kIndex)>;
-using AllFormats = std::make_integer_sequence<int, kTypeCount>;
+using AllFormats = std::make_integer_sequence<int, kGgufTypes>;
 
 }  // namespace ferry::gguf

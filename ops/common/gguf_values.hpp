@@ -27,7 +27,7 @@ FERRY_IN_KERNEL Values values_of(const std::byte* row, unsigned run, const Means
   } else {
     own = F::run(block, run % F::kRuns);
   }
-  Values values{own.codes, 0, 0};
+  Values values{F::kBias > 0 ? minus(own.codes, F::kBias) : own.codes, 0, 0};
   if constexpr (F::kLevels.low != 0) values.codes = means.template levels<F>(own.codes);
   if constexpr (F::kUnitAt < 0) {
     values.scale = F::power(block);

@@ -1,5 +1,6 @@
 // `gemm` for batches of small matrices in 16 bits. A team copies the bytes of a few whole products to team memory as
 // they lie, 16 at a time whatever the sizes. Its waves pick their operands from there, and leave c to be copied back.
+#include "offload/alignment.hpp"
 #include "offload/omp/team.hpp"
 #include "ops/gemm/divisor.hpp"
 #include "ops/gemm/output.hpp"
@@ -18,7 +19,8 @@ struct Stretch {
         row(step(view, 1)),
         column(step(view, 2)),
         span(unsigned(view[0].bytes())),
-        place(place) {}
+        place(place),
+        in_runs(column == 2 && rows_aligned(view) && view.extent(2) % 8 == 0) {}
   static unsigned step(const ConstView& view, int d) { return view.extent(d) > 1 ? unsigned(2 * view.stride(d)) : 0; }
   FERRY_INLINE unsigned bytes(unsigned count) const { return (count - 1) * batch + span; }
   /// Where the next array can go.
@@ -26,7 +28,8 @@ struct Stretch {
 
   std::byte* data;
   unsigned batch, row, column, span;
-  unsigned place, unused = 0;  // in team memory
+  unsigned place;    // in team memory
+  unsigned in_runs;  // whether its rows are whole Quads
 };
 
 template <class T>
@@ -34,6 +37,7 @@ struct BundleKernel {
   static constexpr int kThreads = 128, kRegisters = 128, kWaves = kThreads / wave::kWidth;
   using M = team::MmaFor<T>;
   using Half [[gnu::may_alias]] = std::uint16_t;
+  using Pair [[gnu::may_alias]] = std::uint32_t;
   static constexpr int kRun = sizeof(typename M::Run) / 2, kParts = M::kDepth / kRun;
   static constexpr int kDown = kWaveTileRows / M::kRows, kAcross = kWaveTileColumns / M::kColumns;
 
@@ -83,21 +87,42 @@ struct BundleKernel {
     return of.place + begin;
   }
 
-  // A lane's columns of one step. The lanes that share a row take its elements in turn, and so read neighbours.
+  // A lane's columns of one step: a run, if an operand can be read so. Otherwise the lanes that share a row take its
+  // elements in turn, and so read neighbours.
   struct Columns {
-    FERRY_INLINE Columns(int first, int k, unsigned lane) : has_rest(k - first > M::kDepth / 2) {
+    FERRY_INLINE Columns(const Arguments& g, int first, unsigned lane)
+        : has_rest(g.a.in_runs || g.b.in_runs || g.k - first > M::kDepth / 2) {
+      const bool in_runs = g.a.in_runs || g.b.in_runs;
+      const int start = first + (in_runs ? M::run_start(lane) : M::run_start(lane) / kRun), step = in_runs ? 1 : kParts;
       FERRY_UNROLL for (int e = 0; e < kRun; ++e) {
-        const int column = first + e * kParts + M::run_start(lane) / kRun;
-        numbers[e] = unsigned(lesser(column, k - 1)), masks[e / 2] |= column < k ? 0xFFFFU << e % 2 * 16 : 0;
+        numbers[e] = unsigned(lesser(start + e * step, g.k - 1));
+        masks[e / 2] |= start + e * step < g.k ? 0xFFFFU << e % 2 * 16 : 0;
       }
     }
-    FERRY_INLINE typename M::Run read(Memory& memory, unsigned row, unsigned stride) const {
-      typename M::Run run = {};
-      FERRY_UNROLL for (int w = 0; w < kRun / 2; ++w) {
-        const auto half = [&](int e) FERRY_INLINED { return memory.template at<Half>(row + numbers[e] * stride); };
-        if (w < kRun / 4 || has_rest) run.value[w] = (half(2 * w) | unsigned{half(2 * w + 1)} << 16) & masks[w];
+    // Row `row_of(i)` goes to runs[i].
+    template <int kCount, class RowOf>
+    FERRY_INLINE void read(Memory& memory, const Stretch& of, unsigned origin, RowOf row_of,
+                           typename M::Run* runs) const {
+      if (of.in_runs) {
+        FERRY_UNROLL for (int i = 0; i < kCount * kRun / 8; ++i) {
+          const int w = i % (kRun / 8) * 4;
+          const Quad quad =
+              memory.template at<Quad>(origin + row_of(i / (kRun / 8)) * of.row + (2 * numbers[2 * w] & ~15));
+          FERRY_UNROLL for (int j = 0; j < 4; ++j) runs[i / (kRun / 8)].value[w + j] = quad[j] & masks[w];
+        }
+        return;
       }
-      return run;
+      const auto words = [&](int first, bool wanted) FERRY_INLINED {
+        FERRY_UNROLL for (int n = 0; n < kCount * kRun / 4; ++n) {
+          const int i = n % kCount, w = first + n / kCount;
+          const auto half = [&](int e) FERRY_INLINED {
+            return memory.template at<Half>(origin + row_of(i) * of.row + numbers[e] * of.column);
+          };
+          runs[i].value[w] = wanted ? (half(2 * w) | unsigned{half(2 * w + 1)} << 16) & masks[w] : 0;
+        }
+      };
+      words(0, true);
+      has_rest ? words(kRun / 4, true) : words(kRun / 4, false);
     }
 
     unsigned numbers[kRun], masks[kRun / 2] = {};
@@ -110,30 +135,53 @@ struct BundleKernel {
     typename M::Sums sums[kDown][kAcross] = {};
 #pragma GCC unroll 1
     for (int first = 0; first < g.k; first += M::kDepth) {
-      const Columns own{first, g.k, lane};
+      const Columns own{g, first, lane};
       typename M::Run rights[kAcross];
-      FERRY_UNROLL for (int j = 0; j < kAcross; ++j) rights[j] =
-          own.read(memory, b + lesser(j * M::kColumns + M::b_row(lane), columns - 1) * g.b.row, g.b.column);
+      own.template read<kAcross>(
+          memory, g.b, b, [=](int j) { return lesser(j * M::kColumns + M::b_row(lane), columns - 1); }, rights);
       FERRY_UNROLL for (int i = 0; i < kDown; ++i) {
         if (i > 0 && i * M::kRows >= rows) continue;
         typename M::Run lefts[M::kRuns];
-        FERRY_UNROLL for (int r = 0; r < M::kRuns; ++r) lefts[r] =
-            own.read(memory, a + lesser(i * M::kRows + M::a_row(lane, r), rows - 1) * g.a.row, g.a.column);
+        own.template read<M::kRuns>(
+            memory, g.a, a, [=](int r) { return lesser(i * M::kRows + M::a_row(lane, r), rows - 1); }, lefts);
         FERRY_UNROLL for (int j = 0; j < kAcross; ++j) M::multiply_add(sums[i][j], lefts, rights[j]);
       }
     }
     FERRY_UNROLL for (int i = 0; i < kDown; ++i) {
-      if (i > 0 && i * M::kRows >= rows) continue;
-      FERRY_UNROLL for (int e = 0; e < kAcross * M::kSums; ++e) {
-        const int j = e / M::kSums, s = e % M::kSums;
-        const int row = i * M::kRows + M::sum_row(lane, s), column = j * M::kColumns + M::sum_column(lane, s);
-        if (row >= rows || column >= columns) continue;
-        Half& entry = memory.template at<Half>(c + row * g.c.row + column * g.c.column);
-        float value = g.alpha * sums[i][j].value[s];
-        if (g.beta != 0) value += g.beta * mma::widen(T{}, entry, 0);
-        entry = std::uint16_t(std::is_same_v<T, f16> ? narrow_f16(value, 0) : narrow_bf16(value, 0));
+      if (i == 0 || i * M::kRows < rows)
+        store(g, memory, sums[i], c + i * M::kRows * g.c.row, rows - i * M::kRows, columns, lane);
+    }
+  }
+
+  static FERRY_INLINE void store(const Arguments& g, Memory& memory, typename M::Sums (&sums)[kAcross], unsigned c,
+                                 int rows, int columns, unsigned lane) {
+    const auto each = [&](int step, auto visit) FERRY_INLINED {
+      FERRY_UNROLL for (int e = 0; e < kAcross * M::kSums; e += step) {
+        const int row = M::sum_row(lane, e % M::kSums),
+                  column = e / M::kSums * M::kColumns + M::sum_column(lane, e % M::kSums);
+        visit(sums[e / M::kSums].value + e % M::kSums, c + row * g.c.row + column * g.c.column,
+              row < rows && column < columns);
+      }
+    };
+    const auto narrow = [](float low, float high) {
+      return std::is_same_v<T, f16> ? narrow_f16(low, high) : narrow_bf16(low, high);
+    };
+    each(1, [&](float* sum, unsigned, bool) FERRY_INLINED { *sum *= g.alpha; });
+    if (g.beta != 0) {
+      each(1, [&](float* sum, unsigned at, bool exists) FERRY_INLINED {
+        if (exists) *sum += g.beta * mma::widen(T{}, memory.template at<Half>(at), 0);
+      });
+    }
+    if constexpr (M::kSums > 1 && M::sum_column(0, 1) == 1) {
+      if (g.c.in_runs) {
+        return each(2, [&](float* sum, unsigned at, bool exists) FERRY_INLINED {
+          if (const Pair pair = narrow(sum[0], sum[1]); exists) memory.template at<Pair>(at) = pair;
+        });
       }
     }
+    each(1, [&](float* sum, unsigned at, bool exists) FERRY_INLINED {
+      if (const auto half = std::uint16_t(narrow(*sum, 0)); exists) memory.template at<Half>(at) = half;
+    });
   }
 
   // Of the epilogue it has only alpha and beta.

@@ -78,7 +78,7 @@ class Model {
   Times in_bundles(const GemmCall& g) const {
     const Index m = g.c.extent(1), strips = ceil_div(g.c.extent(2), kWaveTileColumns);
     const auto tiles = double(strips * ceil_div(m, kWaveTileRows)), halves = double(strips * ceil_div(m, 16));
-    const double work = (tiles + halves) * (double(ceil_div(g.a.extent(2), 16)) * kBundleStep + kBundleEnding);
+    const double work = (tiles + halves) * double(ceil_div(g.a.extent(2), 16)) * kBundleStep + halves * kBundleEnding;
     return {work * double(ceil_div(g.c.extent(0), launch_.compute_units)) +
                 double(g.a.bytes() + g.b.bytes() + g.c.bytes()) * kBundleByte / launch_.compute_units,
             0};

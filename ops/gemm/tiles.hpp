@@ -47,8 +47,8 @@ constexpr double kFillStages = 0.22;                              ///< The laten
 constexpr double kSingleHalf = 0.056, kSingleHalfLatency = 0.13;  ///< For 16 bits of a stage that are read alone.
 constexpr double kJoin = 4170, kPartialByte = 0.16;               ///< Of adding splits.
 constexpr double kEntryLane = 3.4, kEntryTerm = 0.13, kEntryLatency = 89;  ///< Of `Plan::kEntries`.
-/// Of `Plan::kBundles`: for 16 rows of an operand by 16 columns, and as they end; and for a byte that is copied.
-constexpr double kBundleStep = 9, kBundleEnding = 15, kBundleByte = 0.01;
+/// Of `Plan::kBundles`: for 16 rows of an operand by 16 columns, for as much of c, and for a byte that is copied.
+constexpr double kBundleStep = 11, kBundleEnding = 32, kBundleByte = 0.014;
 
 /// Those that go by the type: f64, f32 or 16 bits.
 constexpr struct TypeCost {

@@ -12,6 +12,7 @@ constexpr Mxfp4Bytes kTables;
 
 struct Avx2 {
   static constexpr int kLanes = 8, kRegisters = 16, kPanelRows = 3;
+  static constexpr const GgufTable* kInt8 = &kInt8OfAvx2;
   using Vector = float __attribute__((vector_size(32)));
   using Words = std::uint32_t __attribute__((vector_size(32)));
   using Doubles = double __attribute__((vector_size(32)));

@@ -17,6 +17,7 @@ constexpr Mxfp4Floats kTables;
 
 struct Avx512 {
   static constexpr int kLanes = 16, kRegisters = 32, kPanelRows = 6;
+  static constexpr const GgufTable* kInt8 = &kInt8OfAvx2;
   using Vector = float __attribute__((vector_size(64)));
   using Words = std::uint32_t __attribute__((vector_size(64)));
   using Doubles = double __attribute__((vector_size(64)));

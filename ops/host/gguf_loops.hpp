@@ -25,6 +25,7 @@ struct GgufLoops {
     FERRY_HOST_UNROLL for (int r = 0; r < F::kRuns; ++r) {
       gguf::Run run = F::run(block, r);
       if constexpr (F::kLevels.low != 0) run.codes = Isa::look_up(F::kLevels, run.codes);
+      if constexpr (F::kBias > 0) run.codes = gguf::minus(run.codes, F::kBias);
       const Vector scale = unit * float(run.scale), offset = offset_unit * float(run.offset);
       FERRY_HOST_UNROLL for (int part = 0; part < kParts; ++part) {
         const Vector codes = Isa::widen_codes(run.codes, part);

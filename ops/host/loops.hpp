@@ -161,6 +161,8 @@ struct PairLoops {
   void (*multiply_panel)(const float* panel, Index columns, const float* arranged, Index tokens, float* sums);
 };
 
+using GgufTable = std::array<FormatLoops, kGgufTypes>;
+
 struct InstructionSet {
   template <class Real>
   const RealLoops<Real>& in() const {
@@ -171,7 +173,9 @@ struct InstructionSet {
   /// Adds the products of a panel and any number of tokens.
   void (*multiply_panel)(const float* panel, Index columns, const float* arranged, Index tokens, float* sums);
   FormatLoops f32, bf16, f16, fp8, mxfp4;
-  std::array<FormatLoops, int(Type::mxfp4_gguf) - int(Type::q4_0) + 1> gguf;
+  GgufTable gguf;
+  /// Optional. They round x to int8, and stream one token. That adds to its own column of the sums alone.
+  const GgufTable* int8 = nullptr;
   std::pair<RealLoops<float>, RealLoops<double>> reals;
   PairLoops pairs = {};
 };
@@ -180,6 +184,7 @@ struct InstructionSet {
 constexpr float unit_of(Type type) { return type == Type::e4m3 ? 0x1p8f : type == Type::e4m3_fnuz ? 0x1p7f : 1; }
 
 extern const InstructionSet kAvx512Bf16, kAvx512, kAvx2, kNeon;
+extern const GgufTable kInt8OfAvx2;
 
 /// Null for none.
 const InstructionSet* instruction_set(Isa isa);

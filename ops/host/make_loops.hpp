@@ -54,6 +54,7 @@ constexpr InstructionSet make_loops() {
           .fp8 = W::template of<Fp8<Isa>>(),
           .mxfp4 = W::template of<Mxfp4<Isa>>(),
           .gguf = gguf_loops<Isa>(gguf::AllFormats{}),
+          .int8 = Isa::kInt8,
           .reals = {real_loops<Isa, float>(), real_loops<Isa, double>()}};
 }
 

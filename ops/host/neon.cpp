@@ -12,6 +12,7 @@ constexpr Mxfp4Bytes kTables;
 
 struct Neon {
   static constexpr int kLanes = 4, kRegisters = 32, kPanelRows = 6;
+  static constexpr const GgufTable* kInt8 = nullptr;
   using Vector = float __attribute__((vector_size(16)));
   using Words = std::uint32_t __attribute__((vector_size(16)));
   using Doubles = double __attribute__((vector_size(16)));

@@ -46,13 +46,15 @@ struct Product::Tile {
 };
 
 Product::Product(const InstructionSet& set, const ConstView& x, const Matrix& weights, const View& out,
-                 const Place* places, Index fan_out, int threads)
+                 const Place* places, Index fan_out, int threads, bool may_round)
     : set_(set), x_(x), weights_(weights), out_(out), places_(places), fan_out_(fan_out) {
   const Index tokens = out.extent(1), full_tiles = ceil_div(tokens, kTileTokens);
   tiles_ = places ? tokens : full_tiles;
   band_rows_ = choose_band_rows(places ? greater(full_tiles, lesser(tokens, weights.count)) : out.extent(0) * tiles_,
                                 weights.rows, threads);
   bands_ = ceil_div(weights.rows, band_rows_);
+  if (may_round && set.int8 && is_gguf(weights.type) && (places || (tokens - 1) % kTileTokens < kRegisterTokens))
+    int8_ = &(*set.int8)[int(weights.type) - int(Type::q4_0)];
 }
 
 // With places, every token has a number for each band, but only those that start a tile are items.
@@ -95,16 +97,18 @@ Index Product::add_pairs(const Tile& tile, Index columns, float* arranged, float
 }
 
 void Product::add_steps(const Tile& tile, Index columns, float* arranged, float* panel, float* sums) const {
-  const FormatLoops& loops = loops_for(set_, weights_.type);
-  const bool few = tile.count <= kRegisterTokens && loops.stream[tile.count - 1];
-  const Index width = few ? kArrangedFloats / tile.count / kStep * kStep : kPanelColumns;
+  const bool rounds = int8_ && tile.count <= kRegisterTokens;
+  const FormatLoops& loops = rounds ? *int8_ : loops_for(set_, weights_.type);
+  const bool few = rounds || (tile.count <= kRegisterTokens && loops.stream[tile.count - 1]);
+  const Index width = few ? kArrangedFloats / tile.count / kPanelColumns * kPanelColumns : kPanelColumns;
   const bool paired = !few && set_.pairs && weights_.type == Type::bf16 && x_.type() == Type::bf16;
   for (Index first = paired ? add_pairs(tile, columns, arranged, panel, sums) : 0; first < columns; first += width) {
     const Patch patch{weights_, tile.group, tile.first_row, tile.rows, first, lesser(width, columns - first)};
     for (Index t = 0; t < tile.count; ++t)
       loops.arrange(x_.type(), tile.x[t] + first * size_of(x_.type()), patch.columns, arranged + t * patch.columns);
     if (few) {
-      loops.stream[tile.count - 1](patch, arranged, sums);
+      for (Index t = 0; t < (rounds ? tile.count : 1); ++t)
+        loops.stream[rounds ? 0 : tile.count - 1](patch, arranged + t * patch.columns, sums + t);
       continue;
     }
     for (Index row = 0; row < tile.rows; row += set_.panel_rows) {
@@ -148,7 +152,11 @@ void Product::run(Index item) const {
   }
   const float unit = unit_of(weights_.type);
   const RealLoops<float>& loops = set_.in<float>();
-  loops.pack(Part::of(sums, 1, pitch), tile.count, tile.rows, {arranged, kMostBandRows, loops.panel}, 0);
+  if (tile.count == 1) {
+    for (Index row = 0; row < tile.rows; ++row) arranged[row] = sums[row * kRegisterTokens];
+  } else {
+    loops.pack(Part::of(sums, 1, pitch), tile.count, tile.rows, {arranged, kMostBandRows, loops.panel}, 0);
+  }
   const Part out = Part::of(out_).after(tile.batch * out_.stride(0) + tile.first_row);
   for (Index t = 0; t < tile.count; ++t)
     loops.finish(Part::of(arranged + t * kMostBandRows, 0), 1, tile.rows,

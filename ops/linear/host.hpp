@@ -12,10 +12,12 @@ constexpr int kTileTokens = 48;
 /// An item is a tile of tokens times a band of rows. The items are 0, after(0), after(after(0)), ... below end().
 class Product {
  public:
-  /// The arguments are those of `ferry::Product`, with `places` in tiles of at most kTileTokens.
+  /// The arguments are those of `ferry::Product`, with `places` in tiles of at most kTileTokens. If it
+  /// `may_round`, tiles of a few tokens on GGUF take x in int8.
   Product(const InstructionSet& set, const ConstView& x, const Matrix& weights, const View& out,
-          const Place* places = nullptr, Index fan_out = 1, int threads = 64);
+          const Place* places = nullptr, Index fan_out = 1, int threads = 64, bool may_round = false);
 
+  bool rounds() const { return int8_; }
   Index end() const { return out_.extent(0) * tiles_ * bands_; }
   Index after(Index item) const;
 
@@ -30,6 +32,7 @@ class Product {
   void add_tail(const Tile& tile, Index first, float* arranged, float* panel, float* sums) const;
 
   const InstructionSet& set_;
+  const FormatLoops* int8_ = nullptr;
   ConstView x_;
   Matrix weights_;
   View out_;

@@ -143,9 +143,13 @@ void product_omp(const Launch& launch, const Product& p, Pass& pass) {
       launch.has_teams() && tile > kTileTokens)
     return panels::multiply(launch, p, tile, pass);
   if (!pass.launches) return;
-  if (launch.has_host_loops())
-    return share_among_threads(
-        launch, {*host::instruction_set(launch.isa), p.x, w, p.out, p.places, p.fan_out, launch.compute_units});
+  if (launch.has_host_loops()) {
+    const bool may_round = pass.activations == Activations::int8 || pass.activations == Activations::automatic;
+    const host::Product work{
+        *host::instruction_set(launch.isa), p.x, w, p.out, p.places, p.fan_out, launch.compute_units, may_round};
+    pass.int8_activations |= work.rounds();
+    return share_among_threads(launch, work);
+  }
   if (is_gguf(w.type)) return gguf::product_omp(launch, p);
   if (!p.places && tokens == 1) return matvec_omp(launch, p.x, w, p.out);
   with_operand_types(w.type, p.x.type(), [&]<class Format, class T>(Format, T) {

@@ -12,6 +12,8 @@
 namespace ferry::resident {
 namespace {
 
+constexpr Index kFewBytes = 140 << 10;  // of a workgroup, under Room::some
+
 Matrix matrices_of(Call& call, const std::string& name, const Weights& weights) {
   const Shape shape = weights.values.rank() == 2 ? Shape{kAny, kAny} : Shape{kAny, kAny, kAny};
   const Matrix m = check_matrix(call, name, weights, shape);
@@ -36,7 +38,7 @@ Plan::Plan(Context& ctx, std::byte* memory, const Control* control)
       control_(control),
       workers_(ctx.info().compute_units),
       multipliers_(workers_ - workers_ / 32),
-      wave_width_([](const Target& t) { return t.scalar_loads && !t.rdna ? 64 : 32; }(Call::state_of(ctx, "resident").backend->kernels.target)),
+      wave_width_(Call::state_of(ctx, "resident").backend->kernels.target.wave_width),
       carver_(memory) {}
 
 View Plan::take(Type type, const Shape& shape) {
@@ -95,9 +97,11 @@ void Plan::product(const std::string& name, const ProductArguments& a) {
             .all_rows = int(a.out.extent(1)),
             .ids = static_cast<const std::int32_t*>(a.ids.data())};
   call_.require(greater(a.x.bytes(), a.out.bytes()) <= INT32_MAX, "{} has 2 GiB or more of rows", name);
-  const Index lent = std::exchange(lent_, 0),
-              items = cut_product(p, first, second, a.aside ? greater<Index>(spares(), 1) : multipliers_ - lent,
-                                  wave_width_);
+  const Index lent = a.room == Room::spare ? 0 : std::exchange(lent_, 0),
+              few = ceil_div(first.rows * first.row_stride, kFewBytes);
+  if (a.room == Room::some && lent == 0 && few <= multipliers_ / 2 && p.tokens == 1) lent_ = few;
+  const Index workers = a.room == Room::spare ? greater<Index>(spares(), 1) : lent_ > 0 ? lent_ : multipliers_ - lent;
+  const Index items = cut_product(p, first, second, workers, wave_width_);
   call_.require(p.spans.pieces <= 1 || p.terms == 1, "{} has rows of over 16384 columns", name);
   call_.require(items * p.groups < 1 << 30, "{} has too many tokens", name);
   Ports ports{
@@ -112,7 +116,8 @@ void Plan::product(const std::string& name, const ProductArguments& a) {
     ports.accesses.reads.push_back(a.x);
   }
   add(name, Kind::product, p, items, std::move(ports));
-  stages_.back().first_worker = int(a.aside ? multipliers_ % workers_ : lent), stages_.back().most_workers -= int(lent);
+  stages_.back().first_worker = int(a.room == Room::spare ? multipliers_ % workers_ : lent),
+  stages_.back().most_workers -= int(lent);
 }
 
 void Plan::add_bias(const ConstView& out, const ConstView& bias) {

@@ -14,6 +14,7 @@
 #include "ops/indexer/kernels.hpp"
 #include "ops/moe/kernels.hpp"
 #include "ops/norm/kernels.hpp"
+#include "ops/resident/room.hpp"
 #include "ops/resident/wiring.hpp"
 #include "ops/streams/kernels.hpp"
 
@@ -28,7 +29,7 @@ struct ProductArguments {
   float eps = 0;
   ConstView ids = {}, factors = {};  // [tokens, k]. If `out` has no batches, the k are terms
   ConstView addend = {}, part = {}, bias = {};
-  bool aside = false;               // so small that it is left to the workgroups that take no other product
+  Room room = Room::all;
   Sharing sharing = Sharing::none;  // to gather, the weights are this rank's rows and `out` has all
   float limit = kInfinity;          // of the SwiGLU
 };

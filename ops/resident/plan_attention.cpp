@@ -57,6 +57,8 @@ void Plan::select(const std::string& prefix, const RowJob& job, const RowTokens&
     level.paging = paging, next_spare_ = 0;
     add(prefix + "top_k", Kind::select, level, tokens * level.segments,
         {{{call.scores}, {selection, carved(before, carver)}}});
+    if (const Index items = stages_.back().items; items > spares() && items <= multipliers_ / 4)
+      lent_ = greater(lent_, items);
   });
 }
 
@@ -156,14 +158,19 @@ void Plan::attend(const std::string& prefix, const PooledHeads& a, const Batch& 
   const auto add_job = [&](const std::string& name, Kind kind, const auto& job, Ports ports) {
     add(prefix + name, kind, job, ceil_div(Index{job.tokens} * job.waves, kWaves), std::move(ports));
   };
-  const auto pool = [&](const std::string& name, const Compressor& c) {
+  // The steps of each key follow each other on one of the spare workgroups.
+  const auto on_spare = [&](Index number) {
+    Stage& stage = stages_.back();
+    if (number + stage.items <= spares()) stage.first_worker = int(multipliers_ + number);
+  };
+  const auto pool = [&](const std::string& name, const Compressor& c, Index spare) {
     if (!c.cache) return;
     const View values = carver.take(Type::f32, {tokens, c.gain.size()});
-    add_job("pool " + name, Kind::pool, calls.pool(c, values), {{{c.projected}, {c.recent, values}}});
-    write_any_rows(prefix + name, calls.pooled_keys(c, values), values, c.cache);
+    add_job("pool " + name, Kind::pool, calls.pool(c, values), {{{c.projected}, {c.recent, values}}}), on_spare(spare);
+    write_any_rows(prefix + name, calls.pooled_keys(c, values), values, c.cache), on_spare(spare);
   };
-  pool("indexer key", a.indexer.keys), pool("pooled key", a.pooled);
-  write_any_rows(prefix + "key", calls.window_keys(), a.keys, a.cache);
+  write_any_rows(prefix + "key", calls.window_keys(), a.keys, a.cache), on_spare(0);
+  pool("indexer key", a.indexer.keys, 1), pool("pooled key", a.pooled, 2);
   if (!out) return void(carved(carver_, carver));
 
   pooled::Scratch s = calls.scratch(carver, 0, tokens, !calls.needs_no_copies());
@@ -173,7 +180,7 @@ void Plan::attend(const std::string& prefix, const PooledHeads& a, const Batch& 
   pooled::List list = calls.list(s);
   const Index chosen = s.scores ? std::exchange(list.listed, 0) : 0;  // which top-k lists
   list.waves = int(ceil_div(list.stride - chosen, list.kRun));
-  add_job("list", Kind::list, list, {{{}, {s.slots.slice(1, 0, list.stride - chosen)}}});
+  add_job("list", Kind::list, list, {{{}, {s.slots.slice(1, 0, list.stride - chosen)}}}), on_spare(s.scores ? 3 : 1);
   if (s.scores) {
     const RowsCall queries = calls.indexer_queries(s);
     select(prefix, queries.jobs[0], queries.tokens, a.indexer.q, calls.scores(s),
@@ -181,9 +188,11 @@ void Plan::attend(const std::string& prefix, const PooledHeads& a, const Batch& 
   }
   find_queries();
   add_job("queries", Kind::turn, calls.queries(s), {{{}, {s.q}}, s.q, {a.q}});
+  const Index writers = stages_.back().items;
   if (s.keys)
     add_job("gather", Kind::gather, calls.gather(s), {{{s.slots, a.cache, a.pooled.cache}, {s.keys, s.copies}}});
   const Parts parts = attend_narrowly(prefix + "mla", calls.mla(s), s.keys ? s.copies : s.slots, carver);
+  if (writers + stages_.back().items <= multipliers_) stages_.back().first_worker = int(writers);
   pooled::Heads results = calls.results(s);
   results.from = parts.values, results.lse = parts.lse, results.parts = parts.count;
   results.waves *= packed::kRank / 4 / wave_width_;

@@ -75,23 +75,28 @@ TEST_CASE("packs of small matrices keep the bound in each layout", "[gemm][teams
 
 TEST_CASE("bundles of small matrices keep the bound in each layout, off 16-byte boundaries", "[gemm][teams]") {
   const Type type = GENERATE(Type::f16, Type::bf16);
-  // Several in a team, and several teams; less than 16 bytes; the largest.
-  const Shape size = GENERATE(Shape{19, 19, 5, 14}, Shape{1, 1, 3, 1}, Shape{3, 37, 18, 49}, Shape{2, 64, 64, 62});
+  // Several in a team, and several teams; less than 16 bytes; the largest; whole Quads.
+  const Shape size = GENERATE(Shape{19, 19, 5, 14}, Shape{1, 1, 3, 1}, Shape{3, 37, 18, 49}, Shape{2, 64, 64, 62},
+                              Shape{3, 24, 40, 40});
   const int turn = GENERATE(0, 1);
   const Index batch = size[0], m = size[1], n = size[2], k = size[3];
   CAPTURE(type, m, turn);
   const Array a = normal(type, {batch, turn ? k : m, turn ? m : k}, Seed{1}), b = normal(type, {k, n}, Seed{2});
   const Array c = normal(type, {batch + 1, turn ? n : m, turn ? m : n}, Seed{3});
   Context ctx = context();
-  const OnDevice left{ctx, a, 1}, right{ctx, b}, out{ctx, c};
-  const GemmCall call{0.75, left.transpose(1, 1 + turn), {right.data(), type, {batch, k, n}, {0, n, 1}}, -2.0 * turn,
+  const OnDevice left{ctx, a, k % 8 != 0}, right{ctx, b}, out{ctx, c};
+  const GemmCall call{0.75,
+                      left.transpose(1, 1 + turn),
+                      {right.data(), type, {batch, k, n}, {0, n, 1}},
+                      -2.0 * turn,
                       out.slice(0, 1, batch).transpose(1, 1 + turn)};
   gemms::run_plan({false, 0, ctx.info().wave_width, 1}, call, {gemms::Plan::kBundles, 1, k}, nullptr);
   const Array result = out.download();
   const auto upright = [&](const Array& matrix) { return turn ? transposed(matrix) : matrix; };
   CHECK(result[0].values == c[0].values);
   for (Index i = 0; i < batch; ++i)
-    CHECK(worst_ratio(upright(result[i + 1]), reference::gemm(0.75, upright(a[i]), b, call.beta, upright(c[i + 1]))) <= 1);
+    CHECK(worst_ratio(upright(result[i + 1]), reference::gemm(0.75, upright(a[i]), b, call.beta, upright(c[i + 1]))) <=
+          1);
 }
 
 }  // namespace ferry::test

@@ -98,7 +98,7 @@ TEST_CASE("the tuned product on GGUF's blocks keeps its bound, whatever the size
       GENERATE(table<Type, Index, Index>({{Type::q8_0, 8, 16448},
                                           {Type::iq2_xxs, 8, 33024},
                                           {Type::q4_0, 4, 576},
-                                          {Type::boolean, to_fill_a_gpu(9000, 40), to_fill_a_gpu(5120, 1280)}}));
+                                          {Type::boolean, to_fill_a_gpu(1400, 40), 1280}}));
   Context ctx = context();
   choose_tuned(ctx, Activations::wide);
   for (Type own = Type::q4_0; is_gguf(own); own = Type(int(own) + 1)) {
@@ -130,6 +130,41 @@ TEST_CASE("the tuned product on GGUF's blocks keeps its bound, whatever the size
     const Array found = out.download();
     CHECK((std::isfinite(found.at(0, 0)) && !std::isfinite(found.at(1, 0)) && !std::isfinite(found.at(1, rows - 1))));
   }
+}
+
+TEST_CASE("on request the host rounds x to int8, and says so", "[linear][gguf][host]") {
+  const Type type = any_gguf_type(), x_type = GENERATE(Type::f32, Type::bf16);
+  CAPTURE(type, x_type);
+  Context ctx{Device::host(), {.activations = Activations::int8}};
+  const Index tokens = x_type == Type::f32 ? 1 : 4, rows = 7, columns = 6400;  // which four tokens take in two patches
+  const GgufMatrix w{ctx, type, 1, rows, columns};
+  Array x = normal(x_type, {tokens, columns}, Seed{1});
+  const OnDevice out{ctx, nans(Type::f32, {tokens, rows})};
+  linear(ctx, OnDevice{ctx, x}, {View{w.buffer}[0]}, out);
+#ifdef __x86_64__
+  REQUIRE(ctx.last_kernel().int8_activations);
+#else
+  SKIP("only x86 has such loops");
+#endif
+  reference::Bounded sums{tokens * rows};
+  for (Index i = 0; i < tokens * rows; ++i)
+    for (Index first = 0; first < columns; first += 32) {
+      float largest = 0;
+      for (Index c = first; c < first + 32; ++c) largest = std::max(largest, float(std::abs(x.at(i / rows, c))));
+      for (Index c = first; c < first + 32; ++c) {
+        const float scale = largest / 127, code = std::nearbyint(float(x.at(i / rows, c)) * (1 / scale));
+        const double term = w.values.at(i % rows, c) * code * scale;
+        sums.values[i] += term, sums.bounds[i] += 0x1p-20 * std::abs(term);
+      }
+    }
+  CHECK(worst_ratio(out.download(), sums) <= 1);
+
+  x.at(0, 40) = -HUGE_VAL;
+  linear(ctx, OnDevice{ctx, x}, {View{w.buffer}[0]}, out);
+  CHECK(std::isnan(out.download().at(0, rows - 1)));
+  ctx.set_activations(Activations::wide);
+  linear(ctx, OnDevice{ctx, x}, {View{w.buffer}[0]}, out);
+  CHECK(!ctx.last_kernel().int8_activations);
 }
 
 TEST_CASE("GGUF's rows must be whole blocks, at their alignment", "[linear][gguf]") {

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "support/device.hpp"
+#include "tests/reference/caches.hpp"
 #include "tests/reference/pooled.hpp"
 
 namespace ferry::test {
@@ -19,7 +20,7 @@ struct Sizes {
   Index tokens, heads, width, rotary, window, ratio;
   bool overlaps;
   Index kept = 0;
-  bool is_packed = false;
+  bool is_packed = false, hadamard = false;
 };
 
 PooledSequence random_sequence(const Sizes& z) {
@@ -62,7 +63,8 @@ class Arrays {
            cache(pages_ + 1, kPage, z.width, z.is_packed),
            put({Type::i32, {1, pages_}, forwards})};
     if (z.ratio > 0) all.pooled = compressor(s.pooled, z.is_packed);
-    if (z.kept > 0) all.indexer = {compressor(s.indexer, false), put(s.indexer_q), put(s.weights), z.kept};
+    if (z.kept > 0)
+      all.indexer = {compressor(s.indexer, false), put(s.indexer_q), put(s.weights), z.kept, 1, z.hadamard};
   }
 
   void attend(Index first, Index count, const View& out) {
@@ -135,15 +137,16 @@ double row_error(const Row& actual, const Row& expected) {
 }  // namespace
 
 TEST_CASE("attend_pooled gives fp64's keys and results, for a sequence in pieces", "[pooled]") {
-  // Overlapping groups and an indexer; a group longer than a page; no groups; packed; and sizes that nothing is tuned
-  // for.
-  const Sizes z =
-      GENERATE(Sizes{Type::bf16, to_fill_a_gpu(300, 72), to_fill_a_gpu(64, 3), 512, 64, 9, 4, true, 5},
-               Sizes{Type::bf16, 141, 2, 512, 6, 130, 70, false}, Sizes{Type::bf16, 19, 17, 512, 64, 3, 0, false},
-               Sizes{Type::bf16, 69, 2, 512, 64, 7, 4, true, 0, true},
-               Sizes{Type::f32, 21, 1, 512, 64, 7, 16, false, 0, true}, Sizes{Type::f32, 77, 3, 10, 4, 5, 2, true, 3});
+  // Overlapping groups and an indexer; a group longer than a page; no groups; packed; sizes that nothing is tuned
+  // for; and a rotated indexer, which must choose the same.
+  const Sizes z = GENERATE(
+      Sizes{Type::bf16, to_fill_a_gpu(300, 72), to_fill_a_gpu(64, 3), 512, 64, 9, 4, true, 5},
+      Sizes{Type::bf16, 141, 2, 512, 6, 130, 70, false}, Sizes{Type::bf16, 19, 17, 512, 64, 3, 0, false},
+      Sizes{Type::bf16, 69, 2, 512, 64, 7, 4, true, 0, true}, Sizes{Type::f32, 21, 1, 512, 64, 7, 16, false, 0, true},
+      Sizes{Type::f32, 77, 3, 10, 4, 5, 2, true, 3}, Sizes{Type::f32, 45, 1, 10, 4, 5, 4, true, 3, false, true});
   CAPTURE(z.type, z.tokens, z.width, z.ratio, z.is_packed);
   Context ctx = context();
+  ctx.reserve_workspace(to_fill_a_gpu(200 << 20, 0));
   const PooledSequence s = random_sequence(z);
   const double rounding = z.type == Type::f32 ? 1e-5 : 0x1p-7;
   for (const Kernels kernels : kernel_choices(ctx)) {
@@ -175,6 +178,30 @@ TEST_CASE("attend_pooled gives fp64's keys and results, for a sequence in pieces
     }
     CHECK(2 * checked > tried);
     CHECK(of_results <= rounding);
+  }
+}
+
+TEST_CASE("attend_pooled rotates and packs its indexer's keys", "[pooled]") {
+  const auto [type, rounding] = GENERATE(table<Type, double>({{Type::e4m3, 0x1p-4}, {Type::e2m1x2, 0x1p-2}}));
+  const Sizes z{Type::bf16, 13, 1, 512, 64, 3, 4, true, 2, false, true};
+  Context ctx = context();
+  ctx.reserve_workspace(to_fill_a_gpu(200 << 20, 0));
+  const PooledSequence s = random_sequence(z);
+  const Shape shape = reference::stored_cache_shape(type, {1, kPage / z.ratio, 128});
+  for (const Kernels kernels : kernel_choices(ctx)) {
+    ctx.set_kernels(kernels);
+    Arrays arrays{ctx, z, s};
+    const Buffer cache{ctx, type, shape};
+    reference::StoredCache stored{type, shape, std::vector<std::byte>(View{cache}.bytes())};
+    ctx.upload({stored.bytes.data(), type, shape}, cache);
+    arrays.all.indexer.keys.cache = cache;
+    arrays.attend(0, z.tokens, {});
+    ctx.download(cache, {stored.bytes.data(), type, shape});
+    const Array keys = reference::cache_values(stored);
+    for (Index group = 0; group < z.tokens / z.ratio; ++group) {
+      const Array expected = reference::hadamard({Type::f64, {1, 128}, s.pooled_key(s.indexer, group)});
+      CHECK(row_error(PooledSequence::row_of(keys, group), expected.values) <= rounding);
+    }
   }
 }
 

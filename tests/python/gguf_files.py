@@ -129,6 +129,7 @@ def convert(folder):
         own["block_count"] += own.get("nextn_predict_layers", 0)
     if (scaling := c.get("rope_type", c.get("type"))) == "yarn":
         own["rope.scaling.type"] = scaling
+        own |= {"rope.scaling.yarn_truncate": False} if c.get("truncate") is False and architecture != "gpt-oss" else {}
         own |= {"rope.scaling.yarn_log_multiplier": 0.1 * c["mscale_all_dim"]} if "mscale_all_dim" in c else {}
     elif scaling == "llama3":
         factor, length = own.pop("rope.scaling.factor"), own.pop("rope.scaling.original_context_length")

@@ -1,7 +1,10 @@
 """GGUF files: their types, families, shards and tokenizers, and what is wrong with them."""
 
+import re
+import shutil
 import struct
 import unittest
+from pathlib import Path
 
 import gguf
 import gguf_files
@@ -56,10 +59,12 @@ class GgufTest(ProgramTest):
 
 class Families(GgufTest):
     def test_each_gives_the_logits_of_its_safetensors(self):
-        plain = "odd-llama odd-mistral mixtral odd-qwen3 granitemoe glm4-moe odd-deepseek-v2 deepseek-v32"
+        plain = "odd-llama odd-mistral mixtral granitemoe glm4-moe odd-deepseek-v2 deepseek-v32"
         changes = {name: {} for name in (*plain.split(), "glm-dsa-shared", "deepseek-v4-fp4")}
-        changes |= {  # to what GGUF takes for granted
+        yarn = {"rope_type": "yarn", "rope_theta": 500, "factor": 4, "original_max_position_embeddings": 80}
+        changes |= {  # mostly to what GGUF takes for granted
             "odd-qwen2": {"use_sliding_window": False, "layer_types": None},
+            "odd-qwen3": {"rope_parameters": yarn | {"truncate": False}},
             "qwen3-moe": {"norm_topk_prob": True},
             "gpt-oss": {"swiglu_limit": 7},
             "deepseek-v3-fp8": {"rope_interleave": True},
@@ -89,6 +94,30 @@ class Families(GgufTest):
             "ferry-run", "--model", SAMPLE, "--tokens", "1", "--max-new", 1, "--device", DEVICE, "--memory", limit
         )
         self.assertEqual(result.returncode, 0, result.stderr)
+
+
+class Mapping(GgufTest):
+    def setUp(self):
+        super().setUp()
+        self.path = Path(shutil.copyfile(SAMPLE, self.folder / "model.gguf"))
+        self.decoder = self.enterContext(ferry.Decoder(self.path, "host"))
+
+    def generate(self):
+        return self.decoder.generate([[1, 2, 3]], max_new=4)
+
+    def test_the_host_reads_the_blocks_in_the_file(self):
+        mapping = Path("/proc/self/smaps").read_text().split(str(self.path))[1]
+        self.assertGreater(1024 * int(re.search(r"Rss: *(\d+)", mapping)[1]), 0.8 * SAMPLE.stat().st_size)
+
+    def test_a_file_may_be_removed(self):
+        expected = self.generate()
+        self.path.unlink()
+        self.assertEqual(self.generate(), expected)
+
+    def test_a_file_that_shrinks_is_an_error(self):
+        self.generate()
+        self.path.write_bytes(b"GGUF")
+        self.assertRaisesRegex(ferry.Error, "model.gguf: the file has changed", self.generate)
 
 
 class Files(GgufTest):

@@ -78,7 +78,7 @@ struct PooledSequence {
   Row attend(Index token, const std::vector<Row>& seen) const {
     Row all;
     for (Index h = 0; h < sinks.size(); ++h) {
-      const Row query = stored(normed(row_of(q, token * sinks.size() + h), nullptr, token));
+      const Row query = stored(normed(row_of(q, token * sinks.size() + h), nullptr, first_position + token));
       Row sum(query.size());
       double mass = std::exp(sinks.values[h]);
       for (const Row& key : seen) {
@@ -86,7 +86,7 @@ struct PooledSequence {
         mass += weight;
         for (std::size_t c = 0; c < sum.size(); ++c) sum[c] += weight * key[c];
       }
-      for (const double value : turned(sum, -token)) all.push_back(value / mass);
+      for (const double value : turned(sum, -first_position - token)) all.push_back(value / mass);
     }
     return all;
   }
@@ -96,6 +96,7 @@ struct PooledSequence {
   Compressor pooled = {}, indexer = {};
   Array indexer_q = {}, weights = {};
   Index kept = 0;
+  Index first_position = 0;  ///< Of q, in `attend`.
 };
 
 }  // namespace ferry::reference

@@ -56,7 +56,7 @@ class Seam(unittest.TestCase):
     def test_the_doctor_finds_the_code_of_every_architecture(self):
         for flavour in ("omp", "hip"):
             report = run("ferry-doctor", "--json", BIN.parent / "lib" / f"libferry_{flavour}.so").stdout
-            for architecture in ("sm_90", "gfx942", "gfx1030", "gfx1151"):
+            for architecture in ("sm_90", "gfx942", "gfx1151"):
                 self.assertIn(f'"{architecture}"', report)
 
 

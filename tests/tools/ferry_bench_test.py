@@ -26,7 +26,7 @@ class Bench(ProgramTest):
         operators = """add_rms_norm attend batched_linear convert dequantize embed find_slots grouped_linear indexer
             layer_norm linear merge_attention mla_dense mla_sparse moe quantize rms_norm rope route sample swiglu top_k
             weighted_sum write_cache add_rms_norm_twice eh_proj head_sample mlp model routed_moe sum_rms_norm
-            bias_activate gemm multi_head_attention reduce softmax"""
+            bias_activate gemm multi_head_attention reduce softmax join_streams add_to_streams attend_pooled"""
         self.assertEqual(set(operators.split()) - names, set())
 
     def test_misuse(self):

@@ -111,8 +111,11 @@ inline void declare(CLI::App& app, RunArguments& arguments) {
              {{"wide", CacheFormat::wide}, {"fp8", CacheFormat::fp8}, {"fp4", CacheFormat::fp4}});
   app.add_flag("--hadamard", arguments.caches.hadamard, "Rotate the indexer's keys before they are packed");
   add_choice(app, "--activations", arguments.activations,
-             "Whether tuned products with quantised weights round their input to FP8 (wide)",
-             {{"auto", Activations::automatic}, {"wide", Activations::wide}, {"fp8", Activations::fp8}});
+             "Whether products with quantised weights round their input: to FP8 on a GPU, int8 on the host (wide)",
+             {{"auto", Activations::automatic},
+              {"wide", Activations::wide},
+              {"fp8", Activations::fp8},
+              {"int8", Activations::int8}});
   declare_step(app, arguments);
   app.add_option("--logits", arguments.logits, "Write the prompt's logits as float32 [tokens, vocabulary]")
       ->type_name("OUT.npy");

@@ -11,11 +11,12 @@ std::string list_kernels(std::span<const KernelUse> kernels, bool tuned) {
     const auto same = [&](const KernelUse& other) { return other.op == kernel.op && other.tuned == tuned; };
     if (kernel.tuned != tuned || &*std::ranges::find_if(kernels, same) != &kernel) continue;
     list.append(list.empty() ? "" : ", ").append(kernel.op);
-    if (std::ranges::count_if(kernels, same) > 1) {
-      list.append(" (FP8 activations in some calls)");
-    } else if (kernel.fp8_activations) {
-      list.append(" (FP8 activations)");
-    }
+    const auto narrow = std::ranges::find_if(kernels, [&](const KernelUse& other) {
+      return same(other) && (other.fp8_activations || other.int8_activations);
+    });
+    if (narrow == kernels.end()) continue;
+    list.append(narrow->fp8_activations ? " (FP8" : " (int8");
+    list.append(std::ranges::count_if(kernels, same) > 1 ? " activations in some calls)" : " activations)");
   }
   return list.empty() ? "none" : list;
 }

@@ -88,7 +88,8 @@ typedef struct ferry_view {
 typedef struct ferry_context ferry_context;
 
 enum { FERRY_KERNELS_AUTO = 0, FERRY_KERNELS_PORTABLE = 1, FERRY_KERNELS_TUNED = 2 };
-enum { FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, FERRY_ACTIVATIONS_AUTO = 3 }; /* the default is wide */
+/* The default is wide. */
+enum { FERRY_ACTIVATIONS_WIDE = 1, FERRY_ACTIVATIONS_FP8 = 2, FERRY_ACTIVATIONS_AUTO = 3, FERRY_ACTIVATIONS_INT8 = 4 };
 
 typedef struct ferry_context_options {
   int32_t kernels, activations;
@@ -107,8 +108,8 @@ typedef struct ferry_device_info {
 typedef struct ferry_kernel_use {
   const char* op;
   int64_t calls;
-  int32_t tuned, fp8_activations, vendor;
-  int32_t reserved[5];
+  int32_t tuned, fp8_activations, vendor, int8_activations;
+  int32_t reserved[4];
 } ferry_kernel_use;
 
 /* `device` is "host", "gpu", "gpu:N" or "auto". Only "auto" may give the host in place of a GPU.

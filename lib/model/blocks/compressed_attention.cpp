@@ -68,13 +68,16 @@ class CompressedAttention final : public LayerBlock {
     return {pages.data(), Type::e4m3, {pages.extent(0), rows, kBytes}, {pages.extent(2), kBytes, 1}};
   }
 
-  // As `Step::attend`. What has the longest way to go comes first.
+  // As `Step::attend`.
   void attend(Step& step, const Input& x, const View& out) const {
     const IndexerConfig& i = c_.indexer;
     const bool selects = out && i.keys > 0 && step.chunk().selects;
+    Columns first{step.rows(projected_)}, second{step.rows(queries_)}, written = first;
+    for (const Weights& matrix : from_input_)
+      step.product("q_a and kv", x, matrix, written.take(matrix.values.extent(0)),
+                   c_.ratio > 0 ? Room::some : Room::all);
     Columns gated = joined_product(step, "compressors", x, compressors_, gated_);
-    Columns first = joined_product(step, "q_a and kv", x, from_input_, projected_), second{step.rows(queries_)};
-    if (selects) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), true);
+    if (selects) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), Room::spare);
     if (const View latent = first.take(c_.query_rank); out)
       joined_product(step, "q_b", step.normed(latent, {query_gain_, eps_}), from_query_latent_, queries_,
                      selects ? i.heads * i.width : 0);

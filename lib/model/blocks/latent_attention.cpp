@@ -68,7 +68,7 @@ class LatentAttention final : public LayerBlock {
     // All layers number their pages alike, so the slots in a selection serve the layers that share an indexer.
     const View selection = out && step.chunk().selects ? step.rows(choices.keys) : View{};
     Columns first = joined_product(step, "q_a and kv_a", x, from_input_, projected_), second{step.rows(queries_)};
-    if (indexes && selection) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), true);
+    if (indexes && selection) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), Room::spare);
     if (const View latent = first.take(c_.query_rank); out && c_.query_rank > 0)
       joined_product(step, "q_b", step.normed(latent, {query_gain_, eps_}), from_query_latent_, queries_,
                      indexes && selection ? c_.indexer.heads * c_.indexer.width : 0);

@@ -49,10 +49,11 @@ class RoutedExperts final : public LayerBlock {
     const Index each = c_.a_token + routing.shared;
     const Choices chosen{.experts = step.choices(choices.experts, each),
                          .weights = step.choices(choices.weights, each)};
-    step.product("router", x, router_, step.rows(logits_));
+    const bool has_mlp = shared_.gate.values && routing.shared == 0;
+    step.product("router", x, router_, step.rows(logits_), has_mlp ? Room::some : Room::all);
     if (router_bias_) step.add_bias(step.rows(logits_), router_bias_);
     step.route({step.rows(logits_), routing, chosen.experts, chosen.weights, {table_, step.chunk().ids}});
-    if (shared_.gate.values && routing.shared == 0) step.add_mlp(x, shared_, c_.glu, true);
+    if (has_mlp) step.add_mlp(x, shared_, c_.glu, true);
     step.add_experts(x, stacks_, chosen);
   }
 

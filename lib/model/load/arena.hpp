@@ -2,8 +2,12 @@
 
 #include <ferry/buffer.hpp>
 
-#include <limits>
+#include <functional>
+#include <map>
+#include <memory>
 #include <vector>
+
+#include "offload/files/file.hpp"
 
 namespace ferry {
 
@@ -11,21 +15,33 @@ namespace ferry {
 /// code that builds a model also tells beforehand whether it fits.
 class Arena {
  public:
-  explicit Arena(Context* ctx = nullptr) : ctx_(ctx) {}
+  explicit Arena(Context* ctx = nullptr) : ctx_(ctx), can_map_(ctx && !ctx->device().is_gpu()) {}
+  /// Counts what one with this context would hold.
+  static Arena counting_for(Context& ctx);
 
-  View take(Type type, Shape extents) {
-    const View array{nullptr, type, extents};
-    if (__builtin_add_overflow(bytes_, array.bytes(), &bytes_)) bytes_ = std::numeric_limits<Index>::max();
-    return ctx_ ? View{buffers_.emplace_back(*ctx_, type, extents)} : array;
-  }
+  View take(Type type, Shape extents);
+
+  /// Whether the device reads files where they lie.
+  bool can_map() const { return can_map_; }
+  /// An array that starts at `offset` in a file. `advance` is told the bytes of each piece that has been read.
+  ConstView map(const std::filesystem::path& file, Index offset, Type type, Shape extents,
+                const std::function<void(Index)>& advance);
+  /// Throws Error if a mapped file has changed.
+  void check_files() const;
 
   Context* context() const { return ctx_; }
   Index bytes() const { return bytes_; }
 
  private:
+  View count(Type type, Shape extents);
+
   Context* ctx_;
+  bool can_map_;
   Index bytes_ = 0;
   std::vector<Buffer> buffers_;
+  std::map<std::filesystem::path, MappedFile> files_;
+  std::vector<std::shared_ptr<const void>>
+      vouched_;  // arrays in them, which pass the context's bounds checks until freed
 };
 
 }  // namespace ferry

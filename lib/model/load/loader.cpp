@@ -33,6 +33,8 @@ bool all_held_like(std::span<const StoredRows> parts, const StoredRows& one, Typ
   return std::ranges::all_of(parts, [&](const StoredRows& part) { return held_alike(part, one, activations); });
 }
 
+Index first_stored_row(const StoredRows& rows) { return rows.matrix * rows.matrix_rows + rows.first_row; }
+
 // From the back, so that the packed codes may lie at the front of the same array.
 void widen_to_e4m3(Encoding encoding, std::uint8_t* codes, Index count) {
   std::array<std::uint8_t, 16> table{};
@@ -176,7 +178,25 @@ View Loader::load_wide(std::span<const StoredRows> parts, Type type) {
   return values;
 }
 
+// Whole rows of blocks, which follow each other in one tensor.
+bool Loader::can_map(std::span<const StoredRows> parts) const {
+  if (random_ || !arena_.can_map() || parts[0].encoding != Encoding::gguf) return false;
+  Index next = first_stored_row(parts[0]);
+  return std::ranges::all_of(parts, [&](const StoredRows& part) {
+    return part.values == parts[0].values && part.columns == part.stored_columns && part.row_step == 1 &&
+           first_stored_row(part) == std::exchange(next, next + part.rows);
+  });
+}
+
+ConstView Loader::map(std::span<const StoredRows> parts) {
+  const StoredRows& first = parts[0];
+  const Tensor& tensor = *first.values;
+  return arena_.map(tensor.file, tensor.offset + first_stored_row(first) * first.row_bytes(), *tensor.type,
+                    {std::ssize(parts), first.rows, elements_for(*tensor.type, first.columns)}, advance_);
+}
+
 Weights Loader::load(std::span<const StoredRows> parts, Type type) {
+  if (can_map(parts)) return {map(parts)};
   if (!all_held_like(parts, parts[0], type)) return {load_wide(parts, type)};
   if (!parts[0].scales || !parts[0].keeps_encoding()) return {load_wide(parts, device_type(parts[0], type))};
 
@@ -191,7 +211,7 @@ Weights Loader::load(std::span<const StoredRows> parts, Type type) {
 }
 
 bool Loader::can_append(std::span<const StoredRows> parts, const StoredRows& more, Type type) const {
-  if (!all_held_like(parts, more, type)) return false;
+  if (can_map(parts) || !all_held_like(parts, more, type)) return false;
   if (!more.scales) return true;
   const Block block = common_block(parts), own = common_block({&more, 1});
   return own.rows % block.rows == 0 && own.columns % block.columns == 0;
@@ -225,6 +245,10 @@ ConstView Loader::join_row(std::initializer_list<StoredRows> parts, Type type) {
 std::vector<Weights> Loader::join(std::span<const StoredRows> parts, Type type) {
   std::vector<Weights> matrices;
   for (auto first = parts.begin(), end = first; first != parts.end(); first = end) {
+    if (can_map({first, 1})) {
+      matrices.push_back({map({end++, 1})[0]});
+      continue;
+    }
     while (end != parts.end() && held_alike(*end, *first, type)) ++end;
     matrices.push_back(join_alike({first, end}, device_type(*first, type)));
   }

@@ -12,8 +12,8 @@
 
 namespace ferry {
 
-/// Moves tensors from their files to an arena, through a staging buffer of bounded size. With an arena that only
-/// counts, it checks their names, types and shapes and copies nothing.
+/// Moves tensors from their files to an arena, through a staging buffer of bounded size. The host reads GGUF's blocks
+/// where they lie. With an arena that only counts, it checks names, types and shapes and copies nothing.
 class Loader {
  public:
   /// `advance` is told the bytes of each piece that reaches the device.
@@ -40,7 +40,7 @@ class Loader {
   /// Whether `load` can take one more part without widening any, or giving these parts smaller blocks.
   bool can_append(std::span<const StoredRows> parts, const StoredRows& more, Type type) const;
 
-  /// The parts one under the other, narrowed as by `load`, in as few matrices as their types allow.
+  /// The parts one under the other, narrowed as by `load`, in as few matrices as their types and mapping allow.
   std::vector<Weights> join(std::span<const StoredRows> parts, Type type);
 
   /// Single rows side by side, in a wide type.
@@ -62,6 +62,8 @@ class Loader {
   bool loading() const { return arena_.context() && !random_; }
 
  private:
+  bool can_map(std::span<const StoredRows> parts) const;
+  ConstView map(std::span<const StoredRows> parts);
   Block common_block(std::span<const StoredRows> parts) const;
   Weights join_alike(std::span<const StoredRows> parts, Type type);
   void copy(const StoredRows& rows, const View& to);

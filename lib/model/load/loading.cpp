@@ -80,7 +80,8 @@ class Planner {
   }
 
   Model count_weights() {
-    counted_ = std::vector<Arena>(spread_.sites());
+    counted_.clear();
+    for (Index site = 0; site < spread_.sites(); ++site) counted_.push_back(Arena::counting_for(spread_.context(site)));
     return read_weights(counted_);
   }
 

@@ -73,7 +73,7 @@ Input LaunchStep::normed(const View& x, const Norm& norm) {
   return {x};
 }
 
-void LaunchStep::product(const char*, const Input& x, const Weights& weights, const View& out, bool) {
+void LaunchStep::product(const char*, const Input& x, const Weights& weights, const View& out, Room) {
   if (out.rank() == 3) return batched_linear(ctx(), x.x.transpose(0, 1), weights, out.transpose(0, 1));
   linear(ctx(), x.x, weights, out);
 }

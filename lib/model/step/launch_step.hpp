@@ -26,7 +26,8 @@ class LaunchStep final : public Step {
   /// What is given to the streams waits for this, which joins them in the same pass if there is a connection.
   void update_streams(const std::optional<HyperConnection>& connection = {});
   Input normed(const View& x, const Norm& norm) override;
-  void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
+  void product(const char* name, const Input& x, const Weights& weights, const View& out,
+               Room room = Room::all) override;
   void add_bias(const View& x, const ConstView& bias) override;
   void attend(const Attention& attention, const std::optional<Indexer>& indexer, const View& selection, const View& out,
               const std::function<void()>& absorb) override;

@@ -11,8 +11,8 @@ View ResidentStep::inner(const Shape& shape) {
   return array ? array : array = plan_.take(Type::bf16, shape);
 }
 
-void ResidentStep::product(const char* name, const Input& x, const Weights& weights, const View& out, bool small) {
-  plan_.product(prefix_ + name, {x.x, weights, {}, out, x.norm.gain, x.norm.eps, {}, {}, {}, {}, {}, small});
+void ResidentStep::product(const char* name, const Input& x, const Weights& weights, const View& out, Room room) {
+  plan_.product(prefix_ + name, {x.x, weights, {}, out, x.norm.gain, x.norm.eps, {}, {}, {}, {}, {}, room});
 }
 
 void ResidentStep::product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,

@@ -26,7 +26,8 @@ class ResidentStep final : public Step {
   void join_streams(const HyperConnection& connection) override;
   void add_to_streams() override { for_streams_ = {rows(stream_.delta), false}; }
   Input normed(const View& x, const Norm& norm) override { return {x, norm}; }
-  void product(const char* name, const Input& x, const Weights& weights, const View& out, bool small = false) override;
+  void product(const char* name, const Input& x, const Weights& weights, const View& out,
+               Room room = Room::all) override;
   void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
                             Index urgent) override;
   void add_bias(const View& x, const ConstView& bias) override;

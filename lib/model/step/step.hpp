@@ -11,12 +11,13 @@
 #include "lib/model/probe.hpp"
 #include "ops/attention/multi_head.hpp"
 #include "ops/moe/kernels.hpp"
+#include "ops/resident/room.hpp"
 #include "ops/sampling/kernels.hpp"
 #include "ops/streams/kernels.hpp"
 
 namespace ferry {
 
-using internal::Choices;
+using internal::Choices, resident::Room;
 
 constexpr Index kPageSize = 64;
 
@@ -110,10 +111,10 @@ class Step {
   /// The norm of x, which may replace x.
   virtual Input normed(const View& x, const Norm& norm) = 0;
 
-  /// `linear`; or `batched_linear`, if x and out are [tokens, batches, columns]. One that is `small` keeps out of the
-  /// others' way.
+  /// `linear`; or `batched_linear`, if x and out are [tokens, batches, columns]. `room` matters only
+  /// to the resident step.
   virtual void product(const char* name, const Input& x, const Weights& weights, const View& out,
-                       bool small = false) = 0;
+                       Room room = Room::all) = 0;
   /// A product of which only the last so many columns are urgent. The rest may wait until `attend` has chosen its keys.
   virtual void product_from_the_end(const char* name, const Input& x, const Weights& weights, const View& out,
                                     Index /*urgent*/) {

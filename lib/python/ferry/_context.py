@@ -16,7 +16,7 @@ from ._abi import Error
 from ._arrays import CPU, CUDA, ROCM, Array, Loan, borrow
 
 Kernels = Literal["auto", "portable", "tuned"]
-Activations = Literal["wide", "fp8", "auto"]
+Activations = Literal["wide", "fp8", "auto", "int8"]
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,12 @@ class KernelUse:
     tuned: bool
     fp8_activations: bool
     vendor: bool
+    int8_activations: bool = False
 
 
 def _use_of(use: _structs.KernelUse) -> KernelUse:
-    return KernelUse(use.op.decode(), use.calls, bool(use.tuned), bool(use.fp8_activations), bool(use.vendor))
+    flags = map(bool, (use.tuned, use.fp8_activations, use.vendor, use.int8_activations))
+    return KernelUse(use.op.decode(), use.calls, *flags)
 
 
 def _destroy(handle: c_void_p, lock: AbstractContextManager[bool]) -> None:

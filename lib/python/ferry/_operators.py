@@ -653,6 +653,13 @@ def linear(
     ask it to round x to FP8, under one scale for each token. On random data a row of out then has a relative error, in
     the 2-norm, under 2^-4. A NaN or infinity in x makes its token's row NaN, and an MXFP4 block whose scale is over
     2^14 below its neighbours' loses bits.
+
+    It also takes up to 8 tokens on GGUF's blocks, in multiples of 64 columns, where the matrix has no gaps and starts
+    and ends on such boundaries. It rounds no weight. It reads each x to within 2^-21 of the largest among its 64
+    columns, and exactly if it is within 2^13 of that.
+
+    On the host, `Activations` can ask for x to be rounded to int8 for GGUF's blocks. Each x then moves by up to 1/254
+    of the largest among its 32 columns. In both cases a NaN or infinity in x makes its token's row NaN.
     """
     call = Call("linear")
     call.run(ctx, byref(call.view("x", x)), byref(matrix_in_c(call, "weights", weights)), byref(call.view("out", out,
@@ -995,8 +1002,8 @@ def join_streams(
     Makes a block's input: out[t, :] = sum over i of pre[i] * streams[t, i, :].
 
     streams  [tokens, n, hidden], contiguous; f32 or bf16. n is from 1 to 4.
-    mix      [tokens, n + n^2] f32, contiguous. It gets post, and then C by rows. If there is only `pre`, it is not used.
-    out      [tokens, hidden], contiguous, of the streams' type.
+    mix      [tokens, n + n^2] f32, contiguous. It gets post, and then C by rows. If there is only `pre`, it is not
+    used. out      [tokens, hidden], contiguous, of the streams' type.
 
     Arithmetic is fp32. z has the bound of `linear`, and out that of `weighted_sum` for the weights that follow from it.
     Squares that overflow give NaN. Needs the workspace of `linear`, and 2 * (hidden + 128) bytes a token.

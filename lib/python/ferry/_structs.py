@@ -48,7 +48,8 @@ class KernelUse(Structure):
         ("tuned", c_int32),
         ("fp8_activations", c_int32),
         ("vendor", c_int32),
-        ("reserved", c_int32 * 5),
+        ("int8_activations", c_int32),
+        ("reserved", c_int32 * 4),
     )
 
 

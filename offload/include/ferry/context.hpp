@@ -23,12 +23,13 @@ enum class Kernels {
   tuned,      ///< A tuned kernel that declines is an error, and so is a library or device with none.
 };
 
-/// Whether a tuned product with FP8 or MXFP4 weights may round its input to FP8; <ferry/linear.hpp> gives the error.
-/// Portable kernels never do.
+/// Whether a product with quantised weights may round its input; <ferry/linear.hpp> gives the errors. Tuned kernels can
+/// round it to FP8 for FP8 and MXFP4 weights, and x86 hosts to int8 for GGUF's.
 enum class Activations {
-  automatic,  ///< Where that is faster, which depends on the GPU and on the tokens for each matrix.
+  automatic,  ///< Either, where that is faster, which depends on the device and on the tokens for each matrix.
   wide,       ///< Never. The default.
   fp8,        ///< Always. On a GPU with no FP8 matrix instruction, such as gfx90a, the tuned kernel declines.
+  int8,       ///< For up to four tokens on a matrix. On a GPU it is as `wide`.
 };
 
 struct ContextOptions {
@@ -63,8 +64,9 @@ struct KernelUse {
   std::string_view op;  ///< The operator's name; valid for the life of the process.
   bool tuned = false;
   Index calls = 0;
-  bool fp8_activations = false;  ///< Whether it rounded its input to FP8.
-  bool vendor = false;           ///< Whether cuBLAS or rocBLAS ran in its place.
+  bool fp8_activations = false;   ///< Whether it rounded its input to FP8.
+  bool vendor = false;            ///< Whether cuBLAS or rocBLAS ran in its place.
+  bool int8_activations = false;  ///< Whether it rounded the input of some tokens to int8.
 };
 
 /// A device, a queue and a workspace. One thread uses a context at a time; contexts share nothing.

@@ -25,6 +25,13 @@ namespace ferry {
 /// ask it to round x to FP8, under one scale for each token. On random data a row of out then has a relative error, in
 /// the 2-norm, under 2^-4. A NaN or infinity in x makes its token's row NaN, and an MXFP4 block whose scale is over
 /// 2^14 below its neighbours' loses bits.
+///
+/// It also takes up to 8 tokens on GGUF's blocks, in multiples of 64 columns, where the matrix has no gaps and starts
+/// and ends on such boundaries. It rounds no weight. It reads each x to within 2^-21 of the largest among its 64
+/// columns, and exactly if it is within 2^13 of that.
+///
+/// On the host, `Activations` can ask for x to be rounded to int8 for GGUF's blocks. Each x then moves by up to 1/254
+/// of the largest among its 32 columns. In both cases a NaN or infinity in x makes its token's row NaN.
 FERRY_API void linear(Context& ctx, ConstView x, const Weights& weights, View out);
 
 /// `linear` for each b: out[b] = x[b] * weights[b]^T.

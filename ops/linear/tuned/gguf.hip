@@ -93,12 +93,12 @@ FERRY_DEVICE void add_rows(const Spans& p, int group, int token, int first_row, 
     for (int quad = int(threadIdx.x); quad < quads; quad += kThreads)
       shared_at<Quad>(p.x_at)[place_of(quad / 8) + quad % 8 * 8] = load_quad(x + 16 * (8 * piece * c.across + quad));
     barrier();
-    const Walker<false> walker{c, piece, shared_at<Quad>(p.x_at), 0};
+    Walker<false> walker{c, piece, shared_at<Quad>(p.x_at), 0, shared_at<float>(0), p.gated, piece == 0};
 #pragma unroll 1
     for (; place.piece == piece; place.advance(p, rows))
-      walker.add_band(c, slots.take(p, place), lesser(c.band_rows, rows - place.top), shared_at<Word>(p.grid_at),
-                      shared_at<float>(0) + ((place.top << p.gated) + place.second) * c.groups, c.groups << p.gated,
-                      piece == 0);
+      walker.add_band(slots.take(p, place), place.top, lesser(c.band_rows, rows - place.top), place.second,
+                      shared_at<Word>(p.grid_at));
+    walker.keep();
     barrier();
   }
 }

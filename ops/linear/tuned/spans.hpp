@@ -1,7 +1,7 @@
 // The body of the product on GGUF's blocks, for one token.
 //
 // Every type decodes to signed bytes. So a thread holds its span of x as integers of three signed bytes each, under one
-// power of two, and multiplies by dot products of bytes. The type is chosen anew for each row, and all share the rest.
+// power of two, and multiplies by dot products of bytes. Only the loop over rows is compiled for each type.
 #pragma once
 
 #include "offload/arch/tile.hpp"
@@ -33,7 +33,7 @@ struct Means {
 };
 
 /// Calls `visit(the type's description)`.
-template <int kFirst = 0, int kCount = gguf::kTypeCount, class Visit>
+template <int kFirst = 0, int kCount = kGgufTypes, class Visit>
 FERRY_DEVICE void with_format(Type type, const Visit& visit) {
   if constexpr (kCount == 1) {
     visit(gguf::FormatAt<kFirst>{});
@@ -106,9 +106,10 @@ class Digits {
       digits_[2][w] = (low_halves(first.word[1], second.word[1]) + 0x40404040) ^ 0x80808080;
       sums_[w / 4] = (w % 4 ? sums_[w / 4] : 0) + ((four.value[0] + four.value[1]) + (four.value[2] + four.value[3]));
     }
+    factor_ += 0 * ((sums_[0] + sums_[1]) + (sums_[2] + sums_[3]));  // for an infinity or a NaN
   }
 
-  /// An infinity or a NaN of x comes through its run's sum.
+  template <bool kOffsets>
   FERRY_DEVICE float dot(const gguf::Values (&runs)[kRuns]) const {
     float scaled = 0, offsets = 0;
 #pragma unroll
@@ -118,7 +119,7 @@ class Digits {
       for (int i = 0; i < 12; ++i)
         dots[i % 3] = dot_bytes(runs[r].codes[i / 3], digits_[i % 3][4 * r + i / 3], dots[i % 3]);
       scaled += runs[r].scale * (float(dots[2]) * 0x1p16f + float(dots[1] * 256 + dots[0]));
-      offsets += runs[r].offset * sums_[r];
+      if (kOffsets) offsets += runs[r].offset * sums_[r];
     }
     return scaled * factor_ + offsets;
   }
@@ -147,58 +148,69 @@ FERRY_DEVICE float dot_floats(const std::byte* weights, const Quad* x) {
 template <bool kFloats>
 class Walker {
  public:
-  /// x has the piece from its span `first` on.
-  FERRY_DEVICE Walker(const Cuts& c, int piece, const Quad* x, int first) {
+  /// x has the piece from its span `first` on. Each group adds to `sums`, [row, matrix if gated, group]; or if the
+  /// piece `opens` them, writes there.
+  FERRY_DEVICE Walker(const Cuts& c, int piece, const Quad* x, int first, float* sums, int gated, bool opens)
+      : type_(Type(agreed(int(c.type)))),
+        abreast_(agreed(c.abreast)),
+        step_(c.groups << gated),
+        row_bytes_(c.row_bytes),
+        opens_(opens) {
     const int group = int(threadIdx.x / kGroupLanes), spans = lesser(c.across, c.spans - piece * c.across);
-    row_ = int((float(group) + 0.5f) * quick_reciprocal(float(c.groups))), group_ = group - row_ * c.groups;
-    const int own = group_ * kGroupLanes + int(threadIdx.x % kGroupLanes);
+    row_ = int((float(group) + 0.5f) * quick_reciprocal(float(c.groups)));
+    const int own = (group - row_ * c.groups) * kGroupLanes + int(threadIdx.x % kGroupLanes);
     span_ = lesser(own, spans - 1), exists_ = own < spans, x_ = x + place_of(first + span_);
-    keeps_ = row_ < c.abreast && threadIdx.x % kGroupLanes == 0;
-    if (!kFloats || c.type != Type::f32) digits_.take(x_);
+    sums_ = sums + (group - row_ * c.groups), keeps_ = row_ < abreast_ && threadIdx.x % kGroupLanes == 0;
+    if (!kFloats || type_ != Type::f32) digits_.take(x_);
   }
 
-  /// Adds to sums[row * step + group], or if it `opens` writes there. Gives a number that every load has gone into.
-  FERRY_DEVICE float add_band(const Cuts& c, const std::byte* slot, int rows, const Word* grid, float* sums, int step,
-                              bool opens) const {
-    const auto type = Type(uniform(int(c.type)));
-    const int abreast = uniform(c.abreast);
-    const Word row_bytes = c.row_bytes;
-    float value = 0;
-    // A row's shuffles wait among the next one's products.
-    const auto joined = [](float sum) {
-#pragma unroll
-      for (int mask = 1; mask < kGroupLanes; mask *= 2) sum += shuffle_xor(sum, mask);
-      return sum;
-    };
-    const auto store = [&](int row, float sum) {
-      float* own = sums + row * step + group_;
-      if (keeps_ && Word(row) < Word(rows)) *own = opens ? sum : *own + sum;
-    };
-    int top = 0;
+  /// For so many rows, from `top` on, of the `second` matrix or the first. Gives a number that every load has gone
+  /// into.
+  FERRY_DEVICE float add_band(const std::byte* slot, int top, int rows, int second, const Word* grid) {
+    const int first = top * step_ + second * (step_ / 2);
+    // The row before is kept among this one's instructions, which hide its shuffles.
+    const auto walk = [&](auto dot) __attribute__((always_inline)) {
+      int done = 0;
 #pragma unroll 1
-    for (; top < rows; top += abreast) {
-      const std::byte* row = slot + lesser(top + row_, rows - 1) * row_bytes;
-      float before = value;
-      if (kFloats && type == Type::f32) {
-        before = joined(before), value = dot_floats(row + span_ * 4 * kColumns, x_);
-      } else {
-        gguf::Values runs[kRuns];
-        const int span = anew(span_);
-        with_format(type, [&]<class F>(F) { read_span<F>(row, span, grid, runs); });
-        before = joined(before), value = digits_.dot(runs);
-      }
-      value = exists_ ? value : 0;
-      store(top + row_ - abreast, before);
+      do {
+        const int row = done + row_;
+        keep();
+        const float value = dot(slot + lesser(row, rows - 1) * row_bytes_, anew(span_));
+        value_ = exists_ ? value : 0, place_ = keeps_ && row < rows ? first + row * step_ : -1;
+      } while ((done += abreast_) < rows);
+    };
+    if (kFloats && type_ == Type::f32) {
+      walk([&](const std::byte* row, int span) { return dot_floats(row + span * 4 * kColumns, x_); });
+    } else {
+      with_format(type_, [&]<class F>(F) __attribute__((always_inline)) {
+        walk([&](const std::byte* row, int span) __attribute__((always_inline)) {
+          gguf::Values runs[kRuns];
+          read_span<F>(row, span, grid, runs);
+          return digits_.template dot<(F::kOffsetUnitAt >= 0)>(runs);
+        });
+      });
     }
-    store(top + row_ - abreast, joined(value));
-    return value;
+    return value_;
+  }
+
+  /// Keeps the latest row. It must follow the last band.
+  FERRY_DEVICE void keep() const {
+    float sum = value_;
+    const float before = place_ >= 0 && !opens_ ? sums_[place_] : 0;
+#pragma unroll
+    for (int mask = 1; mask < kGroupLanes; mask *= 2) sum += shuffle_xor(sum, mask);
+    if (place_ >= 0) sums_[place_] = before + sum;
   }
 
  private:
   Digits digits_ = {};  // were it undefined for f32, ptxas would keep its registers through the whole kernel
+  Type type_;
+  int abreast_, step_;
+  Word row_bytes_;
   const Quad* x_;
-  int row_, group_, span_;
-  bool exists_, keeps_;
+  float *sums_, value_ = 0;
+  int row_, span_, place_ = -1;
+  bool opens_, exists_, keeps_;
 };
 
 FERRY_DEVICE float total_of(const float* sums, int groups) {

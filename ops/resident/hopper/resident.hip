@@ -71,6 +71,15 @@ FERRY_DEVICE void copy_weights(const ResidentCall& p, int wave) {
   } while (next_step_follows(p, epoch++));
 }
 
+// This stage has much to load before its input comes, and flags that have long been set.
+FERRY_DEVICE bool clear_the_way(const ResidentCall& p, const Stage& stage, const Duty& duty, Word epoch) {
+  const Need need = lane() < kMostNeeds ? stage.needs[lane()] : Need{};
+  const Word seen = need.items > 0 ? flag_load(flag_of(p, need.stage)) : 0;
+  tuned::streams::Projector::prefetch_weights(stage.as<tuned::streams::Streams>(), duty.first);
+  const bool is_clear = !ballot(std::int32_t(seen - epoch * need.items) < 0);
+  return acquire(), is_clear;
+}
+
 // The clerk spares the workers all that is not their data. While they run a stage it publishes the one before, and gets
 // the next one ready.
 FERRY_DEVICE void serve_as_clerk(const ResidentCall& p) {
@@ -78,7 +87,9 @@ FERRY_DEVICE void serve_as_clerk(const ResidentCall& p) {
   const auto prepare = [&](int copy, int index, const Quad& quad) {
     keep_stage(copy, quad);
     wave_barrier();
-    const Duty duty = duty_in(shared().stages[copy], index);
+    Duty duty = duty_in(shared().stages[copy], index);
+    if (index < p.count && shared().stages[copy].kind == Kind::project_streams)
+      duty.is_clear = clear_the_way(p, shared().stages[copy], duty, epoch);
     if (lane() == 0) shared().duties[copy] = duty;
     return (shared().stages[copy].items - duty.first - 1) / duty.stride + 1;
   };
@@ -101,6 +112,7 @@ FERRY_DEVICE void serve_as_clerk(const ResidentCall& p) {
 FERRY_DEVICE void run_items(Visit& turn, Duty duty, Feed& feed) {
   turn.index = duty.index;
   begin_stage(turn);
+  if (duty.is_clear) turn.has_waited = true, turn.stamp(&Stamps::ready);
   const auto kind = Kind(uniform(int(turn.stage().kind)));
 #pragma unroll 1
   for (;; barrier()) {

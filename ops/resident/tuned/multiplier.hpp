@@ -16,17 +16,19 @@ template <class Feed>
 FERRY_DEVICE void multiply_spans(const Product& p, const Item& item, const Chunk& chunk, Feed& feed) {
   auto& shared = ProductShared::get();
   typename Feed::SpanReader reader{feed, p, item};
+  const int gated = agreed(p.gated), bands = agreed(item.bands), band_rows = agreed(p.band_rows),
+            rows = agreed(item.rows);
 #pragma unroll 1
-  for (int slot = 0; slot < chunk.slots; ++slot) {
+  for (int slot = 0, slots = agreed(chunk.slots); slot < slots; ++slot) {
     const int along = chunk.first + slot, term = p.by_pieces.into(along), piece = along - term * p.pieces;
-    const tuned::spans::Walker<true> walker{p.spans, piece, shared.x, slot * p.across};
+    tuned::spans::Walker<true> walker{p.spans, piece, shared.x, slot * p.across, shared.spans.sums, gated, along == 0};
 #pragma unroll 1
-    for (int band = 0; band < item.bands; ++band) {
-      const int top = (band >> p.gated) * p.band_rows, groups = p.spans.groups;
-      reader.give_back(walker.add_band(
-          p.spans, reader.take(p, item, term, piece, band), item.rows_in(p, band), shared.spans.grid,
-          shared.spans.sums + ((top << p.gated) + (band & p.gated)) * groups, groups << p.gated, along == 0));
+    for (int band = 0; band < bands; ++band) {
+      const int top = (band >> gated) * band_rows;
+      reader.give_back(walker.add_band(reader.take(p, item, term, piece, band), top, lesser(band_rows, rows - top),
+                                       band & gated, shared.spans.grid));
     }
+    walker.keep();
   }
 }
 

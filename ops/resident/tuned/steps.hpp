@@ -65,7 +65,7 @@ FERRY_DEVICE int own_stage(const ResidentCall& p, int stage) {
 // For the workgroup's item after so many.
 FERRY_DEVICE Duty duty_in(const Stage& stage, int index, Word done = 0) {
   const Word stride = stride_of(stage);
-  Duty duty{index, Word(uniform(int(first_item(stage)))) + done * stride, stride, {}, {}};
+  Duty duty{index, Word(uniform(int(first_item(stage)))) + done * stride, stride, {}, {}, 0};
   if (uniform(stage.kind == Kind::product))
     duty.item = {stage.as<Product>(), int(duty.first)}, duty.chunk = Chunk{stage.as<Product>()};
   return duty;

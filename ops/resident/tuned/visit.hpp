@@ -24,6 +24,7 @@ struct alignas(16) Duty {
   Word first, stride;  // of its items
   Item item;           // the first, of a product
   Chunk chunk;
+  int is_clear;  // whether its flags are known to have come
 };
 
 struct Shared {

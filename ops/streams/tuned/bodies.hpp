@@ -36,6 +36,14 @@ class Projector {
     }
   }
 
+  /// By one wave.
+  static FERRY_DEVICE void prefetch_weights(const Streams& p, Word item) {
+    const float* block = p.projection + item % Word(p.blocks) * kBlock;
+#pragma unroll 1
+    for (int line = lane(); line < 2 * p.rows * p.n; line += kWaveWidth)
+      prefetch(block + line / 2 * p.hidden + line % 2 * (kBlock / 2));
+  }
+
  private:
   static constexpr int kEach = kMostStreams * kBlockFours / kWaveWidth;
   static FERRY_DEVICE int stream(int i) { return (i * kWaveWidth + lane()) / kBlockFours; }
