@@ -267,7 +267,7 @@ class BadInput(ProgramTest):
         for flags in (
             ["--max-new", "-1"],
             ["--kernels", "fast"],
-            ["--activations", "int8"],
+            ["--activations", "int4"],
             ["--cache", "fp4"],
             ["--seed", "x"],
             ["--nonsense"],
