@@ -57,5 +57,7 @@ set(ferry_tuned_new_clang_flags -D__AMDGCN_WAVEFRONT_SIZE=32)
 set(ferry_tuned_amd_flags_main_loop -fno-slp-vectorize -mllvm=-disable-machine-licm)
 # What LLVM hoists out of its loop would spill on RDNA.
 set(ferry_tuned_amd_flags_heads_narrow -mllvm=-disable-machine-licm)
+# Here it hoists the constants of all types, which spill on CDNA.
+set(ferry_tuned_amd_flags_gguf -mllvm=-disable-machine-licm)
 # The resident kernel loops over many bodies. It would call some, and spill what LLVM hoists out of them.
 set(ferry_tuned_amd_flags_resident -mllvm=-amdgpu-inline-max-bb=100000 -mllvm=-disable-machine-licm)

@@ -132,8 +132,8 @@ struct Gather {
   template <int kBytes, int kWidth>
   FERRY_IN_KERNEL void copy(const std::byte* from, std::byte* to, int lane) const {
     for (int byte = kBytes * lane; byte < padded_bytes; byte += kBytes * kWidth) {
-      Run<kBytes> run = {};
-      if (byte < row_bytes) run = *reinterpret_cast<const Run<kBytes>*>(from + byte);
+      Run<kBytes> run = *reinterpret_cast<const Run<kBytes>*>(from + (byte < row_bytes ? byte : 0));
+      FERRY_UNROLL_4 for (auto& word : run.words) word = byte < row_bytes ? word : 0;
       *reinterpret_cast<Run<kBytes>*>(to + byte) = run;
     }
   }

@@ -35,7 +35,7 @@ TABLE = (
         for name, trips in (("Bf16", 4), ("Fp8", 2), ("Fp4", 1))
     ),
     Entry(r"mla_merge|prepare_rows<.*>|route_tokens|select_segment|sort_tokens|sum_columns|sum_quads|write_row_blocks"),
-    Entry("write_short_rows|project_streams|join_and_weigh|run_pooled_job|multiply_blocks"),
+    Entry("write_short_rows|project_streams|join_and_weigh|run_pooled_job<.*>|multiply_blocks|look_up_rows"),
     Entry(r"advance_rows|draw_pass|join_splits|multiply_f32_rows|norm_rows<.*>|turn_queries"),
     Entry(r"resident_steps", Needs.MATRIX | Needs.FLAGS | Needs.RANKS),
 )

@@ -159,8 +159,11 @@ class Walker {
     const int group = int(threadIdx.x / kGroupLanes), spans = lesser(c.across, c.spans - piece * c.across);
     row_ = int((float(group) + 0.5f) * quick_reciprocal(float(c.groups)));
     const int own = (group - row_ * c.groups) * kGroupLanes + int(threadIdx.x % kGroupLanes);
-    span_ = lesser(own, spans - 1), exists_ = own < spans, x_ = x + place_of(first + span_);
-    sums_ = sums + (group - row_ * c.groups), keeps_ = row_ < abreast_ && threadIdx.x % kGroupLanes == 0;
+    span_ = lesser(own, spans - 1), exists_ = -(own < spans), x_ = x + place_of(first + span_);
+    sums_ = sums + (group - row_ * c.groups), keeps_ = -(row_ < abreast_ && threadIdx.x % kGroupLanes == 0);
+    // CDNA needs its scalar registers for the types' constants.
+    if constexpr (kTarget.scalar_loads)
+      step_ = anew(step_), row_bytes_ = anew(int(row_bytes_)), exists_ = anew(exists_), keeps_ = anew(keeps_);
     if (!kFloats || type_ != Type::f32) digits_.take(x_);
   }
 
@@ -176,7 +179,7 @@ class Walker {
         const int row = done + row_;
         keep();
         const float value = dot(slot + lesser(row, rows - 1) * row_bytes_, anew(span_));
-        value_ = exists_ ? value : 0, place_ = keeps_ && row < rows ? first + row * step_ : -1;
+        value_ = float_of(bits_of(value) & exists_), place_ = row < (rows & keeps_) ? first + row * step_ : -1;
       } while ((done += abreast_) < rows);
     };
     if (kFloats && type_ == Type::f32) {
@@ -210,7 +213,8 @@ class Walker {
   const Quad* x_;
   float *sums_, value_ = 0;
   int row_, span_, place_ = -1;
-  bool opens_, exists_, keeps_;
+  int exists_, keeps_;  // all bits, or none
+  bool opens_;
 };
 
 FERRY_DEVICE float total_of(const float* sums, int groups) {

@@ -25,7 +25,7 @@ class DirectFeed {
    public:
     FERRY_DEVICE SpanReader(DirectFeed&, const Product& p, const Item& item) : matrices_(matrices_of(p, item)) {}
     FERRY_DEVICE const std::byte* take(const Product& p, const Item& item, int term, int piece, int band) const {
-      return item.source(p, shuffle(matrices_, term), piece, band);
+      return item.source(unchanging(p), shuffle(matrices_, term), piece, band);
     }
     static FERRY_DEVICE void give_back(float) {}
 

@@ -42,9 +42,12 @@ FERRY_DEVICE float multiply_chunks(const Product& first, const Item& item, Chunk
       output = {p(), item, int(threadIdx.x)};
     const int shift = uniform(p().width_shift);
     if (may_have_spans && uniform(p().spans.groups) > 0) return multiply_spans(p(), item, chunk, feed);
-    if (shift == 0) Slices<0, Feed>::multiply(p(), item, chunk, feed);
-    if (shift == 1) Slices<1, Feed>::multiply(p(), item, chunk, feed);
-    if (shift == 2) Slices<2, Feed>::multiply(p(), item, chunk, feed);
+    // What followed from these would be held through the loop of spans, and spill on CDNA.
+    Item own = item;
+    if constexpr (!Feed::kRunsAhead) own.bands = uniform(anew(item.bands)), own.tokens = uniform(anew(item.tokens));
+    if (shift == 0) Slices<0, Feed>::multiply(p(), own, chunk, feed);
+    if (shift == 1) Slices<1, Feed>::multiply(p(), own, chunk, feed);
+    if (shift == 2) Slices<2, Feed>::multiply(p(), own, chunk, feed);
   };
   float squares = 0;
   // With x in a mirror, the flags are those of older stages. So both are asked for at once.

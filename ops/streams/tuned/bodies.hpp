@@ -30,7 +30,9 @@ class Projector {
       if (first + wave_index() < end) update(place.again(given), first + wave_index(), block, place);
       place.conclude();
       const Streams& p = place.again(given);
+#ifdef __NVCC__  // clang leaves no remainder of a loop in which lanes exchange values
 #pragma unroll 2
+#endif
       for (int token = first; token < lesser(first + kWaves, end) && p.rows > 0 && !place.stopped; ++token)
         own.project(p, dynamic_shared<Shared>().values[token - first], token, block, place);
     }
