@@ -117,7 +117,7 @@ TEST_CASE_METHOD(FakeNode, "a GPU that is hidden from HIP alone is refused, and 
 }
 
 TEST_CASE_METHOD(FakeNode, "a GPU with no tuned kernels needs no HIP") {
-  node().gpus[0].architecture = "gfx1030";  // for which this file's backend has none
+  node().gpus[0].architecture = "gfx1151";  // for which this file's backend has none
   node().hip_shows = {};
   Context ctx{Device::gpu(0)};
   CHECK(log_of([&] { run_job(ctx); }) == Log{"portable"});
