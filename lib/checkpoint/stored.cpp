@@ -138,8 +138,7 @@ void read_transposed(const StoredRows& rows, std::byte* to) {
 // Of a tensor that has a byte for every `each` columns, or `bytes` for each column.
 void read_runs(const Tensor& tensor, const StoredRows& rows, Index bytes, Index each, void* to) {
   const Index stride = rows.stored_columns * bytes / each, run = rows.columns * bytes / each;
-  const Index start =
-      tensor.offset + (rows.matrix * rows.matrix_rows + rows.first_row) * stride + rows.first_column * bytes / each;
+  const Index start = tensor.offset + rows.stored_row() * stride + rows.first_column * bytes / each;
   const InputFile file{tensor.file};
   if (run == stride && rows.row_step == 1) return file.read(start, rows.rows * run, to);
   for (Index r = 0; r < rows.rows; ++r)

@@ -33,6 +33,8 @@ struct StoredRows {
   StoredRows alternate(Index first) const;
   /// Of a wide matrix.
   StoredRows transpose() const;
+  /// Of the first row, among those of all the tensor's matrices.
+  Index stored_row() const { return matrix * matrix_rows + first_row; }
   bool is_quantized() const { return encoding != Encoding::wide; }
   bool has_nibbles() const { return encoding == Encoding::mxfp4 || needs_widening(); }
   /// Whether its codes are of a kind that no kernel reads.

@@ -72,10 +72,9 @@ class CompressedAttention final : public LayerBlock {
   void attend(Step& step, const Input& x, const View& out) const {
     const IndexerConfig& i = c_.indexer;
     const bool selects = out && i.keys > 0 && step.chunk().selects;
-    Columns first{step.rows(projected_)}, second{step.rows(queries_)}, written = first;
-    for (const Weights& matrix : from_input_)
-      step.product("q_a and kv", x, matrix, written.take(matrix.values.extent(0)),
-                   c_.ratio > 0 ? Room::some : Room::all);
+    const Room room = c_.ratio > 0 ? Room::some : Room::all;
+    Columns first = joined_product(step, "q_a and kv", x, from_input_, projected_, 0, room),
+            second{step.rows(queries_)};
     Columns gated = joined_product(step, "compressors", x, compressors_, gated_);
     if (selects) step.product("weights_proj", x, weights_proj_, step.rows(head_weights_), Room::spare);
     if (const View latent = first.take(c_.query_rank); out)

@@ -23,17 +23,21 @@ class Columns {
   Index next_ = 0;
 };
 
-/// There are several matrices where their formats differ. The last `urgent` columns are needed first.
+/// There are several matrices where their formats differ. The last `urgent` columns are needed first. If
+/// there are none, each product takes this `room`.
 inline Columns joined_product(Step& step, const char* name, const Input& x, const std::vector<Weights>& matrices,
-                              const View& array, Index urgent = 0) {
+                              const View& array, Index urgent = 0, Room room = Room::all) {
   Columns columns{step.rows(array)};
   Index later = 0;
   for (const Weights& matrix : matrices) later += matrix.values.extent(0);
   for (const Weights& matrix : matrices) {
     const Index rows = matrix.values.extent(0);
     later -= rows;
-    step.product_from_the_end(name, x, matrix, columns.take(rows),
-                              urgent > 0 ? clamp_index(urgent - later, 0, rows) : rows);
+    if (urgent > 0) {
+      step.product_from_the_end(name, x, matrix, columns.take(rows), clamp_index(urgent - later, 0, rows));
+    } else {
+      step.product(name, x, matrix, columns.take(rows), room);
+    }
   }
   return Columns{step.rows(array)};
 }

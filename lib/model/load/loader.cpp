@@ -33,8 +33,6 @@ bool all_held_like(std::span<const StoredRows> parts, const StoredRows& one, Typ
   return std::ranges::all_of(parts, [&](const StoredRows& part) { return held_alike(part, one, activations); });
 }
 
-Index first_stored_row(const StoredRows& rows) { return rows.matrix * rows.matrix_rows + rows.first_row; }
-
 // From the back, so that the packed codes may lie at the front of the same array.
 void widen_to_e4m3(Encoding encoding, std::uint8_t* codes, Index count) {
   std::array<std::uint8_t, 16> table{};
@@ -181,17 +179,17 @@ View Loader::load_wide(std::span<const StoredRows> parts, Type type) {
 // Whole rows of blocks, which follow each other in one tensor.
 bool Loader::can_map(std::span<const StoredRows> parts) const {
   if (random_ || !arena_.can_map() || parts[0].encoding != Encoding::gguf) return false;
-  Index next = first_stored_row(parts[0]);
+  Index next = parts[0].stored_row();
   return std::ranges::all_of(parts, [&](const StoredRows& part) {
     return part.values == parts[0].values && part.columns == part.stored_columns && part.row_step == 1 &&
-           first_stored_row(part) == std::exchange(next, next + part.rows);
+           part.stored_row() == std::exchange(next, next + part.rows);
   });
 }
 
 ConstView Loader::map(std::span<const StoredRows> parts) {
   const StoredRows& first = parts[0];
   const Tensor& tensor = *first.values;
-  return arena_.map(tensor.file, tensor.offset + first_stored_row(first) * first.row_bytes(), *tensor.type,
+  return arena_.map(tensor.file, tensor.offset + first.stored_row() * first.row_bytes(), *tensor.type,
                     {std::ssize(parts), first.rows, elements_for(*tensor.type, first.columns)}, advance_);
 }
 

@@ -86,17 +86,24 @@ void ResidentStep::add_product(const char* name, const View& x, const Weights& w
   end_block(name, {.x = x, .weights = weights, .bias = bias});
 }
 
+void ResidentStep::gate_and_up(const char* name, const Input& x, const Weights& gate, const Weights& up, const Glu& glu,
+                               const View& out, const Choices& chosen) {
+  plan_.product(prefix_ + name, {.x = x.x,
+                                 .weights = gate,
+                                 .up = up,
+                                 .out = out,
+                                 .gain = x.norm.gain,
+                                 .eps = x.norm.eps,
+                                 .ids = chosen.experts,
+                                 .factors = chosen.weights,
+                                 .limit = glu.limit});
+}
+
 // Experts that follow must still find the residual stream as it was.
 void ResidentStep::add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool experts_follow) {
   if (!glu.has_only_limit()) fail("an MLP with a slope or an offset has no resident stage");
   const View gated = inner({chunk_.tokens, mlp.gate.values.extent(0)});
-  plan_.product(prefix_ + "gate and up", {.x = x.x,
-                                          .weights = mlp.gate,
-                                          .up = mlp.up,
-                                          .out = gated,
-                                          .gain = x.norm.gain,
-                                          .eps = x.norm.eps,
-                                          .limit = glu.limit});
+  gate_and_up("gate and up", x, mlp.gate, mlp.up, glu, gated);
   has_shared_ = experts_follow;
   experts_follow ? product("down", {gated}, mlp.down, shared_) : add_product("down", gated, mlp.down);
 }
@@ -106,15 +113,7 @@ void ResidentStep::add_experts(const Input& x, std::span<const ExpertStack> stac
   const BiasedExperts& stack = stacks[0].weights;
   if (!stack.is_plain()) fail("experts with biases, a slope or an offset have no resident stage");
   const View gated = inner({chunk_.tokens, chosen.experts.extent(1), stack.gate.values.extent(1)});
-  plan_.product(prefix_ + "experts' gate and up", {.x = x.x,
-                                                   .weights = stack.gate,
-                                                   .up = stack.up,
-                                                   .out = gated,
-                                                   .gain = x.norm.gain,
-                                                   .eps = x.norm.eps,
-                                                   .ids = chosen.experts,
-                                                   .factors = chosen.weights,
-                                                   .limit = stack.glu.limit});
+  gate_and_up("experts' gate and up", x, stack.gate, stack.up, stack.glu, gated, chosen);
   end_block("experts' down", {.x = gated,
                               .weights = stack.down,
                               .ids = chosen.experts,

@@ -48,6 +48,8 @@ class ResidentStep final : public Step {
  private:
   View inner(const Shape& shape);
   void add_deferred();
+  void gate_and_up(const char* name, const Input& x, const Weights& gate, const Weights& up, const Glu& glu,
+                   const View& out, const Choices& chosen = {});
   void end_block(const char* name, resident::ProductArguments product);
 
   resident::Plan& plan_;
