@@ -24,8 +24,8 @@ struct HyperConnection {
 /// Makes a block's input: out[t, :] = sum over i of pre[i] * streams[t, i, :].
 ///
 /// streams  [tokens, n, hidden], contiguous; f32 or bf16. n is from 1 to 4.
-/// mix      [tokens, n + n^2] f32, contiguous. It gets post, and then C by rows. If there is only `pre`, it is not
-/// used. out      [tokens, hidden], contiguous, of the streams' type.
+/// mix      [tokens, n + n^2] f32, contiguous. It gets post, and then C by rows. With only `pre`, it is not used.
+/// out      [tokens, hidden], contiguous, of the streams' type.
 ///
 /// Arithmetic is fp32. z has the bound of `linear`, and out that of `weighted_sum` for the weights that follow from it.
 /// Squares that overflow give NaN. Needs the workspace of `linear`, and 2 * (hidden + 128) bytes a token.
