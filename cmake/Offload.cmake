@@ -148,13 +148,13 @@ function(ferry_enable_offload target)
   ferry_link_offload(${target})
 endfunction()
 
-# Linking device code takes minutes. For two libraries it is done once, into a relocatable object, which LLVM 19.1
-# makes with the help of its objcopy. With any other version, such as ROCm 6.4's 19.0, it is done twice.
+# Linking device code takes minutes. For several libraries it is done once, into a relocatable object, which LLVM 19.1
+# makes with the help of its objcopy. With any other version, such as ROCm 6.4's 19.0, it is done for each.
 function(ferry_link_kernels library)
   # -r does not bring it in by itself.
   find_library(device_runtime omptarget.devicertl HINTS ${ferry_runtime_dir} ${llvm_libraries} NO_DEFAULT_PATH NO_CACHE)
-  if(NOT FERRY_TUNED_ARCHS OR NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^19\\.1" OR NOT EXISTS ${device_runtime}
-     OR NOT EXISTS ${llvm_libraries}/../bin/llvm-objcopy)
+  if(NOT FERRY_GPU_ARCHS OR NOT (FERRY_TUNED_ARCHS OR FERRY_VULKAN) OR NOT CMAKE_CXX_COMPILER_VERSION MATCHES "^19\\.1"
+     OR NOT EXISTS ${device_runtime} OR NOT EXISTS ${llvm_libraries}/../bin/llvm-objcopy)
     target_link_libraries(${library} PRIVATE ferry_kernels)
     ferry_link_offload(${library})
     return()

@@ -1,6 +1,6 @@
 target_sources(ferry_files PRIVATE files/file.cpp files/output_file.cpp text.cpp)
 target_sources(ferry_support PRIVATE driver/blas.cpp driver/host_memory.cpp isa.cpp)
-target_sources(ferry_objects PRIVATE call.cpp context.cpp driver/amd.cpp driver/hip_runtime.cpp host.cpp
+target_sources(ferry_objects PRIVATE call.cpp context.cpp device.cpp driver/amd.cpp driver/hip_runtime.cpp host.cpp
                                      driver/nvidia.cpp first_use.cpp gpu.cpp memory.cpp omp/regions.cpp overlap.cpp
                                      processors.cpp queueing.cpp ranges.cpp target_runtime.cpp view.cpp)
 target_sources(ferry_kernels PRIVATE omp/probe_omp.cpp)

@@ -51,6 +51,9 @@ class Backend {
   virtual Index free_memory() = 0;
   /// Whether it is a GPU whose memory is the host's, as on an APU.
   virtual bool is_integrated() const { return false; }
+  /// Whether it stands in for a GPU on the host's processors.
+  virtual bool is_software() const { return false; }
+  virtual Index largest_allocation() const { return INT64_MAX; }
   /// Null if there is no room.
   virtual void* allocate(Index bytes) = 0;
   virtual void release(void* address) = 0;
@@ -63,7 +66,7 @@ class Backend {
   }
   /// Where OpenMP has mapped an address of the host; or null.
   virtual void* mapped(void* /*host*/) { return nullptr; }
-  /// Whether the portable kernels can reach its memory.
+  /// Whether the portable kernels can reach its memory. If not, its own also run under `Kernels::portable`.
   virtual bool runs_portable() const { return false; }
   /// Whether they can go on a stream. If not, libomptarget waits for each.
   virtual bool queues_portable() const { return false; }
@@ -76,6 +79,8 @@ class Backend {
   /// Prepares for its kernels, or for the caller's stream. Throws Error if the vendor's runtime cannot serve them.
   virtual void attach_runtime(std::optional<void*> /*stream*/) {}
   virtual bool capturing(void* /*stream*/) { return false; }
+  /// Lets queued kernels begin, if it holds them back.
+  virtual void start() {}
   virtual void wait(void* /*stream*/) {}
   /// Lets queued kernels finish, where `release` would free their memory under them.
   virtual void wait_before_free() {}
@@ -94,9 +99,14 @@ class Backend {
   std::string why_no_kernels;
 };
 
-/// The link-time seam: each library defines this once, and they differ in nothing else. Throws an Error that says why
-/// if the device cannot be used.
+// The link-time seams: each library defines these once, and they differ in nothing else. They throw an Error that says
+// why if the device cannot be used.
+
+/// The host, or one of OpenMP's devices.
 std::unique_ptr<Backend> open_backend(Device device, std::optional<void*> stream);
+std::unique_ptr<Backend> open_vulkan(int number);
+/// The usable ones of the best kind, by falling memory, and never one in software. Empty in a library without Vulkan.
+std::vector<int> best_vulkan_devices();
 
 /// Keeps a device current for the length of a scope.
 class BackendScope {

@@ -158,7 +158,11 @@ Pass Call::pass(bool launches) const {
           launches,
           state_.room(),
           state_.launch.fast_f64,
-          state_.options.kernels == Kernels::tuned};
+          state_.options.kernels == Kernels::tuned,
+          false,
+          false,
+          state_.backend.get(),
+          state_.options.kernels == Kernels::portable};
 }
 
 void Call::run_passes(const std::function<void(Pass&)>& kernel) {
@@ -182,18 +186,18 @@ void Call::run_passes(const std::function<void(Pass&)>& kernel) {
 }
 
 bool Call::run_candidates(const char* tag, const void* arguments, const std::function<FirstUse()>& first_use) {
-  if (state_.options.kernels == Kernels::portable) return false;
+  if (state_.options.kernels == Kernels::portable && state_.backend->runs_portable()) return false;
   for (const Candidate& candidate : state_.backend->kernels.candidates) {
     if (candidate.tag != tag) continue;
     Pass sizing = pass(false), launching = pass(true);
     if (declined_ = candidate.run(sizing, arguments); declined_) continue;
     if (!claim(sizing.carver.bytes())) return true;
-    if (state_.checks_first_use) check(first_use(), sizing.fp8_activations);
+    if (state_.checks_first_use && !sizing.plain) check(first_use(), sizing.fp8_activations);
     const BackendScope scope{*state_.backend};
     const Range range{state_.ranges, op_};
     candidate.run(launching, arguments);
     if (!state_.queue()) state_.backend->wait(nullptr);
-    record({.tuned = true, .fp8_activations = sizing.fp8_activations});
+    record({.tuned = !sizing.portable, .fp8_activations = sizing.fp8_activations});
     return true;
   }
   if (declined_ && !portable_allowed_ && state_.options.kernels == Kernels::tuned)

@@ -29,10 +29,14 @@ void drop_workspace(Context::State& state, std::string_view op) {
 std::string_view version() { return FERRY_VERSION; }
 
 Context::State::State(Device device, const ContextOptions& options) : device(device), options(options) {
+  if (device.is_vulkan() && (options.stream || options.vendor_blas))
+    fail("Context: {} needs CUDA or HIP, and the device is {}", options.stream ? "a stream" : "vendor_blas",
+         name_of(device));
+  this->options.check_bounds |= device.is_vulkan();  // no other address means anything there
   if (options.vendor_blas && (!device.is_gpu() || FERRY_STANDIN)) fail("Context: vendor_blas needs a GPU");
   if (options.threads < 0) fail("Context: threads is {}; expected 0 or more", options.threads);
   internal::start_openmp();
-  backend = open_backend(device, options.stream);
+  backend = device.is_vulkan() ? open_vulkan(device.number()) : open_backend(device, options.stream);
   if (options.vendor_blas) {
     blas.emplace(backend->info().architecture.starts_with("gfx"));
     if (!*blas) fail("Context: vendor_blas is set, but the dynamic linker does not find {}", blas->name());
@@ -104,6 +108,8 @@ void Context::set_stream(std::optional<void*> stream) {
   if (stream == state_->options.stream) return;
   const std::optional<void*> old = state_->queue();
   if (!state_->device.is_gpu() || FERRY_STANDIN) fail("set_stream: a stream needs a GPU");
+  if (state_->device.is_vulkan())
+    fail("set_stream: a stream needs CUDA or HIP, and the device is {}", name_of(device()));
   Backend& backend = *state_->backend;
   backend.attach_runtime(stream);
   const BackendScope scope{backend};

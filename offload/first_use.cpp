@@ -22,8 +22,8 @@ void Call::check(const FirstUse& use, bool fp8_activations) {
     fail(
         "{}: the tuned kernel for {} failed the check on its first use on {}: {}. To go on without it, call "
         "set_kernels(Kernels::portable), pass --kernels portable, or link ferry::omp. Please report this, as "
-        "docs/amd.md describes",
-        op_, variant, state_.info.architecture, error.what());
+        "docs/{}.md describes",
+        op_, variant, state_.info.architecture, error.what(), state_.device.is_vulkan() ? "vulkan" : "amd");
   }
   state_.checked_kernels.insert(std::move(kernel));
 }

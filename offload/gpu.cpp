@@ -2,7 +2,6 @@
 
 #include <strings.h>
 
-#include <charconv>
 #include <cstdlib>
 #include <optional>
 
@@ -15,12 +14,6 @@
 
 namespace ferry {
 namespace {
-
-std::optional<int> parse_number(std::string_view text) {
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc{} && end == text.data() + text.size() && value >= 0 ? std::optional{value} : std::nullopt;
-}
 
 std::optional<int> capability(std::string_view architecture) {
   return architecture.starts_with("sm_") ? parse_number(architecture.substr(3)) : std::nullopt;
@@ -140,33 +133,6 @@ std::unique_ptr<Backend> open_openmp_device(Device device, std::optional<void*> 
     fail("GPU {} is not available: a test kernel {}", number,
          width == 0 ? "ran on the host instead" : "was built for another wave width");
   return driver;
-}
-
-DeviceChoice choose_device(std::string_view text, std::optional<int> local_rank) {
-  if (local_rank.value_or(0) < 0) fail("the local rank is {}; expected 0 or more", local_rank.value_or(0));
-  const TargetRuntime runtime;
-  const auto gpus = [&] { return FERRY_OFFLOAD ? std::max(runtime.device_count(), 1) : 1; };
-  const auto own = [&] { return local_rank ? *local_rank % gpus() : 0; };
-  if (text == "host") return {Device::host(), ""};
-  if (text == "gpu") return {Device::gpu(own()), ""};
-  if (const auto number = text.starts_with("gpu:") ? parse_number(text.substr(4)) : std::nullopt)
-    return {Device::gpu(*number), ""};
-  if (text != "auto") fail("the device \"{}\" is none of auto, host and gpu:N", text);
-
-  DeviceChoice choice{Device::host(), ""};
-  int most_units = 0;
-  // GPU 0 is tried even where there is none, for the reason.
-  for (int number = own(); number < (local_rank ? own() + 1 : gpus()); ++number) {
-    try {
-      if (const int units = open_backend(Device::gpu(number), {})->info().compute_units; units > most_units) {
-        choice = {Device::gpu(number), ""};
-        most_units = units;
-      }
-    } catch (const Error& error) {
-      if (number == own()) choice.reason = error.what();
-    }
-  }
-  return choice;
 }
 
 }  // namespace ferry

@@ -11,6 +11,7 @@
 
 namespace ferry {
 
+class Backend;
 struct FirstUse;
 
 constexpr int kCounters = 1024;
@@ -29,6 +30,9 @@ struct Pass {
   bool insists = false;    ///< `Kernels::tuned`: a kernel does not decline for its speed.
   bool fp8_activations = false;   ///< Set by a kernel that rounds its input to FP8.
   bool int8_activations = false;  ///< Likewise, as it launches.
+  Backend* backend = nullptr;
+  bool portable = false;  ///< `Kernels::portable`, on a backend whose own kernels serve for that.
+  bool plain = false;     ///< Set by one of those that does as it would under that choice, and so needs no check.
 };
 
 /// Why a backend's kernel does not take some checked arguments. Null if it does.

@@ -19,6 +19,8 @@ void queue_together(Context& ctx, const std::function<void()>& calls) {
   if (waits) ctx.synchronize();
 }
 
+void start_queued(Context& ctx) { Call::state_of(ctx, "queue").backend->start(); }
+
 bool Graph::available(Context& ctx) {
   const Context::State& state = Call::state_of(ctx, "graph");
   return (state.has_tuned || state.backend->queues_portable()) && state.backend->has_graphs();

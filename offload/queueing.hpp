@@ -13,6 +13,9 @@ namespace ferry {
 /// As under `Context::set_queued`. If the context has no queue of its own, they are complete on return.
 void queue_together(Context& ctx, const std::function<void()>& calls);
 
+/// Lets the queued ones begin, so that they run while the host turns to another device.
+void start_queued(Context& ctx);
+
 /// The kernels of some calls, captured once. The context's workspace must stay where it is.
 class Graph {
  public:

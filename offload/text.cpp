@@ -2,9 +2,17 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
+
 namespace ferry {
 
 void throw_error(fmt::string_view format, fmt::format_args arguments) { throw Error(fmt::vformat(format, arguments)); }
+
+std::optional<int> parse_number(std::string_view text) {
+  int value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} && end == text.data() + text.size() && value >= 0 ? std::optional{value} : std::nullopt;
+}
 
 std::string describe(std::span<const Index> sizes) { return fmt::format("[{}]", fmt::join(sizes, ", ")); }
 

@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include <optional>
 #include <string>
 
 namespace ferry {
@@ -15,6 +16,9 @@ template <class... Arguments>
 [[noreturn]] void fail(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
   throw_error(format, fmt::make_format_args(arguments...));
 }
+
+/// Of text that is all digits.
+std::optional<int> parse_number(std::string_view text);
 
 /// Such as "[3, 4]".
 std::string describe(std::span<const Index> sizes);

@@ -46,7 +46,7 @@ inline CLI::Option* add_threads_option(CLI::App& app) {
 
 inline void add_device_options(CLI::App& app, std::string& device, Kernels& kernels) {
   device = "auto";
-  app.add_option("--device", device, "auto, host or gpu:N (auto)")->type_name("DEVICE");
+  app.add_option("--device", device, "auto, host, gpu:N or vulkan:N (auto)")->type_name("DEVICE");
   const auto choose = [&kernels](const std::string& name) {
     kernels = name == "tuned" ? Kernels::tuned : name == "portable" ? Kernels::portable : Kernels::automatic;
   };
@@ -57,7 +57,7 @@ inline void add_device_options(CLI::App& app, std::string& device, Kernels& kern
 inline std::string describe_device(const Context& ctx) {
   const DeviceInfo& info = ctx.info();
   if (!ctx.device().is_gpu()) return fmt::format("host ({}, {} threads)", info.architecture, info.compute_units);
-  return fmt::format("gpu:{} ({}, {}{}{})", ctx.device().number(), info.name, info.architecture,
+  return fmt::format("{} ({}, {}{}{})", name_of(ctx.device()), info.name, info.architecture,
                      info.pci_address.empty() ? "" : ", PCI ", info.pci_address);
 }
 

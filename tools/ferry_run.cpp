@@ -62,8 +62,9 @@ std::deque<Context> open_devices(const Arguments& arguments, tools::World* world
     const DeviceChoice choice = choose_device(name, world ? std::optional{world->local_rank()} : std::nullopt);
     // The host that backs a GPU has no tuned kernels to insist on.
     const bool backs = first > 0 && !choice.device.is_gpu() && arguments.kernels == Kernels::tuned;
-    if (choice.device.is_gpu() && std::ranges::count(contexts, choice.device, &Context::device) > 0)
-      fail("--device names gpu:{} twice", choice.device.number());
+    if (choice.device.is_gpu() && !choice.device.is_vulkan() &&
+        std::ranges::count(contexts, choice.device, &Context::device) > 0)
+      fail("--device names {} twice", name_of(choice.device));
     contexts.emplace_back(choice.device, ContextOptions{.kernels = backs ? Kernels::automatic : arguments.kernels,
                                                         .activations = arguments.activations,
                                                         .spin_wait = true,
@@ -84,8 +85,8 @@ void report_holdings(const Decoder& decoder, const std::deque<Context>& contexts
     const Holding& h = holdings[d];
     const Device device = contexts[d].device();
     fmt::print(stderr, "{}{} holds {} layers and {} routed experts: {} for those experts, {} in all\n",
-               name_rank(world), device.is_gpu() ? fmt::format("gpu:{}", device.number()) : "host", h.layers, h.experts,
-               describe_bytes(h.expert_bytes), describe_bytes(h.bytes));
+               name_rank(world), name_of(device), h.layers, h.experts, describe_bytes(h.expert_bytes),
+               describe_bytes(h.bytes));
   }
 }
 

@@ -64,7 +64,9 @@ struct MpiGroup::State {
       refusal = why;  // the other ranks go on to the sum
       transport = Transport::staged;
     } else if (transport == Transport::automatic) {
-      transport = !ctx.device().is_gpu() || mpi_takes_device_memory(ctx) ? Transport::direct : Transport::staged;
+      transport = !ctx.device().is_gpu() || (!ctx.device().is_vulkan() && mpi_takes_device_memory(ctx))
+                      ? Transport::direct
+                      : Transport::staged;
     }
     chosen = true;
   }

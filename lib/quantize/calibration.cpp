@@ -120,7 +120,7 @@ class LayerPass {
     Loader loader{tensors_, c_.fp8_block, arena};
     const Index hidden = c_.hidden, inner = experts_->inner, most = std::min(kRowsAtOnce, std::ssize(visits));
     const BiasedExperts weights =
-        StoredExperts{*experts_, layer_module(c_, loader, Type::f32, layer_), hidden, {expert, 1}}.load();
+        StoredExperts{*experts_, layer_module(c_, loader, Type::f32, layer_), hidden, {expert, 1}}.load()[0];
     const View inputs = arena.take(Type::f32, {most, hidden}), outputs = arena.take(Type::f32, {most, 1, hidden});
     const View inners = arena.take(Type::f32, {most, inner}), zeros = arena.take(Type::i32, {most, 1});
     ctx_.upload({std::vector<std::int32_t>(most).data(), {most, 1}}, zeros);

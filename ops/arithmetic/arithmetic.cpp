@@ -21,9 +21,7 @@ ConstView broadcast(const Call& call, std::string_view name, const ConstView& vi
   return {view.data(), view.type(), out.extents(), *strides};
 }
 
-void run_map(Call& call, const MapCall& map) {
-  call.run_portable([&](const Launch& launch) { map_omp(launch, map); });
-}
+void run_map(Call& call, const MapCall& map) { call.run(map, map_omp); }
 
 }  // namespace
 
@@ -73,6 +71,7 @@ void copy(Context& ctx, ConstView x, View out) {
   call.any_rank("out", out, kConvertible);
   call.writes("out", {"x"});
   const ConstView from = broadcast(call, "x", x, out);
+  if (call.run_tuned(CopyCall{from, out})) return;
   call.run_portable([&](const Launch& launch) { copy_omp(launch, from, out); });
 }
 

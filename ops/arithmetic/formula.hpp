@@ -56,6 +56,12 @@ void map_omp(const Launch& launch, const MapCall& call);
 /// What the host runs in its place for f32 and f64, given `Launch::isa`.
 void map_on_host(const Launch& launch, const MapCall& call);
 
+/// Of one shape.
+struct CopyCall {
+  ConstView x;
+  View out;
+};
+
 /// The arithmetic that converts one type to another with one rounding.
 Type conversion_type(Type from, Type to);
 void copy_omp(const Launch& launch, const ConstView& x, const View& out);

@@ -53,6 +53,7 @@ void find_slots(Context& ctx, ConstView positions, const Batch& batch, ConstView
   call.output_dense("slots", slots, {Type::i32}, positions.extents(), {"positions"});
   check_cache(call, "cache", cache, {Type::f32, Type::bf16}, kAny, Packing::either);
   const Paging paging = check_batch(call, batch, positions.extent(0), cache);
+  if (call.run_tuned(SlotsCall{positions, paging, slots})) return;
   call.run_portable([&](const Launch& launch) { find_slots_omp(launch, positions, paging, slots); });
 }
 

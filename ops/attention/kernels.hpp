@@ -21,6 +21,12 @@ struct MergeCall {
   View out, lse;
 };
 
+struct SlotsCall {
+  ConstView positions;
+  Paging paging;
+  View slots;
+};
+
 struct RowsCall {
   static constexpr int kJobs = 4;
   RowJob jobs[kJobs] = {};  // those not needed have no heads

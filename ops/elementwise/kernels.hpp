@@ -7,6 +7,18 @@
 
 namespace ferry {
 
+struct SwigluCall {
+  ConstView gate, up;
+  View out;
+  Glu glu = {};
+};
+
+struct BiasCall {
+  ConstView x, bias;
+  Activation activation;
+  View out;
+};
+
 void swiglu_omp(const Launch& launch, const ConstView& gate, const ConstView& up, const View& out, Glu glu = {});
 void bias_activate_omp(const Launch& launch, const ConstView& x, const ConstView& bias, Activation activation,
                        const View& out);

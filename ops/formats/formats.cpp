@@ -6,7 +6,9 @@
 namespace ferry {
 
 void fill_random(Context& ctx, const View& array, std::uint64_t seed, RandomBits bits) {
-  Call{ctx, "fill_random"}.run_portable([&](const Launch& launch) { fill_random_omp(launch, array, seed, bits); });
+  Call call{ctx, "fill_random"};
+  if (call.run_tuned(RandomCall{array, seed, bits})) return;
+  call.run_portable([&](const Launch& launch) { fill_random_omp(launch, array, seed, bits); });
 }
 
 void convert(Context& ctx, ConstView in, View out) {
@@ -14,6 +16,7 @@ void convert(Context& ctx, ConstView in, View out) {
   const Call::Types types{Type::f32, Type::bf16, Type::f16, Type::e4m3, Type::e4m3_fnuz};
   call.rows("in", in, types, {kAny, kAny});
   call.output_rows("out", out, types, in.extents());
+  if (call.run_tuned(ConvertCall{in, out})) return;
   call.run_portable([&](const Launch& launch) { convert_omp(launch, in, out); });
 }
 
@@ -43,10 +46,12 @@ void dequantize(Context& ctx, const Weights& matrix, View out) {
   Call call{ctx, "dequantize"};
   call.output_rows("out", out, {Type::f32, Type::bf16, Type::f16}, {kAny, kAny});
   const Matrix checked = check_matrix(call, "matrix", matrix, out.extents());
-  if (is_gguf(checked.type))
-    return call.run_portable([&](const Launch& launch) { gguf_rows_omp(launch, matrix.values, {}, out); });
-  call.require(bool{matrix.scales}, "matrix is {}; expected FP8 or MXFP4, or GGUF's blocks", name_of(checked.type));
-  call.run_portable([&](const Launch& launch) { dequantize_omp(launch, checked, out); });
+  call.require(is_gguf(checked.type) || matrix.scales, "matrix is {}; expected FP8 or MXFP4, or GGUF's blocks",
+               name_of(checked.type));
+  if (call.run_tuned(DequantizeCall{checked, out})) return;
+  call.run_portable([&](const Launch& launch) {
+    is_gguf(checked.type) ? gguf_rows_omp(launch, matrix.values, {}, out) : dequantize_omp(launch, checked, out);
+  });
 }
 
 }  // namespace ferry

@@ -15,6 +15,24 @@ struct RandomBits {
 /// For a contiguous array that starts on a word's boundary. The bits depend on the seed alone.
 void fill_random(Context& ctx, const View& array, std::uint64_t seed, RandomBits bits);
 
+struct RandomCall {
+  View array;
+  std::uint64_t seed;
+  RandomBits bits;
+};
+
+struct ConvertCall {
+  ConstView in;
+  View out;
+};
+
+/// With `ids`, the rows that they name, as `embed` does.
+struct DequantizeCall {
+  Matrix matrix;
+  View out;
+  ConstView ids = {};
+};
+
 void fill_random_omp(const Launch& launch, const View& array, std::uint64_t seed, RandomBits bits);
 void convert_omp(const Launch& launch, const ConstView& in, const View& out);
 /// Between f32, bf16 and f16, given `Launch::isa`.

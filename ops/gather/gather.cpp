@@ -40,7 +40,7 @@ void gather(Context& ctx, ConstView x, Index axis, ConstView indices, View out) 
                              x.extent(d),
                              x.stride(d),
                              out};
-  call.run_portable([&](const Launch& launch) { gather_omp(launch, arguments); });
+  call.run(arguments, gather_omp);
 }
 
 void scatter_add(Context& ctx, ConstView x, Index axis, ConstView indices, View out) {

@@ -50,11 +50,11 @@ void experts_omp(const Launch& launch, const ExpertsCall& call, Pass& pass) {
   add_biases(launch, call.ids, call.epilogue.down_bias, call.out);
 }
 
-void shift_ids_omp(const Launch& launch, const ConstView& id_view, Index first, const View& out_view) {
-  const auto* ids = static_cast<const std::int32_t*>(id_view.data());
-  auto* out = static_cast<std::int32_t*>(out_view.data());
-  const Index count = id_view.size();
-  const Grid grid = launch.grid(ceil_div(count, launch.wave_width));
+void shift_ids_omp(const Launch& launch, const ShiftCall& call) {
+  const auto* ids = static_cast<const std::int32_t*>(call.ids.data());
+  auto* out = static_cast<std::int32_t*>(call.out.data());
+  const Index count = call.ids.size(), first = call.first;
+  const Grid grid = alone_if_short(launch, count).grid(ceil_div(count, launch.wave_width));
 #pragma omp target teams distribute parallel for if (target : grid.offload) device(grid.device) num_teams(grid.teams) \
     thread_limit(grid.threads) schedule(static, wave::kChunk) is_device_ptr(ids, out)
   for (Index i = 0; i < count; ++i) out[i] = std::int32_t(ids[i] - first);

@@ -60,8 +60,14 @@ void weighted_sum_omp(const Launch& launch, const WeightedSumCall& call);
 void weighted_sum_on_host(const Launch& launch, const WeightedSumCall& call);
 
 /// out = ids - first, both contiguous: the ids within a stack that starts at that expert.
-void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out);
-void shift_ids_omp(const Launch& launch, const ConstView& ids, Index first, const View& out);
+struct ShiftCall {
+  ConstView ids;
+  Index first;
+  View out;
+};
+
+void shift_ids(Context& ctx, const ShiftCall& arguments);
+void shift_ids_omp(const Launch& launch, const ShiftCall& call);
 
 FirstUse first_use(const RouteCall& call);
 FirstUse first_use(const ExpertsCall& call);

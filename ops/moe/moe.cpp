@@ -51,10 +51,7 @@ void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const B
   call.run(ExpertsCall{x, ids, gate, up, down, out, inner, weights}, experts_omp);
 }
 
-void shift_ids(Context& ctx, const ConstView& ids, Index first, const View& out) {
-  Call{ctx, "shift_ids"}.run_portable(
-      [&](const Launch& launch) { shift_ids_omp(alone_if_short(launch, ids.size()), ids, first, out); });
-}
+void shift_ids(Context& ctx, const ShiftCall& arguments) { Call{ctx, "shift_ids"}.run(arguments, shift_ids_omp); }
 
 void check_weighted_sum(Call& call, const WeightedSumCall& arguments) {
   const auto& [y, weights, addend, out] = arguments;

@@ -22,6 +22,12 @@ struct NormCall {
   View second_out = {};
 };
 
+struct LayerNormCall {
+  ConstView x, gain, bias;
+  float eps;
+  View out;
+};
+
 /// Checks `gain` and `eps`, for a norm of rows like `x`.
 void check_gain(Call& call, const ConstView& x, const ConstView& gain, float eps);
 void run_norm(Call& call, const NormCall& arguments);

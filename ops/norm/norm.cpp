@@ -82,6 +82,7 @@ void layer_norm(Context& ctx, ConstView x, ConstView gain, ConstView bias, doubl
   Call call{ctx, "layer_norm"};
   check_norm(call, x, gain, float(eps), out, true);
   call.rows("bias", bias, {x.type()}, gain.extents());
+  if (call.run_tuned(LayerNormCall{x, gain, bias, float(eps), out})) return;
   call.run_portable([&](const Launch& launch) {
     x.type() == Type::f64 ? norm_f64_omp(launch, x, {}, gain, bias, eps, out)
                           : layer_norm_omp(launch, x, gain, bias, float(eps), out);

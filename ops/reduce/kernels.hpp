@@ -7,6 +7,17 @@
 
 namespace ferry {
 
+struct ReduceCall {
+  Reduction reduction;
+  ConstView x;
+  View out;
+};
+
+struct SoftmaxCall {
+  ConstView x;
+  View out;
+};
+
 /// out is [rows, parts], contiguous: a result for each of so many equal runs of a row.
 void reduce_omp(const Launch& launch, Reduction reduction, const ConstView& x, const View& out);
 void softmax_omp(const Launch& launch, const ConstView& x, const View& out);

@@ -13,6 +13,7 @@ void reduce(Context& ctx, Reduction reduction, ConstView x, View out) {
   call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
   const Index rows = x.extent(0);
   call.output_rows("out", out, {x.type() == Type::f64 ? Type::f64 : Type::f32}, {rows});
+  if (call.run_tuned(ReduceCall{reduction, x, out})) return;
   if (reduction >= Reduction::mean)
     return call.run_portable(
         [&](const Launch& launch, Pass& pass) { reduce_over_omp(launch, reduction, x, out.reshape({rows, 1}), pass); });
@@ -45,6 +46,7 @@ void softmax(Context& ctx, ConstView x, View out) {
   Call call{ctx, "softmax"};
   call.rows("x", x, {Type::f64, Type::f32, Type::bf16}, {kAny, kAny});
   call.output_rows("out", out, {x.type()}, x.extents(), {"x"});
+  if (call.run_tuned(SoftmaxCall{x, out})) return;
   call.run_portable([&](const Launch& launch) { softmax_omp(alone_if_short(launch, 32 * x.size()), x, out); });
 }
 

@@ -44,6 +44,7 @@ void rope(Context& ctx, ConstView x, ConstView positions, const Rope& rotation, 
   call.rows("positions", positions, {Type::i32}, {x.extent(0)});
   call.rows("frequencies", rotation.frequencies, {Type::f32}, {x.extent(2) / 2});
   call.output_rows("out", out, {x.type()}, x.extents(), {"x"});
+  if (call.run_tuned(RopeCall{x, positions, rotation, out})) return;
   call.run_portable([&](const Launch& launch) { rope_omp(launch, x, positions, rotation, out); });
 }
 

@@ -33,8 +33,9 @@ void sample(Context& ctx, ConstView logits, const Sampling& sampling, ConstView 
 }
 
 void penalize(Context& ctx, const PenaltyCall& arguments) {
-  Call{ctx, "penalize"}.run_portable(
-      [&](const Launch& launch) { penalize_omp(alone_if_short(launch, arguments.logits.size()), arguments); });
+  Call{ctx, "penalize"}.run(arguments, [](const Launch& launch, const PenaltyCall& call) {
+    penalize_omp(alone_if_short(launch, call.logits.size()), call);
+  });
 }
 
 void advance(Context& ctx, const AdvanceCall& arguments) { Call{ctx, "advance"}.run(arguments, advance_omp); }

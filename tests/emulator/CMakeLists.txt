@@ -60,7 +60,8 @@ endfunction()
 
 function(ferry_add_emulated_program target)
   # The core comes first, so that it never gets a kernel's checked copy of an inline function and checks itself.
-  add_executable(${target} $<TARGET_OBJECTS:ferry_emulator> $<TARGET_OBJECTS:ferry_objects>)
+  add_executable(${target} $<TARGET_OBJECTS:ferry_emulator> $<TARGET_OBJECTS:ferry_objects>
+                           $<TARGET_OBJECTS:ferry_no_vulkan>)
   target_link_libraries(${target} PRIVATE ${ARGN} ferry_emulator ferry_support ferry_test_cases)
   target_link_options(${target} PRIVATE LINKER:--wrap=posix_memalign,--wrap=free
                                         $<TARGET_PROPERTY:ferry_objects,INTERFACE_LINK_OPTIONS>)

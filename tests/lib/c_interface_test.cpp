@@ -54,7 +54,7 @@ TEST_CASE("C gets a status and a text for each kind of failure", "[context][c]")
   ferry_context* other = c.ctx;
   fails(ferry_context_create("gpu:63", nullptr, &other), FERRY_NO_DEVICE, "GPU 63 is not available");
   CHECK(other == nullptr);
-  fails(ferry_context_create("tpu", nullptr, &other), FERRY_FAILED, "none of auto, host and gpu:N");
+  fails(ferry_context_create("tpu", nullptr, &other), FERRY_FAILED, "none of auto, host, gpu:N and vulkan:N");
   const ferry_routing later_routing{.reserved = {0, 1}};
   const ferry_mlp_weights later_weights{.reserved = {1}};
   const ferry_attention later_attention{.reserved = {1}};

@@ -22,7 +22,7 @@ TEST_CASE("devices are named as the programs name them", "[context]") {
   CHECK(choose_device("gpu").device == Device::gpu(0));
   CHECK(choose_device("gpu:12").device == Device::gpu(12));
   for (const char* text : {"", "cuda", "gpu:", "gpu:-1", "gpu:1x", "gpu:99999999999"})
-    CHECK_THROWS_WITH(choose_device(text), Says("none of auto, host and gpu:N"));
+    CHECK_THROWS_WITH(choose_device(text), Says("none of auto, host, gpu:N and vulkan:N"));
   const DeviceChoice choice = choose_device("auto");
   CHECK(choice.device.is_gpu() == choice.reason.empty());
 }

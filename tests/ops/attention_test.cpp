@@ -18,7 +18,7 @@ std::vector<Result> run_mla(const PagedBatch& batch, const Array& q, Index rank,
   Context ctx = context();
   const OnDevice queries{ctx, q};
   const CacheOnDevice cache{ctx, batch};
-  const bool tunable = q.type == Type::bf16 && q.columns() == 576 && rank == 512;
+  const bool tunable = is_vulkan() || (q.type == Type::bf16 && q.columns() == 576 && rank == 512);
   std::vector<Result> results;
   for (const Kernels kernels : kernel_choices(ctx)) {
     ctx.set_kernels(kernels == Kernels::tuned && !tunable ? Kernels::automatic : kernels);

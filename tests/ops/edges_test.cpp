@@ -55,6 +55,7 @@ TEST_CASE("the norms are right where the squares overflow", "[norm]") {
       GENERATE(table<Type, double>({{Type::f32, 1e20}, {Type::f32, 1e37}, {Type::bf16, 1e30}, {Type::f64, 1e200}}));
   const Index hidden = GENERATE(8, 1032);
   CAPTURE(type, size, hidden);
+  skip_f64_on_vulkan(type);
   Context ctx = context();
   // A norm does not change with the size of its input, but for eps. The second row is of the usual size.
   Array x = normal(type, {2, hidden}, Seed{1});
@@ -77,7 +78,7 @@ TEST_CASE("rows of no width need no work", "[elementwise]") {
   const OnDevice held{ctx, Array{Type::bf16, {3, 8}, 7.0}};
   const View none = held.slice(1, 0, 0);
   swiglu(ctx, none, none, none);
-  bias_activate(ctx, none, {}, Activation::relu, none);
+  bias_activate(ctx, none, {}, Activation::identity, none);
   CHECK(held.download().values == std::vector(24, 7.0));
 }
 

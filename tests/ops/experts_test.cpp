@@ -34,9 +34,9 @@ struct Layer {
   std::vector<Array> run(Context& ctx, const Array& x, const Array& ids, int calls = 1) const {
     const WeightsOnDevice g{ctx, gate}, u{ctx, up, 16}, d{ctx, down};
     const OnDevice input{ctx, x, 8}, chosen{ctx, ids};
-    const bool tunable =
-        x.type == Type::bf16 && x.columns() % 32 == 0 &&
-        (g.values.type() == Type::bf16 || g.values.type() == Type::e4m3 || g.values.type() == Type::e2m1x2);
+    const bool has_format =
+        g.values.type() == Type::bf16 || g.values.type() == Type::e4m3 || g.values.type() == Type::e2m1x2;
+    const bool tunable = is_vulkan() || (x.type == Type::bf16 && x.columns() % 32 == 0 && has_format);
     std::vector<Array> results;
     ctx.set_activations(Activations::wide);
     for (const Kernels kernels : kernel_choices(ctx)) {

@@ -28,6 +28,7 @@ Array converted(Context& ctx, const Array& in, Type type, Index padding = 0) {
 }
 
 Quantized quantized(Context& ctx, const Array& x, const Quantized& like, ScaleRule rule, Index padding = 0) {
+  skip_on_vulkan("quantize");
   const OnDevice values{ctx, Array{like.values.type, x.shape, 1.0}, padding};
   const OnDevice scales{ctx, nans(like.scales.type, like.scales.shape), padding};
   quantize(ctx, OnDevice{ctx, x, padding}, values, scales, like.block, rule);
@@ -101,14 +102,14 @@ TEST_CASE("quantize gives the reference's scales and codes, and dequantize their
   const Quantized expected = reference::quantize(x, format.type, format.block, format.rule);
   Context ctx = context();
 
-  const Quantized actual = quantized(ctx, x, expected, format.rule, 3);
-  CHECK(identical(actual.scales, expected.scales));
-  CHECK(identical(actual.values, expected.values));
-
   const OnDevice out{ctx, nans(type, x.shape), 1};
   dequantize(ctx, WeightsOnDevice{ctx, expected, 2}, out);
   const Array products{Type::f32, x.shape, reference::dequantize(expected).values};
   CHECK(identical(out.download(), Array{type, x.shape, products.values}));
+
+  const Quantized actual = quantized(ctx, x, expected, format.rule, 3);
+  CHECK(identical(actual.scales, expected.scales));
+  CHECK(identical(actual.values, expected.values));
 }
 
 TEST_CASE("the three MXFP4 rules part where they should", "[formats]") {

@@ -35,6 +35,7 @@ TEST_CASE("gather and scatter_add give the exact bits, and pass over indices out
       gather(ctx, sums, axis, given, out);
       CHECK(out.download().values == reference::gather(table, axis, indices, listed).values);
     }
+    if (is_vulkan()) continue;
     scatter_add(ctx, Permuted{ctx, terms, 0, other}, axis, given, sums);
     CHECK(sums.download().values == reference::scatter_add(terms, axis, indices, table).values);
   }

@@ -21,6 +21,7 @@ TEST_CASE("multi_head_attention keeps its bound, grouped or not, causal or not",
                Sizes{1, 600, 4, 1, 72, 64, 8}, Sizes{2, 40, 35, 1, 192, 8, 8});
   const Mask mask = GENERATE(Mask::none, Mask::causal);
   CAPTURE(type, s.keys, s.width, mask);
+  skip_f64_on_vulkan(type);
   if (type == Type::f64 && s.value_padding == 8 && is_emulated()) return;
   const Array q = normal(type, {2, s.queries, s.heads, s.width}, Seed{1});
   const Array k = normal(type, {2, s.keys, s.key_heads, s.width}, Seed{2});

@@ -37,6 +37,7 @@ TEST_CASE("add_rms_norm reaches every row when waves take several", "[norm][long
 }
 
 TEST_CASE("the norms take f64, with eps as given", "[norm]") {
+  skip_on_vulkan("f64");
   const Index hidden = GENERATE(1, 65, 700);
   const double eps = 1e-6;  // which outweighs the mean square, and is no f32
   const Array x = normal(Type::f64, {3, hidden}, Seed{1}, 1e-3), before = normal(Type::f64, x.shape, Seed{2}, 1e-3);
@@ -69,6 +70,7 @@ TEST_CASE("layer_norm keeps its error bound", "[norm]") {
 
 TEST_CASE("group, instance and batch norms keep their bound, far from 0 and where squares overflow fp32",
           "[channels]") {
+  skip_on_vulkan("norms of channels");
   const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
   const Shape shape = GENERATE(Shape{3, 6}, Shape{2, 6, 5, 7}, Shape{1, 6, sized(3000, 1500)});
   const auto [size, centre] = GENERATE(std::pair{1.0, 100.0}, std::pair{1e25, 0.0});

@@ -12,6 +12,7 @@ constexpr Reduction kReductions[] = {Reduction::sum, Reduction::sum_of_squares, 
 TEST_CASE("reductions keep their bound", "[reduce]") {
   const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
   const Index columns = GENERATE(0, 1, 65, 6199);  // the last is cut into parts
+  skip_f64_on_vulkan(type);
   Array x = normal(type, {3, columns}, Seed{1});
   for (Index j = 0; j < columns; ++j) x.at(1, j) = -std::abs(x.at(1, j)), x.at(2, j) = std::abs(x.at(2, j));
   Context ctx = context();
@@ -24,6 +25,7 @@ TEST_CASE("reductions keep their bound", "[reduce]") {
 }
 
 TEST_CASE("reductions over any dimensions keep their bound", "[reduce]") {
+  skip_on_vulkan("reduce_over");
   const Type type = GENERATE(Type::f64, Type::f32, Type::bf16, Type::i32);
   const std::pair<Shape, Shape> forms[] = {
       {{3, 4, 70}, {3, 4, 1}},          {{3, 4, 70}, {1, 4, 70}}, {{5, 2, 3, 17}, {1, 2, 3, 1}}, {{2, 3}, {2, 3}},
@@ -51,10 +53,12 @@ TEST_CASE("reductions over any dimensions keep their bound", "[reduce]") {
 }
 
 TEST_CASE("a NaN makes its own row's reduction NaN", "[reduce][edge]") {
-  Array x = normal(Type::f64, {3, 4200}, Seed{1});
+  const Type type = GENERATE(Type::f64, Type::f32);
+  skip_f64_on_vulkan(type);
+  Array x = normal(type, {3, 4200}, Seed{1});
   x.at(0, 0) = x.at(2, 4100) = NAN;
   Context ctx = context();
-  const OnDevice rows{ctx, x}, out{ctx, Array{Type::f64, {3}}};
+  const OnDevice rows{ctx, x}, out{ctx, Array{type, {3}}};
   for (const Reduction reduction : kReductions) {
     reduce(ctx, reduction, rows, out);
     for (const Index row : {0, 1, 2}) CHECK(std::isnan(out.download().values[row]) == (row != 1));
@@ -65,6 +69,7 @@ TEST_CASE("softmax keeps its bound, far from 0 and with masked entries", "[reduc
   const Type type = GENERATE(Type::f64, Type::f32, Type::bf16);
   const Index columns = GENERATE(1, 63, 301);
   CAPTURE(type, columns);
+  skip_f64_on_vulkan(type);
   Array x = normal(type, {4, columns}, Seed{1}, 3);
   for (Index j = 0; j < columns; ++j) {
     x.at(1, j) = reference::round_to(type, x.at(1, j) + 1000);

@@ -346,6 +346,7 @@ TEST_CASE("linear needs no more than a context's first workspace", "[.large][lin
 }
 
 TEST_CASE("the tuned product reaches matrices past 2^32 bytes", "[.large][linear][tuned][edge]") {
+  skip_on_vulkan("arrays so large, on most drivers");
   const Index tokens = GENERATE(2, 40), far = (Index{1} << 31) + 4096;
   Context ctx = context();
   choose_tuned(ctx, Activations::wide);

@@ -11,8 +11,8 @@ list(FILTER sources EXCLUDE REGEX "target_runtime\\.cpp$")
 add_executable(ferry-rocm-tests rocm_test.cpp ${sources})
 set_source_files_properties(rocm_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(ferry-rocm-tests PRIVATE -O0)
-target_link_libraries(ferry-rocm-tests PRIVATE fake_rocm ferry_support ferry_catch_main OpenMP::OpenMP_CXX
-                                               ${CMAKE_DL_LIBS})
+target_link_libraries(ferry-rocm-tests PRIVATE fake_rocm ferry_no_vulkan ferry_support ferry_catch_main
+                                               OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 set_target_properties(ferry-rocm-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 ferry_add_test(rocm host ferry-rocm-tests)
 

@@ -42,14 +42,23 @@ void choose_tuned(Context& ctx, Activations activations) {
   ctx.set_activations(activations);
 }
 
+bool is_vulkan() {
+  const char* name = std::getenv("FERRY_TEST_DEVICE");
+  return name && std::string_view{name}.starts_with("vulkan");
+}
+
+void skip_on_vulkan(const char* lacking) {
+  if (is_vulkan()) SKIP("Vulkan has no " << lacking);
+}
+
 bool is_emulated() {
   static const bool emulated = std::getenv("FERRY_TEST_EMULATED") || Context{Device::host()}.info().name == "emulator";
   return emulated;
 }
 
 bool is_real_gpu() {
-  static const bool real = !is_emulated() && context().info().wave_width > 1;
-  return real;
+  static const DeviceInfo info = context().info();
+  return !is_emulated() && info.wave_width > 1 && info.architecture != "vulkan-software";
 }
 
 void skip_if_emulated() {

@@ -20,6 +20,13 @@ Context context();
 /// `Kernels::portable`, and `Kernels::tuned` too where there are such kernels.
 std::vector<Kernels> kernel_choices(const Context& ctx);
 
+bool is_vulkan();
+/// Skips the case there, where only what the decoders need has shaders; or only if it is in f64.
+void skip_on_vulkan(const char* lacking);
+inline void skip_f64_on_vulkan(Type type) {
+  if (type == Type::f64) skip_on_vulkan("f64");
+}
+
 bool is_emulated();
 /// `full`, or `emulated` in the emulator, which is far slower than a GPU.
 template <class T>

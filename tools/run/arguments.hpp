@@ -72,7 +72,8 @@ inline void declare_step(CLI::App& app, RunArguments& arguments) {
 
 inline void declare_devices(CLI::App& app, RunArguments& arguments) {
   add_device_options(app, arguments.device, arguments.kernels);
-  app.get_option("--device")->description("auto, host or gpu:N; or a list such as gpu:0,host, filled in order (auto)");
+  app.get_option("--device")
+      ->description("auto, host, gpu:N or vulkan:N; or a list such as gpu:0,host, filled in order (auto)");
   app.add_option("--memory", arguments.memory_limits,
                  "The most to put on each device, such as 60GiB,0; 0 is what is free")
       ->option_text("SIZES")

@@ -112,7 +112,7 @@ typedef struct ferry_kernel_use {
   int32_t reserved[4];
 } ferry_kernel_use;
 
-/* `device` is "host", "gpu", "gpu:N" or "auto". Only "auto" may give the host in place of a GPU.
+/* `device` is "host", "gpu", "gpu:N", "vulkan", "vulkan:N" or "auto". Only "auto" may give the host in place of a GPU.
  * On failure *ctx is null. */
 ferry_status ferry_context_create(const char* device, FERRY_OPTIONAL const ferry_context_options* options,
                                   ferry_context** ctx);

@@ -1,5 +1,7 @@
 #include "lib/model/blocks/routed_experts.hpp"
 
+#include <utility>
+
 #include "lib/model/blocks/block.hpp"
 #include "lib/model/blocks/stored_experts.hpp"
 
@@ -69,7 +71,9 @@ class RoutedExperts final : public LayerBlock {
     Index bytes = 0;
     const auto add = [&](Index site, Index first, const StoredExperts& stored, const Arena& arena) {
       bytes -= arena.bytes();
-      stacks_.push_back({site, first, own.count == c_.count, stored.load()});
+      for (const BiasedExperts& stack : stored.load())
+        stacks_.push_back(
+            {site, std::exchange(first, first + stack.gate.values.extent(0)), own.count == c_.count, stack});
       bytes += arena.bytes();
     };
     if (own.count > 0) {
@@ -84,9 +88,10 @@ class RoutedExperts final : public LayerBlock {
     experts.bytes_each = bytes / greater<Index>(experts.own + experts.spilled + experts.shared, 1);
     if (experts.shared == 0) return;
     const auto last = [&](const Weights& stack) {
-      return Weights{stack.values[c_.count], stack.scales ? stack.scales[c_.count] : ConstView{}, stack.block};
+      const Index place = stack.values.extent(0) - 1;
+      return Weights{stack.values[place], stack.scales ? stack.scales[place] : ConstView{}, stack.block};
     };
-    const Experts& stack = stacks_[0].weights;
+    const Experts& stack = stacks_.back().weights;
     shared_ = {last(stack.gate), last(stack.up), last(stack.down)};
   }
 

@@ -94,12 +94,24 @@ bool StoredExperts::append_if_alike(const Module& mlp) {
   return true;
 }
 
-BiasedExperts StoredExperts::load() const {
-  const auto stack = [&](int matrix) { return module_.loader.load(matrices[matrix], module_.type); };
+std::vector<BiasedExperts> StoredExperts::load() const {
+  const Index count = std::ssize(matrices[0]);
+  Index most = count;
+  for (const auto& all : matrices) most = clamp_index(module_.loader.most_in_an_array(all, module_.type), 1, most);
+  std::vector<BiasedExperts> stacks;
+  for (Index first = 0; first < count; first += most) stacks.push_back(load({first, lesser(most, count - first)}));
+  return stacks;
+}
+
+BiasedExperts StoredExperts::load(Run part) const {
+  const auto stack = [&](int matrix) {
+    return module_.loader.load(std::span{matrices[matrix]}.subspan(part.first, part.count), module_.type);
+  };
   BiasedExperts experts{{stack(0), stack(1), stack(2)}, {.glu = c_.glu}};
   if (!c_.biases) return experts;
   const auto biases = [&](const char* name, Index width) {
-    const StoredRows rows = module_.tensor(name, {c_.count, width}, Form::bias).part(run_.first, run_.count);
+    const StoredRows rows =
+        module_.tensor(name, {c_.count, width}, Form::bias).part(run_.first + part.first, part.count);
     return module_.loader.load_wide({&rows, 1}, Type::f32)[0];
   };
   experts.down_bias = biases("down_proj_bias", hidden_);
@@ -107,7 +119,7 @@ BiasedExperts StoredExperts::load() const {
     experts.gate_bias = biases("gate_proj_bias", c_.inner), experts.up_bias = biases("up_proj_bias", c_.inner);
     return experts;
   }
-  const View pairs = biases("gate_up_proj_bias", 2 * c_.inner).reshape({run_.count, c_.inner, 2}).transpose(0, 2);
+  const View pairs = biases("gate_up_proj_bias", 2 * c_.inner).reshape({part.count, c_.inner, 2}).transpose(0, 2);
   experts.gate_bias = pairs[0].transpose(0, 1), experts.up_bias = pairs[1].transpose(0, 1);
   return experts;
 }

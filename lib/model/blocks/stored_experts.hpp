@@ -19,7 +19,8 @@ class StoredExperts {
   bool cut(const Placement& placement);
   /// Appends an MLP of the same shape, unless that would change how any of them is held.
   bool append_if_alike(const Module& mlp);
-  BiasedExperts load() const;
+  /// As one stack; or as several in order, if the device allows no array so large.
+  std::vector<BiasedExperts> load() const;
 
   /// Gate, up and down, for each expert.
   std::array<std::vector<StoredRows>, 3> matrices;
@@ -27,6 +28,7 @@ class StoredExperts {
   std::string name_of(Index expert, int matrix) const;
 
  private:
+  BiasedExperts load(Run part) const;
   StoredRows own_part(const StoredRows& whole, int matrix) const;
   StoredRows find(const Module& mlp, int matrix) const;
   StoredRows find_stack(const char* name, const char* granite_name, Component part, Index rows, Index columns) const;

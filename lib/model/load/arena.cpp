@@ -7,6 +7,11 @@
 
 namespace ferry {
 
+Arena::Arena(Context* ctx)
+    : ctx_(ctx),
+      can_map_(ctx && !ctx->device().is_gpu()),
+      largest_array_(ctx ? Call::state_of(*ctx, "load").backend->largest_allocation() : INT64_MAX) {}
+
 Arena Arena::counting_for(Context& ctx) {
   Arena arena{&ctx};
   arena.ctx_ = nullptr;
@@ -21,6 +26,9 @@ View Arena::count(Type type, Shape extents) {
 
 View Arena::take(Type type, Shape extents) {
   const View array = count(type, extents);
+  if (array.bytes() > largest_array_)
+    throw OutOfMemory{fmt::format("the model has an array of {} {}, and the driver allows at most {} for one",
+                                  name_of(type), describe(extents), describe_bytes(largest_array_))};
   return ctx_ ? View{buffers_.emplace_back(*ctx_, type, extents)} : array;
 }
 

@@ -15,12 +15,14 @@ namespace ferry {
 /// code that builds a model also tells beforehand whether it fits.
 class Arena {
  public:
-  explicit Arena(Context* ctx = nullptr) : ctx_(ctx), can_map_(ctx && !ctx->device().is_gpu()) {}
+  explicit Arena(Context* ctx = nullptr);
   /// Counts what one with this context would hold.
   static Arena counting_for(Context& ctx);
 
   View take(Type type, Shape extents);
 
+  /// The bytes that one array may have.
+  Index largest_array() const { return largest_array_; }
   /// Whether the device reads files where they lie.
   bool can_map() const { return can_map_; }
   /// An array that starts at `offset` in a file. `advance` is told the bytes of each piece that has been read.
@@ -37,7 +39,7 @@ class Arena {
 
   Context* ctx_;
   bool can_map_;
-  Index bytes_ = 0;
+  Index largest_array_, bytes_ = 0;
   std::vector<Buffer> buffers_;
   std::map<std::filesystem::path, MappedFile> files_;
   std::vector<std::shared_ptr<const void>>

@@ -208,6 +208,12 @@ Weights Loader::load(std::span<const StoredRows> parts, Type type) {
   return {values, scales, block};
 }
 
+Index Loader::most_in_an_array(std::span<const StoredRows> parts, Type type) const {
+  const Type held = all_held_like(parts, parts[0], type) ? device_type(parts[0], type) : type;
+  const View one{nullptr, held, {parts[0].rows, elements_for(held, parts[0].columns)}};
+  return arena_.largest_array() / greater<Index>(one.bytes(), 1);
+}
+
 bool Loader::can_append(std::span<const StoredRows> parts, const StoredRows& more, Type type) const {
   if (can_map(parts) || !all_held_like(parts, more, type)) return false;
   if (!more.scales) return true;

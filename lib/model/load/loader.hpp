@@ -37,6 +37,8 @@ class Loader {
   /// Likewise, but FP8, MXFP4 and GGUF stay as they are and NVFP4 and INT4 become FP8, if all parts are alike. Wide
   /// types are narrowed only if `type` is bf16.
   Weights load(std::span<const StoredRows> parts, Type type);
+  /// How many of these parts `load` can put in one array.
+  Index most_in_an_array(std::span<const StoredRows> parts, Type type) const;
   /// Whether `load` can take one more part without widening any, or giving these parts smaller blocks.
   bool can_append(std::span<const StoredRows> parts, const StoredRows& more, Type type) const;
 

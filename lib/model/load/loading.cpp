@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "offload/text.hpp"
+#include "offload/call.hpp"
+#include "offload/context_state.hpp"
 
 namespace ferry {
 namespace {
@@ -121,6 +122,13 @@ class Planner {
     return {};
   }
 
+  // Only its rank among the kinds of device, which no timing can change: the host's is 0.
+  int speed_of(Index site) const {
+    Context& ctx = spread_.context(site);
+    const Backend& backend = *Call::state_of(ctx, "Decoder").backend;
+    return !ctx.device().is_gpu() ? 0 : backend.is_software() ? 1 : backend.is_integrated() ? 2 : 3;
+  }
+
   // Sizes are taken from the model as it would be on the first site. Its arrays besides the layers stand for any
   // site's.
   void spread_layers(Model model, const Capacity& capacity) {
@@ -148,7 +156,7 @@ class Planner {
     }
     const auto placed = place_layers(std::span{layers}.first(c_.layers.size()),
                                      options_.drafts > 0 ? std::optional{layers.back()} : std::nullopt, experts, rooms,
-                                     !spread_.context(spread_.sites() - 1).device().is_gpu());
+                                     speed_of(spread_.sites() - 1) < greater(speed_of(0), 1));
     if (!placed)
       throw OutOfMemory{fmt::format(
           "{}: the model does not fit on these devices: it takes {}, of which {} must be on "

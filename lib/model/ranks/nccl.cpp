@@ -54,7 +54,8 @@ const Nccl* Nccl::of(Group& group, const Context& ctx, bool wants, std::string& 
   std::shared_ptr<Group::Links>& links = links_of(group);
   if (!links) links = std::make_shared<Group::Links>();
   const std::string& gpu = ctx.info().pci_address;
-  Index votes[] = {wants && ctx.device().is_gpu() && find_nccl(ctx), links->by_gpu.contains(gpu)};
+  Index votes[] = {wants && ctx.device().is_gpu() && !ctx.device().is_vulkan() && find_nccl(ctx),
+                   links->by_gpu.contains(gpu)};
   group.least(votes);
   refusal = "not every rank has asked for it, has a GPU and finds the library";
   if (!votes[0]) return nullptr;

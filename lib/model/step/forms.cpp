@@ -119,7 +119,8 @@ void Forms::build(const StepLayout& layout, StepForm form, bool is_asked_for, Ke
     fail("it would be slower");
   if (model_.has_several_sites()) fail("the model is on several devices");
   if (observer_) fail("routing is observed, which takes the host in every layer");
-  if (form == StepForm::resident || !backend.queues_portable()) require_tuned(layout);
+  if (form == StepForm::resident && ctx_.device().is_vulkan()) fail("Vulkan promises no progress between workgroups");
+  if (form == StepForm::resident || (backend.runs_portable() && !backend.queues_portable())) require_tuned(layout);
   if (form == StepForm::graph) {
     if (!Graph::available(ctx_)) fail("this device has no graphs");
     const QueuedSum sum = looped_sum_ ? looped_sum_ : spread.queued_sum();

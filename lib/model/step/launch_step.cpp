@@ -4,8 +4,10 @@
 #include <ferry/linear.hpp>
 #include <ferry/norm.hpp>
 
+#include <algorithm>
 #include <utility>
 
+#include "offload/queueing.hpp"
 #include "ops/attention/attend.hpp"
 
 namespace ferry {
@@ -125,29 +127,31 @@ View LaunchStep::run_stack(const ExpertStack& stack, const ConstView& x, const V
   Context& ctx = spread_.context(stack.site);
   const View own = stack.first > 0 ? choices(stack.own_ids, ids.extent(1)) : ids;
   const View outputs = choices(stack.outputs, ids.extent(1));
-  if (stack.first > 0) shift_ids(ctx, ids, stack.first, own);
+  if (stack.first > 0) shift_ids(ctx, {ids, stack.first, own});
   run_experts(ctx, x, own, stack.weights, outputs);
   return outputs;
 }
 
-// Queued kernels of this site run while the other one works.
+// This site's last stack runs while the other site works.
 void LaunchStep::add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) {
-  const ExpertStack* far = !stacks.empty() && stacks.back().site != site_ ? &stacks.back() : nullptr;
-  const auto send = [&](const ConstView& from, const View& to) { return spread_.copy(site_, from, far->site, to), to; };
-  View far_x, far_ids, far_factors, far_sum;
-  if (far) {
-    far_x = send(x.x, rows(streams_[far->site].normed));
-    far_ids = send(chosen.experts, choices(far->ids, chosen.experts.extent(1)));
-    far_factors = send(chosen.weights, choices(far->factors, chosen.experts.extent(1)));
-    far_sum = rows(streams_[far->site].delta);
-    if (written_) send(delta(), far_sum);
-  }
-  if (!stacks.empty() && stacks[0].site == site_)
-    outputs_ = run_stack(stacks[0], x.x, chosen.experts), factors_ = chosen.weights;
-  if (!far) return;
-  weighted_sum(spread_.context(far->site), run_stack(*far, far_x, far_ids), far_factors,
-               std::exchange(written_, true) ? far_sum : View{}, far_sum);
-  spread_.copy(far->site, far_sum, site_, delta());
+  const std::span<const ExpertStack> near = stacks.first(std::ranges::count(stacks, site_, &ExpertStack::site));
+  const std::span<const ExpertStack> far = stacks.subspan(near.size());
+  const auto run_near = [&](const ExpertStack& stack) {
+    outputs_ = run_stack(stack, x.x, chosen.experts), factors_ = chosen.weights;
+  };
+  for (std::size_t i = 0; i + 1 < near.size(); ++i) run_near(near[i]), sum_experts();
+  if (far.empty()) return near.empty() ? void() : run_near(near.back());
+
+  const Index site = far[0].site, each = chosen.experts.extent(1);
+  const auto send = [&](const ConstView& from, const View& to) { return spread_.copy(site_, from, site, to), to; };
+  const View far_x = send(x.x, rows(streams_[site].normed)), far_ids = send(chosen.experts, choices(far[0].ids, each));
+  const View far_factors = send(chosen.weights, choices(far[0].factors, each)), far_sum = rows(streams_[site].delta);
+  if (written_) send(delta(), far_sum);
+  if (!near.empty()) run_near(near.back()), start_queued(ctx());
+  for (const ExpertStack& stack : far)
+    weighted_sum(spread_.context(site), run_stack(stack, far_x, far_ids), far_factors,
+                 std::exchange(written_, true) ? far_sum : View{}, far_sum);
+  spread_.copy(site, far_sum, site_, delta());
 }
 
 // By a sum of no terms.

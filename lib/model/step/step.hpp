@@ -134,7 +134,7 @@ class Step {
   // This rank's part of a block's output is a product; or else an MLP, experts, or those two in turn.
   virtual void add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias = {}) = 0;
   virtual void add_mlp(const Input& x, const Mlp& mlp, const Glu& glu, bool experts_follow) = 0;
-  /// A second stack is on another site.
+  /// A site has several stacks if one would pass its largest allocation. Those of a second site come last.
   virtual void add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) = 0;
   /// Ends a block: sums its output over the ranks, and adds that to the residual stream.
   virtual void all_reduce() = 0;

@@ -28,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--reasoning", action=argparse.BooleanOptionalAction, help="whether the model thinks first (the template's way)"
     )
-    add("--device", default="auto", help="auto, host, gpu:N, or a list such as gpu:0,host (auto)")
+    add("--device", default="auto", help="auto, host, gpu:N, vulkan:N, or a list such as gpu:0,host (auto)")
     add("--threads", type=int, help="the most threads on the host (as OpenMP has it)")
     add("--dtype", choices=("f32", "bf16"), help="of activations (bf16 on a GPU, f32 on the host)")
     add("--latent-norm-eps", type=float, metavar="EPS", help="of the two latent norms (the model's own)")

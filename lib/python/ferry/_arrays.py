@@ -21,7 +21,7 @@ TYPES: tuple[str, ...] = get_args(TypeName)  # in the order of their numbers in 
 _BITS = dict.fromkeys(TYPES, 8) | {"bf16": 16, "f16": 16, "i32": 32, "f32": 32, "i64": 64, "f64": 64}
 
 # DLPack's numbers, which its ABI fixes. Types go by their code and their bits over all lanes.
-CPU, CUDA, ROCM = 1, 2, 10
+CPU, CUDA, VULKAN, ROCM = 1, 2, 7, 10
 _PINNED, _MANAGED, _READ_ONLY = (3, 11), 13, 1
 _KNOWN = {(0, 32): "i32", (0, 64): "i64", (2, 16): "f16", (2, 32): "f32", (2, 64): "f64", (4, 16): "bf16"}
 _KNOWN |= {(6, 8): "boolean", (10, 8): "e4m3", (11, 8): "e4m3_fnuz", (14, 8): "e8m0", (17, 8): "e2m1x2"}

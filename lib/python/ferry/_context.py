@@ -13,7 +13,7 @@ from typing import Any, Literal, Self, get_args
 
 from . import _abi, _structs
 from ._abi import Error
-from ._arrays import CPU, CUDA, ROCM, Array, Loan, borrow
+from ._arrays import CPU, CUDA, ROCM, VULKAN, Array, Loan, borrow
 
 Kernels = Literal["auto", "portable", "tuned"]
 Activations = Literal["wide", "fp8", "auto", "int8"]
@@ -65,7 +65,8 @@ class Closing(ABC):
 
 
 class Context(Closing):
-    """A device and a workspace, as in <ferry/context.hpp>. `device` is "host", "gpu", "gpu:N" or "auto".
+    """A device and a workspace, as in <ferry/context.hpp>. `device` is a name such as "host", "gpu:0", "vulkan:0" or
+    "auto". No array can be lent to a Vulkan device, so that serves only for a Decoder.
 
     Threads that share one take turns. The workspace grows when an operator needs more, which ends the life of graphs
     that were captured on it: so before capturing, run each call once.
@@ -134,6 +135,8 @@ class Context(Closing):
         """The device as DLPack names it."""
         if not self.info.is_gpu:
             return (CPU, 0)
+        if self.info.architecture.startswith("vulkan"):
+            return (VULKAN, 0)
         number = c_int32()
         self._call("runtime_number", byref(number))
         return (ROCM if self.info.architecture.startswith("gfx") else CUDA, number.value)
@@ -144,9 +147,8 @@ _NO_VIEW = _structs.View()
 
 
 def _describe(place: tuple[int, int]) -> str:
-    return (
-        "the host" if place[0] == CPU else f"{ {CUDA: 'CUDA', ROCM: 'HIP'}.get(place[0], 'other') } device {place[1]}"
-    )
+    others = {CPU: "the host", VULKAN: "a Vulkan device"}
+    return others.get(place[0], f"{ {CUDA: 'CUDA', ROCM: 'HIP'}.get(place[0], 'other') } device {place[1]}")
 
 
 def _open_at(place: tuple[int, int]) -> Context:

@@ -17,6 +17,9 @@ FERRY_API std::string_view version();
 
 /// Which kernels a context may run. An operator that has no tuned kernel runs its portable one under all three.
 /// So do `gemm`, `dense` and `multi_head_attention` where their tuned kernels decline.
+///
+/// On Vulkan all kernels are shaders, and an operator that has none is an error. There `portable` takes only those with
+/// plain f32 arithmetic, and the others also those with cooperative matrices or dot products of bytes.
 enum class Kernels {
   automatic,  ///< A tuned kernel where one takes the arguments, else the portable one.
   portable,   ///< Never a tuned kernel.
@@ -48,6 +51,7 @@ struct ContextOptions {
   bool spin_wait = false;
 
   /// For debugging: each argument must lie within one Buffer of this context, or one array found by `mapped`.
+  /// On Vulkan that is always checked.
   bool check_bounds = false;
 
   /// On the host, the most threads that an operator uses. 0 is as many as OpenMP would give a parallel region.
@@ -76,8 +80,8 @@ struct KernelUse {
 /// argument. They neither allocate nor copy, and the caller's own kernels must have finished writing their inputs (or
 /// be queued on the context's stream).
 ///
-/// On AMD GPUs, a context's first use of each tuned kernel also checks it against the portable one, on small cases in
-/// memory of their own, and throws Error if they differ.
+/// On AMD GPUs and through Vulkan, a context's first use of each tuned kernel also checks it against the portable one,
+/// on small cases in memory of their own, and throws Error if they differ.
 class FERRY_API Context {
  public:
   /// Throws Error, saying why, if a GPU is asked for and cannot run this library's code. Never falls back to the host.
@@ -88,8 +92,8 @@ class FERRY_API Context {
 
   Device device() const;
   const DeviceInfo& info() const;
-  /// The GPU's number in the CUDA or HIP runtime, which need not be OpenMP's; -1 on the host. On an AMD GPU, throws
-  /// Error unless the process has loaded HIP.
+  /// The GPU's number in the CUDA or HIP runtime, which need not be OpenMP's; -1 on the host and on Vulkan. On an
+  /// AMD GPU, throws Error unless the process has loaded HIP.
   int runtime_number() const;
   /// Bytes that can still be allocated. On the host, control groups and the address-space limit count.
   Index free_memory() const;

@@ -1,0 +1,47 @@
+// Dispatches in levels, with a barrier after each level and no other.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "offload/vulkan/shared.h"
+
+namespace ferry::vulkan {
+
+/// The bytes from `begin` up to `end`.
+struct Access {
+  bool conflicts(const Access& other) const {
+    return (writes || other.writes) && begin < other.end && other.begin < end;
+  }
+
+  Address begin, end;
+  bool writes;
+};
+
+template <class Item>
+class Schedule {
+ public:
+  struct Level {
+    std::vector<Item> items;
+    std::vector<Access> accesses;
+  };
+
+  /// The level for what has these accesses: the earliest of the last few that follows all that it conflicts with.
+  std::vector<Item>& level_for(std::span<const Access> accesses) {
+    constexpr std::size_t kReach = 6;
+    const auto conflicts = [&](const Access& earlier) {
+      return std::ranges::any_of(accesses, [&](const Access& own) { return own.conflicts(earlier); });
+    };
+    std::size_t place = levels.size();
+    while (place > 0 && levels.size() - place < kReach && std::ranges::none_of(levels[place - 1].accesses, conflicts))
+      --place;
+    Level& level = place < levels.size() ? levels[place] : levels.emplace_back();
+    level.accesses.insert(level.accesses.end(), accesses.begin(), accesses.end());
+    return level.items;
+  }
+
+  std::vector<Level> levels;
+};
+
+}  // namespace ferry::vulkan

@@ -1,0 +1,34 @@
+#ifndef FERRY_LINEAR_ARGUMENTS_H
+#define FERRY_LINEAR_ARGUMENTS_H
+
+#include "ops/common/vulkan/arguments.h"
+
+FERRY_SHARED_BEGIN
+
+/// The rows of a gated product are those of `w` and of the up matrix in turn, which has the same strides.
+struct ProductArguments {
+  Stored w;
+  Address up_values, up_scales, x, to;
+  Address groups;     // the matrix of each token; or once they are sorted, the list of tokens and then of tiles
+  Address exponents;  // of the largest entry in each row of x
+  Address bias, up_bias;
+  Index x_batch, x_row, to_batch, to_row, bias_matrix, bias_row;
+  int tokens, fan_out, token_tiles, row_tiles, lanes, to_type;
+  float slope, limit, offset;
+};
+
+struct ExponentArguments {
+  Address x, to;
+  Index x_batch, x_row, rows;
+  int tokens, columns, whole;
+};
+
+/// `to` gets the tokens by their group, and then three numbers for each tile: its group, its first place and its count.
+struct SortArguments {
+  Address ids, to;
+  int tokens, groups, tile;
+};
+
+FERRY_SHARED_END
+
+#endif
