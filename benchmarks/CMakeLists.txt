@@ -1,7 +1,7 @@
 add_library(ferry_benchmarks OBJECT
   attention_cases.cpp data.cpp expert_cases.cpp fused_cases.cpp host_cases.cpp host_ceilings.cpp indexer_cases.cpp
   linear_cases.cpp model_cases.cpp pooled_cases.cpp routing.cpp row_cases.cpp sequences.cpp simulation_cases.cpp suite.cpp
-  tensor_cases.cpp timing.cpp)
+  tensor_cases.cpp through_vulkan.cpp timing.cpp)
 ferry_enable_openmp(ferry_benchmarks)
 add_library(ferry_benchmark_kernels OBJECT device_omp.cpp)
 target_link_libraries(ferry_benchmark_kernels PRIVATE ferry_internal)

@@ -14,10 +14,10 @@ inline Launch launch_on(const Context& ctx) {
 }
 
 /// Fills a contiguous array with near-normal values. With a NaN mean it sets every bit instead.
-void fill(const Context& ctx, const View& array, std::uint64_t seed, float deviation, float mean);
+void fill(Context& ctx, const View& array, std::uint64_t seed, float deviation, float mean);
 
 /// Reads all of a contiguous array, and may write to `sink`, which keeps the reads.
-void read_all(const Context& ctx, const ConstView& array, const View& sink);
+void read_all(Context& ctx, const ConstView& array, const View& sink);
 
 /// Keeps the device's fastest units for f64, f32 or bf16 busy, and returns the floating-point operations that it did.
 /// The host runs f32, and counts half of that for f64.

@@ -2,6 +2,7 @@
 
 #include "benchmarks/hash.hpp"
 #include "benchmarks/host_ceilings.hpp"
+#include "benchmarks/through_vulkan.hpp"
 #include "offload/omp/team.hpp"
 
 namespace ferry::bench {
@@ -40,7 +41,8 @@ double matrix_products(const Context& ctx, float* out) {
 
 }  // namespace
 
-void fill(const Context& ctx, const View& array, std::uint64_t seed, float deviation, float mean) {
+void fill(Context& ctx, const View& array, std::uint64_t seed, float deviation, float mean) {
+  if (ctx.device().is_vulkan()) return fill_on_vulkan(ctx, array, seed, deviation, mean);
   const bool ones = mean != mean;
   const Index count = ones ? array.bytes() : array.size();
   const Type type = array.type();
@@ -68,7 +70,8 @@ void fill(const Context& ctx, const View& array, std::uint64_t seed, float devia
   }
 }
 
-void read_all(const Context& ctx, const ConstView& array, const View& sink) {
+void read_all(Context& ctx, const ConstView& array, const View& sink) {
+  if (ctx.device().is_vulkan()) return read_on_vulkan(ctx, array, sink);
   if (!ctx.device().is_gpu()) {
     *static_cast<std::uint32_t*>(sink.data()) = read_on_host(array.data(), array.bytes(), ctx.info().compute_units);
     return;

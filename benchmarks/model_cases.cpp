@@ -158,6 +158,8 @@ Case decode_case(const std::string& name, const Setting& s, Index batch, StepFor
           .prepare =
               [=](Data& d, Index) {
                 if (form > StepForm::launches && !d.ctx.has_tuned_kernels()) throw DoesNotFit{"it needs tuned kernels"};
+                if (d.ctx.device().is_vulkan() && (form == StepForm::resident || s.ranks > 1))
+                  throw DoesNotFit{"it needs CUDA or HIP"};
                 Loaded& m = load(d, s, batch);
                 return Work{
                     .error = [=, &m, &d] { return m.error(d.kernels, batch, form, s.checks); },

@@ -11,7 +11,10 @@ constexpr double kLongestFloor = 0.25;
 
 void report(benchmark::State& state, const Case& c, const Measurement& m) {
   for ([[maybe_unused]] auto once : state) state.SetIterationTime(m.seconds);
-  state.SetLabel(c.whole ? "wall clock" : m.tuned ? "tuned, graph" : "portable, wall clock");
+  state.SetLabel(c.whole      ? "wall clock"
+                 : m.in_graph ? "tuned, graph"
+                 : m.tuned    ? "tuned, wall clock"
+                              : "portable, wall clock");
   state.counters = {{"GB/s", c.bytes / m.seconds * 1e-9},
                     {"TFLOP/s", c.flops / m.seconds * 1e-12},
                     {"floor_us", m.floor * 1e6},
@@ -60,8 +63,9 @@ bool run_suite(Device device, Kernels kernels, bool small, const std::string& ro
       } catch (const DoesNotFit& reason) {
         state.SkipWithError(fmt::format("skipped: {}", reason.what()).c_str());
       } catch (const Error& error) {
-        state.SkipWithError(error.what());
-        sound = false;
+        const bool has_no_shader = std::string_view{error.what()}.find("has no kernel for") != std::string_view::npos;
+        state.SkipWithError(fmt::format("{}{}", has_no_shader ? "skipped: " : "", error.what()).c_str());
+        sound &= has_no_shader;
       }
     };
     benchmark::RegisterBenchmark(((small ? "small/" : "") + c.name).c_str(), run)

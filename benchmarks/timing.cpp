@@ -4,6 +4,7 @@
 
 #include "benchmarks/clock.hpp"
 #include "benchmarks/device.hpp"
+#include "benchmarks/through_vulkan.hpp"
 
 namespace ferry::bench {
 namespace {
@@ -12,7 +13,7 @@ constexpr Index kMebibyte = 1 << 20;
 
 std::unique_ptr<Native> native_for(Device device) {
   const Context ctx{device};
-  return ctx.has_tuned_kernels() ? open_native(ctx.info()) : nullptr;
+  return ctx.has_tuned_kernels() && !device.is_vulkan() ? open_native(ctx.info()) : nullptr;
 }
 
 Index portable_calls(const Context& ctx) {
@@ -29,18 +30,21 @@ Timer::Timer(Device device, Kernels kernels, bool brief)
       kernels_(kernels),
       brief_(brief) {
   // Twice the largest cache that is known here, AMD's 256 MiB, and long enough to hide a launch.
-  filler_ = Buffer{ctx_, Type::f32, {(brief ? 1 : 512) * kMebibyte / 4}};
-  sink_ = Buffer{ctx_, Type::f32, {1}};
+  const bool vulkan = device.is_vulkan();
+  const Type filling = vulkan ? Type::bf16 : Type::f32;
+  filler_ = Buffer{ctx_, filling, {(brief ? 1 : 512) * kMebibyte / size_of(filling)}};
+  sink_ = Buffer{ctx_, Type::f32, {vulkan ? kVulkanSink : 1}};
   fill(ctx_, filler_, 1, 1, 0);
-  const Index large = std::min(4096 * kMebibyte, ctx_.free_memory() / 4 / kMebibyte * kMebibyte);
-  const Buffer stream{ctx_, Type::f32, {(brief ? kMebibyte : large) / 4}};
+  const Index large = std::min((vulkan ? 2048 : 4096) * kMebibyte, ctx_.free_memory() / 4 / kMebibyte * kMebibyte);
+  const Buffer stream{ctx_, filling, {(brief ? kMebibyte : large) / size_of(filling)}};
   fill(ctx_, stream, 2, 1, 0);
   std::vector<double> rates;
   for (int i = 0; i < (brief ? 1 : 7); ++i) {
     rates.push_back(double(stream.bytes()) / wall_seconds([&] { read_all(ctx_, stream, sink_); }));
     for (const Type type : {Type::f64, Type::f32, Type::bf16}) {
       double flops = 0;
-      const double seconds = wall_seconds([&] { flops = multiply_adds(ctx_, type, sink_); });
+      const double seconds = wall_seconds(
+          [&] { flops = vulkan ? multiply_on_vulkan(ctx_, filler_, sink_) : multiply_adds(ctx_, type, sink_); });
       flops_a_second_[type] = std::max(flops_a_second_[type], flops / seconds);
     }
   }
@@ -93,12 +97,15 @@ Measurement Timer::measure(const Case& c) {
   work.call(0);
   ctx.synchronize();
   result.tuned = portable_calls(ctx) == before;
+  result.in_graph = result.tuned && native_;
 
   const auto timer_for = [&](Index calls) -> std::function<double()> {
     const auto run = [&work, calls] {
       for (Index set = 0; set < calls; ++set) work.call(set);
     };
-    if (result.tuned) return native_->capture(run);
+    if (result.in_graph) return native_->capture(run);
+    if (ctx.device().is_vulkan())
+      return [&ctx, run] { return wall_seconds([&] { ctx.set_queued(true), run(), ctx.set_queued(false); }); };
     return [&ctx, run] { return wall_seconds([&] { run(), ctx.synchronize(); }); };
   };
   const auto once = timer_for(result.calls), twice = timer_for(2 * result.calls);

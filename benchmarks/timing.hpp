@@ -13,7 +13,8 @@ struct Measurement {
   double seconds, least, spread;  // of a call; the spread is from the 10th to the 90th percentile, over the median
   double floor, error;
   Index calls, samples;
-  bool tuned;  // every kernel was, so that the time is a graph's by device events and not the wall clock's
+  bool tuned;     // every kernel was
+  bool in_graph;  // the time is a graph's by device events, and not the wall clock's
 };
 
 /// Times cases on one device, against ceilings that it measures there first.

@@ -20,6 +20,7 @@ endif()
 
 function(ferry_add_test name device)
   string(REPLACE "gpu:0" "standin" suffix ${device})
+  string(REPLACE ":0" "" suffix ${suffix})
   list(TRANSFORM ARGN REPLACE "^.*_test\\.py$" "${PROJECT_SOURCE_DIR}/tests/support/run_unittest.py;\\0")
   add_test(NAME ${name}.${suffix} COMMAND ${ARGN})
   # Tests run side by side, where threads that spin would hold each other up.

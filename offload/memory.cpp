@@ -25,7 +25,8 @@ void copy(Context::State& state, const char* op, const ConstView& from, const Vi
 
 void* find_mapped(Context::State& state, const ConstView& host) {
   auto* first = static_cast<std::byte*>(const_cast<void*>(host.data()));
-  if (state.device.is_vulkan()) fail("mapped: OpenMP maps nothing to {}; upload to a Buffer", name_of(state.device));
+  if (state.device.is_vulkan())
+    fail("mapped: an array is not mapped to GPUs of Vulkan, such as {}; upload it to a Buffer", name_of(state.device));
   if (host.size() == 0) return first;
   if (!first) fail("mapped: the array is null");
   auto* start = static_cast<std::byte*>(state.backend->mapped(first));
@@ -44,8 +45,9 @@ void* find_mapped(Context::State& state, const ConstView& host) {
 void* Context::State::allocate(Index bytes) {
   if (bytes == 0) return nullptr;
   if (bytes > backend->largest_allocation())
-    throw OutOfMemory{fmt::format("an array of {} is needed, but the driver of the {} allows at most {} for one",
-                                  describe_bytes(bytes), info.name, describe_bytes(backend->largest_allocation()))};
+    throw OutOfMemory{fmt::format(
+        "out of memory on the {}: {} are needed and {} are free, but its driver allows one array only {}", info.name,
+        describe_bytes(bytes), describe_bytes(backend->free_memory()), describe_bytes(backend->largest_allocation()))};
   const BackendScope scope{*backend};
   void* address = backend->allocate(bytes);
   if (!address)

@@ -11,7 +11,7 @@ help_or_refuse 0 "$@"
 cd "$ROOT"
 files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 
-files '*.c' '*.h' '*.cpp' '*.hpp' '*.hip' | xargs -0 clang-format-19 --dry-run --Werror
+files '*.c' '*.h' '*.cpp' '*.hpp' '*.hip' '*.comp' '*.glsl' | xargs -0 clang-format-19 --dry-run --Werror
 files '*.sh' .ci/run | xargs -0 shellcheck --external-sources
 .deps/lint/bin/ruff check --quiet
 .deps/lint/bin/ruff format --quiet --check

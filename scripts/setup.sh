@@ -12,7 +12,8 @@ packages=(ca-certificates cmake ninja-build g++ python3 python3-venv libfmt-dev 
 [[ ${1-} == vulkan ]] || packages+=(clang-19 clang-tools-19 lld-19 llvm-19 libomp-19-dev libamdhip64-dev libcli11-dev
   libbenchmark-dev libopenmpi-dev openmpi-bin)
 case ${1:-build} in
-  build | vulkan) ;;
+  build) ;;
+  vulkan) packages+=(libvulkan1) ;;
   # LLVM 22 is for gfx950 and the audit. Its OpenMP package must stay out, as it would remove libomp-19-dev.
   # Mesa's drivers link the libraries from libllvm15 on.
   test) packages+=(ccache libclang-rt-19-dev curl xz-utils clang-22 lld-22 llvm-22 gfortran git pkgconf libllvm15 libelf1
@@ -134,5 +135,7 @@ fi
 [[ ${1-} != test ]] || install_vulkan_drivers
 # Debian's Catch2 cannot skip a test. Later builds than this one need a newer libstdc++.
 [[ ${1-} != test && ${1-} != bundle ]] || conda_packages catch2 "$subdir" catch2=3.6.0
-[[ ${1-} != test ]] || python_packages python matplotlib==3.11.2 numpy==2.4.6 tokenizers==0.23.3 tiktoken==0.14.0 \
-  jinja2==3.1.6 scikit-build-core==1.2.1 onnx==1.24.0 gguf==0.19.0
+text=(tokenizers==0.23.3 jinja2==3.1.6) # the first brings huggingface-hub
+[[ ${1-} != vulkan ]] || python_packages chat "${text[@]}"
+[[ ${1-} != test ]] || python_packages python "${text[@]}" matplotlib==3.11.2 numpy==2.4.6 tiktoken==0.14.0 \
+  scikit-build-core==1.2.1 onnx==1.24.0 gguf==0.19.0

@@ -17,7 +17,7 @@ add_library(ferry_test_cases OBJECT
   lib/calibration_test.cpp lib/config_test.cpp lib/decoder_test.cpp lib/draft_test.cpp lib/files_test.cpp
   lib/generate_test.cpp lib/pooled_test.cpp lib/step_test.cpp lib/serve_test.cpp lib/exchange_test.cpp offload/context_test.cpp
   offload/overlap_test.cpp offload/stream_test.cpp offload/view_test.cpp tools/kernel_list_test.cpp
-  tools/progress_bar_test.cpp tools/trace_test.cpp)
+  tools/progress_bar_test.cpp tools/trace_test.cpp vulkan/shaders_test.cpp)
 target_compile_options(ferry_test_cases PRIVATE -O0)
 set_source_files_properties(ops/host_product_test.cpp PROPERTIES COMPILE_OPTIONS "${ferry_openmp_flags}")
 set_target_properties(ferry_test_cases PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 18)
@@ -125,5 +125,8 @@ if(FERRY_TUNED_ARCHS)
   ferry_add_hip_sources(ferry-tests-hip offload/tile_kernels.hip)
 endif()
 
+if(FERRY_VULKAN)
+  add_subdirectory(vulkan)
+endif()
 add_subdirectory(doctor)
 add_subdirectory(emulator)

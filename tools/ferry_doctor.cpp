@@ -13,11 +13,12 @@ namespace {
 int run(int argc, char** argv) {
   doctor::Options options = doctor::Options::of_this_process();
   std::string snapshot, replay;
-  bool json = false;
+  bool json = false, vulkan = false;
   CLI::App app("Finds out why this node, or a program on it, does not offload to its GPUs.", "ferry-doctor");
   app.footer("Exit status: 0 healthy, 1 warnings, 2 cannot offload, 3 misuse.");
   app.set_version_flag("--version", "ferry-doctor " FERRY_DOCTOR_VERSION);
   app.add_flag("--json", json, "Print the report as JSON");
+  CLI::Option* of_vulkan = app.add_flag("--vulkan", vulkan, "Judge Vulkan's devices, in place of OpenMP's");
   std::optional<int> expected_gpus;
   app.add_option("--expect-gpus", expected_gpus, "Fail unless this many GPUs work")
       ->check(CLI::Range(1, 1024))
@@ -39,6 +40,7 @@ int run(int argc, char** argv) {
   CLI::Option* replaying =
       app.add_option("--replay", replay, "Report on a snapshot, and probe nothing")->check(named)->option_text("FILE");
   for (CLI::Option* option : probing) replaying->excludes(option);
+  of_vulkan->excludes(probing[0]);
   try {
     ferry::tools::parse(app, argc, argv);
   } catch (const CLI::ParseError& problem) {
@@ -51,7 +53,8 @@ int run(int argc, char** argv) {
                              std::array<std::filesystem::path, 1>{options.binary});
   const doctor::Facts facts = replay.empty() ? doctor::gather(options) : doctor::load_snapshot(replay);
   const doctor::Node node(facts);
-  const std::vector<doctor::Finding> findings = doctor::diagnose(node, expected_gpus);
+  const std::vector<doctor::Finding> findings =
+      (vulkan ? doctor::diagnose_vulkan : doctor::diagnose)(node, expected_gpus);
   const std::string report = json ? doctor::json_report(node, findings) : doctor::text_report(node, findings);
   if (std::fputs(report.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
     throw std::runtime_error("cannot write the report: " + doctor::error_text(errno));

@@ -14,7 +14,8 @@ else()
 endif()
 
 # What is timed lies above. The rest is compiled as one unit, and not optimised, to keep the build short.
-add_library(ferry_node OBJECT device_cases.cpp facts.cpp node.cpp pair_cases.cpp reporters.cpp site.cpp table.cpp)
+add_library(ferry_node OBJECT device_cases.cpp facts.cpp node.cpp pair_cases.cpp reporters.cpp site.cpp table.cpp
+                              vulkan_cases.cpp)
 target_compile_options(ferry_node PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(ferry_node PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(ferry_node PRIVATE ferry_internal benchmark::benchmark nlohmann_json::nlohmann_json ferry_doctor

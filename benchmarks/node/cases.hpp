@@ -26,6 +26,7 @@ struct Unavailable : Error {
 
 /// With `small`, at toy sizes.
 void add_device_cases(std::vector<NodeCase>& cases, Site& site, bool small);
+void add_vulkan_cases(std::vector<NodeCase>& cases, Site& site, bool small);
 /// Copies from one device to the other.
 void add_peer_copies(std::vector<NodeCase>& cases, Site& from, Site& to, bool small);
 void add_ping_pongs(std::vector<NodeCase>& cases, Site& near, Site& far, bool small);

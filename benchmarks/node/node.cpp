@@ -50,13 +50,14 @@ std::vector<Device> choose_devices(const std::string& text) {
     const char* policy = std::getenv("OMP_TARGET_OFFLOAD");
     const bool disabled = policy && doctor::lower(policy) == "disabled";
     if (text == "gpus" || (!devices.empty() && !disabled)) return devices;
-    fmt::print(stderr, "device: host, chosen by auto since {}\n", choose_device("auto").reason);
-    return {Device::host()};
+    const DeviceChoice choice = choose_device("auto");
+    if (!choice.device.is_gpu()) fmt::print(stderr, "device: host, chosen by auto since {}\n", choice.reason);
+    return {choice.device};
   }
   for (const std::string& name : doctor::split(text, ',')) {
     if (name.empty()) continue;
-    if (name != "host" && name != "gpu" && !name.starts_with("gpu:"))
-      fail("the device \"{}\" is none of host and gpu:N; auto and gpus stand alone", name);
+    if (name != "host" && name != "gpu" && !name.starts_with("gpu:") && !name.starts_with("vulkan"))
+      fail("the device \"{}\" is none of host, gpu:N and vulkan:N; auto and gpus stand alone", name);
     devices.push_back(choose_device(name).device);
   }
   if (devices.empty()) fail("--device names no device");
@@ -66,7 +67,9 @@ std::vector<Device> choose_devices(const std::string& text) {
 void say_what_is_missing(const std::deque<Site>& sites) {
   doctor::Strings notes;
   for (const Site& site : sites) {
-    if (site.kind() == "gpu" && !site.native)
+    if (site.kind() == "standin" && !site.openmp)
+      doctor::add_once(notes, site.name() + " runs in software, and is no GPU");
+    if (site.kind() == "gpu" && site.openmp && !site.native)
       doctor::add_once(notes, "no native cases: this build has no tuned kernels for " + site.ctx->info().architecture);
     if (site.blas && !*site.blas)
       doctor::add_once(notes, fmt::format("no blas cases: {} is not on the library path", site.blas->name()));
@@ -78,8 +81,8 @@ std::vector<NodeCase> list_cases(std::deque<Site>& sites, bool small) {
   std::vector<NodeCase> cases;
   std::vector<Site*> gpus;
   for (Site& site : sites) {
-    add_device_cases(cases, site, small);
-    if (site.ctx->device().is_gpu()) gpus.push_back(&site);
+    (site.openmp ? add_device_cases : add_vulkan_cases)(cases, site, small);
+    if (site.openmp && site.ctx->device().is_gpu()) gpus.push_back(&site);
   }
   // A lone GPU is its own peer. GPUs of two vendors are no pair.
   for (std::size_t i = 0; i < gpus.size(); ++i)
@@ -137,7 +140,9 @@ bool check_node(const NodeOptions& options) {
   const NodeFacts facts;
   std::deque<Site> sites;
   for (const Device device : choose_devices(options.devices)) {
-    watchdog.emplace(device.is_gpu() ? fmt::format("opening GPU {}", device.number()) : "starting threads",
+    watchdog.emplace(device.is_gpu()
+                         ? fmt::format("opening {} {}", device.is_vulkan() ? "Vulkan device" : "GPU", device.number())
+                         : "starting threads",
                      options.timeout);
     sites.emplace_back(device);
   }

@@ -34,6 +34,11 @@ Index host_cache_bytes() {
 }  // namespace
 
 Site::Site(Device device) {
+  if (device.is_vulkan()) {
+    ctx = std::make_unique<Context>(device, ContextOptions{.spin_wait = true});
+    cache_bytes = kLargestGpuCache;
+    return;
+  }
   const auto open = [&](const std::function<Side*()>& make) {
     Side* side = nullptr;
     Trial first;
@@ -56,10 +61,14 @@ Site::Site(Device device) {
   cache_bytes = kind() == "gpu" ? kLargestGpuCache : host_cache_bytes();
 }
 
-std::string Site::kind() const { return !ctx->device().is_gpu() ? "host" : FERRY_STANDIN ? "standin" : "gpu"; }
+std::string Site::kind() const {
+  const bool is_processor = ctx->device().is_vulkan() ? ctx->info().architecture == "vulkan-software" : FERRY_STANDIN;
+  return !ctx->device().is_gpu() ? "host" : is_processor ? "standin" : "gpu";
+}
 
 std::string Site::name() const {
-  return ctx->device().is_gpu() ? fmt::format("{}:{}", kind(), ctx->device().number()) : kind();
+  const Device device = ctx->device();
+  return kind() == "standin" && !device.is_vulkan() ? fmt::format("standin:{}", device.number()) : name_of(device);
 }
 
 Trial Site::ticks(Side& side) const {

@@ -7,7 +7,7 @@
 
 namespace ferry::bench::node {
 
-/// A device with its sides open. Each side has run one kernel, the first of this process.
+/// A device with its sides open. Each side has run one kernel, the first of this process. Vulkan has no sides.
 struct Site {
   struct Opened {
     Side* side;

@@ -32,7 +32,10 @@ inline constexpr std::string_view finding_ids[] = {
     "no-device-code", "host-image", "arch-mismatch", "feature-mismatch", "image-version", "image-unchecked",
     "unified-memory", "generic-kernels", "fp-atomics", "library-missing", "toolchain-mismatch", "openmp-runtimes",
     // The capability table
-    "kernels-not-built", "openmp-lost-gpu", "kernel-failed"};
+    "kernels-not-built", "openmp-lost-gpu", "kernel-failed",
+    // Vulkan
+    "vulkan-not-built", "vulkan-missing", "vulkan-failed", "vulkan-unusable", "vulkan-software", "vulkan-no-matrices",
+    "vulkan-memory"};
 
 struct Finding {
   std::string id;
@@ -42,6 +45,8 @@ struct Finding {
 
 /// The worst first, and within one severity the lowest layer first.
 std::vector<Finding> diagnose(const Node& node, std::optional<int> expected_gpus = {});
+/// Likewise for Vulkan, which needs none of those layers.
+std::vector<Finding> diagnose_vulkan(const Node& node, std::optional<int> expected_gpus = {});
 Severity worst(const std::vector<Finding>& findings);
 
 /// Whether a variable belongs among the facts. The rest of the environment, which may hold secrets, is never kept.

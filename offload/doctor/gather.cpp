@@ -162,6 +162,7 @@ class Gatherer {
 
   void call_runtimes() {
     const Node node(facts_);
+    start_probe("vulkan", {"vulkan"}, options_.environment);
     for (const Library& library : node.libraries)
       start_probe(library.key, {"runtime", library.kind, library.path()},
                   library.of_binary ? as_binary_sees(node) : options_.environment);
@@ -246,6 +247,8 @@ void serve_probe(const Strings& arguments) {
     probe_cgroups(arguments[1]);
   } else if (is("nvml", 0)) {
     probe_nvml();
+  } else if (is("vulkan", 0)) {
+    probe_vulkan();
   } else if (is("identity", 0)) {
     probe_identity();
   } else if (is("runtime", 2)) {

@@ -89,7 +89,7 @@ std::string json_report(const Node& node, const std::vector<Finding>& findings) 
   json["host"] = text_or_null(node.host());
   const auto rank = node.rank();
   json["rank"] = rank ? Json(*rank) : Json();
-  for (const char* list : {"gpus", "findings", "runtimes", "images"}) json[list] = Json::array();
+  for (const char* list : {"gpus", "findings", "runtimes", "images", "vulkan"}) json[list] = Json::array();
   for (const Gpu& gpu : node.gpus) json["gpus"].push_back(gpu_json(gpu));
   for (const Finding& finding : findings) {
     Json& item = json["findings"].emplace_back();
@@ -111,6 +111,12 @@ std::string json_report(const Node& node, const std::vector<Finding>& findings) 
     item["arch"] = text_or_null(image.arch);
     item["format"] = image.format;
     item["gpus"] = gpus_for(node, image);
+  }
+  for (const Record* adapter : node.records("vulkan", "adapter")) {
+    Json& item = json["vulkan"].emplace_back();
+    for (const char* key : {"name", "kind", "driver", "version", "pci", "lacks", "matrices"})
+      item[key] = text_or_null(adapter->text(key));
+    for (const char* key : {"memory_bytes", "free_bytes", "largest_allocation"}) item[key] = adapter->number(key);
   }
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }

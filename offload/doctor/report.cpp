@@ -66,6 +66,17 @@ std::string library_table(const Node& node) {
   return rows.size() > 1 ? table(rows) : "";
 }
 
+std::string vulkan_table(const Node& node) {
+  std::vector<Strings> rows = {
+      {"Vulkan", "address", "kind", "usable", "matrices", "memory", "largest array", "version", "driver", "name"}};
+  for (const Record* a : node.records("vulkan", "adapter"))
+    rows.push_back({cat(rows.size() - 1), or_dash(a->text("pci")), a->text("kind"),
+                    a->text("lacks").empty() ? "yes" : "no", or_dash(a->text("matrices")),
+                    name_bytes(a->number("memory_bytes")), name_bytes(a->number("largest_allocation")),
+                    a->text("version"), or_dash(a->text("driver")), a->text("name")});
+  return rows.size() > 1 ? table(rows) : "";
+}
+
 std::string image_table(const Node& node) {
   std::vector<Strings> rows = {{"image", "arch", "format", "fits", "file"}};
   for (const Image& image : node.images)
@@ -84,7 +95,7 @@ std::string text_report(const Node& node, const std::vector<Finding>& findings) 
   if (!node.host().empty()) place.push_back("host " + printable(node.host()));
   if (const auto rank = node.rank()) place.push_back(cat("rank ", *rank));
   std::string text = place.empty() ? "" : join(place) + "\n\n";
-  text += gpu_table(node) + library_table(node) + capability_table(node) + image_table(node);
+  text += gpu_table(node) + library_table(node) + capability_table(node) + vulkan_table(node) + image_table(node);
   for (const Finding& finding : findings)
     text += cat(severity_names[static_cast<int>(finding.severity)], " [", finding.id, "]: ", finding.cause,
                 "\n  fix: ", finding.fix, "\n\n");

@@ -8,10 +8,11 @@
 namespace ferry {
 namespace {
 
-// Some listed slots hold no key.
+// Some listed slots hold no key. The portable kernel takes no second cache, so here one has whole rows.
 void try_mla(Context& ctx, const MlaCall& like, Index tokens, Index heads, std::int32_t keys) {
   Trial trial{ctx};
-  const Trial::Sequences sequences = trial.sequences(like.cache, like.q.extent(2), keys);
+  const ConstView whole_rows{nullptr, like.cache.type(), {1, 1, like.q.extent(2)}};
+  const Trial::Sequences sequences = trial.sequences(like.second ? whole_rows : like.cache, like.q.extent(2), keys);
   const Batch batch{sequences.batch.page_table.slice(0, 0, tokens), sequences.batch.lengths.slice(0, 0, tokens)};
   const View q = trial.random(like.q.type(), {tokens, heads, like.q.extent(2)});
   const View out = trial.unwritten(like.out.type(), {tokens, heads, like.out.extent(2)});

@@ -31,6 +31,7 @@ FirstUse first_use(const LinearCall& call) {
           [&](Context& ctx) {
             if (is_gguf(call.weights.type)) {
               for (const Index columns : {768, 16640}) try_linear(ctx, call, 2, 19, columns);
+              if (ctx.device().is_vulkan()) try_linear(ctx, call, 37, Trial::kProductRows, 768);
               return;
             }
             for (const auto [tokens, columns] : Trial::kProductSizes)

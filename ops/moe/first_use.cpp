@@ -52,7 +52,11 @@ FirstUse first_use(const ExpertsCall& call) {
   return {fmt::format("{} x, {} gate and up, {} down and {} out", name_of(call.x.type()), name_of(call.gate.type),
                       name_of(call.down.type), name_of(call.out.type())),
           [&](Context& ctx) {
-            if (is_gguf(call.gate.type)) return try_experts(ctx, call, 3, 256);
+            if (is_gguf(call.gate.type)) {
+              try_experts(ctx, call, 3, 256);
+              if (ctx.device().is_vulkan()) try_experts(ctx, call, 37, 256);
+              return;
+            }
             for (const auto [tokens, columns] : Trial::kProductSizes) try_experts(ctx, call, tokens, columns);
           }};
 }

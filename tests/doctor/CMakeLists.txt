@@ -16,7 +16,7 @@ foreach(fake IN LISTS fakes)
 endforeach()
 
 add_executable(doctor_test
-  binary_scenarios.cpp command_test.cpp doctor_test.cpp fake_elf.cpp fake_node.cpp node_scenarios.cpp)
+  binary_scenarios.cpp command_test.cpp doctor_test.cpp fake_elf.cpp fake_node.cpp node_scenarios.cpp vulkan_scenarios.cpp)
 target_link_libraries(doctor_test PRIVATE ferry_doctor ferry_catch_main nlohmann_json::nlohmann_json)
 add_dependencies(doctor_test ferry-doctor ${fakes})
 list(JOIN FERRY_GPU_ARCHS " " archs)

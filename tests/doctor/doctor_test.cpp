@@ -28,9 +28,10 @@ void play(const Scenario& scenario) {
   for (const std::string& variable : split(scenario.variables, ';'))
     fake[variable.substr(0, variable.find('='))] = variable.substr(variable.find('=') + 1);
   if (scenario.change) scenario.change(fake);
+  const auto judge = fake.of_vulkan ? diagnose_vulkan : diagnose;
   const Facts facts = fake.facts();
   const Node node(facts);
-  const std::vector<Finding> findings = diagnose(node, fake.expected_gpus);
+  const std::vector<Finding> findings = judge(node, fake.expected_gpus);
   const std::string report = text_report(node, findings);
   INFO(scenario.claim << "\n" << report);
   CHECK(summary(findings) == scenario.expected);
@@ -44,7 +45,7 @@ void play(const Scenario& scenario) {
   ferry::write_file(fake.path("snapshot"), snapshot_text(facts));
   const Facts replayed = load_snapshot(fake.path("snapshot"));
   const Node again(replayed);
-  CHECK(text_report(again, diagnose(again, fake.expected_gpus)) == report);
+  CHECK(text_report(again, judge(again, fake.expected_gpus)) == report);
 }
 
 Strings outcomes(const Capabilities& capabilities) {
@@ -63,9 +64,13 @@ TEST_CASE("each fault of a binary gives its findings and no others, live and rep
   for (const Scenario& scenario : binary_scenarios()) play(scenario);
 }
 
+TEST_CASE("each fault of Vulkan gives its findings and no others, live and replayed", "[doctor]") {
+  for (const Scenario& scenario : vulkan_scenarios()) play(scenario);
+}
+
 TEST_CASE("every finding has a scenario that raises it", "[doctor]") {
   Strings raised;
-  for (const auto& table : {node_scenarios(), binary_scenarios()})
+  for (const auto& table : {node_scenarios(), binary_scenarios(), vulkan_scenarios()})
     for (const Scenario& scenario : table)
       for (const std::string& finding : split(scenario.expected, ',')) raised.push_back(words(finding).back());
   for (const std::string_view id : finding_ids) {

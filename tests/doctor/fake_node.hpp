@@ -44,11 +44,18 @@ class FakeNode {
     ended_[probe] = {how, code, {}, log};
   }
 
+  /// Makes the probe of Vulkan give these records, and the diagnosis that of --vulkan.
+  void show_vulkan(std::vector<Record> records) {
+    records.push_back({"done", {}});
+    ended_["vulkan"] = {.records = std::move(records)}, of_vulkan = true;
+  }
+
   Facts facts() const;
   std::string& operator[](const std::string& variable) { return options.environment[variable]; }
 
   Options options;
   std::optional<int> expected_gpus;
+  bool of_vulkan = false;
 
  private:
   void add_to_bus(int index, const std::string& above, bool amd);

@@ -16,5 +16,6 @@ struct Scenario {
 
 std::vector<Scenario> node_scenarios();
 std::vector<Scenario> binary_scenarios();
+std::vector<Scenario> vulkan_scenarios();
 
 }  // namespace ferry::doctor::test

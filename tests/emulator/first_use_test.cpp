@@ -3,6 +3,7 @@
 #include <ferry/indexer.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/moe.hpp>
+#include <ferry/pooled.hpp>
 
 #include <algorithm>
 #include <set>
@@ -123,6 +124,26 @@ TEST_CASE_METHOD(UntriedGpu, "a first use passes, and checks the kernels of ever
   for (const Type type : {Type::f32, Type::bf16})
     for (const Scoring scoring : {Scoring::sigmoid, Scoring::softmax})
       require_coverage([&](Index tokens) { choose(ctx, type, scoring, tokens); }, {9});
+}
+
+TEST_CASE_METHOD(UntriedGpu, "a first use passes where DeepSeek-V4's heads read their cache in place", "[first_use]") {
+  Context ctx = context();
+  const OnDevice q{ctx, normal(Type::bf16, {1, 2, 512}, Seed{1})}, keys{ctx, normal(Type::bf16, {1, 512}, Seed{2})};
+  const OnDevice frequencies{ctx, normal(Type::f32, {32}, Seed{3})}, sinks{ctx, normal(Type::f32, {2}, Seed{4})};
+  const OnDevice cache{ctx, nans(Type::bf16, {1, 8, 512})}, out{ctx, nans(Type::bf16, {1, 2, 512})};
+  const OnDevice table{ctx, Array{Type::i32, {1, 1}, 0.0}}, lengths{ctx, list({1})};
+  const PooledHeads heads{.q = q,
+                          .keys = keys,
+                          .gain = keys[0],
+                          .eps = 1e-6f,
+                          .rotation = {frequencies},
+                          .scale = 0.05f,
+                          .sinks = sinks,
+                          .window = 5,
+                          .cache = cache};
+  attend_pooled(ctx, heads, {table, lengths}, out);
+  CHECK(
+      std::ranges::any_of(ctx.kernels_run(), [](const KernelUse& use) { return use.op == "mla_sparse" && use.tuned; }));
 }
 
 TEST_CASE_METHOD(UntriedGpu, "a first use catches a wrong lane layout, and portable kernels go on", "[first_use]") {

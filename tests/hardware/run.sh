@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Usage: tests/run.sh [--sanitize] [gpu:N], from an unpacked bundle.
+# Usage: tests/run.sh [--sanitize] [gpu:N|vulkan:N], from an unpacked bundle.
 # Runs the tests and the examples on a GPU, against each library. With --sanitize, runs the library's tests under
-# compute-sanitizer's memory check instead, and the tuned kernels under its race check.
+# compute-sanitizer's memory check instead, and the tuned kernels under its race check. A Vulkan device gets the tests
+# of all that has shaders.
 set -euo pipefail
 cd "$(dirname "$0")"
 sanitize=false
@@ -36,13 +37,16 @@ under_sanitizer() {
     sh -c 'LD_PRELOAD=$0:$LD_PRELOAD exec "$@"' "../lib/libferry_$1.so" "./ferry-tests-$1" "$2"
 }
 
-if $sanitize; then
-  for tests in ./ferry-tests-*; do under_sanitizer "${tests##*-}" '*,[.large]'; done
+shopt -s extglob
+if [[ $FERRY_TEST_DEVICE == vulkan* ]]; then
+  run ./ferry-tests-vulkan '~[host]~[gemm]~[convolution]~[arithmetic]~[network]~[exchange]'
+elif $sanitize; then
+  for tests in ./ferry-tests-!(vulkan); do under_sanitizer "${tests##*-}" '*,[.large]'; done
   small='[attention]~[large],[cache]~[large],[indexer],[top_k]~[long],[moe]~[large],the tuned linear*'
   small+=',[fused_step],[norm]~[long],[sampling],[step]~[long]'
   [[ ! -e ferry-tests-hip ]] || under_sanitizer hip "$small" --tool racecheck --kernel-name kns=tuned
 else
-  for tests in ./ferry-tests-*; do run "$tests" '*,[.large],[.soak]'; done
+  for tests in ./ferry-tests-!(vulkan); do run "$tests" '*,[.large],[.soak]'; done
   for example in ./heat-closure-* ./own-memory* ./surrogate; do run cleanly "$example" "$FERRY_TEST_DEVICE"; done
   run ./closure-solver closure.onnx host  # its own target regions are built for no GPU
   [[ ! -e own-stream ]] || run ./own-stream

@@ -81,6 +81,7 @@ TEST_CASE("C gets a status and a text for each kind of failure", "[context][c]")
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &x), FERRY_FAILED, "out has shape [1, 8192]; expected [1]");
   fails(ferry_reduce(c.ctx, 9, &x, &sum), FERRY_FAILED, "reduction is 9; expected 0 to 6");
 
+  if (is_vulkan()) return;  // whose reduction needs no workspace
   REQUIRE(ferry_use_workspace(c.ctx, nullptr, 0) == FERRY_OK);
   fails(ferry_reduce(c.ctx, FERRY_SUM, &x, &sum), FERRY_WORKSPACE_TOO_SMALL, "needs a workspace of 16 bytes");
   REQUIRE(ferry_begin_workspace_query(c.ctx) == FERRY_OK);

@@ -86,7 +86,7 @@ TEST_CASE("in f32 each checkpoint gives transformers' logits and greedy ids", "[
   CHECK(ids[0] == read_ids(folder / "greedy.txt"));
 }
 
-TEST_CASE("a window's released pages are computed again when a sequence is cut back", "[decoder]") {
+TEST_CASE("a window's released pages are computed again when a sequence is cut back", "[decoder][heavy]") {
   const fs::path folder = checkpoint(GENERATE("odd-mistral", "gpt-oss", "deepseek-v4-fp4"));
   const Ids prompt = read_ids(folder / "tokens.txt");
   const std::span all = std::span{prompt}.first(290);
@@ -119,7 +119,7 @@ TEST_CASE("a window's released pages are computed again when a sequence is cut b
   check_up_to(60);
 }
 
-TEST_CASE("a window's cache does not grow with the sequence", "[decoder]") {
+TEST_CASE("a window's cache does not grow with the sequence", "[decoder][heavy]") {
   const TemporaryFolder folder;
   folder.write("config.json", R"({"model_type": "mistral", "vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 2,
       "intermediate_size": 32, "num_attention_heads": 2, "sliding_window": 70})");

@@ -35,7 +35,7 @@ TEST_CASE("the fp64 model gives transformers' logits", "[decoder][drafts]") {
 }
 
 TEST_CASE("with no, some or all drafts accepted, ids are unchanged and the MTP logits are those in fp64",
-          "[decoder][drafts]") {
+          "[decoder][drafts][heavy]") {
   // The ids pass the indexer's 16 keys, or the end of a page.
   const auto [length, shares_keys] = GENERATE(table<Index, bool>({{10, true}, {58, false}}));
   const Index right = GENERATE(0, 1, 3);  // of each step's 3 drafts

@@ -16,7 +16,7 @@ namespace {
 using Prompts = std::vector<std::vector<std::int32_t>>;
 
 std::vector<StepForm> forms_of(const Context& ctx) {
-  if (!ctx.has_tuned_kernels() && queues_portable(ctx)) return {StepForm::launches, StepForm::graph};
+  if (is_vulkan() || (!ctx.has_tuned_kernels() && queues_portable(ctx))) return {StepForm::launches, StepForm::graph};
   if (!ctx.has_tuned_kernels()) return {StepForm::launches};
   return {StepForm::launches, StepForm::graph, StepForm::resident};
 }
@@ -67,7 +67,7 @@ TEST_CASE("threads that share a decoder take turns", "[decoder]") {
   CHECK((other.get() == theirs));
 }
 
-TEST_CASE("should_stop ends the loading, or a long prompt between its chunks", "[decoder]") {
+TEST_CASE("should_stop ends the loading, or a long prompt between its chunks", "[decoder][heavy]") {
   Context ctx = context();
   bool stop = true;
   const DecoderOptions options{.cache_tokens = 9000, .should_stop = [&] { return stop; }};
@@ -81,7 +81,7 @@ TEST_CASE("should_stop ends the loading, or a long prompt between its chunks", "
   CHECK((last < 4500 && decoder.length(0) == 0));
 }
 
-TEST_CASE("logits that are not finite are an error that names the step, in every form", "[decoder]") {
+TEST_CASE("logits that are not finite are an error that names the step, in every form", "[decoder][heavy]") {
   const Index drafts = GENERATE(0, 2);
   const Sampling sampling = GENERATE(Sampling{}, Sampling{.top_p = 0.9f}, Sampling{.temperature = 1});
   const SmallModel small{Type::bf16, 2, R"("intermediate_size": 128)"};
@@ -133,7 +133,7 @@ TEST_CASE("C and C++ have the same defaults", "[decoder][c]") {
   const fs::path folder = checkpoint("odd-llama");
   Context ctx = context();
   Decoder decoder{ctx, folder};
-  CHECK(decoder.type() == (is_real_gpu() ? Type::bf16 : Type::f32));
+  CHECK(decoder.type() == (is_real_gpu() || is_vulkan() ? Type::bf16 : Type::f32));
   const Prompts prompts{{1, 5, 7}};
   const auto expected =
       generate(decoder, prompts, {.max_new = 8, .sampling = {.top_p = 0.9f}, .ignore_end_ids = true})[0];

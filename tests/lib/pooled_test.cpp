@@ -46,7 +46,7 @@ struct Checked {
 
 }  // namespace
 
-TEST_CASE("DeepSeek-V4 gives transformers' logits for prompts in pieces, side by side", "[decoder]") {
+TEST_CASE("DeepSeek-V4 gives transformers' logits for prompts in pieces, side by side", "[decoder][heavy]") {
   const fs::path folder = checkpoint(GENERATE("deepseek-v4", "deepseek-v4-fp4"));
   const Checked checked{folder};
   const Index all = std::ssize(checked.ids);
@@ -56,7 +56,7 @@ TEST_CASE("DeepSeek-V4 gives transformers' logits for prompts in pieces, side by
     end = std::min(end + piece, all), checked.feed(decoder, {{1, end}, {0, end - 1}});
 }
 
-TEST_CASE("after truncate and fork, DeepSeek-V4's compressors go on as if nothing had followed", "[decoder]") {
+TEST_CASE("after truncate and fork, DeepSeek-V4's compressors go on as if nothing had followed", "[decoder][heavy]") {
   const fs::path folder = checkpoint("deepseek-v4-fp4");
   const Checked checked{folder};
   Context ctx = context();
@@ -75,7 +75,7 @@ TEST_CASE("after truncate and fork, DeepSeek-V4's compressors go on as if nothin
   checked.feed(decoder, {{0, 300}});
 }
 
-TEST_CASE("DeepSeek-V4's drafts change no id, and have the logits of fp64", "[decoder][drafts]") {
+TEST_CASE("DeepSeek-V4's drafts change no id, and have the logits of fp64", "[decoder][drafts][heavy]") {
   const fs::path folder = checkpoint("deepseek-v4-fp4");
   const Checked checked{folder};
   const Index length = 120;  // so that the new ids pass the end of a group of 128
@@ -128,7 +128,7 @@ TEST_CASE("DeepSeek-V4's first draft is that of its makers", "[decoder][drafts]"
   CHECK(difference(std::span{first}.first(3), {-2.2615, -1.7380, -1.7796}) <= 1e-4);
 }
 
-TEST_CASE("over ranks, DeepSeek-V4 gives one rank's ids", "[decoder][spread]") {
+TEST_CASE("over ranks, DeepSeek-V4 gives one rank's ids", "[decoder][spread][heavy]") {
   const fs::path folder = checkpoint("deepseek-v4-fp4");
   Ids prompt = read_ids(folder / "tokens.txt");
   prompt.resize(40);

@@ -83,7 +83,7 @@ std::vector<double> log_softmax_after(Decoder& decoder, const Tokens& text) {
 
 }  // namespace
 
-TEST_CASE("ids do not depend on drafts, on fork, or on the sequences that come and go", "[decoder][serve]") {
+TEST_CASE("ids do not depend on drafts, on fork, or on the sequences that come and go", "[decoder][serve][heavy]") {
   const auto [name, drafts] = GENERATE(table<std::string, Index>({{"odd-llama", 0}, {"gpt-oss", 0}, {"", 0}, {"", 2}}));
   CAPTURE(name, drafts);
   Context ctx = context();

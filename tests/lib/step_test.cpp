@@ -13,6 +13,8 @@ namespace {
 
 using Batches = std::vector<std::vector<std::int32_t>>;
 
+StepForm fastest_form() { return is_vulkan() ? StepForm::graph : StepForm::resident; }
+
 // Prompts go through the portable kernels, which in the emulator are not emulated.
 void start(Decoder& decoder, Index sequences, Index length) {
   decoder.context().set_kernels(Kernels::portable);
@@ -48,7 +50,7 @@ void check_close(const reference::Recording::Errors& errors) {
 
 }  // namespace
 
-TEST_CASE("forced to the same keys and experts, all forms give the portable kernels' logits", "[step][tuned]") {
+TEST_CASE("forced to the same keys and experts, all forms give the portable kernels' logits", "[step][tuned][heavy]") {
   const auto [weights, sequences, caches] =
       GENERATE(table<Type, Index, CacheOptions>({{Type::bf16, 3, {}},
                                                  {Type::e4m3, 5, {CacheFormat::fp8, CacheFormat::fp4, true}},
@@ -58,7 +60,7 @@ TEST_CASE("forced to the same keys and experts, all forms give the portable kern
   choose_tuned(ctx, Activations::wide);
   const SmallModel small{weights};
   for (const StepForm form : {StepForm::resident, StepForm::graph, StepForm::launches}) {
-    if (form != StepForm::resident && !is_real_gpu()) continue;
+    if (form > fastest_form() || (form < fastest_form() && !is_real_gpu())) continue;
     CAPTURE(int(form));
     Decoder decoder{ctx,
                     small.model,
@@ -70,7 +72,7 @@ TEST_CASE("forced to the same keys and experts, all forms give the portable kern
   }
 }
 
-TEST_CASE("resident steps select the portable kernels' keys, among ties and in long contexts", "[step][tuned]") {
+TEST_CASE("resident steps select the portable kernels' keys, among ties and in long contexts", "[step][tuned][heavy]") {
   // With one head, half of the scores are 0. The later contexts have two levels, and three.
   const auto [heads, keys, sequences, length] = GENERATE(
       table<int, int, Index, Index>({{1, 100, 3, 140}, {1, 30, 3, 140}, {4, 40, 1, 8300}, {4, 2048, 2, 41000}}));
@@ -83,7 +85,7 @@ TEST_CASE("resident steps select the portable kernels' keys, among ties and in l
       ctx, small.model, {.type = Type::bf16, .sequences = sequences, .cache_tokens = (length + 9) * sequences}};
   internal::keep_choices(decoder);
   start(decoder, sequences, length);
-  const auto errors = reference::check_step(decoder, Batches(sequences, {1}), StepForm::resident, Kernels::tuned);
+  const auto errors = reference::check_step(decoder, Batches(sequences, {1}), fastest_form(), Kernels::tuned);
   check_close(errors);
   CHECK(errors.keys <= 0.25);
   // The replay has forced the same slots. A sequence's pages ascend.
@@ -111,7 +113,7 @@ TEST_CASE("with ordinary attention, resident steps give the portable kernels' lo
       ctx, small.model, {.type = Type::bf16, .sequences = sequences, .cache_tokens = (length + 9) * sequences}};
   internal::keep_choices(decoder);
   start(decoder, sequences, length);
-  check_close(reference::check_step(decoder, Batches(sequences, {1}), StepForm::resident, Kernels::tuned));
+  check_close(reference::check_step(decoder, Batches(sequences, {1}), fastest_form(), Kernels::tuned));
 }
 
 TEST_CASE("DeepSeek-V4's steps give the portable kernels' logits", "[step][tuned]") {
@@ -123,7 +125,7 @@ TEST_CASE("DeepSeek-V4's steps give the portable kernels' logits", "[step][tuned
   choose_tuned(ctx, Activations::wide);
   const SmallPooledModel small{weights, keys};
   for (const StepForm form : {StepForm::resident, StepForm::graph}) {
-    if (form != StepForm::resident && !is_real_gpu()) continue;
+    if (form > fastest_form() || (form < fastest_form() && !is_real_gpu())) continue;
     Decoder decoder{ctx,
                     small.model,
                     {.type = Type::bf16, .sequences = sequences, .cache_tokens = 140 * sequences, .caches = caches}};
@@ -148,8 +150,8 @@ TEST_CASE("on GGUF's blocks, resident steps give the portable kernels' logits, a
   Decoder decoder{ctx, small.model, {.type = Type::bf16, .sequences = sequences, .cache_tokens = 20 * sequences}};
   internal::keep_choices(decoder);
   start(decoder, sequences, 9);
-  check_close(reference::check_step(decoder, Batches(sequences, {1}), StepForm::resident, Kernels::tuned));
-  CHECK(continued(decoder, sequences, 9, {.max_new = 3, .form = StepForm::resident}) ==
+  check_close(reference::check_step(decoder, Batches(sequences, {1}), fastest_form(), Kernels::tuned));
+  CHECK(continued(decoder, sequences, 9, {.max_new = 3, .form = fastest_form()}) ==
         continued(decoder, sequences, 9, {.max_new = 3, .form = StepForm::launches}, Kernels::portable));
 }
 
@@ -167,7 +169,7 @@ TEST_CASE("forced likewise, a prompt's every row has the portable kernels' logit
   check_close(reference::Recording::of_forward(decoder, inputs).replay(decoder, inputs));
 }
 
-TEST_CASE("a replay forces the recorded choices, and notices another model or other choices", "[step]") {
+TEST_CASE("a replay forces the recorded choices, and notices another model or other choices", "[step][heavy]") {
   Context ctx = context();
   skip_if_emulated();
   SmallModel small{Type::bf16, 2, R"("intermediate_size": 128)"};
@@ -191,6 +193,7 @@ TEST_CASE("a replay forces the recorded choices, and notices another model or ot
 }
 
 TEST_CASE("resident steps give the same ids and bits on any number of workgroups", "[step][tuned]") {
+  skip_on_vulkan("resident step");
   Context ctx = context();
   choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e2m1x2, 1, R"("intermediate_size": 128)"};
@@ -219,6 +222,7 @@ TEST_CASE("resident steps give the same ids and bits on any number of workgroups
 }
 
 TEST_CASE("a resident launch ends at an end id, and a wait that runs out names its stage", "[step][tuned]") {
+  skip_on_vulkan("resident step");
   Context ctx = context();
   choose_tuned(ctx, Activations::wide);
   const SmallModel small{Type::e4m3, 1, R"("intermediate_size": 128)"};
@@ -264,6 +268,7 @@ TEST_CASE("stop ends a generation, once", "[decoder]") {
 }
 
 TEST_CASE("a request from another thread ends a resident launch", "[step][tuned][long]") {
+  skip_on_vulkan("resident step");
   Context ctx = context();
   skip_if_emulated();
   choose_tuned(ctx, Activations::wide);
@@ -275,6 +280,7 @@ TEST_CASE("a request from another thread ends a resident launch", "[step][tuned]
 }
 
 TEST_CASE("two resident launches that each want the whole GPU both finish", "[step][tuned][long]") {
+  skip_on_vulkan("resident step");
   skip_if_emulated();
   require_tuned(context());
   const SmallModel small{Type::e2m1x2};
@@ -291,6 +297,7 @@ TEST_CASE("two resident launches that each want the whole GPU both finish", "[st
 }
 
 TEST_CASE("100,000 resident steps finish, and give the same ids twice", "[step][tuned][long][.soak]") {
+  skip_on_vulkan("resident step");
   Context ctx = context();
   skip_if_emulated();
   choose_tuned(ctx, Activations::wide);
@@ -316,6 +323,7 @@ TEST_CASE("every form verifies drafts, and keeps most ids in bf16", "[step][tune
   const SmallModel small{Type::e2m1x2, 2, R"("intermediate_size": 2176)", 2};
   std::vector<std::vector<float>> drafted;
   for (const StepForm form : {StepForm::launches, StepForm::graph, StepForm::resident}) {
+    if (form > fastest_form()) continue;
     Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 100, .drafts = 3}};
     Generation generation{.max_new = 13, .form = form};
     const Batches ids = continued(decoder, 1, 9, generation);
@@ -333,6 +341,7 @@ TEST_CASE("every form verifies drafts, and keeps most ids in bf16", "[step][tune
 }
 
 TEST_CASE("resident steps that make their own drafts end as those that are given them", "[step][tuned]") {
+  skip_on_vulkan("resident step");
   Context ctx = context();
   choose_tuned(ctx, Activations::wide);
   // No choice can flip. The random numbers, which both layers share, decide most draws.
@@ -373,6 +382,7 @@ TEST_CASE("resident steps that make their own drafts end as those that are given
 }
 
 TEST_CASE("a resident launch with drafts ends at an end id", "[step][tuned][long]") {
+  skip_on_vulkan("resident step");
   Context ctx = context();
   skip_if_emulated();
   choose_tuned(ctx, Activations::wide);
@@ -403,7 +413,7 @@ TEST_CASE("forced likewise, a step that verifies drafts has the portable kernels
   skip_if_emulated();
   const SmallModel small{Type::e2m1x2};
   for (const StepForm form : {StepForm::launches, StepForm::graph, StepForm::resident}) {
-    if (form != StepForm::launches && !ctx.has_tuned_kernels()) continue;
+    if (form > (ctx.has_tuned_kernels() ? fastest_form() : StepForm::launches)) continue;
     CAPTURE(int(form));
     Decoder decoder{ctx, small.model, {.type = Type::bf16, .cache_tokens = 100, .drafts = 3}};
     internal::keep_choices(decoder);
@@ -415,7 +425,7 @@ TEST_CASE("forced likewise, a step that verifies drafts has the portable kernels
 TEST_CASE("a form that cannot serve says why before any prompt is spent", "[decoder]") {
   Context ctx = context();
   Decoder decoder{ctx, checkpoint("odd-glm-dsa"), {.type = Type::f32, .cache_tokens = 9}};
-  if (!queues_portable(ctx))
+  if (!queues_portable(ctx) && !is_vulkan())
     CHECK_THROWS_WITH(generate(decoder, Batches{{1}}, {.form = StepForm::graph}), Says("a step cannot be a graph: "));
   CHECK_THROWS_WITH(generate(decoder, Batches{{1}}, {.on_timeline = [](const Timeline&) {}}),
                     Says("cannot be resident: "));

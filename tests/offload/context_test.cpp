@@ -20,7 +20,9 @@ TEST_CASE("a GPU that is not there is an error, never the host", "[context]") {
 TEST_CASE("devices are named as the programs name them", "[context]") {
   CHECK(choose_device("host").device == Device::host());
   CHECK(choose_device("gpu").device == Device::gpu(0));
-  CHECK(choose_device("gpu:12").device == Device::gpu(12));
+  for (const Device device : {Device::gpu(12), Device::vulkan(12)})
+    CHECK(choose_device(name_of(device)).device == device);
+  CHECK(name_of(Device::vulkan(3)) == "vulkan:3");
   for (const char* text : {"", "cuda", "gpu:", "gpu:-1", "gpu:1x", "gpu:99999999999"})
     CHECK_THROWS_WITH(choose_device(text), Says("none of auto, host, gpu:N and vulkan:N"));
   const DeviceChoice choice = choose_device("auto");
@@ -58,13 +60,15 @@ TEST_CASE("an operator never grows the workspace, and a query runs nothing", "[c
   const OnDevice x{ctx, Array{Type::f32, {100, 2}, 1.0}}, out{ctx, Array{Type::f32, {100, 1}}};
   const OnDevice groups{ctx, Array{Type::i32, {100}}}, matrix{ctx, Array{Type::f32, {1, 1, 2}, 1.0}};
   const auto call = [&] { grouped_linear(ctx, x, groups, {matrix}, out); };
-  REQUIRE(ctx.workspace_for(call) == 1200);
+  const Index bytes = ctx.workspace_for(call);
+  REQUIRE((is_vulkan() ? bytes > 0 : bytes == 1200));
   CHECK((ctx.last_kernel().calls == 0 && out.download().values[0] == 0));
 
-  const Buffer memory{ctx, Type::i32, {300}};
-  ctx.use_workspace(memory.slice(0, 0, 299));
-  CHECK_THROWS_WITH(call(), Says("grouped_linear: needs a workspace of 1200 bytes, but the context has 1196"));
-  CHECK_THROWS_WITH(ctx.reserve_workspace(1200), Says("the workspace that was supplied"));
+  const Buffer memory{ctx, Type::i32, {bytes / 4}};
+  ctx.use_workspace(memory.slice(0, 0, bytes / 4 - 1));
+  CHECK_THROWS_WITH(call(), Says("grouped_linear: needs a workspace of " + std::to_string(bytes) +
+                                 " bytes, but the context has " + std::to_string(bytes - 4)));
+  CHECK_THROWS_WITH(ctx.reserve_workspace(bytes), Says("the workspace that was supplied"));
   ctx.use_workspace(memory);
   call();
   CHECK(out.download().values == std::vector<double>(100, 2));
@@ -81,9 +85,11 @@ TEST_CASE("the context tells which kernels ran, and a tuned one that declines wh
   attend();
   const std::vector<KernelUse> kernels = ctx.kernels_run();
   REQUIRE(kernels.size() == 2);
-  CHECK((kernels[0].op == "mla_dense" && !kernels[0].tuned && kernels[0].calls == 2 && kernels[1].op == "rms_norm"));
+  CHECK((kernels[0].op == "mla_dense" && kernels[0].tuned == is_vulkan() && kernels[0].calls == 2 &&
+         kernels[1].op == "rms_norm"));
   CHECK(ctx.last_kernel().op == "mla_dense");
 
+  if (is_vulkan()) return;
   if (ctx.has_tuned_kernels()) {
     ctx.set_kernels(Kernels::tuned);
     CHECK_THROWS_WITH(attend(), Says("mla_dense: the tuned kernel declines these arguments: q must be bf16"));

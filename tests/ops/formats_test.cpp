@@ -113,6 +113,7 @@ TEST_CASE("quantize gives the reference's scales and codes, and dequantize their
 }
 
 TEST_CASE("the three MXFP4 rules part where they should", "[formats]") {
+  skip_on_vulkan("quantize");
   Array x{Type::f32, {5, 32}};
   const double largest[] = {5, 6, 6.5, 7, 7.5};
   for (Index row = 0; row < 5; ++row) x.at(row, 9) = -largest[row];
@@ -124,6 +125,7 @@ TEST_CASE("the three MXFP4 rules part where they should", "[formats]") {
 }
 
 TEST_CASE("the search finds the scale with the least error, weighted or not", "[formats]") {
+  skip_on_vulkan("quantize");
   const bool weighted = GENERATE(false, true);
   const Array x = normal(GENERATE(Type::f32, Type::f16), {9, 2112}, Seed{3});
   Array importance{Type::f32, {2112}, 1.0};
@@ -164,6 +166,7 @@ TEST_CASE("the search finds the scale with the least error, weighted or not", "[
 }
 
 TEST_CASE("a huge weight is not halved for being idle in the calibration", "[formats][edge]") {
+  skip_on_vulkan("quantize");
   Array x{Type::f32, {1, 32}, 0.25}, importance{Type::f32, {32}, 1.0};
   x.at(0, 7) = 6.5, importance.values[7] = 0;
   const Quantized like = reference::quantize(x, Type::e2m1x2, {1, 32});

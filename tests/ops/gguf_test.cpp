@@ -62,6 +62,10 @@ TEST_CASE("GGUF's blocks dequantise and embed to the gguf package's values", "[f
 
 TEST_CASE("products on GGUF's blocks keep their bound, alone and in groups", "[linear][gguf][teams]") {
   const Type type = any_gguf_type();
+  // A software driver compiles for seconds, and the case above has decoded every type.
+  if (is_vulkan() && !is_real_gpu() && !std::getenv("FERRY_TEST_ALL_TYPES") && type != Type::q4_0 &&
+      type != Type::q4_k && type != Type::iq2_xxs)
+    return;
   struct Sizes {
     Type x;
     Index tokens, rows, blocks, padding;

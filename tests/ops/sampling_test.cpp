@@ -86,7 +86,7 @@ TEST_CASE("draws follow the filtered distribution", "[sampling]") {
                     reference::distribution(logits.values, sampling));
 }
 
-TEST_CASE("a row that many waves share draws what one wave draws", "[sampling]") {
+TEST_CASE("a row that many waves share draws what one wave draws", "[sampling][heavy]") {
   skip_if_emulated();
   const Sampling sampling = GENERATE(filters());
   CAPTURE(sampling.effective_temperature(), sampling.top_k, sampling.top_p, sampling.min_p);

@@ -130,7 +130,7 @@ TEST_CASE("one token on long rows of any format keeps the bound, grouped and thr
   }
 }
 
-TEST_CASE("the tuned grouped product takes groups of every size", "[linear][tuned]") {
+TEST_CASE("the tuned grouped product takes groups of every size", "[linear][tuned][heavy]") {
   const Formats formats = GENERATE(tuned_formats());
   CAPTURE(formats.weights, formats.fp8());
   Context ctx = context();
@@ -286,7 +286,7 @@ TEST_CASE("activations are rounded only for many tokens, and never when forbidde
   if (!has_fp8(ctx)) CHECK_THROWS_WITH(rounds(1), Says("no FP8"));
 }
 
-TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][tuned]") {
+TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][tuned][heavy]") {
   const Formats formats = GENERATE(tuned_formats());
   const Index tokens = GENERATE(1, 9, 23, 47, 61, 500), rows = 5704, columns = tokens < 500 ? 768 : 128;
   CAPTURE(formats.weights, formats.fp8(), tokens);
@@ -305,7 +305,7 @@ TEST_CASE("the tuned linear is right with rows enough to fill a GPU", "[linear][
 }
 
 TEST_CASE("the tuned grouped product gives the same bits each time, with more large tiles than workgroups",
-          "[linear][tuned]") {
+          "[linear][tuned][heavy]") {
   const Index tokens = 3000, matrices = 12, rows = 2824, columns = 128;
   skip_if_emulated();
   Context ctx = context();

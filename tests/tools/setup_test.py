@@ -21,7 +21,7 @@ class Setup(ProgramTest):
         ):
             (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
             (self.folder / name).chmod(0o755)
-        for script, missing in (("demo.sh", "install cmake\n"), ("test.sh", "install cmake ccache\n")):
+        for script, missing in (("demo.sh", "cmake"), ("chat.sh", "cmake"), ("test.sh", "cmake ccache")):
             result = subprocess.run(
                 [self.folder / "scripts" / script],
                 env={"PATH": f"{self.folder}:/usr/bin:/bin"},
@@ -30,7 +30,7 @@ class Setup(ProgramTest):
                 capture_output=True,
                 text=True,
             )
-            self.assert_fails(result, "these packages are missing", missing)
+            self.assert_fails(result, "these packages are missing", f"install {missing}\n")
         self.assertFalse((self.folder / ".deps").exists())
 
 

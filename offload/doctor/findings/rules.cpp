@@ -11,6 +11,14 @@ void Findings::add(Id id, Severity severity, const std::string& cause, const std
   list.push_back(std::move(finding));
 }
 
+std::vector<Finding> Findings::worst_first() const {
+  std::vector<Finding> sorted;
+  for (const Severity severity : {error, warning, note})
+    for (const Finding& finding : list)
+      if (finding.severity == severity) sorted.push_back(finding);
+  return sorted;
+}
+
 Severity losing_gpus(const Node& node) { return node.any_gpu_works() ? warning : error; }
 
 std::string name_gpus(std::vector<int> gpus) {
@@ -84,12 +92,7 @@ std::vector<Finding> diagnose(const Node& node, std::optional<int> expected_gpus
   if (!node.any_gpu_works() && worst(findings.list) != error && !node.cut_short("files"))
     findings.add("no-gpu", error, "No GPU gets through all the layers.", "Start with the warnings below.");
   if (expected_gpus) check_count(node, findings, *expected_gpus);
-
-  std::vector<Finding> sorted;
-  for (const Severity severity : {error, warning, note})
-    for (const Finding& finding : findings.list)
-      if (finding.severity == severity) sorted.push_back(finding);
-  return sorted;
+  return findings.worst_first();
 }
 
 Severity worst(const std::vector<Finding>& findings) {

@@ -17,6 +17,8 @@ class Findings {
  public:
   /// Says nothing twice.
   void add(Id id, Severity severity, const std::string& cause, const std::string& fix);
+  std::vector<Finding> worst_first() const;
+
   std::vector<Finding> list;
 };
 

@@ -13,6 +13,8 @@ void probe_paths();
 void probe_cgroups(const std::string& root);
 /// The clocks, power and memory errors of NVIDIA's GPUs.
 void probe_nvml();
+/// What the Vulkan loader shows.
+void probe_vulkan();
 /// The names that a snapshot must not hold.
 void probe_identity();
 /// Loads the library at `path` and, for `kind` "hsa", "cuda" or "hip", lists its devices.

@@ -23,6 +23,10 @@ enum class Mask {
 /// query that sees no key gets zeros. Arithmetic is fp64 for f64 (u = 2^-53), and otherwise fp32 (u = 2^-24). With
 /// d = (width + 8) * 2u * the largest |scale| * dot(|q|, |k|), the error is at most 4d + (keys + 32) * 2u times the
 /// same weighted mean of |v|, before any rounding to bf16. Needs at most 9 MiB of workspace.
+///
+/// On Vulkan, here and in MLA, bf16 may be scaled into f16's range. That also moves each entry of a query, key or value
+/// by up to 2^-28 of its largest, or of 2^-60; and each term of the sum by up to 2^-28 of the largest term of the row.
+/// An entry from 2^100 up counts as infinite, and one that is not finite makes NaN of every row that sees it.
 FERRY_API void multi_head_attention(Context& ctx, ConstView q, ConstView k, ConstView v, double scale, Mask mask,
                                     View out);
 

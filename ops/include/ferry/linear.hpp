@@ -30,6 +30,11 @@ namespace ferry {
 /// and ends on such boundaries. It rounds no weight. It reads each x to within 2^-21 of the largest among its 64
 /// columns, and exactly if it is within 2^13 of that.
 ///
+/// On Vulkan, that holds for up to 8 tokens of bf16 on GGUF's blocks. More tokens of bf16 on any weights may be scaled
+/// into f16's range. That also moves each x by up to 2^-28 of its token's largest, and each weight by up to 2^-21 of
+/// its row's largest, or GGUF's by 2^-11 of itself. Where the driver keeps f16's subnormals, the first two are 2^11
+/// times less.
+///
 /// On the host, `Activations` can ask for x to be rounded to int8 for GGUF's blocks. Each x then moves by up to 1/254
 /// of the largest among its 32 columns. In both cases a NaN or infinity in x makes its token's row NaN.
 FERRY_API void linear(Context& ctx, ConstView x, const Weights& weights, View out);
