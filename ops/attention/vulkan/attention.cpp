@@ -57,7 +57,7 @@ std::optional<AttentionShader> design_matrices(Pass& pass, const Heads& h, bool 
   const int rows = 8 * m / parts, terms = h.v ? 2 : 1;
   const auto pitch = [](Index width) { return 2 * round_up(width, 16) + 16; };
   const auto bytes = [&](Index keys) {
-    return keys * (pitch(h.width) + (h.v ? pitch(values) : 0) + 8) + Index{32} * m * (keys + 4) + Index{4} * rows;
+    return keys * (pitch(h.width) + (h.v ? pitch(values) : 0) + 16) + Index{32} * m * (keys + 4) + Index{4} * rows;
   };
   int keys = 4 * m;
   while (keys > std::max({m, n, k}) &&

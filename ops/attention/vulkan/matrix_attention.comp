@@ -21,13 +21,19 @@ const int kKeyPitch = (kWidth + 15) / 16 * 2 + 1, kValuePitch = kLatent ? kKeyPi
 const int kValuesAt = kLatent ? 0 : kKeys * kKeyPitch, kScorePitch = kKeys + 4;
 const int kHeld = ((kKeyPitch > kValuePitch ? kKeyPitch : kValuePitch) + kKeyLanes - 2) / kKeyLanes;
 const int kPairs = (kKeys / 2 + kRowLanes - 1) / kRowLanes;
-const int kAbsent = -1000, kSpoilt = 1000;  // in place of exponents
+const int kSpoilt = 100;  // the exponent from which an entry counts as infinite
 const float kLog2E = 1.44269504;
 
-shared uvec4 staged[kValuesAt + kKeys * kValuePitch];
+// The queries pass through the place of the keys and values, so many slices at once for each part.
+const int kRoom = kValuesAt + kKeys * kValuePitch, kSlicePieces = kParts * kK / 8;
+const int kAtOnce = kRoom / kRows > kSlicePieces ? (kRoom / kRows - 1) / kSlicePieces : 1;
+const int kQueryPitch = kAtOnce * kSlicePieces + 1, kStaged = kRows * kQueryPitch > kRoom ? kRows *kQueryPitch : kRoom;
+
+shared uvec4 staged[kStaged];
 shared uint scores[kParts * kRows * kScorePitch];  // f32 for each part. The weights' terms then replace the first part
 shared float row_factors[kRows];
-shared int key_exponents[kKeys], value_exponents[kKeys];
+// What a staged 1 stands for in the key; the value's exponent, or -infinity if there is no key; and its power of two.
+shared vec4 of_keys[kKeys];
 
 uvec4 bf16_entries(int kind, Key key, int column) {
   if (kind == kWide) return U32x4(key.values + 2 * column).at;
@@ -35,32 +41,60 @@ uvec4 bf16_entries(int kind, Key key, int column) {
   return uvec4(to_bf16(entries[0]), to_bf16(entries[1]));
 }
 
-// kKeyLanes threads stage a row, with its largest entry from 2^14 up, and give that entry's exponent. A row that is not
-// finite becomes zeros, since it may be hidden from some queries. 2^100 counts as infinite.
-int stage_row(int kind, Key key, bool is_there, int width, int first, int pitch) {
-  const int lane = thread() % kKeyLanes;
-  uvec4 held[kHeld], peaks = uvec4(0);
+// This thread's pieces of two rows, each of which kKeyLanes threads share: a key, and from kHeld on a value.
+uvec4 held[2 * kHeld];
+
+void clear(int at) {
   [[unroll]] for (int i = 0; i < kHeld; ++i)
-    held[i] = uvec4(0);
-  if (is_there) {
-    [[unroll]] for (int i = 0; i < kHeld; ++i) {
-      if (8 * i * kKeyLanes < width) held[i] = bf16_entries(kind, key, min(8 * (lane + i * kKeyLanes), width - 8));
-      peaks = max(peaks, max(held[i] << 17, held[i] << 1));
-    }
-  }
-  uint peak = max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
-  [[unroll]] for (int step = 1; step < kKeyLanes; step *= 2)
-    peak = max(peak, subgroupShuffleXor(peak, step));
-  const int exponent = max(int(peak >> 24) - 127, -60);
-  [[unroll]] for (int i = 0; i < kHeld; ++i) {
-    const int piece = lane + i * kKeyLanes;
-    const uvec4 halves = to_halves(mat2x4(from_bf16(held[i].xy), from_bf16(held[i].zw)) * power_of_two(14 - exponent));
-    if (piece < pitch - 1)
-      staged[first + thread() / kKeyLanes * pitch + piece] = exponent < 100 && 8 * piece < width ? halves : uvec4(0);
-  }
-  return !is_there ? kAbsent : exponent < 100 ? exponent : kSpoilt;
+    held[at + i] = uvec4(0);
 }
-float unit_of(int exponent) { return exponent == kSpoilt ? kNan : power_of_two(max(exponent, -60) - 14); }
+
+void fetch(int at, int kind, Key key, int width) {
+  [[unroll]] for (int i = 0; i < kHeld; ++i) {
+    const int column = min(8 * (thread() % kKeyLanes + i * kKeyLanes), width - 8);
+    held[at + i] = 8 * i * kKeyLanes < width ? bf16_entries(kind, key, column) : uvec4(0);
+  }
+}
+
+void fetch_slot(int token, int key_head, int slot) {
+  clear(0), clear(kHeld);
+  if (slot < 0) return;
+  fetch(0, kKind, key_at(token, key_head, slot), kWidth);
+  if (!kLatent) fetch(kHeld, kWide, value_at(token, key_head, slot), kValues);
+}
+
+// Of eight entries, in the top bits.
+uint peak_of(uvec4 piece) {
+  const uvec4 peaks = max(piece << 17, piece << 1);
+  return max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
+}
+// Of the row that so many neighbouring threads share.
+int exponent_across(uint peak, int lanes) {
+  [[unroll]] for (int step = 1; step < lanes; step *= 2)
+    peak = max(peak, subgroupShuffleXor(peak, step));
+  return clamp(int(peak >> 24) - 127, -60, kSpoilt);
+}
+uvec4 scaled(uvec4 piece, bool is_there, int exponent) {
+  return to_halves(mat2x4(from_bf16(piece.xy), from_bf16(piece.zw)) * (is_there ? power_of_two(14 - exponent) : 0));
+}
+
+// Stages a row with its largest entry from 2^14 up, and gives that entry's exponent. A row that is not finite becomes
+// zeros, since it may be hidden from some queries.
+int stage(int at, int width, int first, int pitch) {
+  uint peak = 0;
+  [[unroll]] for (int i = 0; i < kHeld; ++i)
+    peak = max(peak, peak_of(held[at + i]));
+  const int exponent = exponent_across(peak, kKeyLanes);
+  if (exponent == kSpoilt) clear(at);
+  [[unroll]] for (int i = 0; i < kHeld; ++i) {
+    const int piece = thread() % kKeyLanes + i * kKeyLanes;
+    if ((i + 1) * kKeyLanes < pitch || piece < pitch - 1)
+      staged[first + thread() / kKeyLanes * pitch + piece] =
+          scaled(held[at + i], 8 * (i + 1) * kKeyLanes <= width || 8 * piece < width, exponent);
+  }
+  return exponent;
+}
+float unit_of(int exponent) { return exponent == kSpoilt ? kNan : power_of_two(exponent - 14); }
 
 float across_row(float value, bool takes_max) {
   [[unroll]] for (int step = 1; step < kRowLanes; step *= 2) {
@@ -73,19 +107,47 @@ float across_row(float value, bool takes_max) {
 // Of this thread's row. The first is in bits, and the mass is this thread's part.
 float query_factor = 0, largest = -kInfinity, mass = 0;
 
+Left queries[kOwnSlices];
+
+// No branch or loop sets a matrix, since RADV then gives each f16 a register of its own. Slices past the width are
+// zeros.
+void hold_queries(Address query, int part, int own_rows) {
+  const int lane = thread() % kRowLanes;
+  uint peak = 0;
+  [[unroll]] for (int first = 0; first < kWidth; first += 8 * kRowLanes)
+    peak = max(peak, peak_of(U32x4(query + 2 * min(first + 8 * lane, kWidth - 8)).at));
+  const int exponent = exponent_across(peak, kRowLanes);
+  query_factor = unit_of(exponent) * (a.scale * kLog2E);
+  [[unroll]] for (int i = 0; i < kOwnSlices; ++i) {
+    if (i % kAtOnce == 0) {
+      [[unroll]] for (int first = 0; first < kQueryPitch - 1; first += kRowLanes) {
+        const int piece = first + lane, column = 8 * (i * kSlicePieces + piece);
+        if (i + first / kSlicePieces < kOwnSlices && (first + kRowLanes < kQueryPitch || piece < kQueryPitch - 1))
+          staged[thread() / kRowLanes * kQueryPitch + piece] =
+              scaled(U32x4(query + 2 * min(column, kWidth - 8)).at, column < kWidth, exponent);
+      }
+      barrier();
+    }
+    coopMatLoad(queries[i], staged, own_rows * kQueryPitch + i % kAtOnce * kSlicePieces + part * kK / 8, kQueryPitch,
+                kByRows);
+    if (i % kAtOnce == kAtOnce - 1 || i == kOwnSlices - 1) barrier();
+  }
+}
+
 void weigh(uint position, uvec2 seen) {
   const int row = thread() / kRowLanes;
   vec2 own[kPairs];
   float peak = largest;
   [[unroll]] for (int i = 0; i < 2 * kPairs; ++i) {
-    const int wanted = 2 * (thread() % kRowLanes + i / 2 * kRowLanes) + i % 2, key = min(wanted, kKeys - 1);
+    const int wanted = 2 * (thread() % kRowLanes + i / 2 * kRowLanes) + i % 2, key = wanted % kKeys;
+    const vec2 of_key = of_keys[key].xy;
     float score = 0;
     [[unroll]] for (int part = 0; part < kParts; ++part)
       score += uintBitsToFloat(scores[(part * kRows + row) * kScorePitch + key]);
-    const bool counts =
-        wanted == key && position + key >= seen.x && position + key < seen.y && key_exponents[key] != kAbsent;
-    own[i / 2][i % 2] = score = counts ? score * unit_of(key_exponents[key]) * query_factor : -kInfinity;
-    if (score + value_exponents[key] > peak) peak = score + value_exponents[key];
+    const bool is_seen = position + key - seen.x < seen.y - seen.x;
+    const bool counts = all(bvec3(wanted == key, is_seen, of_key.y != -kInfinity));
+    own[i / 2][i % 2] = score = mix(-kInfinity, score * of_key.x * query_factor, counts);
+    peak = mix(peak, score + of_key.y, score + of_key.y > peak);
   }
   peak = across_row(peak, true);
   const float base = peak == -kInfinity ? 0 : peak, shrink = exp2(largest - base);
@@ -94,10 +156,9 @@ void weigh(uint position, uvec2 seen) {
   subgroup_barrier();
   [[unroll]] for (int i = 0; i < kPairs; ++i) {
     const int pair = thread() % kRowLanes + i * kRowLanes;
-    if (pair >= kKeys / 2) break;
+    if (kRowLanes > kKeys / 2 && pair >= kKeys / 2) break;
     const vec2 terms = exp2(own[i] - base);
-    const vec2 weights =
-        terms * vec2(power_of_two(value_exponents[2 * pair] + 14), power_of_two(value_exponents[2 * pair + 1] + 14));
+    const vec2 weights = terms * vec2(of_keys[2 * pair].z, of_keys[2 * pair + 1].z);
     mass += terms.x + terms.y;
     scores[row * kScorePitch + pair] = to_halves(kTerms == 2 ? leading(weights) : weights);
     if (kTerms == 2) scores[row * kScorePitch + kKeys / 2 + pair] = to_halves(weights - leading(weights));
@@ -121,20 +182,7 @@ void main() {
   const int row = thread() / kRowLanes, line = thread() / kKeyLanes;
   const int part = int(gl_SubgroupID) % kParts, own_rows = int(gl_SubgroupID) / kParts * kM;
   const bool has_rows = own_rows < rows;
-  Left queries[kOwnSlices];
-  [[dont_unroll]] for (int first = 0; first < rows; first += kKeys) {
-    const int exponent =
-        stage_row(kWide, Key(query_at(TOKEN_OF(first + line), HEAD_OF(first + line)), 0), true, kWidth, 0, kKeyPitch);
-    if (thread() % kKeyLanes == 0) key_exponents[line] = exponent;
-    barrier();
-    if (row >= first && row < first + kKeys) query_factor = unit_of(key_exponents[row - first]) * (a.scale * kLog2E);
-    if (own_rows >= first && own_rows < first + kKeys) {
-      [[unroll]] for (int i = 0; i < kOwnSlices; ++i)
-        coopMatLoad(queries[i], staged, (own_rows - first) * kKeyPitch + min(part + i * kParts, kSlices - 1) * kK / 8,
-                    kKeyPitch, kByRows);
-    }
-    barrier();
-  }
+  hold_queries(query_at(TOKEN_OF(row), HEAD_OF(row)), part, own_rows);
 
   const Keys keys = keys_of(a.paging, TOKEN_OF(rows), span), of_row = keys_of(a.paging, TOKEN_OF(row), span);
   const uvec2 share = share_of(first_seen(keys_of(a.paging, token, span)), keys.count, split, kKeys);
@@ -142,21 +190,26 @@ void main() {
   Sums sums[kOwnStrips];
   [[unroll]] for (int j = 0; j < kOwnStrips; ++j)
     sums[j] = Sums(0);
+  // A wide tile is fetched while the one before is multiplied, and its slots a tile earlier still.
+#define SLOT_AT(position) ((position) + line < share.y ? slot_of(a.paging, keys, int((position) + line)) : -1)
+  int slot = SLOT_AT(share.x), next_slot = SLOT_AT(share.x + kKeys);
+  if (kKind == kWide) fetch_slot(token, key_head, slot);
   [[dont_unroll]] for (uint position = share.x; position < share.y; position += kKeys) {
-    const int slot = position + line < share.y ? slot_of(a.paging, keys, int(position + line)) : -1;
-    const int of_key = stage_row(kKind, key_at(token, key_head, slot), slot >= 0, kWidth, 0, kKeyPitch);
-    const int of_value =
-        kLatent ? of_key
-                : stage_row(kWide, value_at(token, key_head, slot), slot >= 0, kValues, kValuesAt, kValuePitch);
+    if (kKind != kWide) fetch_slot(token, key_head, slot);
+    const int of_key = stage(0, kWidth, 0, kKeyPitch);
+    const int of_value = kLatent ? of_key : stage(kHeld, kValues, kValuesAt, kValuePitch);
     if (thread() % kKeyLanes == 0)
-      key_exponents[line] = of_value == kSpoilt ? kSpoilt : of_key, value_exponents[line] = clamp(of_value, -60, 99);
+      of_keys[line].xyz = vec3(unit_of(of_value == kSpoilt ? kSpoilt : of_key),
+                               slot >= 0 ? float(of_value) : -kInfinity, power_of_two(of_value + 14));
     barrier();
-    for (int key = 0; has_rows && key < kKeys; key += kN) {
+    slot = next_slot, next_slot = SLOT_AT(position + 2 * kKeys);
+    if (kKind == kWide) fetch_slot(token, key_head, slot);
+    [[dont_unroll]] for (int key = 0; has_rows && key < kKeys; key += kN) {
       Sums dots = Sums(0);
       [[unroll]] for (int i = 0; i < kOwnSlices; ++i) {
-        if ((i + 1) * kParts > kSlices && part + i * kParts >= kSlices) break;
         Right entries;
-        coopMatLoad(entries, staged, key * kKeyPitch + (part + i * kParts) * kK / 8, kKeyPitch, kByColumns);
+        coopMatLoad(entries, staged, key * kKeyPitch + min(part + i * kParts, kSlices - 1) * kK / 8, kKeyPitch,
+                    kByColumns);
         dots = coopMatMulAdd(queries[i], entries, dots);
       }
       coopMatStore(dots, scores, (part * kRows + own_rows) * kScorePitch + key, kScorePitch, kByRows);
@@ -165,11 +218,13 @@ void main() {
     weigh(position, seen);
     barrier();
     if (has_rows) {
-      Sums shrinks;
-      coopMatLoad(shrinks, row_factors, own_rows, 0, kByColumns);
-      [[unroll]] for (int j = 0; j < kOwnStrips; ++j)
-        sums[j] = sums[j] * shrinks;
-      for (int key = 0; key < kKeys; key += kK) {
+      if (subgroupMin(row_factors[own_rows + gl_SubgroupInvocationID % kM]) != 1) {
+        Sums shrinks;
+        coopMatLoad(shrinks, row_factors, own_rows, 0, kByColumns);
+        [[unroll]] for (int j = 0; j < kOwnStrips; ++j)
+          sums[j] = sums[j] * shrinks;
+      }
+      [[dont_unroll]] for (int key = 0; key < kKeys; key += kK) {
         Left weights[kTerms];
         [[unroll]] for (int term = 0; term < kTerms; ++term)
           coopMatLoad(weights[term], scores, own_rows * kScorePitch + (term * kKeys + key) / 2, kScorePitch, kByRows);
