@@ -1,7 +1,6 @@
 #include <ferry/indexer.hpp>
 
 #include "offload/text.hpp"
-#include "ops/common/cache_layout.hpp"
 #include "ops/common/trial.hpp"
 #include "ops/indexer/kernels.hpp"
 
@@ -10,11 +9,10 @@ namespace {
 
 void try_scores(Context& ctx, const ScoresCall& like) {
   constexpr std::int32_t kKeys = 450, kColumns = kKeys / 3 - 1;  // which every token sees
-  const Index tokens = 4, heads = like.q.extent(1);
+  const Index tokens = 4, heads = like.q.extent(1), width = like.q.extent(2);
   Trial trial{ctx};
-  const Trial::Sequences sequences = trial.sequences(like.cache, packed::kBlock, kKeys);
-  const View q = trial.random(Type::bf16, {tokens, heads, packed::kBlock}),
-             weights = trial.random(Type::f32, {tokens, heads});
+  const Trial::Sequences sequences = trial.sequences(like.cache, width, kKeys);
+  const View q = trial.random(Type::bf16, {tokens, heads, width}), weights = trial.random(Type::f32, {tokens, heads});
   const View scores = trial.unwritten(Type::f32, {tokens, kColumns});
   trial.compare(fmt::format("{} tokens", tokens), {scores},
                 [&] { index_scores(ctx, q, weights, sequences.cache, sequences.batch, 1, scores); });

@@ -1,9 +1,9 @@
 // Flash attention in bf16 on cooperative matrices. A workgroup has kRows rows, which are the heads of a sequence's
-// tokens that share their keys, and a split of those. kParts subgroups share each kM rows: they divide the width of the
-// queries, which they hold, and the columns of the sums.
+// tokens that share their keys, and a split of those. The subgroups that share some rows also divide the columns
+// of their sums.
 //
-// Each query, key and value is brought into f16's range by a power of two of its own. A value's goes into its weight,
-// so the running maximum is of the score and that exponent together, and no weight is above 1.
+// A value's power of two goes into its weight, so the running maximum is of the score and that exponent together, and
+// no weight is above 1.
 #version 460
 #include "offload/vulkan/shader.glsl"
 
@@ -14,47 +14,16 @@ layout(constant_id = 8) const int kParts = 1;
 layout(constant_id = 9) const int kKeys = 32;   // of a tile
 layout(constant_id = 10) const int kTerms = 1;  // of f16 that make a weight
 
-const int kRows = 8 * kM / kParts, kRowLanes = kThreads / kRows, kKeyLanes = kThreads / kKeys;
-const int kSlices = (kWidth + kK - 1) / kK, kOwnSlices = (kSlices + kParts - 1) / kParts;
+const int kApart = kLatent ? 0 : kValues;
+#include "ops/common/vulkan/key_tiles.glsl"
+
 const int kStrips = (kValues + kN - 1) / kN, kOwnStrips = (kStrips + kParts - 1) / kParts;
-const int kKeyPitch = (kWidth + 15) / 16 * 2 + 1, kValuePitch = kLatent ? kKeyPitch : (kValues + 15) / 16 * 2 + 1;
-const int kValuesAt = kLatent ? 0 : kKeys * kKeyPitch, kScorePitch = kKeys + 4;
-const int kHeld = ((kKeyPitch > kValuePitch ? kKeyPitch : kValuePitch) + kKeyLanes - 2) / kKeyLanes;
 const int kPairs = (kKeys / 2 + kRowLanes - 1) / kRowLanes;
-const int kSpoilt = 100;  // the exponent from which an entry counts as infinite
 const float kLog2E = 1.44269504;
 
-// The queries pass through the place of the keys and values, so many slices at once for each part.
-const int kRoom = kValuesAt + kKeys * kValuePitch, kSlicePieces = kParts * kK / 8;
-const int kAtOnce = kRoom / kRows > kSlicePieces ? (kRoom / kRows - 1) / kSlicePieces : 1;
-const int kQueryPitch = kAtOnce * kSlicePieces + 1, kStaged = kRows * kQueryPitch > kRoom ? kRows *kQueryPitch : kRoom;
-
-shared uvec4 staged[kStaged];
-shared uint scores[kParts * kRows * kScorePitch];  // f32 for each part. The weights' terms then replace the first part
 shared float row_factors[kRows];
 // What a staged 1 stands for in the key; the value's exponent, or -infinity if there is no key; and its power of two.
 shared vec4 of_keys[kKeys];
-
-uvec4 bf16_entries(int kind, Key key, int column) {
-  if (kind == kWide) return U32x4(key.values + 2 * column).at;
-  const mat2x4 entries = entries_of(kind, kBf16, true, key, column, kWidth);
-  return uvec4(to_bf16(entries[0]), to_bf16(entries[1]));
-}
-
-// This thread's pieces of two rows, each of which kKeyLanes threads share: a key, and from kHeld on a value.
-uvec4 held[2 * kHeld];
-
-void clear(int at) {
-  [[unroll]] for (int i = 0; i < kHeld; ++i)
-    held[at + i] = uvec4(0);
-}
-
-void fetch(int at, int kind, Key key, int width) {
-  [[unroll]] for (int i = 0; i < kHeld; ++i) {
-    const int column = min(8 * (thread() % kKeyLanes + i * kKeyLanes), width - 8);
-    held[at + i] = 8 * i * kKeyLanes < width ? bf16_entries(kind, key, column) : uvec4(0);
-  }
-}
 
 void fetch_slot(int token, int key_head, int slot) {
   clear(0), clear(kHeld);
@@ -62,39 +31,6 @@ void fetch_slot(int token, int key_head, int slot) {
   fetch(0, kKind, key_at(token, key_head, slot), kWidth);
   if (!kLatent) fetch(kHeld, kWide, value_at(token, key_head, slot), kValues);
 }
-
-// Of eight entries, in the top bits.
-uint peak_of(uvec4 piece) {
-  const uvec4 peaks = max(piece << 17, piece << 1);
-  return max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
-}
-// Of the row that so many neighbouring threads share.
-int exponent_across(uint peak, int lanes) {
-  [[unroll]] for (int step = 1; step < lanes; step *= 2)
-    peak = max(peak, subgroupShuffleXor(peak, step));
-  return clamp(int(peak >> 24) - 127, -60, kSpoilt);
-}
-uvec4 scaled(uvec4 piece, bool is_there, int exponent) {
-  return to_halves(mat2x4(from_bf16(piece.xy), from_bf16(piece.zw)) * (is_there ? power_of_two(14 - exponent) : 0));
-}
-
-// Stages a row with its largest entry from 2^14 up, and gives that entry's exponent. A row that is not finite becomes
-// zeros, since it may be hidden from some queries.
-int stage(int at, int width, int first, int pitch) {
-  uint peak = 0;
-  [[unroll]] for (int i = 0; i < kHeld; ++i)
-    peak = max(peak, peak_of(held[at + i]));
-  const int exponent = exponent_across(peak, kKeyLanes);
-  if (exponent == kSpoilt) clear(at);
-  [[unroll]] for (int i = 0; i < kHeld; ++i) {
-    const int piece = thread() % kKeyLanes + i * kKeyLanes;
-    if ((i + 1) * kKeyLanes < pitch || piece < pitch - 1)
-      staged[first + thread() / kKeyLanes * pitch + piece] =
-          scaled(held[at + i], 8 * (i + 1) * kKeyLanes <= width || 8 * piece < width, exponent);
-  }
-  return exponent;
-}
-float unit_of(int exponent) { return exponent == kSpoilt ? kNan : power_of_two(exponent - 14); }
 
 float across_row(float value, bool takes_max) {
   [[unroll]] for (int step = 1; step < kRowLanes; step *= 2) {
@@ -107,33 +43,7 @@ float across_row(float value, bool takes_max) {
 // Of this thread's row. The first is in bits, and the mass is this thread's part.
 float query_factor = 0, largest = -kInfinity, mass = 0;
 
-Left queries[kOwnSlices];
-
-// No branch or loop sets a matrix, since RADV then gives each f16 a register of its own. Slices past the width are
-// zeros.
-void hold_queries(Address query, int part, int own_rows) {
-  const int lane = thread() % kRowLanes;
-  uint peak = 0;
-  [[unroll]] for (int first = 0; first < kWidth; first += 8 * kRowLanes)
-    peak = max(peak, peak_of(U32x4(query + 2 * min(first + 8 * lane, kWidth - 8)).at));
-  const int exponent = exponent_across(peak, kRowLanes);
-  query_factor = unit_of(exponent) * (a.scale * kLog2E);
-  [[unroll]] for (int i = 0; i < kOwnSlices; ++i) {
-    if (i % kAtOnce == 0) {
-      [[unroll]] for (int first = 0; first < kQueryPitch - 1; first += kRowLanes) {
-        const int piece = first + lane, column = 8 * (i * kSlicePieces + piece);
-        if (i + first / kSlicePieces < kOwnSlices && (first + kRowLanes < kQueryPitch || piece < kQueryPitch - 1))
-          staged[thread() / kRowLanes * kQueryPitch + piece] =
-              scaled(U32x4(query + 2 * min(column, kWidth - 8)).at, column < kWidth, exponent);
-      }
-      barrier();
-    }
-    coopMatLoad(queries[i], staged, own_rows * kQueryPitch + i % kAtOnce * kSlicePieces + part * kK / 8, kQueryPitch,
-                kByRows);
-    if (i % kAtOnce == kAtOnce - 1 || i == kOwnSlices - 1) barrier();
-  }
-}
-
+// The weights' terms replace the first part's scores.
 void weigh(uint position, uvec2 seen) {
   const int row = thread() / kRowLanes;
   vec2 own[kPairs];
@@ -182,7 +92,7 @@ void main() {
   const int row = thread() / kRowLanes, line = thread() / kKeyLanes;
   const int part = int(gl_SubgroupID) % kParts, own_rows = int(gl_SubgroupID) / kParts * kM;
   const bool has_rows = own_rows < rows;
-  hold_queries(query_at(TOKEN_OF(row), HEAD_OF(row)), part, own_rows);
+  query_factor = hold_queries(query_at(TOKEN_OF(row), HEAD_OF(row)), part, own_rows) * (a.scale * kLog2E);
 
   const Keys keys = keys_of(a.paging, TOKEN_OF(rows), span), of_row = keys_of(a.paging, TOKEN_OF(row), span);
   const uvec2 share = share_of(first_seen(keys_of(a.paging, token, span)), keys.count, split, kKeys);
@@ -204,16 +114,7 @@ void main() {
     barrier();
     slot = next_slot, next_slot = SLOT_AT(position + 2 * kKeys);
     if (kKind == kWide) fetch_slot(token, key_head, slot);
-    [[dont_unroll]] for (int key = 0; has_rows && key < kKeys; key += kN) {
-      Sums dots = Sums(0);
-      [[unroll]] for (int i = 0; i < kOwnSlices; ++i) {
-        Right entries;
-        coopMatLoad(entries, staged, key * kKeyPitch + min(part + i * kParts, kSlices - 1) * kK / 8, kKeyPitch,
-                    kByColumns);
-        dots = coopMatMulAdd(queries[i], entries, dots);
-      }
-      coopMatStore(dots, scores, (part * kRows + own_rows) * kScorePitch + key, kScorePitch, kByRows);
-    }
+    if (has_rows) multiply_keys(part, own_rows);
     barrier();
     weigh(position, seen);
     barrier();

@@ -22,6 +22,7 @@ namespace ferry {
 ///
 /// The tuned kernel takes up to 128 heads of width 128 in bf16, q and the cache on 16-byte boundaries, and pages of a
 /// multiple of 16 rows. Up to 256 heads of a sequence's tokens share a pass over its keys; 192 with 64 KiB of LDS.
+/// On Vulkan, bf16 queries and their keys may be scaled into f16's range, as in `multi_head_attention`.
 FERRY_API void index_scores(Context& ctx, ConstView q, ConstView weights, ConstView cache, const Batch& batch,
                             float scale, View scores);
 

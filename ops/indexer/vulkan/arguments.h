@@ -11,6 +11,7 @@ struct ScoreArguments {
   Address weights, cache;
   int heads, width, columns, all_kept;
   float scale;
+  int tokens, splits;
 };
 
 struct TopKArguments {

@@ -10,14 +10,27 @@ Decline index_scores(Pass& pass, const ScoresCall& call) {
   constexpr int kThreads = 128;
   const Index tokens = call.q.extent(0), heads = call.q.extent(1), width = call.q.extent(2);
   const Index columns = lesser(call.scores.extent(1), call.paging.most_keys());
-  if (!are_short({heads, columns})) return kTooLong;
+  if (!are_short({tokens, heads, columns})) return kTooLong;
   const CacheKind kind = kind_of(call.cache);
   const bool whole = kind != CacheKind::wide || (width % 8 == 0 && rows_aligned(call.q, call.cache));
-  pass.run(shaders::scores,
-           {tokens * ceil_div(columns, kThreads),
-            kThreads,
-            {int(call.q.type()), int(kind), whole},
-            2 * kWorkOfAFlop * double(tokens * columns) * double(heads * width)},
+  const double flops = 2 * double(tokens * columns) * double(heads * width);
+  Pass::Grid grid{
+      tokens * ceil_div(columns, kThreads), kThreads, {int(call.q.type()), int(kind), whole}, kWorkOfAFlop * flops};
+  const auto [m, n, k] = pass.adapter().matrices;
+  const bool on_matrices = call.q.type() == Type::bf16 && whole && grid.groups > 0 && heads > 0 &&
+                           heads <= Index{8} * m && width > 0 && width <= 128 && pass.takes_matrices();
+  Index splits = 1;
+  if (on_matrices) {
+    const int keys = 2 * greater(m, n);
+    const Index busy =
+        greater<Index>(ceil_div(tokens, Index{8} * m / heads), lesser<Index>(call.paging.sequences, tokens));
+    splits = lesser(ceil_div(Index{4} * pass.adapter().compute_units, busy), ceil_div(columns, Index{4} * keys));
+    grid = {tokens * splits,
+            8 * pass.adapter().subgroup,
+            {int(kind), int(width), keys, 0, 0, 0, 0, 0, 0, m, n, k},
+            4 * flops};
+  }
+  pass.run(on_matrices ? shaders::matrix_scores : shaders::plain_scores, grid,
            ScoreArguments{pages_in(pass, call.paging),
                           {pass.in(call.q), byte_stride(call.q, 0)},
                           rows_out(pass, call.scores),
@@ -27,7 +40,9 @@ Decline index_scores(Pass& pass, const ScoresCall& call) {
                           int(width),
                           int(columns),
                           int(lesser<Index>(call.all_kept, INT32_MAX)),
-                          call.scale});
+                          call.scale,
+                          int(tokens),
+                          int(splits)});
   return nullptr;
 }
 
