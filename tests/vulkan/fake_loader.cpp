@@ -89,6 +89,14 @@ VkResult extensions(VkPhysicalDevice device, const char* layer, std::uint32_t* c
   return result;
 }
 
+VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* asked, const VkAllocationCallbacks* host,
+                  VkDeviceMemory* made) {
+  const std::string largest = setting("FAKE_VULKAN_LARGEST");
+  if (!largest.empty() && asked->allocationSize > std::stoull(largest)) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  const VkResult fate = fate_of("vkAllocateMemory");
+  return fate != VK_SUCCESS ? fate : REAL(vkAllocateMemory)(device, asked, host, made);
+}
+
 VkResult submit(VkQueue queue, std::uint32_t count, const VkSubmitInfo* batch, VkFence fence) {
   const auto [dispatches, barriers] = recorded[batch->pCommandBuffers[0]];
   std::ofstream{setting("FAKE_VULKAN_LOG"), std::ios::app} << dispatches << ' ' << barriers << '\n';
@@ -153,11 +161,7 @@ PFN_vkVoidFunction replace(const char* name, PFN_vkVoidFunction real) {
       UNWRAPPED(vkGetPhysicalDeviceQueueFamilyProperties),
       UNWRAPPED(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR),
       UNWRAPPED(vkCreateDevice),
-      OWN(vkAllocateMemory,
-          [](auto... all) {
-            const VkResult fate = fate_of("vkAllocateMemory");
-            return fate != VK_SUCCESS ? fate : REAL(vkAllocateMemory)(all...);
-          }),
+      OWN(vkAllocateMemory, allocate),
       OWN(vkWaitSemaphores, [](auto... all) {
         const VkResult fate = fate_of("vkWaitSemaphores");
         return fate != VK_SUCCESS ? fate : REAL(vkWaitSemaphores)(all...);

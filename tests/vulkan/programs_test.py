@@ -55,7 +55,9 @@ class Decoding(VulkanTest):
         return [line for line in lines if line[0] > 0]
 
     def test_a_step_is_one_command_buffer_with_fewer_barriers_than_dispatches(self):
-        self.assert_ids(generate(LLAMA, "vulkan:0", env=fake("s", log=self.folder / "log")), LLAMA)
+        result = generate(LLAMA, "vulkan:0", env=fake("s", log=self.folder / "log"))
+        self.assert_ids(result, LLAMA)
+        self.assertIn("as a graph", result.stderr)
         *_, last = all_of_them = self.submissions()
         self.assertEqual(all_of_them.count(last), 15)
         self.assertGreater(last[0], 3 * 8)  # all three layers
@@ -80,7 +82,9 @@ class Decoding(VulkanTest):
         self.assertEqual((without.returncode, without.stdout), (0, plain.stdout), without.stderr)
 
     def test_a_gpu_checks_its_matrices_on_first_use(self):
-        self.assertEqual(generate(LLAMA, "vulkan:0", env=fake("d"), dtype="bf16", new=2).returncode, 0)
+        model = ["--synthetic", self.copy("glm-dsa", index_head_dim=64, index_topk=4), "--layers", 1]
+        result = run("ferry-run", *model, "--tokens", "1,2,3,4,5,6,7,8,9", "--max-new", 1, env=fake("d"))
+        self.assertEqual(result.returncode, 0, result.stderr)
         result = generate(LLAMA, "vulkan:0", env=fake("d", wrong=1), dtype="bf16")
         self.assert_fails(result, "failed the check on its first use", "--kernels portable")
 
