@@ -124,6 +124,10 @@ def multi_head_attention(
     query that sees no key gets zeros. Arithmetic is fp64 for f64 (u = 2^-53), and otherwise fp32 (u = 2^-24). With
     d = (width + 8) * 2u * the largest |scale| * dot(|q|, |k|), the error is at most 4d + (keys + 32) * 2u times the
     same weighted mean of |v|, before any rounding to bf16. Needs at most 9 MiB of workspace.
+
+    On Vulkan, here and in MLA, bf16 may be scaled into f16's range. That also moves each entry of a query, key or value
+    by up to 2^-28 of its largest, or of 2^-60; and each term of the sum by up to 2^-28 of the largest term of the row.
+    An entry from 2^100 up counts as infinite, and one that is not finite makes NaN of every row that sees it.
     """
     call = Call("multi_head_attention")
     call.run(ctx, byref(call.view("q", q)), byref(call.view("k", k)), byref(call.view("v", v)), c_double(scale),
@@ -604,6 +608,7 @@ def index_scores(
 
     The tuned kernel takes up to 128 heads of width 128 in bf16, q and the cache on 16-byte boundaries, and pages of a
     multiple of 16 rows. Up to 256 heads of a sequence's tokens share a pass over its keys; 192 with 64 KiB of LDS.
+    On Vulkan, bf16 queries and their keys may be scaled into f16's range, as in `multi_head_attention`.
     """
     call = Call("index_scores")
     call.run(ctx, byref(call.view("q", q)), byref(call.view("weights", weights)), byref(call.view("cache", cache)),
@@ -657,6 +662,11 @@ def linear(
     It also takes up to 8 tokens on GGUF's blocks, in multiples of 64 columns, where the matrix has no gaps and starts
     and ends on such boundaries. It rounds no weight. It reads each x to within 2^-21 of the largest among its 64
     columns, and exactly if it is within 2^13 of that.
+
+    On Vulkan, that holds for up to 8 tokens of bf16 on GGUF's blocks. More tokens of bf16 on any weights may be scaled
+    into f16's range. That also moves each x by up to 2^-28 of its token's largest, and each weight by up to 2^-21 of
+    its row's largest, or GGUF's by 2^-11 of itself. Where the driver keeps f16's subnormals, the first two are 2^11
+    times less.
 
     On the host, `Activations` can ask for x to be rounded to int8 for GGUF's blocks. Each x then moves by up to 1/254
     of the largest among its 32 columns. In both cases a NaN or infinity in x makes its token's row NaN.
