@@ -29,7 +29,7 @@ find tests examples -maxdepth 1 -type f -executable -exec cp -t "$tree/tests" {}
 cd "$ROOT"
 cp -r lib/python "$tree"
 cp -r tests/data tests/{tools,python,hardware}/*.py examples/{*.py,closure/closure.onnx} tests/hardware/run.sh "$tree/tests"
-cp -r benchmarks/{compare.py,networks.py,sweep.py,sweeping,peers,node_report.py,reporting} "$tree/benchmarks"
+cp -r benchmarks/{compare.py,llama_cpp.py,networks.py,sweep.py,sweeping,peers,node_report.py,reporting} "$tree/benchmarks"
 cp LICENSE "$tree"
 cp -L "$(ldd build-bundle/bin/ferry-bench | awk '/libbenchmark/ { print $3 }')" "$tree/lib"
 find "$tree" -name __pycache__ -prune -exec rm -r {} +

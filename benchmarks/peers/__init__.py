@@ -1,1 +1,1 @@
-"""PyTorch's side of the benchmark cases."""
+"""The peers' side of the benchmarks."""
