@@ -1,6 +1,7 @@
 // What is particular to Vulkan: f16's range, addresses, barriers, and operators that have only some shaders.
 #include <ferry/arithmetic.hpp>
 #include <ferry/attention.hpp>
+#include <ferry/fused.hpp>
 #include <ferry/gemm.hpp>
 #include <ferry/linear.hpp>
 #include <ferry/rope.hpp>
@@ -70,6 +71,23 @@ TEST_CASE("products on f16 matrices keep their bound, whatever the sizes of the 
   const OnDevice out{ctx, nans(Type::f32, {11, 70})};
   linear(ctx, OnDevice{ctx, x}, {OnDevice{ctx, w}}, out);
   CHECK(worst_ratio(out.download(), reference::linear(x, w)) <= 1);
+}
+
+TEST_CASE("a lone tile splits its columns, in a batch and with a gate too", "[vulkan]") {
+  const Type type = GENERATE(Type::bf16, Type::f32);
+  Context ctx = vulkan_context();
+  const Array x = normal(type, {2, 9, 1120}, Seed{1}), w = normal(Type::bf16, {2, 7, 1120}, Seed{2}, 0.03);
+  const OnDevice xs{ctx, x}, ws{ctx, w}, out{ctx, nans(Type::f32, {2, 9, 7})};
+  CHECK(ctx.workspace_for([&] { linear(ctx, xs[0], {ws[0]}, out[0]); }) >= 2 * out[0].bytes());
+  batched_linear(ctx, xs, {ws}, out);
+  for (Index b = 0; b < 2; ++b) CHECK(worst_ratio(out.download()[b], reference::linear(x[b], w[b])) <= 1);
+
+  // A lone token's product is never split.
+  const OnDevice down{ctx, normal(Type::bf16, {1120, 7}, Seed{3})};
+  const OnDevice together{ctx, nans(type, {9, 1120})}, alone{ctx, nans(type, {1, 1120})};
+  mlp(ctx, xs[0], {{ws[0]}, {ws[1]}, {down}}, together);
+  mlp(ctx, xs[0].slice(0, 8, 1), {{ws[0]}, {ws[1]}, {down}}, alone);
+  CHECK(reference::worst_row_error(together.download()[8], alone.download().values) < 0x1p-6);
 }
 
 TEST_CASE("attention on f16 matrices keeps its bound, whatever the sizes of keys and values", "[vulkan]") {

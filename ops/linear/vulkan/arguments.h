@@ -12,8 +12,9 @@ struct ProductArguments {
   Address groups;     // the matrix of each token; or once they are sorted, the list of tokens and then of tiles
   Address exponents;  // of the largest entry in each row of x
   Address bias, up_bias;
+  Address parts;  // if the columns are split: [batch, splits, tokens, pairs of rows] of two f32
   Index x_batch, x_row, to_batch, to_row, bias_matrix, bias_row;
-  int tokens, fan_out, token_tiles, row_tiles, lanes, to_type;
+  int tokens, fan_out, token_tiles, row_tiles, splits, lanes, to_type;
   float slope, limit, offset;
 };
 

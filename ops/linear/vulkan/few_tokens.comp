@@ -64,7 +64,7 @@ void main() {
   [[unroll]] for (int s = 0; s < kSums; ++s)
     sums[s] = 0;
 
-  [[dont_unroll]] for (int piece = thread() - team * a.lanes; piece < tile.pieces; piece += a.lanes) {
+  [[dont_unroll]] for (int piece = thread() - team * a.lanes; piece < tile.end; piece += a.lanes) {
     [[unroll]] for (int second = 0; second < 2; ++second) {
       mat4 x[kTokens];
       Digits digits[kTokens];

@@ -25,7 +25,7 @@ shared bool is_spoilt;
 
 int exponent_of_row(Tile tile, Row row, bool of_all) {
   uint peak = 0;
-  [[dont_unroll]] for (int piece = 0; piece < tile.pieces && (of_all || peak == 0); ++piece) {
+  [[dont_unroll]] for (int piece = tile.begin; piece < tile.end && (of_all || peak == 0); ++piece) {
     const mat4 w = weights_of(a.w, row, piece, thread() % 2, 1);
     const uvec4 peaks = max(max(floatBitsToUint(w[0]) << 1, floatBitsToUint(w[1]) << 1),
                             max(floatBitsToUint(w[2]) << 1, floatBitsToUint(w[3]) << 1));
@@ -38,7 +38,7 @@ void stage(Tile tile, Row row, float factor, int first_piece) {
   [[unroll]] for (int i = 0; i < kPieces; ++i) {
     const int run = thread() % 2 * kPieces + i, piece = first_piece + (kPieces == 2 ? thread() % 2 : 0);
     const mat4 w =
-        weights_of(a.w, row, min(piece, tile.pieces - 1), kPieces == 2 ? i : run, piece < tile.pieces ? factor : 0);
+        weights_of(a.w, row, min(piece, tile.end - 1), kPieces == 2 ? i : run, piece < tile.end ? factor : 0);
     [[unroll]] for (int j = 0; j < 2; ++j) {
       const int at = thread() / 2 * kPitch + 2 * run + j;
       const mat2x4 own = mat2x4(w[2 * j], w[2 * j + 1]);
@@ -78,7 +78,7 @@ void main() {
     [[unroll]] for (int s = 0; s < kDown * kAcross; ++s)
       sums[s] = Sums(0);
     barrier();
-    [[dont_unroll]] for (int piece = 0; piece < tile.pieces; piece += kPieces) {
+    [[dont_unroll]] for (int piece = tile.begin; piece < tile.end; piece += kPieces) {
       stage(tile, row, power_of_two(-exponent), piece);
       barrier();
       for (int k = 0; k < 4 * kPieces * kTerms; k += kK / 8) {
@@ -116,9 +116,9 @@ void main() {
       const int place = first_token + i * kM + 2 * pair / kSubgroup, own = first_row + 2 * pair % kSubgroup;
       if (place >= tile.count) break;
       const vec2 raw = uintBitsToFloat(pair % 2 == 0 ? staged[patch_at + pair / 2].xy : staged[patch_at + pair / 2].zw);
-      finish(tile, token_at(tile, place, true), own,
-             vec2(times_power(raw.x, token_exponents[place] + row_exponents[own]),
-                  times_power(raw.y, token_exponents[place] + row_exponents[own + 1])));
+      hand_in(tile, token_at(tile, place, true), own,
+              vec2(times_power(raw.x, token_exponents[place] + row_exponents[own]),
+                   times_power(raw.y, token_exponents[place] + row_exponents[own + 1])));
     }
   }
 }

@@ -20,7 +20,7 @@ void main() {
   [[unroll]] for (int t = 0; t < kEach; ++t)
     sums[t] = vec4(0);
 
-  [[dont_unroll]] for (int piece = 0; piece < tile.pieces; ++piece) {
+  [[dont_unroll]] for (int piece = tile.begin; piece < tile.end; ++piece) {
     barrier();
     if (line < kRows + kTokens) {
       const mat4 values =
@@ -42,6 +42,6 @@ void main() {
     if (16 * t + down >= tile.count) break;
     const int token = token_at(tile, 16 * t + down, true);
     [[dont_unroll]] for (int r = 0; r < 4; r += 2)
-      finish(tile, token, 4 * across + r, r == 0 ? sums[t].xy : sums[t].zw);
+      hand_in(tile, token, 4 * across + r, r == 0 ? sums[t].xy : sums[t].zw);
   }
 }

@@ -67,6 +67,14 @@ ProductShader design_matrices(Pass& pass, const Tiling& tiling, const Matrix& w)
   return {&shaders::matrix_tiles, 2 * rows, rows, 0, {deep ? 2 : 1, terms}};
 }
 
+// Few tiles leave most of a GPU idle, so their columns are split.
+Index splits_for(const Pass& pass, const Tiling& tiling, Index tiles, Index columns, Index bytes_each) {
+  constexpr Index kLeastColumns = 256, kMostBytes = 8 << 20;
+  if (tiling.groups || tiling.loop == Loop::few_tokens) return 1;
+  return greater<Index>(
+      std::min({2 * pass.adapter().compute_units / tiles, columns / kLeastColumns, kMostBytes / bytes_each}), 1);
+}
+
 }  // namespace
 
 Tiling::Tiling(Pass& pass, Type x, Index tokens, const ConstView& ids, Index matrices) : groups(ids) {
@@ -104,36 +112,48 @@ Decline multiply(Pass& pass, const Tiling& tiling, const Product& p) {
   const auto [m, n, k] = pass.adapter().matrices;
   const double work = double(groups) * design.rows * double(w.columns) *
                       (2 * double(tiling.tile) * (on_matrices ? 1 : kWorkOfAFlop) + kWorkOfAByte);
-  pass.run(*design.shader,
-           {groups, design.threads,
-            constants_for(w, whole,
-                          {m, n, k, p.up.has_value(), int(p.x.type()), int(tiling.tile), design.constants[0],
-                           design.constants[1]}),
-            work},
-           ProductArguments{.w = matrix_in(pass, w),
-                            .up_values = up.values,
-                            .up_scales = up.scales,
-                            .x = pass.in(p.x),
-                            .to = pass.out(p.out),
-                            .groups = pass.in(tiling.groups),
-                            .exponents = pass.in(exponents),
-                            .bias = pass.in(p.bias),
-                            .up_bias = pass.in(p.up_bias),
-                            .x_batch = byte_stride(p.x, 0),
-                            .x_row = byte_stride(p.x, 1),
-                            .to_batch = byte_stride(p.out, 0),
-                            .to_row = byte_stride(p.out, 1),
-                            .bias_matrix = byte_stride(p.bias, 0),
-                            .bias_row = byte_stride(p.bias, 1),
-                            .tokens = int(tokens),
-                            .fan_out = int(p.fan_out),
-                            .token_tiles = int(tiling.count),
-                            .row_tiles = int(row_tiles),
-                            .lanes = design.lanes,
-                            .to_type = int(p.out.type()),
-                            .slope = p.glu.slope,
-                            .limit = p.glu.limit,
-                            .offset = p.glu.offset});
+  const Index pairs = ceil_div(rows, 2),
+              splits = splits_for(pass, tiling, groups, w.columns, 8 * batch * tokens * pairs);
+  const View parts = splits > 1 ? pass.carver.take(Type::f32, {batch, splits, tokens, 2 * pairs}) : View{};
+  const ProductArguments arguments{.w = matrix_in(pass, w),
+                                   .up_values = up.values,
+                                   .up_scales = up.scales,
+                                   .x = pass.in(p.x),
+                                   .to = pass.out(p.out),
+                                   .groups = pass.in(tiling.groups),
+                                   .exponents = pass.in(exponents),
+                                   .bias = pass.in(p.bias),
+                                   .up_bias = pass.in(p.up_bias),
+                                   .parts = pass.out(parts),
+                                   .x_batch = byte_stride(p.x, 0),
+                                   .x_row = byte_stride(p.x, 1),
+                                   .to_batch = byte_stride(p.out, 0),
+                                   .to_row = byte_stride(p.out, 1),
+                                   .bias_matrix = byte_stride(p.bias, 0),
+                                   .bias_row = byte_stride(p.bias, 1),
+                                   .tokens = int(tokens),
+                                   .fan_out = int(p.fan_out),
+                                   .token_tiles = int(tiling.count),
+                                   .row_tiles = int(row_tiles),
+                                   .splits = int(splits),
+                                   .lanes = design.lanes,
+                                   .to_type = int(p.out.type()),
+                                   .slope = p.glu.slope,
+                                   .limit = p.glu.limit,
+                                   .offset = p.glu.offset};
+  const int gated = p.up.has_value();
+  pass.run(
+      *design.shader,
+      {groups * splits, design.threads,
+       constants_for(w, whole,
+                     {m, n, k, gated, int(p.x.type()), int(tiling.tile), design.constants[0], design.constants[1]}),
+       work},
+      arguments);
+  if (splits == 1) return nullptr;
+  pass.in(parts), pass.in(p.bias), pass.in(p.up_bias), pass.out(p.out);
+  pass.run(shaders::sum_splits,
+           {batch * tokens * ceil_div(pairs, 64), 64, constants_for({.type = Type::f32}, true, {m, n, k, gated})},
+           arguments);
   return nullptr;
 }
 

@@ -11,22 +11,25 @@ layout(constant_id = 15) const int kXType = 0;
 layout(constant_id = 16) const int kTokens = 64;  // of a tile
 
 struct Tile {
-  int batch, matrix, first_row;
+  int batch, split, matrix, first_row;
   int first, count;  // of its tokens
-  int pieces;        // of 32 columns; none if the matrix does not exist
+  int begin, end;    // of its pieces of 32 columns; none if the matrix does not exist
 };
 
-// Tiles that read the same weights are neighbours.
+// Tiles that read the same weights are neighbours. Only those that may be sorted may have split columns.
 Tile find_tile(int rows, bool is_sorted) {
   const uint rest = workgroup() / a.token_tiles;
-  const int across = int(workgroup() - rest * a.token_tiles), batch = int(rest / a.row_tiles);
-  Tile tile = Tile(batch, batch, int(rest % a.row_tiles) * rows, across * kTokens,
-                   min(kTokens, a.tokens - across * kTokens), 0);
+  const int across = int(workgroup() - rest * a.token_tiles), splits = is_sorted ? a.splits : 1;
+  const int batch = int(rest / a.row_tiles / splits), split = int(rest / a.row_tiles % splits);
+  Tile tile = Tile(batch, split, batch, int(rest % a.row_tiles) * rows, across * kTokens,
+                   min(kTokens, a.tokens - across * kTokens), 0, 0);
   const Index entry = is_sorted ? a.tokens + 3 * Index(across) : across;
   tile.matrix = integer_or(a.groups, entry, batch);
   if (is_sorted)
     tile.first = integer_or(a.groups, entry + 1, tile.first), tile.count = integer_or(a.groups, entry + 2, tile.count);
-  tile.pieces = uint(tile.matrix) < uint(a.w.count) ? ceil_div(a.w.columns, 32) : 0;
+  const int pieces = uint(tile.matrix) < uint(a.w.count) ? ceil_div(a.w.columns, 32) : 0;
+  const int each = 2 * ceil_div(pieces, 2 * splits);
+  tile.begin = split * each, tile.end = min(tile.begin + each, pieces);
   return tile;
 }
 
@@ -59,4 +62,19 @@ void finish(Tile tile, int token, int i, vec2 sums) {
                    kGated ? glu(first, biased(sums.y, a.up_bias, tile, row), a.slope, a.limit, a.offset) : first);
   if (!kGated && row + 1 < a.w.rows)
     write_activation(a.to_type, to + size_of(a.to_type), biased(sums.y, a.bias, tile, row + 1));
+}
+
+int pairs_of_rows() { return kGated ? a.w.rows : ceil_div(a.w.rows, 2); }
+Address part_at(int batch, int split, int token, int pair) {
+  return a.parts + 8 * ((Index(batch * a.splits + split) * a.tokens + token) * pairs_of_rows() + pair);
+}
+
+// As `finish`, for a tile that may have only a split of the columns.
+void hand_in(Tile tile, int token, int i, vec2 sums) {
+  const int pair = tile.first_row + i >> 1;
+  if (a.splits == 1) {
+    finish(tile, token, i, sums);
+  } else if (pair < pairs_of_rows()) {
+    U32x2(part_at(tile.batch, tile.split, token, pair)).at = floatBitsToUint(sums);
+  }
 }
