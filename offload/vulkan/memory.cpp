@@ -1,6 +1,5 @@
 #include "offload/vulkan/memory.hpp"
 
-#include "offload/driver/host_memory.hpp"
 #include "offload/integers.hpp"
 #include "offload/text.hpp"
 
@@ -27,7 +26,7 @@ std::vector<Heap> Memory::heaps() const {
 Index Memory::free_bytes() const {
   Index bytes = 0;
   for (const Heap& heap : heaps()) bytes += heap.free_bytes;
-  return gpu_.adapter.kind == Adapter::Kind::software ? lesser(bytes, available_host_memory()) : bytes;
+  return bytes;
 }
 
 vk::raii::Buffer Memory::create_buffer(Index bytes) const {
