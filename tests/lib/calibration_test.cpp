@@ -10,7 +10,7 @@
 
 namespace ferry::test {
 
-TEST_CASE("calibration, a layer and an expert at a time, computes what transformers does", "[calibration]") {
+TEST_CASE("calibration, a layer and an expert at a time, computes what transformers does", "[calibration][heavy]") {
   // Without an indexer and with two pages; with stacked FP8 experts; with an indexer, and so several sequences.
   const fs::path folder = checkpoint(GENERATE("odd-deepseek-v2", "odd-deepseek-v3-fp8", "odd-glm-dsa"));
   CAPTURE(folder);

@@ -23,7 +23,7 @@ std::vector<StepForm> forms_of(const Context& ctx) {
 
 }  // namespace
 
-TEST_CASE("generate starts afresh, unless it is asked to append or to reuse a prefix", "[decoder]") {
+TEST_CASE("generate starts afresh, unless it is asked to append or to reuse a prefix", "[decoder][heavy]") {
   const fs::path folder = checkpoint("odd-llama");
   const auto prompt = read_ids(folder / "tokens.txt"), greedy = read_ids(folder / "greedy.txt");
   Context ctx = context();

@@ -114,7 +114,7 @@ TEST_CASE("DeepSeek-V4's drafts change no id, and have the logits of fp64", "[de
 }
 
 // transformers has no MTP layer. These are of DeepSeek's own code.
-TEST_CASE("DeepSeek-V4's first draft is that of its makers", "[decoder][drafts]") {
+TEST_CASE("DeepSeek-V4's first draft is that of its makers", "[decoder][drafts][heavy]") {
   const fs::path folder = checkpoint("deepseek-v4-fp4");
   Context ctx = context();
   Decoder decoder{ctx, folder, {.type = Type::f32, .cache_tokens = 400, .drafts = 1}};

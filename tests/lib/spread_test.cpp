@@ -88,7 +88,7 @@ TEST_CASE("a model that outgrows its first device gives the same ids, whatever g
   CHECK_THROWS_AS(Decoder(first, folder, options), OutOfMemory);
 }
 
-TEST_CASE("drafts change no id of a model on two devices, or on three ranks", "[decoder][spread][drafts]") {
+TEST_CASE("drafts change no id of a model on two devices, or on three ranks", "[decoder][spread][drafts][heavy]") {
   const WithMtp folder{true};
   const fs::path& model = folder.path;
   const Lists prompts{{5, 6, 7, 8, 9, 10, 11, 12, 13}, {3, 1, 4}};  // the first passes the indexer's 16 keys

@@ -96,7 +96,7 @@ TEST_CASE("resident steps select the portable kernels' keys, among ties and in l
   }
 }
 
-TEST_CASE("with ordinary attention, resident steps give the portable kernels' logits", "[step][tuned]") {
+TEST_CASE("with ordinary attention, resident steps give the portable kernels' logits", "[step][tuned][heavy]") {
   // More heads in a group than in an item; a bias, and a width that is no power of two; a window that has left a page.
   const auto [weights, sequences, length, settings] = GENERATE(table<Type, Index, Index, std::string>(
       {{Type::e2m1x2, 1, 300, R"("model_type": "qwen3_moe", "num_experts": 4, "num_attention_heads": 10,
@@ -137,7 +137,7 @@ TEST_CASE("DeepSeek-V4's steps give the portable kernels' logits", "[step][tuned
 }
 
 TEST_CASE("on GGUF's blocks, resident steps give the portable kernels' logits, and look up their own embeddings",
-          "[step][tuned]") {
+          "[step][tuned][heavy]") {
   // With 16640, x is two chunks and a row two pieces.
   const auto [weights, sequences, inner] =
       GENERATE(table<Type, Index, int>({{Type::q6_k, 1, 16640}, {Type::q4_0, 2, 576}}));

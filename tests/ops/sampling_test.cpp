@@ -75,7 +75,7 @@ TEST_CASE("all kernels draw the same ids from rows of several segments", "[sampl
   CHECK(drawn(ctx, rows, sampling) == ids);
 }
 
-TEST_CASE("draws follow the filtered distribution", "[sampling]") {
+TEST_CASE("draws follow the filtered distribution", "[sampling][heavy]") {
   skip_if_emulated();
   const Type type = GENERATE(Type::f32, Type::bf16);
   const Sampling sampling = GENERATE(filters());
