@@ -20,7 +20,7 @@ function(ferry_add_vulkan_test name)
                VK_LAYER_DEBUG_ACTION=VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK
                GALLIVM_PERF=nopt XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/vulkan-cache
                FAKE_VULKAN_LOADER=${lavapipe}/lib/libvulkan.so.1 FERRY_FAKE_VULKAN=${PROJECT_BINARY_DIR}/fake-vulkan
-               PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools)
+               FERRY_LIBRARY=$<TARGET_FILE:ferry_vulkan> PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools:${PROJECT_SOURCE_DIR}/lib/python)
 endfunction()
 
 set(served "~[host]~[gemm]~[convolution]~[arithmetic]~[network]~[exchange]~[long]~[large]")

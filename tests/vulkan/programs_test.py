@@ -8,6 +8,8 @@ import unittest
 from devices_test import holdings
 from programs import CHECKPOINTS, ProgramTest, read_safetensors, run, write_safetensors
 
+import ferry
+
 LLAMA, GPT_OSS = CHECKPOINTS / "odd-llama", CHECKPOINTS / "gpt-oss"
 TIMEOUT, OUT_OF_MEMORY, DEVICE_LOST = 2, -2, -4
 
@@ -62,6 +64,15 @@ class Decoding(VulkanTest):
         self.assertEqual(all_of_them.count(last), 15)
         self.assertGreater(last[0], 3 * 8)  # all three layers
         self.assertLess(last[1], last[0])
+
+    def test_python_feeds_forks_and_steps(self):
+        *prompt, last = map(int, (LLAMA / "tokens.txt").read_text().split(","))
+        with ferry.Decoder(LLAMA, "vulkan:0", dtype="f32", sequences=2) as decoder:
+            decoder.forward({0: prompt})
+            decoder.fork(0, 1)
+            (output,) = decoder.step([ferry.StepInput(1, last)], likeliest=2)
+        self.assertEqual(output.ids, [int((LLAMA / "greedy.txt").read_text().split(",")[0])])
+        self.assertEqual([likeliest[0][0] for likeliest in output.likeliest], output.ids)
 
     def test_a_large_product_is_submitted_in_parts(self):
         # The node check verifies every element.

@@ -223,7 +223,7 @@ class Call:
             if device != place:
                 raise Error(f"{self._op}: {name} is on {_describe(device)}; expected {_describe(place)}")
             of_torch += is_torch
-        if place[0] == CPU:
+        if place[0] in (CPU, VULKAN):
             return False
         stream, mixed = 0, of_torch < len(self._loans)
         if of_torch:
