@@ -97,6 +97,12 @@ VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* asked, const VkAl
   return fate != VK_SUCCESS ? fate : REAL(vkAllocateMemory)(device, asked, host, made);
 }
 
+// The real device ends its work first, as one that is lost touches no more memory.
+VkResult await(VkDevice device, const VkSemaphoreWaitInfo* asked, std::uint64_t timeout) {
+  const VkResult result = REAL(vkWaitSemaphores)(device, asked, timeout), fate = fate_of("vkWaitSemaphores");
+  return fate != VK_SUCCESS ? fate : result;
+}
+
 VkResult submit(VkQueue queue, std::uint32_t count, const VkSubmitInfo* batch, VkFence fence) {
   const auto [dispatches, barriers] = recorded[batch->pCommandBuffers[0]];
   std::ofstream{setting("FAKE_VULKAN_LOG"), std::ios::app} << dispatches << ' ' << barriers << '\n';
@@ -162,10 +168,7 @@ PFN_vkVoidFunction replace(const char* name, PFN_vkVoidFunction real) {
       UNWRAPPED(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR),
       UNWRAPPED(vkCreateDevice),
       OWN(vkAllocateMemory, allocate),
-      OWN(vkWaitSemaphores, [](auto... all) {
-        const VkResult fate = fate_of("vkWaitSemaphores");
-        return fate != VK_SUCCESS ? fate : REAL(vkWaitSemaphores)(all...);
-      })};
+      OWN(vkWaitSemaphores, await)};
   const auto found = own.find(name);
   if (found == own.end() || !real) return real;
   return real_functions[name] = real, found->second;

@@ -40,7 +40,7 @@ def commands(dense):
     cases = (
         "[rope],[gather],reductions keep*,softmax*,swiglu*,bias_activate*,find_slots*,convert follows*,a repetition*"
     )
-    yield [BUILD / "tests/ferry-tests-vulkan", cases]
+    yield [BUILD / "tests/ferry-tests-vulkan", f"{cases},index_scores keeps*"]
 
 
 def compile_for(family, dense):

@@ -150,7 +150,7 @@ Decline multiply(Pass& pass, const Tiling& tiling, const Product& p) {
        work},
       arguments);
   if (splits == 1) return nullptr;
-  pass.in(parts), pass.in(p.bias), pass.in(p.up_bias), pass.out(p.out);
+  pass.in(parts), pass.in(p.bias), pass.in(p.up_bias), pass.out(p.out);  // of the same arguments
   pass.run(shaders::sum_splits,
            {batch * tokens * ceil_div(pairs, 64), 64, constants_for({.type = Type::f32}, true, {m, n, k, gated})},
            arguments);
