@@ -30,10 +30,11 @@ endif()
 ferry_add_vulkan_test(operators ferry-tests-vulkan "${served}~[decoder]~[step]")
 ferry_add_vulkan_test(decoder ferry-tests-vulkan "[decoder]${served},[step]${served}")
 ferry_add_vulkan_test(programs ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/programs_test.py)
-if(FERRY_TEST_ALL_TARGETS)
-  set_property(TEST operators.vulkan APPEND PROPERTY ENVIRONMENT FERRY_TEST_ALL_TYPES=1)
-endif()
 
 ferry_add_test(radeon_shaders host ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/radeon_test.py)
 set_property(TEST radeon_shaders.host APPEND PROPERTY ENVIRONMENT FERRY_RADV=${PROJECT_SOURCE_DIR}/.deps/radv/usr
              FAKE_VULKAN_LOADER=${lavapipe}/lib/libvulkan.so.1 PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/tools)
+
+if(FERRY_TEST_ALL_TARGETS)
+  set_property(TEST operators.vulkan radeon_shaders.host APPEND PROPERTY ENVIRONMENT FERRY_TEST_ALL_TYPES=1)
+endif()
