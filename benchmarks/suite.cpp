@@ -3,6 +3,8 @@
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
 
+#include "offload/backend.hpp"
+
 namespace ferry::bench {
 namespace {
 
@@ -62,10 +64,11 @@ bool run_suite(Device device, Kernels kernels, bool small, const std::string& ro
         report(state, c, m);
       } catch (const DoesNotFit& reason) {
         state.SkipWithError(fmt::format("skipped: {}", reason.what()).c_str());
+      } catch (const NoKernel& reason) {
+        state.SkipWithError(fmt::format("skipped: {}", reason.what()).c_str());
       } catch (const Error& error) {
-        const bool has_no_shader = std::string_view{error.what()}.find("has no kernel for") != std::string_view::npos;
-        state.SkipWithError(fmt::format("{}{}", has_no_shader ? "skipped: " : "", error.what()).c_str());
-        sound &= has_no_shader;
+        state.SkipWithError(error.what());
+        sound = false;
       }
     };
     benchmark::RegisterBenchmark(((small ? "small/" : "") + c.name).c_str(), run)

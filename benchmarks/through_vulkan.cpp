@@ -26,11 +26,13 @@ void read_on_vulkan(Context& ctx, const ConstView& array, const View& sink) {
   linear(ctx, rows.slice(0, 0, 1), {rows}, sink.slice(0, 0, rows.extent(0)).reshape({1, rows.extent(0)}));
 }
 
-double multiply_on_vulkan(Context& ctx, const ConstView& array, const View& sink) {
+double multiply_on_vulkan(Context& ctx, Type type, const ConstView& array, const View& sink) {
   const Index size = lesser(as_rows(array).extent(0), kColumns);
   const ConstView rows = as_rows(array).slice(0, 0, size);
-  linear(ctx, rows, {rows}, sink.slice(0, 0, size * size).reshape({size, size}));
-  return 2.0 * double(size * size * kColumns);
+  const ConstView x = type == Type::bf16 ? rows : ConstView{rows.data(), Type::f32, {size / 2, kColumns}};
+  const View out = sink.slice(0, 0, x.extent(0) * size).reshape({x.extent(0), size});
+  linear(ctx, x, {rows}, out);
+  return 2.0 * double(out.size() * kColumns);
 }
 
 }  // namespace ferry::bench

@@ -11,7 +11,7 @@ constexpr Index kVulkanSink = Index{4096} * 4096;
 void fill_on_vulkan(Context& ctx, const View& array, std::uint64_t seed, float deviation, float mean);
 /// The arrays of these two hold bf16.
 void read_on_vulkan(Context& ctx, const ConstView& array, const View& sink);
-/// Gives its floating-point operations.
-double multiply_on_vulkan(Context& ctx, const ConstView& array, const View& sink);
+/// Gives its floating-point operations. For any type but bf16, x is f32, which takes no matrix instructions.
+double multiply_on_vulkan(Context& ctx, Type type, const ConstView& array, const View& sink);
 
 }  // namespace ferry::bench

@@ -44,7 +44,7 @@ Timer::Timer(Device device, Kernels kernels, bool brief)
     for (const Type type : {Type::f64, Type::f32, Type::bf16}) {
       double flops = 0;
       const double seconds = wall_seconds(
-          [&] { flops = vulkan ? multiply_on_vulkan(ctx_, filler_, sink_) : multiply_adds(ctx_, type, sink_); });
+          [&] { flops = vulkan ? multiply_on_vulkan(ctx_, type, filler_, sink_) : multiply_adds(ctx_, type, sink_); });
       flops_a_second_[type] = std::max(flops_a_second_[type], flops / seconds);
     }
   }

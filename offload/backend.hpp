@@ -11,6 +11,11 @@
 
 namespace ferry {
 
+/// A backend that runs no portable kernels has none of its own for a call.
+struct NoKernel : Error {
+  using Error::Error;
+};
+
 /// While it lasts, the calling thread can launch on `stream` and wait for it, even if another stream is being captured.
 struct SideStream {
   virtual ~SideStream() = default;

@@ -166,8 +166,9 @@ Pass Call::pass(bool launches) const {
 }
 
 void Call::run_passes(const std::function<void(Pass&)>& kernel) {
-  require(state_.backend->runs_portable(), "the {} has no kernel for {}{}", state_.info.name,
-          declined_ ? "these arguments: " : "this operator", declined_ ? declined_ : "");
+  if (!state_.backend->runs_portable())
+    throw NoKernel{fmt::format("{}: the {} has no kernel for {}{}", op_, state_.info.name,
+                               declined_ ? "these arguments: " : "this operator", declined_ ? declined_ : "")};
   Pass sizing = pass(false), launching = pass(true);
   kernel(sizing);
   if (!claim(sizing.carver.bytes())) return;
