@@ -11,6 +11,9 @@ namespace ferry::vulkan {
 /// Bytes of push constants, and threads in a workgroup, that every usable device has.
 constexpr int kPushBytes = 256, kLeastThreads = 256;
 
+/// Past the end of every array, for a shader that cuts its bytes out of a run of aligned words.
+constexpr int kSlackBytes = 256;
+
 /// Of a cooperative product in f16 with f32 sums: m x k by k x n. Zeros, if there is none that the shaders can take.
 struct MatrixShape {
   int m = 0, n = 0, k = 0;

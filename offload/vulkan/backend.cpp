@@ -1,4 +1,6 @@
 // A Vulkan device as a Backend.
+#include <atomic>
+
 #include "offload/text.hpp"
 #include "offload/vulkan/queue.hpp"
 
@@ -6,10 +8,28 @@ namespace ferry {
 namespace vulkan {
 namespace {
 
+// Opening a device takes tenths of a second, and so does making a pipeline. Contexts that exist together share both.
+struct SharedGpu {
+  explicit SharedGpu(int number) : gpu(number) {}
+
+  static std::shared_ptr<SharedGpu> open(int number) {
+    static std::mutex mutex;
+    static std::map<int, std::weak_ptr<SharedGpu>> all;
+    const std::scoped_lock lock{mutex};
+    std::shared_ptr<SharedGpu> shared = all[number].lock();
+    if (!shared || shared->has_failed) all[number] = shared = std::make_shared<SharedGpu>(number);
+    return shared;
+  }
+
+  Gpu gpu;
+  Pipelines pipelines{gpu};
+  std::atomic<bool> has_failed = false;
+};
+
 // All that a context and its graphs hold of the driver's.
 class Session {
  public:
-  explicit Session(int number) : gpu(number) {}
+  explicit Session(int number) : shared(SharedGpu::open(number)) {}
 
   // Work may be missing after a failure in the queue, so that one ends all later calls too.
   template <class Calls>
@@ -25,11 +45,12 @@ class Session {
                                         : result == vk::Result::eErrorDeviceLost ? "was lost"
                                                                                  : "failed",
                                         error);
-      if (uses_queue) failure_ = text;
+      if (uses_queue) failure_ = text, shared->has_failed = true;
       is_short ? throw OutOfMemory{text} : throw Error{text};
     } catch (const Error& error) {
-      if (queue.is_hung) throw Error{failure_ = describe("hangs", error)};
-      throw;
+      if (!queue.is_hung) throw;
+      shared->has_failed = true;
+      throw Error{failure_ = describe("hangs", error)};
     }
   }
 
@@ -42,10 +63,10 @@ class Session {
     return !queue.is_hung;
   }
 
-  Gpu gpu;
+  const std::shared_ptr<SharedGpu> shared;
+  const Gpu& gpu = shared->gpu;
   Memory memory{gpu};
-  Pipelines pipelines{gpu};
-  Queue queue{gpu, memory, pipelines};
+  Queue queue{gpu, memory, shared->pipelines};
 
  private:
   std::string describe(const char* fate, const std::exception& cause) const {
@@ -88,7 +109,7 @@ class VulkanBackend final : public Dispatcher {
   bool is_software() const override { return adapter().kind == Adapter::Kind::software; }
   bool untried() const override { return !is_software(); }
 
-  Index largest_allocation() const override { return adapter().largest_allocation; }
+  Index largest_allocation() const override { return adapter().largest_allocation - kSlackBytes; }
   Index free_memory() override { return session_->memory.free_bytes(); }
   void* allocate(Index bytes) override {
     const Address address = session_->guarded([&] { return session_->memory.allocate(bytes); }, false);

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <mutex>
+
 #include "offload/vulkan/instance.hpp"
 
 namespace ferry::vulkan {
 
-/// An open device.
+/// An open device, which contexts on any threads share.
 struct Gpu {
   /// Throws Error, saying why, if it cannot be used.
   explicit Gpu(int number);
@@ -14,6 +16,7 @@ struct Gpu {
   Adapter adapter;
   std::uint32_t family = 0;
   vk::raii::Device device = nullptr;
+  mutable std::mutex submitting;  ///< To its one queue.
 };
 
 }  // namespace ferry::vulkan

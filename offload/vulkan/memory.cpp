@@ -7,6 +7,10 @@ namespace ferry::vulkan {
 
 using Property = vk::MemoryPropertyFlagBits;
 
+// A driver may take a millisecond to allocate, so the last few small arrays are kept for the next of their size.
+constexpr std::size_t kMostKept = 16;
+constexpr Index kMostKeptBytes = 2 << 20;
+
 Memory::Memory(const Gpu& gpu)
     : gpu_(gpu),
       has_budget_(has_extension(gpu.physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)),
@@ -52,9 +56,15 @@ std::optional<Allocation> Memory::try_type(vk::raii::Buffer& buffer, Index bytes
 
 // A driver may grant more than a heap's budget, and then move arrays to the host's memory.
 Address Memory::allocate(Index bytes) {
-  if (allocations_.size() >= most_allocations_)
+  bytes = round_up(bytes + kSlackBytes, 16);
+  const auto size = [](const Allocations::node_type& one) { return one.mapped().first.bytes; };
+  if (const auto found = std::ranges::find(released_, bytes, size); found != released_.end()) {
+    const Address address = allocations_.insert(std::move(*found)).position->first;
+    return released_.erase(found), address;
+  }
+  if (bytes > kMostKeptBytes) released_.clear();
+  if (allocations_.size() + kMostKept >= most_allocations_)
     throw OutOfMemory{fmt::format("the driver of the {} allows only {} arrays", gpu_.adapter.name, most_allocations_)};
-  bytes = round_up(bytes, 16);
   for (const Heap& heap : heaps()) {
     if (bytes > heap.free_bytes) continue;
     vk::raii::Buffer buffer = create_buffer(bytes);
@@ -67,6 +77,12 @@ Address Memory::allocate(Index bytes) {
     }
   }
   return 0;
+}
+
+void Memory::release(Address address) {
+  Allocations::node_type own = allocations_.extract(address);
+  if (own && own.mapped().first.bytes <= kMostKeptBytes) released_.push_back(std::move(own));
+  if (released_.size() > kMostKept) released_.pop_front();
 }
 
 Memory::Place Memory::find(Address address) const {

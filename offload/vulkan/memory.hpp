@@ -1,6 +1,7 @@
 // A device's arrays, which shaders know by their addresses alone.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 
@@ -25,9 +26,9 @@ class Memory {
   explicit Memory(const Gpu& gpu);
 
   Index free_bytes() const;
-  /// 0 if there is no room. A shader may read the whole of any 16 aligned bytes that it touches.
+  /// 0 if there is no room. A shader may read kSlackBytes past the end.
   Address allocate(Index bytes);
-  void release(Address address) { allocations_.erase(address); }
+  void release(Address address);
   /// Throws Error for an address in none of its arrays.
   Place find(Address address) const;
 
@@ -43,7 +44,9 @@ class Memory {
   const bool has_budget_;
   const vk::PhysicalDeviceMemoryProperties types_;
   const std::size_t most_allocations_;
-  std::map<Address, std::pair<Allocation, std::uint32_t>> allocations_;  // each with its heap
+  using Allocations = std::map<Address, std::pair<Allocation, std::uint32_t>>;  // each with its heap
+  Allocations allocations_;
+  std::deque<Allocations::node_type> released_;
 };
 
 }  // namespace ferry::vulkan

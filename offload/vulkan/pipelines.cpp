@@ -65,7 +65,7 @@ vk::raii::PipelineCache Pipelines::read_cache() const {
   return gpu_.device.createPipelineCache({.initialDataSize = data.size(), .pInitialData = data.data()});
 }
 
-// Another context may have added to the file meanwhile.
+// Another process may have added to the file meanwhile.
 void Pipelines::write_cache() const {
   if (cache_.getData().size() == bytes_read_ && !read_data(file_).empty()) return;
   cache_.merge(*read_cache());
@@ -75,6 +75,7 @@ void Pipelines::write_cache() const {
 }
 
 vk::Pipeline Pipelines::get(const Shader& shader, const std::vector<int>& constants) {
+  const std::scoped_lock lock{making_};
   if (const auto found = made_.find({&shader, constants}); found != made_.end()) return found->second;
   std::vector<vk::SpecializationMapEntry> entries;
   for (std::uint32_t id = 0; id < constants.size(); ++id) entries.push_back({id, id * 4, 4});

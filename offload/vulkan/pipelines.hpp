@@ -18,7 +18,7 @@ class Pipelines {
   ~Pipelines();
 
   vk::PipelineLayout layout() const { return layout_; }
-  /// `constants` are those with the ids from 0 on.
+  /// `constants` are those with the ids from 0 on. Any thread may call it.
   vk::Pipeline get(const Shader& shader, const std::vector<int>& constants);
 
  private:
@@ -31,6 +31,7 @@ class Pipelines {
   vk::raii::PipelineLayout layout_ = nullptr;
   vk::raii::PipelineCache cache_ = nullptr;
   std::size_t bytes_read_ = 0;
+  std::mutex making_;
   std::map<std::pair<const Shader*, std::vector<int>>, vk::raii::Pipeline> made_;
 };
 

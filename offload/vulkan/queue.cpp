@@ -98,6 +98,7 @@ void Queue::start() {
 void Queue::submit(vk::CommandBuffer commands) {
   const std::uint64_t number = submitted_ + 1;
   const vk::TimelineSemaphoreSubmitInfo value{.signalSemaphoreValueCount = 1, .pSignalSemaphoreValues = &number};
+  const std::scoped_lock lock{gpu_.submitting};
   queue_.submit(vk::SubmitInfo{.pNext = &value,
                                .commandBufferCount = 1,
                                .pCommandBuffers = &commands,

@@ -15,6 +15,9 @@ namespace ferry::test {
 Context context() {
   const char* name = std::getenv("FERRY_TEST_DEVICE");
   Context ctx{choose_device(name ? name : "host").device, {.spin_wait = true, .check_bounds = true}};
+  if (is_vulkan()) {  // whose devices are slow to open
+    static const Context keeps_it_open{ctx.device()};
+  }
   if (std::getenv("FERRY_TEST_EMULATED")) internal::skip_first_use_checks(ctx);
   return ctx;
 }

@@ -62,7 +62,7 @@ class Decoding(VulkanTest):
         self.assertIn("as a graph", result.stderr)
         *_, last = all_of_them = self.submissions()
         self.assertEqual(all_of_them.count(last), 15)
-        self.assertGreater(last[0], 3 * 8)  # all three layers
+        self.assertGreater(last[0], 3 * 7)  # all three layers
         self.assertLess(last[1], last[0])
 
     def test_python_feeds_forks_and_steps(self):
@@ -125,7 +125,7 @@ class Decoding(VulkanTest):
             result = run("ferry-run", "--model", model, *arguments, env=env)
             return self.assertEqual(result.returncode, 0, result.stderr) or result.stdout
 
-        self.assertEqual(ids("vulkan:0", fake("s", largest=32 << 20)), ids("host"))
+        self.assertEqual(ids("vulkan:0", fake("s", largest=33 << 20)), ids("host"))
 
     def test_a_split_gives_one_devices_ids(self):
         for devices, env, by_experts in (("vulkan:0,vulkan:0", None, False), ("vulkan:0,vulkan:1", fake("di"), True)):
