@@ -67,7 +67,7 @@ bool Model::has_several_sites() const {
 
 LaunchStep Model::launches(const Chunk& chunk) const {
   LaunchStep step{*spread_, streams_, chunk};
-  step.steer = steer;
+  step.steer = steer, step.may_fuse = true;
   return step;
 }
 
@@ -99,7 +99,7 @@ void Model::leave(LaunchStep& step, const Residual& exit) const {
   for (Index i = 0; mtp_.input && i < config_.streams(); ++i)
     rms_norm(ctx(), step.rows(streams_[0].streams).transpose(0, 1)[i], mtp_.state_gain, config_.norm_eps,
              mtp_states(tokens).slice(1, i * hidden, hidden));
-  exit.read(step);
+  step.written_out(exit.read(step));
 }
 
 void Model::choose(const Choice& choice) const {

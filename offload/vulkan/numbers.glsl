@@ -84,12 +84,15 @@ void write_number(int type, Address at, float value) {
   }
 }
 
+// Eight of bf16 or f16.
+mat2x4 from_narrow(int type, uvec4 words) {
+  if (type == kBf16) return mat2x4(from_bf16(words.xy), from_bf16(words.zw));
+  return mat2x4(unpackHalf2x16(words.x), unpackHalf2x16(words.y), unpackHalf2x16(words.z), unpackHalf2x16(words.w));
+}
 // Eight neighbours, from a 16-byte boundary: f32, bf16 or f16.
 mat2x4 read_aligned(int type, Address at) {
   const uvec4 words = U32x4(at).at;
-  if (type == kF32) return mat2x4(uintBitsToFloat(words), uintBitsToFloat(U32x4(at + 16).at));
-  if (type == kBf16) return mat2x4(from_bf16(words.xy), from_bf16(words.zw));
-  return mat2x4(unpackHalf2x16(words.x), unpackHalf2x16(words.y), unpackHalf2x16(words.z), unpackHalf2x16(words.w));
+  return type == kF32 ? mat2x4(uintBitsToFloat(words), uintBitsToFloat(U32x4(at + 16).at)) : from_narrow(type, words);
 }
 // The entries of a row from `column` on, with zeros from `width` on.
 mat2x4 read_ragged(int type, Address row, int column, int width) {

@@ -18,7 +18,7 @@ constexpr double kWorkOfAFlop = 8, kWorkOfAByte = 128;
 /// What is pushed ahead of a shader's arguments.
 struct Preamble {
   Index first_workgroup;  ///< Of the grid, of which a dispatch may be a run.
-  Address spare_word;     ///< That a shader may read in place of an array that is absent.
+  Address spare_word;     ///< The first of four zeros, which a shader may read in place of an array that is absent.
 };
 
 struct Dispatch {
@@ -48,16 +48,17 @@ class Pass : public ferry::Pass {
   explicit Pass(const ferry::Pass& pass) : ferry::Pass(pass) { plain = true; }
 
   const Adapter& adapter() const { return device().adapter(); }
-  /// Whether a kernel may use dot products of bytes, or cooperative matrices. One that asks last is taken to do so.
-  bool takes_dots() { return plain = plain && portable, !portable; }
+  /// Whether a kernel may use a shader that is not plain, or one on cooperative matrices. One that asks last is taken
+  /// to do so.
+  bool takes_tuned() { return plain = plain && portable, !portable; }
   bool has_matrices() const { return !portable && adapter().matrices.m > 0; }
-  bool takes_matrices() { return has_matrices() && takes_dots(); }
+  bool takes_matrices() { return has_matrices() && takes_tuned(); }
 
   /// 0 for what is absent. Without a count of bytes, a shader may touch all up to the end of the allocation.
   Address in(const void* start, Index bytes = -1) { return note(start, bytes, false); }
   Address out(void* start, Index bytes = -1) { return note(start, bytes, true); }
-  Address in(const ConstView& view) { return view ? in(view.data(), view.bytes()) : 0; }
-  Address out(const View& view) { return view ? out(view.data(), view.bytes()) : 0; }
+  Address in(const ConstView& view) { return note(view, false); }
+  Address out(const View& view) { return note(view, true); }
   Address constant(std::span<const std::uint32_t> words) {
     return launches && !words.empty() ? device().constant(words) : 0;
   }
@@ -84,6 +85,7 @@ class Pass : public ferry::Pass {
  private:
   Dispatcher& device() const { return static_cast<Dispatcher&>(*backend); }
   Address note(const void* start, Index bytes, bool writes);
+  Address note(const ConstView& view, bool writes);
   void run_bytes(const Shader& shader, const Grid& grid, std::span<const std::byte> arguments);
 
   std::vector<Access> accesses_;

@@ -9,14 +9,18 @@
 
 namespace ferry::vulkan {
 
-/// The bytes from `begin` up to `end`.
+/// The bytes from `begin` up to `end`. With a period, only the first `run` of every so many.
 struct Access {
   bool conflicts(const Access& other) const {
-    return (writes || other.writes) && begin < other.end && other.begin < end;
+    if ((!writes && !other.writes) || begin >= other.end || other.begin >= end) return false;
+    if (period == 0 || period != other.period) return true;
+    const Address later = (other.begin % period + period - begin % period) % period;
+    return later < run || later + other.run > period;
   }
 
   Address begin, end;
   bool writes;
+  Address run = 0, period = 0;
 };
 
 template <class Item>

@@ -29,8 +29,38 @@ layout(constant_id = 1) const int kSubgroup = 32;
   Index thread_of_grid() { return Index(workgroup()) * kThreads + thread(); } \
   Address spare_address() { return spare_word; }
 
-int thread() { return int(gl_SubgroupID * kSubgroup + gl_SubgroupInvocationID); }
+// The masks change nothing, but tell the compiler that a division by a constant is a shift.
+int lane() { return int(gl_SubgroupInvocationID) & kSubgroup - 1; }
+int thread() { return (int(gl_SubgroupID) & 255) * kSubgroup + lane(); }
 int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// These run `statement` for each i under a constant `count`, which is at most the number in their name. NVIDIA's driver
+// unrolls no loop with a shuffle or a barrier in it, and then keeps the arrays that i indexes in memory. Mesa crashes
+// on an index past an array, even in code that never runs.
+#define FERRY_REPEAT_4(i, count, statement) FERRY_TWO(i, 0, count, statement) FERRY_TWO(i, 2, count, statement)
+#define FERRY_REPEAT_6(i, count, statement) FERRY_SIX(i, 0, count, statement)
+#define FERRY_REPEAT_18(i, count, statement) \
+  FERRY_SIX(i, 0, count, statement) FERRY_SIX(i, 6, count, statement) FERRY_SIX(i, 12, count, statement)
+#define FERRY_SIX(i, n, count, s) FERRY_TWO(i, n, count, s) FERRY_TWO(i, n + 2, count, s) FERRY_TWO(i, n + 4, count, s)
+#define FERRY_TWO(i, n, count, s) FERRY_ONE(i, n, count, s) FERRY_ONE(i, n + 1, count, s)
+#define FERRY_ONE(i, n, count, s) \
+  if (n < (count)) {              \
+    int i = (n) % (count);        \
+    s;                            \
+  }
+// For each power of two from `first` up to `end`.
+#define FERRY_STEPS(step, first, end, statement) \
+  FERRY_REPEAT_6(bit, 6, int step = 1 << bit; if (step >= (first) && step < (end)) statement)
+
+// Over each run of `lanes` neighbours in a subgroup, which is a power of two. All threads of the subgroup call them.
+float sum_across(float value, int lanes) {
+  FERRY_STEPS(step, 1, lanes, value += subgroupShuffleXor(value, step))
+  return value;
+}
+uint max_across(uint value, int lanes) {
+  FERRY_STEPS(step, 1, lanes, value = max(value, subgroupShuffleXor(value, step)))
+  return value;
+}
 
 // Memory, as in `U32(address).at`. An address is a multiple of its type's size.
 #define FERRY_POINTER(Name, Type, bytes) \

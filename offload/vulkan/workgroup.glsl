@@ -9,10 +9,10 @@ void publish(uint64_t value) {
 }
 
 float workgroup_sum(float value) {
-  publish(floatBitsToUint(subgroupAdd(value)));
+  publish(floatBitsToUint(sum_across(value, kSubgroup)));
   float sum = 0;
-  for (uint i = gl_SubgroupInvocationID; i < kSubgroups; i += kSubgroup) sum += uintBitsToFloat(uint(of_subgroups[i]));
-  return subgroupAdd(sum);
+  for (int i = lane(); i < kSubgroups; i += kSubgroup) sum += uintBitsToFloat(uint(of_subgroups[i]));
+  return sum_across(sum, kSubgroup);
 }
 
 uint64_t workgroup_max(uint64_t value) {
@@ -21,7 +21,12 @@ uint64_t workgroup_max(uint64_t value) {
   return subgroupMax(value);
 }
 // NaN counts as -infinity.
-float workgroup_max(float value) { return score_of(uint(workgroup_max(uint64_t(order_key(value))))); }
+float workgroup_max(float value) {
+  uint key = max_across(order_key(value), kSubgroup);
+  publish(key);
+  for (int i = lane(); i < kSubgroups; i += kSubgroup) key = max(key, uint(of_subgroups[i]));
+  return score_of(max_across(key, kSubgroup));
+}
 
 // The sum over the threads before this one.
 uint64_t workgroup_prefix(uint64_t value, out uint64_t total) {

@@ -8,11 +8,10 @@
 namespace ferry {
 namespace {
 
-// Some listed slots hold no key. The portable kernel takes no second cache, so here one has whole rows.
+// Some listed slots hold no key. The portable kernel takes no second cache.
 void try_mla(Context& ctx, const MlaCall& like, Index tokens, Index heads, std::int32_t keys) {
   Trial trial{ctx};
-  const ConstView whole_rows{nullptr, like.cache.type(), {1, 1, like.q.extent(2)}};
-  const Trial::Sequences sequences = trial.sequences(like.second ? whole_rows : like.cache, like.q.extent(2), keys);
+  const Trial::Sequences sequences = trial.sequences(like.cache, like.q.extent(2), keys);
   const Batch batch{sequences.batch.page_table.slice(0, 0, tokens), sequences.batch.lengths.slice(0, 0, tokens)};
   const View q = trial.random(like.q.type(), {tokens, heads, like.q.extent(2)});
   const View out = trial.unwritten(like.out.type(), {tokens, heads, like.out.extent(2)});
@@ -73,9 +72,10 @@ void try_rows(Context& ctx) {
 FirstUse first_use(const MlaCall& call) {
   const Index heads = lesser<Index>(call.q.extent(1), 128);
   return {fmt::format("{} heads on a cache of {}", heads, name_of(call.cache.type())), [&, heads](Context& ctx) {
-            try_mla(ctx, call, 2, heads, 40);   // one workgroup takes all the keys
-            try_mla(ctx, call, 2, heads, 300);  // several do, and their results are merged
-            try_mla(ctx, call, 1, heads, 40);   // the narrow loop
+            try_mla(ctx, call, 2, heads, 40);                            // one workgroup takes all the keys
+            try_mla(ctx, call, 2, heads, 300);                           // several do, and their results are merged
+            try_mla(ctx, call, 1, heads, 40);                            // the narrow loop
+            if (ctx.device().is_vulkan()) try_mla(ctx, call, 1, 3, 40);  // the shader without matrices
           }};
 }
 

@@ -111,7 +111,7 @@ Trial::Sequences Trial::sequences(const ConstView& like, Index width, std::int32
   const Index each = ceil_div(keys, kPage), slots = 2 * each * kPage;
   std::vector<std::int32_t> numbers(slots);
   std::iota(numbers.begin(), numbers.end(), 0);
-  const View cache = unwritten(like.type(), {2 * each, kPage, like.extent(2)});
+  const View cache = unwritten(like.type(), {2 * each, kPage, like.type() == Type::bf16 ? width : like.extent(2)});
   ctx_.set_kernels(Kernels::portable);
   write_cache(ctx_, random(Type::bf16, {slots, width}), integers({slots}, numbers), cache);
   return {cache, {integers({2, each}, {numbers.rend() - 2 * each, numbers.rend()}), integers({2}, {keys, keys / 3})}};

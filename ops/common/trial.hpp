@@ -40,7 +40,8 @@ class Trial {
   Weights weights(const Matrix& like, Shape shape);
   /// Among two matrices, with now and then one that does not exist.
   View choices(const Shape& shape);
-  /// Two, with `keys` keys and with a third as many, on pages in reverse order of a cache like `like`.
+  /// Two, with `keys` keys and with a third as many, on pages in reverse order of a cache like `like`, whose rows are
+  /// `width` entries.
   Sequences sequences(const ConstView& like, Index width, std::int32_t keys);
 
   /// Calls `run` with portable kernels and with tuned ones. Throws Error, naming `what`, if an element of an output

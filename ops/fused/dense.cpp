@@ -21,9 +21,10 @@ View take_rows(Carver& carver, Type type, Index rows, Index columns) {
 }
 
 void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Matrix& up, const Glu& glu,
-                 const View& out) {
+                 const View& out, const Fusion& fusion) {
   Call call{ctx, "mlp"};
-  if (glu.has_only_limit() && call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up, glu.limit})) return;
+  if (glu.has_only_limit() && call.run_tuned(LinearCall{as_batch(x), {}, gate, as_batch(out), up, glu.limit, fusion}))
+    return;
   call.run_portable([&](const Launch& launch, Pass& pass) {
     const View both = take_rows(pass.carver, Type::f32, 2 * x.extent(0), gate.rows);
     const View gates = both.slice(0, 0, x.extent(0)), ups = both.slice(0, x.extent(0), x.extent(0));
@@ -40,7 +41,8 @@ void gate_and_up(Context& ctx, const ConstView& x, const Matrix& gate, const Mat
 
 void mlp(Context& ctx, ConstView x, const Mlp& weights, View out) { run_mlp(ctx, x, weights, {}, out); }
 
-void run_mlp(Context& ctx, const ConstView& x, const Mlp& weights, const Glu& glu, const View& out) {
+void run_mlp(Context& ctx, const ConstView& x, const Mlp& weights, const Glu& glu, const View& out,
+             const Fusion& fusion) {
   Call call{ctx, "mlp"};
   call.rows("x", x, kActivations, {kAny, kAny});
   const Matrix gate = check_matrix(call, "gate", weights.gate, {kAny, x.extent(1)});
@@ -49,8 +51,8 @@ void run_mlp(Context& ctx, const ConstView& x, const Mlp& weights, const Glu& gl
   call.output_rows("out", out, kActivations, {x.extent(0), down.rows}, {"x"});
   call.compose([&](Carver& carver) {
     const View inner = take_rows(carver, x.type(), x.extent(0), gate.rows);
-    gate_and_up(ctx, x, gate, up, glu, inner);
-    linear(ctx, inner, weights.down, out);
+    gate_and_up(ctx, x, gate, up, glu, inner, {fusion.gain, fusion.eps});
+    run_linear(ctx, inner, weights.down, out, {.adds = fusion.adds});
   });
 }
 

@@ -4,6 +4,7 @@
 #include "offload/numbers.hpp"
 #include "offload/pass.hpp"
 #include "ops/common/matrix.hpp"
+#include "ops/linear/fusion.hpp"
 #include "ops/linear/schedule.hpp"
 
 namespace ferry {
@@ -52,6 +53,7 @@ struct LinearCall {
   View out;
   std::optional<Matrix> up = {};  // if given, out is the SwiGLU of the two products, in bf16
   float limit = kInfinity;        // of that
+  Fusion fusion = {};
 };
 
 FirstUse first_use(const LinearCall& call);

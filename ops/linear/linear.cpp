@@ -28,13 +28,15 @@ void linear_in_f64(Call& call, const ConstView& x, const Weights& weights, const
 
 }  // namespace
 
-void linear(Context& ctx, ConstView x, const Weights& weights, View out) {
+void linear(Context& ctx, ConstView x, const Weights& weights, View out) { run_linear(ctx, x, weights, out, {}); }
+
+void run_linear(Context& ctx, const ConstView& x, const Weights& weights, const View& out, const Fusion& fusion) {
   Call call{ctx, "linear"};
   if (x.type() == Type::f64) return linear_in_f64(call, x, weights, out, false);
   call.rows("x", x, {Type::f32, Type::bf16}, {kAny, kAny});
   const Matrix matrix = check_matrix(call, "weights", weights, {kAny, x.extent(1)});
   check_output(call, x, matrix.rows, out);
-  if (call.run_tuned(LinearCall{as_batch(x), {}, matrix, as_batch(out)})) return;
+  if (call.run_tuned(LinearCall{.x = as_batch(x), .weights = matrix, .out = as_batch(out), .fusion = fusion})) return;
   call.run_portable(
       [&](const Launch& launch, Pass& pass) { product_omp(launch, {as_batch(x), matrix, as_batch(out)}, pass); });
 }

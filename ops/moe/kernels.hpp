@@ -6,6 +6,7 @@
 #include "offload/pass.hpp"
 #include "ops/common/epilogue.hpp"
 #include "ops/common/matrix.hpp"
+#include "ops/linear/fusion.hpp"
 
 namespace ferry {
 
@@ -46,7 +47,8 @@ struct WeightedSumCall {
 
 /// `route` and `mlp`, with what only the decoder asks of them.
 void run_route(Context& ctx, const RouteCall& arguments);
-void run_mlp(Context& ctx, const ConstView& x, const Mlp& weights, const Glu& glu, const View& out);
+void run_mlp(Context& ctx, const ConstView& x, const Mlp& weights, const Glu& glu, const View& out,
+             const Fusion& fusion = {});
 /// `experts`, with what only the decoder asks of it.
 void run_experts(Context& ctx, const ConstView& x, const ConstView& ids, const BiasedExperts& weights, const View& out,
                  const View& inner = {});

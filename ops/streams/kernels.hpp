@@ -21,6 +21,9 @@ struct StreamsCall {
   View streams, mix;
   std::optional<HyperConnection> connection = {};
   View out = {};
+  /// Only where `has_fusions`: the input is then their `weighted_sum`, with y as its addend if `has_addend`.
+  ConstView terms = {}, factors = {};
+  bool has_addend = true;
 };
 
 /// For checked arguments. Both in one call spare the tuned kernel a pass over the streams.

@@ -7,9 +7,11 @@
 #include <ferry/rope.hpp>
 
 #include <cmath>
+#include <future>
 #include <random>
 
 #include "offload/vulkan/schedule.hpp"
+#include "ops/linear/fusion.hpp"
 #include "support/device.hpp"
 #include "support/permuted.hpp"
 #include "tests/reference/operators.hpp"
@@ -42,22 +44,31 @@ TEST_CASE("no level of a schedule holds a conflict, or comes before one's cause"
   for (int item = 0; item < std::ssize(all); ++item) {
     for (const bool writes : {false, false, true}) {
       const vulkan::Address begin = random() % 200;
-      all[item].push_back({begin, begin + 1 + random() % 4, writes});
+      const vulkan::Address period = random() % 3 * 4, run = 1 + random() % 4;
+      all[item].push_back({begin, begin + run + random() % 3 * period, writes, run, period});
     }
     schedule.level_for(all[item]).push_back(item);
   }
   std::vector<std::size_t> places(all.size());
   for (std::size_t place = 0; place < schedule.levels.size(); ++place)
     for (const int item : schedule.levels[place].items) places[item] = place;
+  const auto share_a_byte = [](const Access& a, const Access& b) {
+    const auto has = [](const Access& one, vulkan::Address at) {
+      return one.period == 0 || (at - one.begin) % one.period < one.run;
+    };
+    for (vulkan::Address at = std::max(a.begin, b.begin); at < std::min(a.end, b.end); ++at)
+      if (has(a, at) && has(b, at)) return true;
+    return false;
+  };
   Index misordered = 0;
   for (std::size_t later = 0; later < all.size(); ++later)
     for (std::size_t earlier = 0; earlier < later; ++earlier)
       for (const Access& a : all[earlier])
         for (const Access& b : all[later])
-          misordered += (a.writes || b.writes) && std::max(a.begin, b.begin) < std::min(a.end, b.end) &&
-                        places[earlier] >= places[later];
+          misordered += (a.writes || b.writes) && share_a_byte(a, b) && places[earlier] >= places[later];
   CHECK(misordered == 0);
-  CHECK(schedule.levels.size() < all.size() / 4);
+  CHECK(schedule.levels.size() < all.size() / 3);
+  CHECK(!Access{0, 40, true, 6, 8}.conflicts({6, 40, true, 2, 8}));
 }
 
 TEST_CASE("products on f16 matrices keep their bound, whatever the sizes of the rows", "[vulkan]") {
@@ -90,9 +101,57 @@ TEST_CASE("a lone tile splits its columns, in a batch and with a gate too", "[vu
   CHECK(reference::worst_row_error(together.download()[8], alone.download().values) < 0x1p-6);
 }
 
+TEST_CASE("a product on few tokens takes in the norm before it and the sum after it", "[vulkan]") {
+  // A team that takes its row in turns; several teams with many passes; rows that are ragged.
+  const auto [type, tokens, rows, columns] = GENERATE(table<Type, Index, Index, Index>(
+      {{Type::bf16, 1, 5, 8480}, {Type::bf16, 7, to_fill_a_gpu(9001, 301), 96}, {Type::f32, 2, 3, 45}}));
+  CAPTURE(type, tokens, columns);
+  Context ctx = vulkan_context();
+  const Array x = with_any_sizes(normal(type, {tokens, columns}, Seed{1}), 6, Seed{2});
+  const Array gain = normal(type, {columns}, Seed{3}), w = normal(Type::bf16, {rows, columns}, Seed{4}, 0.1);
+  const Array before = normal(Type::f32, {tokens, rows}, Seed{5});
+  const OnDevice out{ctx, before, 1};
+  run_linear(ctx, OnDevice{ctx, x}, {OnDevice{ctx, w}}, out, {OnDevice{ctx, gain}, 0.25f, true});
+  std::vector<double> expected =
+      reference::linear({Type::f64, x.shape, reference::rms_norm(x, gain, 0.25).values}, w).values;
+  std::ranges::transform(expected, before.values, expected.begin(), std::plus{});
+  CHECK(reference::worst_row_error(out.download(), expected) < 0x1p-17);
+}
+
+TEST_CASE("queued products that write the columns of one array wait only for those that they read", "[vulkan]") {
+  Context ctx = vulkan_context();
+  const Array x = normal(Type::f32, {3, 8}, Seed{1}), w = normal(Type::f32, {8, 8}, Seed{2});
+  const OnDevice in{ctx, x}, weights{ctx, w}, all{ctx, nans(Type::f32, {3, 16})}, out{ctx, nans(Type::f32, {2, 8})};
+  ctx.set_queued(true);
+  linear(ctx, in, {weights}, all.slice(1, 8, 8));
+  linear(ctx, all.slice(0, 1, 2).slice(1, 8, 8), {weights}, out);
+  ctx.set_queued(false);
+  const std::vector<double> twice = reference::linear({Type::f64, x.shape, reference::linear(x, w).values}, w).values;
+  CHECK(reference::worst_row_error(out.download(), {twice.begin() + 8, twice.end()}) < 0x1p-17);
+}
+
+TEST_CASE("contexts on several threads share a device, and keep their own arrays", "[vulkan]") {
+  const Context first = vulkan_context();
+  const auto count_wrong = [device = first.device()](double value) {
+    Context ctx{device};
+    Index wrong = 0;
+    for (int turn = 0; turn < 20; ++turn) {
+      const OnDevice x{ctx, Array{Type::f32, {9 + turn % 2}, value + turn}};
+      binary(ctx, Binary::add, x, x, x);
+      std::vector<float> sums(x.size());
+      ctx.download(x, {sums.data(), x.extents()});
+      wrong += x.size() - std::ranges::count(sums, 2 * (value + turn));
+    }
+    return wrong;
+  };
+  std::future<Index> other = std::async(std::launch::async, count_wrong, 100);
+  CHECK(count_wrong(1) + other.get() == 0);
+}
+
 TEST_CASE("attention on f16 matrices keeps its bound, whatever the sizes of keys and values", "[vulkan]") {
   const double size = GENERATE(0x1p-40, 0x1p40);
   Context ctx = vulkan_context();
+  ctx.set_kernels(Kernels::tuned);  // or so few keys would take no matrices
   Array q = normal(Type::bf16, {9, 2, 128}, Seed{1}, 1 / size), k = normal(Type::bf16, {75, 1, 128}, Seed{2}, size);
   Array v = with_any_sizes(normal(Type::bf16, k.shape, Seed{3}, size), 12, Seed{4});
   const auto on_device = [&](Array a) { return a.shape = {1, a.shape[0], a.shape[1], 128}, OnDevice{ctx, a}; };

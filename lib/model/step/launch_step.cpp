@@ -43,15 +43,24 @@ Input LaunchStep::read(const Norm& norm) {
     sum_rms_norm(ctx(), std::exchange(outputs_, {}), factors_, addend, residual, norm.gain, norm.eps, out);
   } else if (addend) {
     add_rms_norm(ctx(), addend, residual, norm.gain, norm.eps, out);
+  } else if (fuses()) {
+    return {residual, norm};
   } else {
     rms_norm(ctx(), residual, norm.gain, norm.eps, out);
   }
   return {out};
 }
 
+ConstView LaunchStep::written_out(const Input& x) {
+  if (!x.norm.gain) return x.x;
+  rms_norm(ctx(), x.x, x.norm.gain, x.norm.eps, rows(stream().normed));
+  return rows(stream().normed);
+}
+
 Input LaunchStep::read_twice(const Norm& norm, const ConstView& second_gain, const View& second_out) {
   const View out = rows(stream().normed);
   sum_experts();
+  if (!written_) clear(delta());
   add_rms_norm_twice(ctx(), delta(), rows(stream().residual), norm.gain, second_gain, norm.eps, out, second_out);
   written_ = false;
   return {out};
@@ -60,24 +69,26 @@ Input LaunchStep::read_twice(const Norm& norm, const ConstView& second_gain, con
 void LaunchStep::start_streams() { for_streams_ = {rows(stream().residual), true}; }
 
 void LaunchStep::add_to_streams() {
-  sum_experts();
-  for_streams_ = {delta(), false}, written_ = false;
+  if (!fuses()) sum_experts();
+  for_streams_ = {delta(), false, std::exchange(outputs_, {}), factors_, std::exchange(written_, false)};
 }
 
 void LaunchStep::update_streams(const std::optional<HyperConnection>& connection) {
-  const auto [y, start] = std::exchange(for_streams_, {});
+  const auto [y, start, terms, factors, has_addend] = std::exchange(for_streams_, {});
   if (y || connection)
-    run_streams(ctx(), {y, start, rows(stream().streams), rows(stream().mix), connection, rows(stream().residual)});
+    run_streams(ctx(), {y, start, rows(stream().streams), rows(stream().mix), connection, rows(stream().residual),
+                        terms, factors, has_addend});
 }
 
 Input LaunchStep::normed(const View& x, const Norm& norm) {
+  if (fuses()) return {x, norm};
   rms_norm(ctx(), x, norm.gain, norm.eps, x);
   return {x};
 }
 
 void LaunchStep::product(const char*, const Input& x, const Weights& weights, const View& out, Room) {
   if (out.rank() == 3) return batched_linear(ctx(), x.x.transpose(0, 1), weights, out.transpose(0, 1));
-  linear(ctx(), x.x, weights, out);
+  run_linear(ctx(), x.x, weights, out, {x.norm.gain, x.norm.eps});
 }
 
 void LaunchStep::add_bias(const View& x, const ConstView& bias) {
@@ -112,14 +123,15 @@ void LaunchStep::route(const RouteCall& call) {
 }
 
 void LaunchStep::add_product(const char* name, const View& x, const Weights& weights, const ConstView& bias) {
+  if (adds_in_place() && !bias) return run_linear(ctx(), x, weights, rows(stream().residual), {.adds = true});
   product(name, {x}, weights, part());
   if (bias) add_bias(part(), bias);
   written_ = true;
 }
 
-void LaunchStep::add_mlp(const Input& x, const Mlp& weights, const Glu& glu, bool) {
-  run_mlp(ctx(), x.x, weights, glu, part());
-  written_ = true;
+void LaunchStep::add_mlp(const Input& x, const Mlp& weights, const Glu& glu, bool experts_follow) {
+  written_ = experts_follow || !adds_in_place();
+  run_mlp(ctx(), x.x, weights, glu, written_ ? part() : rows(stream().residual), {x.norm.gain, x.norm.eps, !written_});
 }
 
 // The outputs of experts outside the stack are zeros.
@@ -133,18 +145,19 @@ View LaunchStep::run_stack(const ExpertStack& stack, const ConstView& x, const V
 }
 
 // This site's last stack runs while the other site works.
-void LaunchStep::add_experts(const Input& x, std::span<const ExpertStack> stacks, const Choices& chosen) {
+void LaunchStep::add_experts(const Input& input, std::span<const ExpertStack> stacks, const Choices& chosen) {
+  const ConstView x = written_out(input);
   const std::span<const ExpertStack> near = stacks.first(std::ranges::count(stacks, site_, &ExpertStack::site));
   const std::span<const ExpertStack> far = stacks.subspan(near.size());
   const auto run_near = [&](const ExpertStack& stack) {
-    outputs_ = run_stack(stack, x.x, chosen.experts), factors_ = chosen.weights;
+    outputs_ = run_stack(stack, x, chosen.experts), factors_ = chosen.weights;
   };
   for (std::size_t i = 0; i + 1 < near.size(); ++i) run_near(near[i]), sum_experts();
   if (far.empty()) return near.empty() ? void() : run_near(near.back());
 
   const Index site = far[0].site, each = chosen.experts.extent(1);
   const auto send = [&](const ConstView& from, const View& to) { return spread_.copy(site_, from, site, to), to; };
-  const View far_x = send(x.x, rows(streams_[site].normed)), far_ids = send(chosen.experts, choices(far[0].ids, each));
+  const View far_x = send(x, rows(streams_[site].normed)), far_ids = send(chosen.experts, choices(far[0].ids, each));
   const View far_factors = send(chosen.weights, choices(far[0].factors, each)), far_sum = rows(streams_[site].delta);
   if (written_) send(delta(), far_sum);
   if (!near.empty()) run_near(near.back()), start_queued(ctx());

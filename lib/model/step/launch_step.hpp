@@ -18,6 +18,8 @@ class LaunchStep final : public Step {
 
   void enter(Index layer, Index site) override;
   Input read(const Norm& norm) override;
+  /// x as an array. `read` and `normed` may leave their norm to the products.
+  ConstView written_out(const Input& x);
   /// `read`, which also writes the norm of its result by `second_gain`.
   Input read_twice(const Norm& norm, const ConstView& second_gain, const View& second_out);
   void start_streams() override;
@@ -44,12 +46,15 @@ class LaunchStep final : public Step {
 
   RoutingObserver on_routing;
   internal::Steering steer;
+  bool may_fuse = false;  ///< Whether products take in norms and sums, on a device that has such.
 
  private:
   Context& ctx() const { return spread_.context(site_); }
   const Stream& stream() const { return streams_[site_]; }
   View delta() const { return rows(stream().delta); }
   View part() const { return spread_.group() ? rows(stream().partial) : delta(); }
+  bool fuses() const { return may_fuse && has_fusions(ctx(), chunk_.tokens); }
+  bool adds_in_place() const { return fuses() && !spread_.group() && !stream().streams; }
   View run_stack(const ExpertStack& stack, const ConstView& x, const View& ids) const;
   void sum_experts();
   void clear(const View& rows);

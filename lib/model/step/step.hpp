@@ -50,6 +50,8 @@ struct Stream {
 struct StreamsInput {
   ConstView y;
   bool start = false;
+  ConstView terms = {}, factors = {};  // as in `StreamsCall`
+  bool has_addend = true;
 };
 
 struct Norm {

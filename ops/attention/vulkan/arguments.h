@@ -17,6 +17,9 @@ struct AttentionArguments {
   float scale, out_scale;
 };
 
+/// The bits of the constant kUses.
+const int kUsesStarts = 1, kUsesSplits = 2, kUsesBatches = 4, kUsesSecond = 8, kUsesSinks = 16, kUsesLse = 32;
+
 struct MergeArguments {
   Rows parts;
   Address part_lse, to, lse;
@@ -29,7 +32,7 @@ struct RowArguments {
   PageTable paging;
   Address from, gain, bias, to, frequencies, visible;
   Index from_token, from_head, to_token, to_head;
-  int from_type, to_type, heads, each, width, normed, first_turned, pairs, half_split, hadamard, kind, page_size, ratio;
+  int heads, each, runs, width, normed, first_turned, pairs, half_split, page_size, ratio;
   float eps, magnitude;
 };
 

@@ -1,88 +1,21 @@
 #include <algorithm>
-#include <bit>
 
 #include "offload/vulkan/shaders.hpp"
-#include "ops/attention/multi_head.hpp"
 #include "ops/attention/vulkan/arguments.h"
+#include "ops/attention/vulkan/designs.hpp"
 #include "ops/common/vulkan/views.hpp"
 
 namespace ferry::vulkan {
 namespace {
 
-// Ordinary attention or MLA, which has one head of keys and no v.
-struct Heads : MultiHeadCall {
-  Index tokens() const { return q.extent(0) * q.extent(1); }
-  // While the workspace is sized, its table may be null.
-  bool has_pages() const { return paging.page_size > 0; }
-  Index group() const { return q.extent(2) / k.extent(2); }
-
-  Index width;  // that of q may be padded with zeros
-  CacheKind kind = CacheKind::wide;
-  View lse = {};
-  ConstView second = {};
-};
-
-// A shader, with its own specialisation constants, for one split of the keys.
-struct AttentionShader {
-  Pass::Grid grid;
-  const Shader* shader;
-  Index busy_groups, wanted_groups, fewest_keys;
-};
-
-AttentionShader design_plain(const Pass& pass, const Heads& h) {
-  constexpr int kThreads = 128;
-  const int heads = int(lesser<Index>(Index(std::bit_ceil(std::uint64_t(h.group()))), 4));
-  const Index pieces = ceil_div(h.out.extent(3), 8),
-              abreast = lesser<Index>(Index(std::bit_ceil(std::uint64_t(pieces))), kThreads);
-  const Index groups = h.tokens() * h.k.extent(2) * ceil_div(h.group(), heads) * ceil_div(pieces, abreast);
-  return {{groups, kThreads, {heads, int(abreast)}, kWorkOfAFlop},
-          &shaders::plain_attention,
-          groups,
-          Index{6} * pass.adapter().compute_units,
-          64};
-}
-
-// A subgroup holds up to 144 entries of its queries and 128 columns of their sums. With few rows, more share them.
-std::optional<AttentionShader> design_matrices(Pass& pass, const Heads& h, bool whole) {
-  const Index values = h.out.extent(3), sequences = h.paging.listed ? h.tokens()
-                                                    : h.has_pages() ? h.paging.sequences
-                                                                    : h.q.extent(0);
-  const Index rows_each = h.group() * ceil_div(h.tokens(), sequences);
-  if (!pass.has_matrices() || h.q.type() != Type::bf16 || !whole || h.width == 0 || (rows_each <= 4 && !pass.insists))
-    return std::nullopt;
-  const auto [m, n, k] = pass.adapter().matrices;
-  int parts = 1;
-  while (parts < 8 && (h.width > Index{144} * parts || values > Index{128} * parts || rows_each <= 4 * m / parts))
-    parts *= 2;
-  const int rows = 8 * m / parts, terms = h.v ? 2 : 1;
-  const auto pitch = [](Index width) { return 2 * round_up(width, 16) + 16; };
-  const auto bytes = [&](Index keys) {
-    return keys * (pitch(h.width) + (h.v ? pitch(values) : 0) + 16) + Index{32} * m * (keys + 4) + Index{4} * rows;
-  };
-  int keys = 4 * m;
-  while (keys > std::max({m, n, k}) &&
-         (bytes(keys) > pass.adapter().shared_bytes || keys > 8 * pass.adapter().subgroup / 4))
-    keys /= 2;
-  if (h.width > Index{144} * parts || values > Index{128} * parts || bytes(keys) > pass.adapter().shared_bytes)
-    return std::nullopt;
-  pass.takes_matrices();
-  return AttentionShader{{h.tokens() * h.k.extent(2) * ceil_div(h.group(), rows),
-                          8 * pass.adapter().subgroup,
-                          {parts, keys, terms, m, n, k},
-                          4},
-                         &shaders::matrix_attention,
-                         sequences * h.k.extent(2) * ceil_div(rows_each, rows),
-                         Index{2} * pass.adapter().compute_units,
-                         Index{2} * keys};
-}
-
 // out is [batch, queries, heads, width].
 void run_merge(Pass& pass, const ConstView& parts, const ConstView& part_lse, const View& out, const View& lse) {
   const Index rows = out.extent(0) * out.extent(1) * out.extent(2), width = out.extent(3), count = parts.extent(0);
-  pass.run(shaders::merge, {rows * ceil_div(width, 64), count > 16 ? kLeastThreads : 64},
-           MergeArguments{rows_in(pass, parts.reshape({count * rows, width})), pass.in(part_lse), pass.out(out),
-                          pass.out(lse), byte_stride(out, 0), byte_stride(out, 1), byte_stride(out, 2), rows,
-                          int(count), int(out.extent(1)), int(out.extent(2)), int(width), int(out.type())});
+  const Rows all = rows_in(pass, parts.reshape({count * rows, width}));
+  pass.run(shaders::merge, {rows * ceil_div(width, 64), count > 32 ? kLeastThreads : 64, {known_type({all})}},
+           MergeArguments{all, pass.in(part_lse), pass.out(out), pass.out(lse), byte_stride(out, 0),
+                          byte_stride(out, 1), byte_stride(out, 2), rows, int(count), int(out.extent(1)),
+                          int(out.extent(2)), int(width), int(out.type())});
 }
 
 PageTable find_keys(Pass& pass, const Heads& h) {
@@ -93,26 +26,32 @@ PageTable find_keys(Pass& pass, const Heads& h) {
 // The contracts allow the splits so many bytes of workspace.
 Decline attend(Pass& pass, const Heads& h, Index most_bytes) {
   if (h.out.size() == 0) return nullptr;
-  const Index values = h.out.extent(3), rows = h.tokens() * h.q.extent(2),
-              keys = lesser(h.window, h.has_pages() ? h.paging.most_keys() : h.k.extent(1));
+  const Index values = h.out.extent(3), rows = h.tokens() * h.q.extent(2), keys = h.most_keys();
   const auto head_stride = [](const ConstView& view) { return view && view.extent(2) > 1 ? byte_stride(view, 2) : 0; };
   if (!are_short({h.tokens(), h.q.extent(2), h.width, values, h.has_pages() ? 0 : h.k.extent(1), head_stride(h.q),
                   head_stride(h.k), head_stride(h.v), head_stride(h.out)}))
     return "it takes extents under 2^30, and heads under 2^30 bytes apart";
   const bool whole = h.width % 8 == 0 && values % 8 == 0 && rows_aligned(h.q, h.k, h.v, h.second);
-  const std::optional<AttentionShader> on_matrices = design_matrices(pass, h, whole);
-  AttentionShader design = on_matrices ? *on_matrices : design_plain(pass, h);
+  AttentionShader design = choose_design(pass, h, whole);
   const Index splits = greater<Index>(std::min({design.wanted_groups / design.busy_groups, keys / design.fewest_keys,
                                                 most_bytes / (4 * rows * (values + 1))}),
                                       1);
   const View parts = splits > 1 ? pass.carver.take(Type::f32, {splits, rows, values}) : h.out;
   const View lse = splits > 1 ? pass.carver.take(Type::f32, {splits, rows}) : h.lse;
 
+  const PageTable paging = find_keys(pass, h);
   Pass::Grid& grid = design.grid;
   grid.constants.insert(grid.constants.begin(), {int(h.q.type()), int(h.kind), whole, int(h.width), int(values), !h.v});
+  if (design.shader != &shaders::plain_attention) {
+    const auto [m, n, k] = pass.adapter().matrices;
+    const int uses = (paging.starts ? kUsesStarts : 0) | (splits > 1 ? kUsesSplits : 0) |
+                     (h.q.extent(0) > 1 ? kUsesBatches : 0) | (h.second ? kUsesSecond : 0) |
+                     (h.sinks ? kUsesSinks : 0) | (lse ? kUsesLse : 0);
+    grid.constants.insert(grid.constants.end(), {m, n, k, paging.mode, paging.page_size, uses});
+  }
   grid.groups *= splits, grid.work *= 2 * double(rows) * double(keys) * double(h.width + values);
   pass.run(*design.shader, grid,
-           AttentionArguments{.paging = find_keys(pass, h),
+           AttentionArguments{.paging = paging,
                               .q = pass.in(h.q),
                               .k = pass.in(h.k),
                               .v = pass.in(h.v),

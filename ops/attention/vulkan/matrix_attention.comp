@@ -9,6 +9,7 @@
 
 #include "offload/vulkan/matrices.glsl"
 #include "ops/attention/vulkan/attention.glsl"
+#include "ops/common/vulkan/rows.glsl"
 
 layout(constant_id = 8) const int kParts = 1;
 layout(constant_id = 9) const int kKeys = 32;   // of a tile
@@ -19,7 +20,6 @@ const int kApart = kLatent ? 0 : kValues;
 
 const int kStrips = (kValues + kN - 1) / kN, kOwnStrips = (kStrips + kParts - 1) / kParts;
 const int kPairs = (kKeys / 2 + kRowLanes - 1) / kRowLanes;
-const float kLog2E = 1.44269504;
 
 shared float row_factors[kRows];
 // What a staged 1 stands for in the key; the value's exponent, or -infinity if there is no key; and its power of two.
@@ -30,14 +30,6 @@ void fetch_slot(int token, int key_head, int slot) {
   if (slot < 0) return;
   fetch(0, kKind, key_at(token, key_head, slot), kWidth);
   if (!kLatent) fetch(kHeld, kWide, value_at(token, key_head, slot), kValues);
-}
-
-float across_row(float value, bool takes_max) {
-  [[unroll]] for (int step = 1; step < kRowLanes; step *= 2) {
-    const float other = subgroupShuffleXor(value, step);
-    value = takes_max ? max(value, other) : value + other;
-  }
-  return value;
 }
 
 // Of this thread's row. The first is in bits, and the mass is this thread's part.
@@ -59,7 +51,7 @@ void weigh(uint position, uvec2 seen) {
     own[i / 2][i % 2] = score = mix(-kInfinity, score * of_key.x * query_factor, counts);
     peak = mix(peak, score + of_key.y, score + of_key.y > peak);
   }
-  peak = across_row(peak, true);
+  FERRY_STEPS(step, 1, kRowLanes, peak = max(peak, subgroupShuffleXor(peak, step)))
   const float base = peak == -kInfinity ? 0 : peak, shrink = exp2(largest - base);
   largest = peak, mass *= shrink;
   if (thread() % kRowLanes == 0) row_factors[row] = shrink;
@@ -80,8 +72,8 @@ void main() {
   uint rest = workgroup();
   const int blocks = ceil_div(a.group, kRows), block = int(rest % blocks),
             key_head = int((rest /= blocks) % a.key_heads);
-  const int split = int((rest /= a.key_heads) % a.splits), token = a.tokens - 1 - int(rest / a.splits);
-  const Span span = span_of(a.paging, token);
+  const int split = int((rest /= a.key_heads) % splits()), token = a.tokens - 1 - int(rest / splits());
+  const Span span = span_of(paging(), token);
   const Index before = token < span.end ? (token - max(span.begin, 0l)) * a.group : 0l;
   const int first_row = int(-before & kRows - 1) + block * kRows;
   if (first_row >= a.group) return;
@@ -94,14 +86,14 @@ void main() {
   const bool has_rows = own_rows < rows;
   query_factor = hold_queries(query_at(TOKEN_OF(row), HEAD_OF(row)), part, own_rows) * (a.scale * kLog2E);
 
-  const Keys keys = keys_of(a.paging, TOKEN_OF(rows), span), of_row = keys_of(a.paging, TOKEN_OF(row), span);
-  const uvec2 share = share_of(first_seen(keys_of(a.paging, token, span)), keys.count, split, kKeys);
+  const Keys keys = keys_of(paging(), TOKEN_OF(rows), span), of_row = keys_of(paging(), TOKEN_OF(row), span);
+  const uvec2 share = share_of(first_seen(keys_of(paging(), token, span)), keys.count, split, kKeys);
   const uvec2 seen = row < rows ? uvec2(first_seen(of_row), of_row.count) : uvec2(0);
   Sums sums[kOwnStrips];
   [[unroll]] for (int j = 0; j < kOwnStrips; ++j)
     sums[j] = Sums(0);
   // A wide tile is fetched while the one before is multiplied, and its slots a tile earlier still.
-#define SLOT_AT(position) ((position) + line < share.y ? slot_of(a.paging, keys, int((position) + line)) : -1)
+#define SLOT_AT(position) slot_before(paging(), keys, (position) + line, share.y)
   int slot = SLOT_AT(share.x), next_slot = SLOT_AT(share.x + kKeys);
   if (kKind == kWide) fetch_slot(token, key_head, slot);
   [[dont_unroll]] for (uint position = share.x; position < share.y; position += kKeys) {
@@ -118,46 +110,45 @@ void main() {
     barrier();
     weigh(position, seen);
     barrier();
-    if (has_rows) {
-      if (subgroupMin(row_factors[own_rows + gl_SubgroupInvocationID % kM]) != 1) {
-        Sums shrinks;
-        coopMatLoad(shrinks, row_factors, own_rows, 0, kByColumns);
-        [[unroll]] for (int j = 0; j < kOwnStrips; ++j)
-          sums[j] = sums[j] * shrinks;
-      }
-      [[dont_unroll]] for (int key = 0; key < kKeys; key += kK) {
-        Left weights[kTerms];
+    // No branch spares this, as NVIDIA's compiler would copy all sums around it.
+    Sums shrinks;
+    coopMatLoad(shrinks, row_factors, own_rows, 0, kByColumns);
+    [[unroll]] for (int j = 0; j < kOwnStrips; ++j)
+      sums[j] = sums[j] * shrinks;
+    [[dont_unroll]] for (int key = 0; key < kKeys; key += kK) {
+      Left weights[kTerms];
+      [[unroll]] for (int term = 0; term < kTerms; ++term)
+        coopMatLoad(weights[term], scores, own_rows * kScorePitch + (term * kKeys + key) / 2, kScorePitch, kByRows);
+      [[unroll]] for (int j = 0; j < kOwnStrips; ++j) {
+        Right values;
+        coopMatLoad(values, staged, kValuesAt + key * kValuePitch + min(part + j * kParts, kStrips - 1) * kN / 8,
+                    kValuePitch, kByRows);
         [[unroll]] for (int term = 0; term < kTerms; ++term)
-          coopMatLoad(weights[term], scores, own_rows * kScorePitch + (term * kKeys + key) / 2, kScorePitch, kByRows);
-        [[unroll]] for (int j = 0; j < kOwnStrips; ++j) {
-          Right values;
-          coopMatLoad(values, staged, kValuesAt + key * kValuePitch + min(part + j * kParts, kStrips - 1) * kN / 8,
-                      kValuePitch, kByRows);
-          [[unroll]] for (int term = 0; term < kTerms; ++term)
-            sums[j] = coopMatMulAdd(weights[term], values, sums[j]);
-        }
+          sums[j] = coopMatMulAdd(weights[term], values, sums[j]);
       }
     }
     barrier();
   }
 
-  mass = across_row(mass, false);
+  mass = sum_across(mass, kRowLanes);
   if (thread() % kRowLanes == 0 && row < rows)
-    row_factors[row] = finish_row(split, TOKEN_OF(row), HEAD_OF(row), largest / kLog2E, mass);
+    row_factors[row] =
+        finish_row(split, TOKEN_OF(row), HEAD_OF(row), largest / kLog2E, mass, sink_of(split, HEAD_OF(row)), true);
   barrier();
   const int patch_at = int(gl_SubgroupID) * kM * kScorePitch, lanes = kSubgroup / kM,
             own = int(gl_SubgroupInvocationID) / lanes;
   const Address to = result_at(split, TOKEN_OF(own_rows + own), HEAD_OF(own_rows + own));
-  [[unroll]] for (int j = 0; j < kOwnStrips; ++j) {
+  [[dont_unroll]] for (int j = 0; j < kOwnStrips; ++j) {
     subgroup_barrier();
-    coopMatStore(sums[j], scores, patch_at, kScorePitch, kByRows);
+    FERRY_REPEAT_18(s, kOwnStrips, if (s == j) coopMatStore(sums[s], scores, patch_at, kScorePitch, kByRows))
     subgroup_barrier();
     const int first = (part + j * kParts) * kN;
-    [[dont_unroll]] for (int i = int(gl_SubgroupInvocationID) % lanes;
-                         i < min(kN, kValues - first) && own_rows + own < rows; i += lanes) {
-      precise float result =
-          uintBitsToFloat(scores[patch_at + own * kScorePitch + i]) * power_of_two(-28) * row_factors[own_rows + own];
-      write_activation(result_type(), to + (first + i) * size_of(result_type()), result);
+    for (int i = lane() % lanes * 8; i < min(kN, kValues - first) && own_rows + own < rows; i += 8 * lanes) {
+      mat2x4 raw;
+      [[unroll]] for (int e = 0; e < 8; ++e)
+        raw[e / 4][e % 4] = uintBitsToFloat(scores[patch_at + own * kScorePitch + i + e]);
+      precise mat2x4 results = raw * power_of_two(-28) * row_factors[own_rows + own];
+      write_eight(Rows(to, 0, result_type(), int(to % 16 == 0)), 0, first + i, kValues, results);
     }
   }
 }

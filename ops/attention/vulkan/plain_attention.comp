@@ -16,7 +16,7 @@ shared int slots[kKeys];
 shared vec4 of_threads[2 * kThreads];
 
 void score(int token, int key_head, int first_head, Keys keys, uint position, uint end) {
-  const int key = thread() / 4, slot = position + key < end ? slot_of(a.paging, keys, int(position + key)) : -1;
+  const int key = thread() / 4, slot = slot_before(a.paging, keys, position + key, end);
   vec4 dots = vec4(0);
   if (slot >= 0) {
     const Key own = key_at(token, key_head, slot);
@@ -76,7 +76,8 @@ void main() {
   barrier();
   if (thread() % kKeys == 0 && head < kHeads && first_head + head < a.group) {
     for (int key = 1; key < kKeys; ++key) mass += masses[thread() + key];
-    factors[head] = finish_row(split, token, key_head * a.group + first_head + head, largest, mass);
+    const int own = key_head * a.group + first_head + head;
+    factors[head] = finish_row(split, token, own, largest, mass, sink_of(split, own), true);
   }
   [[unroll]] for (int h = 0; h < kHeads; ++h) {
     if (first_head + h >= a.group) break;

@@ -11,16 +11,25 @@
 
 FERRY_ARGUMENTS(RowArguments)
 
+layout(constant_id = 2) const int kFromType = kBf16;
+layout(constant_id = 3) const int kToType = kBf16;
+layout(constant_id = 4) const int kKind = kWide;
+layout(constant_id = 5) const bool kNormed = false;
+layout(constant_id = 6) const bool kBias = false;
+layout(constant_id = 7) const bool kHadamard = false;
+layout(constant_id = 8) const bool kGroups = false;  // whether there is a ratio
+layout(constant_id = 9) const bool kToCache = false;
+
 shared float exchanged[kThreads];
 shared uint peaks[4];
 
-float entry(Address row, int column) { return read_activation(a.from_type, row + uint(column) * size_of(a.from_type)); }
+float entry(Address row, int column) { return read_activation(kFromType, row + uint(column) * size_of(kFromType)); }
 
 // Gives the mean, the scale, and the factor that both are for.
 vec3 find_moments(Address row) {
   for (float shrink = 1;; shrink = kShrink) {
     float mean = 0, squares = 0;
-    if (a.bias != 0) {
+    if (kBias) {
       for (int j = thread(); j < a.normed; j += kThreads) mean += entry(row, j) * shrink;
       mean = workgroup_sum(mean) / a.normed;
     }
@@ -34,9 +43,9 @@ vec3 find_moments(Address row) {
 }
 
 float normed(Address row, int column, vec3 moments) {
-  if (column >= a.normed) return entry(row, column);
+  if (!kNormed || column >= a.normed) return entry(row, column);
   precise float value = (entry(row, column) * moments.z - moments.x) * moments.y * entry(a.gain, column);
-  return a.bias != 0 ? value + entry(a.bias, column) : value;
+  return kBias ? value + entry(a.bias, column) : value;
 }
 
 float rotated(float value) {
@@ -50,8 +59,8 @@ float rotated(float value) {
 }
 
 void pack(Key key, int column, float value) {
-  const bool is_fp4 = a.kind == kKeysFp4, has_code = column < codes_in(a.kind);
-  const int run = is_fp4 ? 32 : a.kind == kPooledFp8 ? 64 : 128;
+  const bool is_fp4 = kKind == kKeysFp4, has_code = column < codes_in(kKind);
+  const int run = is_fp4 ? 32 : kKind == kPooledFp8 ? 64 : 128;
   const uint largest = floatBitsToUint(is_fp4 ? 6 : 448);
   barrier();
   if (thread() < 4) peaks[thread()] = largest - ((is_fp4 ? 126 : 13) << 23);
@@ -66,7 +75,7 @@ void pack(Key key, int column, float value) {
   const uint nibbles = to_e2m1(scaled) | subgroupShuffleXor(to_e2m1(scaled), 1) << 4;
   if (column >= a.width) return;
   if (!has_code) {
-    write_activation(kBf16, tail_of(a.kind, key) + 2 * column, value);
+    write_activation(kBf16, tail_of(kKind, key) + 2 * column, value);
   } else if (!is_fp4) {
     U8(key.values + column).at = uint8_t(to_e4m3(scaled));
   } else if (column % 2 == 0) {
@@ -80,40 +89,49 @@ void pack(Key key, int column, float value) {
   }
 }
 
-void main() {
-  const int blocks = ceil_div(a.width, kThreads), runs = ceil_div(a.heads, a.each);
-  const int block = int(workgroup() % blocks), first_head = int(workgroup() / blocks % runs) * a.each;
-  const int token = int(workgroup() / blocks / runs), column = block * kThreads + thread(),
-            within = min(column, a.width - 1);
-  const Keys keys = keys_of(a.paging, token);
-  const int groups = keys.count / max(a.ratio, 1), position = max(keys.count - max(a.ratio, 1), 0);
-  const int slot = a.ratio == 0                     ? slot_if_seen(a.paging, keys, keys.count - 1)
-                   : keys.count == groups * a.ratio ? slot_of_group(a.paging, keys, groups - 1, a.ratio)
-                                                    : -1;
-  if (a.visible != 0 && first_head + column == 0) INTEGER(a.visible, token) = keys.count;
-  if (a.page_size > 0 && slot < 0) return;
+// Of a head: this thread's entry and its partner, before they are turned.
+vec2 pair_of(int token, int head, int block, int column, int partner) {
+  const Address row = a.from + uint(token) * a.from_token + uint(head) * a.from_head;
+  const vec3 moments = kNormed && block * kThreads < a.normed ? find_moments(row) : vec3(0);
+  return vec2(normed(row, column, moments), normed(row, partner, moments));
+}
 
-  const int turned = within - a.first_turned;
-  int partner = within;
-  vec2 turn = vec2(1, 0);
-  if (turned >= 0 && turned < 2 * a.pairs) {
-    const bool leads = a.half_split != 0 ? turned < a.pairs : turned % 2 == 0;
-    const int pair = a.half_split != 0 ? turned % a.pairs : turned / 2, apart = a.half_split != 0 ? a.pairs : 1;
-    turn = cos_and_sin(float(position) * FLOAT(a.frequencies, pair)) * a.magnitude * vec2(1, leads ? -1 : 1);
-    partner += leads ? apart : -apart;
-  }
-  for (int head = first_head; head < min(first_head + a.each, a.heads); ++head) {
-    const Address row = a.from + token * a.from_token + head * a.from_head;
-    const vec3 moments = block * kThreads < a.normed ? find_moments(row) : vec3(0);
-    float value = normed(row, within, moments);
-    if (partner != within) value = value * turn.x + normed(row, partner, moments) * turn.y;
-    if (a.hadamard != 0) value = rotated(value);
-    if (a.kind != kWide) {
-      pack(key_at(a.kind, a.to, a.to_token, a.page_size, slot), column, value);
+void main() {
+  uint rest = workgroup();
+  const int blocks = ceil_div(a.width, kThreads), block = int(rest % blocks);
+  const int first_head = int((rest /= blocks) % a.runs) * a.each, token = int(rest / a.runs);
+  const int column = block * kThreads + thread(), within = min(column, a.width - 1);
+  const int turned = within - a.first_turned, apart = a.half_split != 0 ? a.pairs : 1;
+  const bool turns = turned >= 0 && turned < 2 * a.pairs,
+             leads = a.half_split != 0 ? turned < a.pairs : turned % 2 == 0;
+  const int partner = !turns ? within : leads ? within + apart : within - apart;
+  const float frequency = float_or(turns ? a.frequencies : 0ul,
+                                   a.half_split == 0 ? turned / 2
+                                   : leads           ? turned
+                                                     : turned - apart,
+                                   0);
+  // Most tokens end no group. For the others, these loads need not wait for the token's place.
+  vec2 pair = kGroups ? vec2(0) : pair_of(token, first_head, block, within, partner);
+
+  const Keys keys = keys_of(a.paging, token);
+  const int ratio = kGroups ? a.ratio : 1, groups = keys.count / ratio, position = max(keys.count - ratio, 0);
+  const int slot = !kToCache                      ? 0
+                   : !kGroups                     ? slot_if_seen(a.paging, keys, keys.count - 1)
+                   : keys.count == groups * ratio ? slot_of_group(a.paging, keys, groups - 1, ratio)
+                                                  : -1;
+  if (kBias && a.visible != 0 && first_head + column == 0) INTEGER(a.visible, token) = keys.count;
+  const vec2 turn = cos_and_sin(float(position) * frequency) * a.magnitude * vec2(1, leads ? -1 : 1);
+  if (slot < 0) return;
+  [[dont_unroll]] for (int head = first_head; head < min(first_head + a.each, a.heads); ++head) {
+    if (kGroups || head > first_head) pair = pair_of(token, head, block, within, partner);
+    float value = turns ? pair.x * turn.x + pair.y * turn.y : pair.x;
+    if (kHadamard) value = rotated(value);
+    if (kKind != kWide) {
+      pack(key_at(kKind, a.to, a.to_token, a.page_size, slot), column, value);
     } else if (column < a.width) {
-      const Index start = a.page_size > 0 ? (Index(slot) * a.heads + head) * a.width * size_of(a.to_type)
-                                          : token * a.to_token + head * a.to_head;
-      write_activation(a.to_type, a.to + start + uint(column) * size_of(a.to_type), value);
+      const Index start = kToCache ? (Index(slot) * a.heads + head) * a.width * size_of(kToType)
+                                   : uint(token) * a.to_token + uint(head) * a.to_head;
+      write_activation(kToType, a.to + start + uint(column) * size_of(kToType), value);
     }
   }
 }

@@ -13,6 +13,8 @@ struct Rows {
   int type, whole;  // the latter: rows start on 16-byte boundaries, and have a multiple of 8 entries
 };
 
+const int kAnyRows = -1;
+
 /// A Matrix, whose type is a specialisation constant.
 struct Stored {
   Address values, scales;

@@ -8,7 +8,7 @@ struct Key {
 
 // `stride` is of a wide cache's rows, or of a pooled one's pages.
 Key key_at(int kind, Address cache, Index stride, int page_size, int slot) {
-  if (kind == kWide) return Key(cache + slot * stride, 0);
+  if (kind == kWide) return Key(cache + uint(slot) * stride, 0);
   if (kind == kLatentFp8) return Key(cache + Index(slot) * kLatentBytes, cache + Index(slot) * kLatentBytes + kRank);
   const Index values = kind == kPooledFp8 ? kPooledValues
                        : kind == kKeysFp8 ? 128

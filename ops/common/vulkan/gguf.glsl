@@ -14,25 +14,119 @@ void load_table(Address from) {
   barrier();
 }
 
-uint u8(Address at) { return U8(at).at; }
-uint u16(Address at) { return U16(at).at; }
-uint u32(Address at) { return kAlignment >= 4 ? U32(at).at : u16(at) | u16(at + 2) << 16; }
+// It lies `at` bytes past `base`, which is on a word's boundary, or on its type's if that is wider.
+struct GgufBlock {
+  Address base;
+  uint at;
+};
 
-// Off a word's boundary, they are cut from the five words that hold them.
-uvec4 sixteen_bytes(Address at) {
+// The aligned words that hold 32 bytes, and the bytes before those. Words that are not used are never loaded.
+struct Span32 {
+  uvec4 first, second;
+  uint last, lead;
+};
+
+// A piece of 32 columns as it is fetched: nothing has had to wait for a load yet. Each `uvec2` is a word, and the bits
+// that come before a field in it.
+struct Packed {
+  Span32 codes, high;
+  uvec2 units, small, other;
+  uvec4 head;
+};
+
+uvec2 field_at(GgufBlock b, uint place) {
+  return uvec2(U32(b.base + (b.at + place & ~3u)).at, 8 * (b.at + place & 3u));
+}
+uint bits_of(uvec2 field) { return field.x >> field.y; }
+
+uvec4 sixteen_at(Address at) {
   if (kAlignment >= 16) return U32x4(at).at;
   if (kAlignment == 8) return uvec4(U32x2(at).at, U32x2(at + 8).at);
-  const Address start = kAlignment == 4 ? at : at & ~3ul;
-  const uvec4 words = uvec4(U32(start).at, U32(start + 4).at, U32(start + 8).at, U32(start + 12).at);
-  if (kAlignment == 4) return words;
-  const uvec4 later = uvec4(words.yzw, U32(at + 15 & ~3ul).at);
-  const uint shift = 8 * uint(at) & 24u;
+  return uvec4(U32(at).at, U32(at + 4).at, U32(at + 8).at, U32(at + 12).at);
+}
+Span32 span_at(GgufBlock b, uint varying_place, uint place) {
+  const uint lead = b.at + varying_place + place % 16, cut = kAlignment >= 4 ? 0 : lead % 4;
+  const Address at = b.base + (lead - cut) + (place & ~15u);
+  return Span32(sixteen_at(at), sixteen_at(at + 16), U32(at + 32).at, cut);
+}
+
+// Whether the unit is the two bytes before the codes. Then the span starts with it.
+const bool kUnitLeads = kType == kQ4_0 || kType == kQ8_0 || kType == kIq4Nl;
+
+Packed fetch_packed(GgufBlock b, uint pair) {
+  Packed p;
+  p.units = kAlignment >= 16 ? uvec2(sixteen_at(b.base + b.at).x, 0) : field_at(b, max(kUnitAt, 0));
+  switch (kType) {
+    case kQ4_0:
+    case kQ8_0:
+    case kIq4Nl:
+      p.codes = span_at(b, 0, 0);
+      break;
+    case kQ4_1:
+      p.codes = span_at(b, 0, 4);
+      break;
+    case kQ5_0:
+      p.codes = span_at(b, 0, 6), p.small = field_at(b, 2), p.other = field_at(b, 4);
+      break;
+    case kQ5_1:
+      p.codes = span_at(b, 0, 8), p.small = field_at(b, 4), p.other = field_at(b, 6);
+      break;
+    case kQ2_K:
+      p.codes = span_at(b, pair / 4 * 32, 16), p.small = field_at(b, 2 * pair);
+      break;
+    case kQ3_K:
+      p.codes = span_at(b, pair / 4 * 32, 32), p.high = span_at(b, 0, 0);
+      p.small = field_at(b, 96 + pair % 4 * 2), p.other = field_at(b, 104 + pair % 2 * 2);
+      break;
+    case kQ4_K:
+      p.codes = span_at(b, pair / 2 * 32, 16), p.head = sixteen_at(b.base + b.at);
+      break;
+    case kQ5_K:
+      p.codes = span_at(b, pair / 2 * 32, 48), p.high = span_at(b, 0, 16), p.head = sixteen_at(b.base + b.at);
+      break;
+    case kQ6_K:
+      p.codes = span_at(b, pair / 4 * 64 + pair % 2 * 32, 0), p.high = span_at(b, pair / 4 * 32, 128);
+      p.small = field_at(b, 192 + 2 * pair);
+      break;
+    case kIq2Xxs:
+      p.codes = span_at(b, 8 * pair, 2);
+      break;
+    case kIq2Xs:
+      p.codes = span_at(b, 8 * pair, 2), p.small = field_at(b, 66 + pair);
+      break;
+    case kIq2S:
+      p.codes = span_at(b, 4 * pair, 2), p.high = span_at(b, 4 * pair, 34);
+      p.small = field_at(b, 66 + pair), p.other = field_at(b, 74 + pair);
+      break;
+    case kIq3Xxs:
+      p.codes = span_at(b, 8 * pair, 2), p.high = span_at(b, 4 * pair, 66);
+      break;
+    case kIq3S:
+      p.codes = span_at(b, 8 * pair, 2), p.high = span_at(b, 4 * pair, 74);
+      p.small = field_at(b, 66 + pair), p.other = field_at(b, 106 + pair / 2);
+      break;
+    case kIq4Xs:
+      p.codes = span_at(b, 16 * pair, 8), p.small = field_at(b, 4 + pair / 2), p.other = field_at(b, 2);
+      break;
+    default:  // MXFP4
+      p.codes = span_at(b, 0, 1);
+  }
+  return p;
+}
+
+Packed fetch_packed(Address row, uint piece) {
+  const uint lead = kAlignment >= 4 || kWordRows ? 0 : uint(row) % 4;
+  return fetch_packed(GgufBlock(row - lead, lead + piece / kBlockPieces * kBlockBytes), piece % kBlockPieces);
+}
+
+uvec4 bytes_of(Span32 s, uint second) {
+  const uvec4 words = second == 0 ? s.first : s.second, later = uvec4(words.yzw, second == 0 ? s.second.x : s.last);
+  if (kAlignment >= 4) return words;
+  const uint shift = 8 * s.lead + (kUnitLeads ? 16 : 0);
   return uvec4(pack64(uvec2(words.x, later.x)) >> shift, pack64(uvec2(words.y, later.y)) >> shift,
                pack64(uvec2(words.z, later.z)) >> shift, pack64(uvec2(words.w, later.w)) >> shift);
 }
-uvec4 fields(Address at, uint first, uint count) {
-  return sixteen_bytes(at) >> first & ((1u << count) - 1) * kEachByte;
-}
+uvec4 fields(uvec4 bytes, uint first, uint count) { return bytes >> first & ((1u << count) - 1) * kEachByte; }
 uvec4 spread(uint bits) { return (uvec4(bits) >> uvec4(0, 4, 8, 12) & 15u) * 0x00204081u & kEachByte; }
 
 struct Coded {
@@ -40,8 +134,8 @@ struct Coded {
   int scale, offset;
 };
 
-Coded with_six_bit_scales(uvec4 codes, Address b, uint pair) {
-  const uvec3 bytes = U32x4(b).at.yzw >> pair % 4 * 8 & 255u;
+Coded with_six_bit_scales(uvec4 codes, uvec3 scales, uint pair) {
+  const uvec3 bytes = scales >> pair % 4 * 8 & 255u;
   const uvec2 both = pair < 4 ? bytes.xy & 63u : uvec2(bytes.z & 15u, bytes.z >> 4) | bytes.xy >> 6 << 4;
   return Coded(codes, int(both.x), -int(both.y));
 }
@@ -63,87 +157,78 @@ uvec4 levels(uvec4 codes) {
          uvec4(table[high.x], table[high.y], table[high.z], table[high.w]) << 16;
 }
 
-// Run r of the block at b.
-Coded coded_run(Address b, uint r) {
-  const uint half_of = r % 2, pair = r / 2;
+// A half of the block's piece number `pair`.
+Coded coded_run(Packed p, uint pair, uint second) {
+  const uvec4 start = bytes_of(p.codes, 0), codes = bytes_of(p.codes, second), high = bytes_of(p.high, second);
+  const uint small = bits_of(p.small), other = bits_of(p.other);
+  const uint two_bits = pair % 4 * 2, own_word = second == 0 ? start.x : start.y, high_word = bytes_of(p.high, 0).x;
   switch (kType) {
     case kQ4_0:
-      return Coded(fields(b + 2, 4 * r, 4), 1, 0);
     case kQ4_1:
-      return Coded(fields(b + 4, 4 * r, 4), 1, 1);
+      return Coded(fields(start, 4 * second, 4), 1, 1);
     case kQ5_0:
-      return Coded(fields(b + 6, 4 * r, 4) | spread(u16(b + 2 + 2 * r)) << 4, 1, 0);
     case kQ5_1:
-      return Coded(fields(b + 8, 4 * r, 4) | spread(u16(b + 4 + 2 * r)) << 4, 1, 1);
+      return Coded(fields(start, 4 * second, 4) | spread(second == 0 ? small : other) << 4, 1, 1);
     case kQ8_0:
-      return Coded(sixteen_bytes(b + 2 + 16 * r), 1, 0);
-    case kQ2_K:
-      return Coded(fields(b + (16 + r / 8 * 32 + half_of * 16), r & 6u, 2), int(u8(b + r) & 15u), -int(u8(b + r) >> 4));
+      return Coded(codes, 1, 0);
+    case kQ2_K: {
+      const uint both = small >> 8 * second;
+      return Coded(fields(codes, two_bits, 2), int(both & 15u), -int(both >> 4 & 15u));
+    }
     case kQ3_K: {
-      const uint scale = u8(b + (96 + r % 8)) >> r / 8 * 4 & 15u | (u8(b + (104 + r % 4)) >> r / 4 * 2 & 3u) << 4;
-      return Coded(fields(b + (32 + r / 8 * 32 + half_of * 16), r & 6u, 2) | fields(b + half_of * 16, pair, 1) << 2,
-                   int(scale) - 32, 0);
+      const uint scale = small >> 8 * second + pair / 4 * 4 & 15u | (other >> 8 * second + pair / 2 * 2 & 3u) << 4;
+      return Coded(fields(codes, two_bits, 2) | fields(high, pair, 1) << 2, int(scale) - 32, 0);
     }
     case kQ4_K:
-      return with_six_bit_scales(fields(b + (16 + r / 4 * 32 + half_of * 16), pair % 2 * 4, 4), b, pair);
+      return with_six_bit_scales(fields(codes, pair % 2 * 4, 4), p.head.yzw, pair);
     case kQ5_K:
-      return with_six_bit_scales(
-          fields(b + (48 + r / 4 * 32 + half_of * 16), pair % 2 * 4, 4) | fields(b + (16 + half_of * 16), pair, 1) << 4,
-          b, pair);
+      return with_six_bit_scales(fields(codes, pair % 2 * 4, 4) | fields(high, pair, 1) << 4, p.head.yzw, pair);
     case kQ6_K:
-      return Coded(fields(b + (r / 8 * 64 + r % 4 * 16), r & 4u, 4) |
-                       fields(b + (128 + r / 8 * 32 + half_of * 16), r & 6u, 2) << 4,
-                   int(u8(b + (192 + r)) ^ 128u) - 128, 0);
+      return Coded(fields(codes, two_bits & 4u, 4) | fields(high, two_bits, 2) << 4,
+                   bitfieldExtract(int(small), 8 * int(second), 8), 0);
     case kIq2Xxs: {
-      const uint rest = u32(b + (6 + pair * 8)), signs = rest >> half_of * 14;
-      return from_grid(two_rows(four_rows(u16(b + (2 + pair * 8 + half_of * 2))).xy), even_signs(signs, signs >> 7),
-                       rest >> 28);
+      const uint signs = start.y >> second * 14;
+      return from_grid(two_rows(four_rows(start.x >> 16 * second).xy), even_signs(signs, signs >> 7), start.y >> 28);
     }
-    case kIq2Xs: {
-      const uint both = u32(b + (2 + 4 * r));
-      return from_grid(two_rows(uvec2(both, both >> 16) & 511u), even_signs(both >> 9, both >> 25),
-                       u8(b + (66 + pair)) >> half_of * 4);
-    }
+    case kIq2Xs:
+      return from_grid(two_rows(uvec2(own_word, own_word >> 16) & 511u), even_signs(own_word >> 9, own_word >> 25),
+                       small >> second * 4);
     case kIq2S: {
-      const uvec2 high = uvec2(u8(b + (66 + pair)) >> half_of * 4) >> uvec2(0, 2) & 3u;
-      return from_grid(two_rows(four_rows(u16(b + (2 + 2 * r))).xy | high << 8), u16(b + (34 + 2 * r)),
-                       u8(b + (74 + pair)) >> half_of * 4);
+      const uvec2 top = uvec2(small >> second * 4) >> uvec2(0, 2) & 3u;
+      return from_grid(two_rows(four_rows(start.x >> 16 * second).xy | top << 8), high_word >> 16 * second,
+                       other >> second * 4);
     }
     case kIq3Xxs: {
-      const uint rest = u32(b + (66 + pair * 4)), signs = rest >> half_of * 14;
-      return from_grid(four_rows(u32(b + (2 + 4 * r))), even_signs(signs, signs >> 7), rest >> 28);
+      const uint signs = high_word >> second * 14;
+      return from_grid(four_rows(own_word), even_signs(signs, signs >> 7), high_word >> 28);
     }
     case kIq3S: {
-      const uvec4 high = uvec4(u8(b + (66 + pair)) >> half_of * 4) >> uvec4(0, 1, 2, 3) & 1u;
-      return from_grid(four_rows(u32(b + (2 + 4 * r))) | high << 8, u16(b + (74 + 2 * r)),
-                       u8(b + (106 + r / 4)) >> pair % 2 * 4);
+      const uvec4 top = uvec4(small >> second * 4) >> uvec4(0, 1, 2, 3) & 1u;
+      return from_grid(four_rows(own_word) | top << 8, high_word >> 16 * second, other >> pair % 2 * 4);
     }
-    case kIq4Nl:
-      return Coded(levels(fields(b + 2, 4 * r, 4)), 1, 0);
     case kIq4Xs: {
-      const uint scale = u8(b + (4 + r / 4)) >> pair % 2 * 4 & 15u | (u16(b + 2) >> pair * 2 & 3u) << 4;
-      return Coded(levels(fields(b + (8 + pair * 16), half_of * 4, 4)), int(scale) - 32, 0);
+      const uint scale = small >> pair % 2 * 4 & 15u | (other >> pair * 2 & 3u) << 4;
+      return Coded(levels(fields(start, second * 4, 4)), int(scale) - 32, 0);
     }
   }
-  return Coded(levels(fields(b + 1, 4 * r, 4)), 1, 0);  // MXFP4
+  return Coded(levels(fields(start, 4 * second, 4)), 1, 0);  // IQ4_NL and MXFP4
 }
 
-// Sixteen values, each `scale` times a signed byte, plus `offset`.
+// Whether the halves of a piece have scales of their own.
+const bool kHalvesDiffer = kType == kQ2_K || kType == kQ3_K || kType == kQ6_K || kType == kIq2Xs || kType == kIq2S;
+
+// Sixteen values, each `scale` times (a signed byte - kBias), plus `offset`.
 struct Run {
   ivec4 codes;
   float scale, offset;
 };
 
-// The first or the second half of a row's piece of 32 columns.
-Run run_of(Address row, uint piece, uint second) {
-  const Address block = row + piece / kBlockPieces * kBlockBytes;
-  const Coded own = coded_run(block, piece % kBlockPieces * 2 + second);
-  Run run = Run(ivec4(kBias > 0 ? own.codes + (128 - kBias) * kEachByte ^ 128 * kEachByte : own.codes), 0, 0);
-  if (kUnitAt < 0) {
-    run.scale = uintBitsToFloat(u8(block) < 2 ? 0x00200000u << u8(block) : u8(block) - 1 << 23);
-  } else {
-    run.scale = unpackHalf2x16(u16(block + kUnitAt)).x * intBitsToFloat(kFactorBits) * own.scale;
-  }
-  if (kOffsetUnitAt >= 0) run.offset = unpackHalf2x16(u16(block + kOffsetUnitAt)).x * own.offset;
-  return run;
+// The first or the second half of a row's piece.
+Run run_of(Packed p, uint piece, uint second) {
+  const Coded own = coded_run(p, piece % kBlockPieces, second);
+  const uint bits = bits_of(kUnitLeads ? uvec2(p.codes.first.x, 8 * p.codes.lead) : p.units), code = bits & 255u;
+  if (kUnitAt < 0) return Run(ivec4(own.codes), uintBitsToFloat(code < 2 ? 0x00200000u << code : code - 1 << 23), 0);
+  const vec2 units = unpackHalf2x16(bits);  // the second, of a type with offsets
+  return Run(ivec4(own.codes), units.x * intBitsToFloat(kFactorBits) * own.scale,
+             kOffsetUnitAt < 0 ? 0 : units.y * own.offset);
 }

@@ -50,13 +50,9 @@ uint peak_of(uvec4 piece) {
   return max(max(peaks.x, peaks.y), max(peaks.z, peaks.w));
 }
 // Of the row that so many neighbouring threads share.
-int exponent_across(uint peak, int lanes) {
-  [[unroll]] for (int step = 1; step < lanes; step *= 2)
-    peak = max(peak, subgroupShuffleXor(peak, step));
-  return clamp(int(peak >> 24) - 127, -60, kSpoilt);
-}
+int exponent_across(uint peak, int lanes) { return clamp(int(max_across(peak, lanes) >> 24) - 127, -60, kSpoilt); }
 uvec4 scaled(uvec4 piece, bool is_there, int exponent) {
-  return to_halves(mat2x4(from_bf16(piece.xy), from_bf16(piece.zw)) * (is_there ? power_of_two(14 - exponent) : 0));
+  return to_halves(from_narrow(kBf16, piece) * (is_there ? power_of_two(14 - exponent) : 0));
 }
 
 // Stages a row with its largest entry from 2^14 up, and gives that entry's exponent. A row that is not finite becomes
@@ -79,29 +75,30 @@ float unit_of(int exponent) { return exponent == kSpoilt ? kNan : power_of_two(e
 
 Left queries[kOwnSlices];
 
-// Takes the query of this thread's row, and gives what a 1 stands for in it.
 // No branch or loop sets a matrix, since RADV then gives each f16 a register of its own. Slices past the width are
 // zeros.
+void hold_slice(int i, Address query, int exponent, int part, int own_rows) {
+  if (i % kAtOnce == 0) {
+    [[unroll]] for (int first = 0; first < kQueryPitch - 1; first += kRowLanes) {
+      const int piece = first + thread() % kRowLanes, column = 8 * (i * kSlicePieces + piece);
+      if (i + first / kSlicePieces < kOwnSlices && (first + kRowLanes < kQueryPitch || piece < kQueryPitch - 1))
+        staged[thread() / kRowLanes * kQueryPitch + piece] =
+            scaled(U32x4(query + 2 * min(column, kWidth - 8)).at, column < kWidth, exponent);
+    }
+    barrier();
+  }
+  coopMatLoad(queries[i], staged, own_rows * kQueryPitch + i % kAtOnce * kSlicePieces + part * kK / 8, kQueryPitch,
+              kByRows);
+  if (i % kAtOnce == kAtOnce - 1 || i == kOwnSlices - 1) barrier();
+}
+
+// Takes the query of this thread's row, and gives what a 1 stands for in it.
 float hold_queries(Address query, int part, int own_rows) {
-  const int lane = thread() % kRowLanes;
   uint peak = 0;
   [[unroll]] for (int first = 0; first < kWidth; first += 8 * kRowLanes)
-    peak = max(peak, peak_of(U32x4(query + 2 * min(first + 8 * lane, kWidth - 8)).at));
+    peak = max(peak, peak_of(U32x4(query + 2 * min(first + 8 * (thread() % kRowLanes), kWidth - 8)).at));
   const int exponent = exponent_across(peak, kRowLanes);
-  [[unroll]] for (int i = 0; i < kOwnSlices; ++i) {
-    if (i % kAtOnce == 0) {
-      [[unroll]] for (int first = 0; first < kQueryPitch - 1; first += kRowLanes) {
-        const int piece = first + lane, column = 8 * (i * kSlicePieces + piece);
-        if (i + first / kSlicePieces < kOwnSlices && (first + kRowLanes < kQueryPitch || piece < kQueryPitch - 1))
-          staged[thread() / kRowLanes * kQueryPitch + piece] =
-              scaled(U32x4(query + 2 * min(column, kWidth - 8)).at, column < kWidth, exponent);
-      }
-      barrier();
-    }
-    coopMatLoad(queries[i], staged, own_rows * kQueryPitch + i % kAtOnce * kSlicePieces + part * kK / 8, kQueryPitch,
-                kByRows);
-    if (i % kAtOnce == kAtOnce - 1 || i == kOwnSlices - 1) barrier();
-  }
+  FERRY_REPEAT_18(i, kOwnSlices, hold_slice(i, query, exponent, part, own_rows))
   return unit_of(exponent);
 }
 

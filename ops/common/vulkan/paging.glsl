@@ -39,16 +39,17 @@ Keys keys_of(PageTable p, int token, Span span) {
 }
 Keys keys_of(PageTable p, int token) { return keys_of(p, token, span_of(p, token)); }
 
-// Where key j < count lies, or -1 if there is none.
-int slot_of(PageTable p, Keys keys, int j) {
-  if (p.mode >= kCausal) return j;
-  const int page = p.mode == kListed ? j : int(uint(j) / uint(p.page_size)), entry = INTEGER(keys.entries, page);
+// Where key j lies, or -1 if there is none. Unless it `is_seen`, j may be anything.
+int slot_of(PageTable p, Keys keys, uint j, bool is_seen) {
+  const uint page = p.mode == kPaged ? j / uint(p.page_size) : j;
+  const int entry = integer_or(is_seen && p.mode < kCausal ? keys.entries : 0ul, page, -1);
+  if (p.mode >= kCausal) return is_seen ? int(j) : -1;
   if (uint(entry) >= uint(p.mode == kListed ? p.pages * p.page_size : p.pages)) return -1;
-  return p.mode == kListed ? entry : (entry - page) * p.page_size + j;
+  return p.mode == kListed ? entry : int((entry - page) * p.page_size + j);
 }
-// For any position.
+int slot_before(PageTable p, Keys keys, uint j, uint end) { return slot_of(p, keys, j, j < end); }
 int slot_if_seen(PageTable p, Keys keys, Index position) {
-  return position >= 0 && position < keys.count ? slot_of(p, keys, int(position)) : -1;
+  return slot_of(p, keys, uint(position), position >= 0 && position < keys.count);
 }
 
 int slot_of_group(PageTable p, Keys keys, int group, int ratio) {

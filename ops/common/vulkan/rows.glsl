@@ -1,6 +1,9 @@
 // Rows of f32 or bf16, whose type is known only as a shader runs.
 #include "ops/common/vulkan/arguments.h"
 
+// With a constant from `known_type`, which leaves a shader far shorter.
+Rows known(Rows rows, int type) { return type == kAnyRows ? rows : Rows(rows.data, rows.stride, type, 1); }
+
 Address row_at(Rows rows, Index row) { return rows.data + row * rows.stride; }
 Address entry_at(Rows rows, Index row, int column) { return row_at(rows, row) + uint(column) * size_of(rows.type); }
 
@@ -25,5 +28,5 @@ mat2x4 write_eight(Rows rows, Index row, int column, int width, mat2x4 values) {
   } else {
     U32x4(at).at = narrow;
   }
-  return rows.type == kF32 ? values : mat2x4(from_bf16(narrow.xy), from_bf16(narrow.zw));
+  return rows.type == kF32 ? values : from_narrow(kBf16, narrow);
 }

@@ -53,6 +53,13 @@ Facts facts_of(Type type, std::integer_sequence<int, kIndex...>) {
 Rows rows_in(Pass& pass, const ConstView& view) { return describe_rows(view, pass.in(view)); }
 Rows rows_out(Pass& pass, const View& view) { return describe_rows(view, pass.out(view)); }
 
+int known_type(std::initializer_list<Rows> all) {
+  std::optional<int> type;
+  for (const Rows& rows : all)
+    if (rows.data != 0) type = rows.whole && type.value_or(rows.type) == rows.type ? rows.type : kAnyRows;
+  return type.value_or(kAnyRows);
+}
+
 PageTable pages_in(Pass& pass, const Paging& p) {
   return {pass.in(p.table, p.width > 0 ? -1 : 0),
           pass.in(p.lengths),

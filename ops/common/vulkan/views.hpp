@@ -14,6 +14,8 @@ inline Index byte_stride(const ConstView& view, int dimension) { return view.str
 
 Rows rows_in(Pass& pass, const ConstView& view);
 Rows rows_out(Pass& pass, const View& view);
+/// The type that all have which are there, if they are whole; or else kAnyRows.
+int known_type(std::initializer_list<Rows> all);
 PageTable pages_in(Pass& pass, const Paging& paging);
 Stored matrix_in(Pass& pass, const Matrix& matrix);
 

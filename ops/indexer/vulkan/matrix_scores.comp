@@ -47,7 +47,7 @@ void main() {
   if (thread() < tokens) counts[thread()] = min(keys_of(a.paging, token + thread(), span).count, last);
 
   const int line = thread() / kKeyLanes;
-#define SLOT_AT(position) ((position) < last ? slot_of(a.paging, keys, position) : -1)
+#define SLOT_AT(position) slot_before(a.paging, keys, position, last)
   int slot = SLOT_AT(begin + line), next_slot = SLOT_AT(begin + line + kKeys);
   float key_scale = fetch_slot(slot);
   [[dont_unroll]] for (int first = begin; first < last; first += kKeys) {
@@ -62,9 +62,7 @@ void main() {
       float sum = 0;
       for (int own = t * a.heads + thread() % kKeyLanes; own < (t + 1) * a.heads; own += kKeyLanes)
         sum += max(uintBitsToFloat(scores[own * kScorePitch + line]), 0) * row_factors[own];
-      [[unroll]] for (int step = 1; step < kKeyLanes; step *= 2)
-        sum += subgroupShuffleXor(sum, step);
-      precise float score = sum * key_unit * scale;
+      precise float score = sum_across(sum, kKeyLanes) * key_unit * scale;
       if (thread() % kKeyLanes == 0 && first + line < counts[t])
         FLOAT(row_at(a.scores, token + t), first + line) = is_there ? score : -kInfinity;
     }

@@ -22,7 +22,7 @@ void main() {
   const Keys keys = keys_of(a.paging, token);
   const int end = min(keys.count, a.columns), position = first + thread();
   if (first >= end || keys.count <= a.all_kept) return;
-  const int slot = position < end ? slot_of(a.paging, keys, position) : -1;
+  const int slot = slot_before(a.paging, keys, position, end);
   const Key key = key_at(kKind, a.cache, Index(a.width) * size_of(kType), a.paging.page_size, slot);
 
   float sum = 0;

@@ -12,11 +12,16 @@ struct ProductArguments {
   Address groups;     // the matrix of each token; or once they are sorted, the list of tokens and then of tiles
   Address exponents;  // of the largest entry in each row of x
   Address bias, up_bias;
+  Address gain;   // of an RMS norm on x
   Address parts;  // if the columns are split: [batch, splits, tokens, pairs of rows] of two f32
-  Index x_batch, x_row, to_batch, to_row, bias_matrix, bias_row;
-  int tokens, fan_out, token_tiles, row_tiles, splits, lanes, to_type;
-  float slope, limit, offset;
+  Index x_batch, x_row, to_batch, to_row;
+  int bias_matrix, bias_row;  // in entries
+  int tokens, fan_out, token_tiles, row_tiles, splits, passes;
+  float slope, limit, offset, eps;
 };
+
+/// The bits of a product's constant kTraits.
+const int kIsGated = 1, kIsLone = 2, kHasGroups = 4, kHasBias = 8, kHasNorm = 16, kDoesAdd = 32, kGivesF32 = 64;
 
 struct ExponentArguments {
   Address x, to;

@@ -1,103 +1,126 @@
-// A product that streams its weights once for up to four tokens. A team of `lanes` threads has kRows rows, and each
-// thread takes the same 32 columns of them all.
+// A product that streams its weights once for up to four tokens. A thread keeps a piece of x, and passes over those 32
+// columns of many rows, kRows at a time. A team has all columns of its rows, in kGroups groups of kLanes threads.
 #version 460
 #include "offload/vulkan/shader.glsl"
 
+#include "ops/common/vulkan/deviation.glsl"
 #include "ops/linear/vulkan/product.glsl"
 
-#extension GL_EXT_integer_dot_product : require
+#include "ops/linear/vulkan/digits.glsl"
 
-layout(constant_id = 17) const int kRows = 4;
-layout(constant_id = 18) const bool kDots = false;
+layout(constant_id = 18) const int kRows = 4;
+layout(constant_id = 19) const int kLanes = 32;
+layout(constant_id = 20) const int kGroups = 4;
+layout(constant_id = 21) const int kMostPasses = 16;
+layout(constant_id = 22) const bool kDots = false;
 
-const int kSums = kRows * kTokens;  // at most `lanes`
-shared float of_threads[kSums * (kThreads + 1)], of_chunks[kThreads];
+const int kSums = kRows * kTokens;  // a power of two, and at most kLanes
+const int kTeamThreads = kGroups * kLanes, kTeams = kThreads / kTeamThreads;
+const bool kNormed = (kTraits & kHasNorm) != 0;
 
-// Sixteen entries of x as 23-bit integers under one unit, each in three signed bytes.
-struct Digits {
-  ivec4 low, middle, high;
-  float unit, sum;
-};
+shared float of_groups[kMostPasses * kTeams * kSums * kGroups], squares[kTokens * kGroups];
 
-int gather_bytes(ivec4 words, int place) { return pack32(i8vec4(words >> 8 * place)); }
-
-Digits digits_of(mat4 x) {
-  const uvec4 peaks = max(max(floatBitsToUint(x[0]) << 1, floatBitsToUint(x[1]) << 1),
-                          max(floatBitsToUint(x[2]) << 1, floatBitsToUint(x[3]) << 1));
-  const int exponent = max(int(max(max(peaks.x, peaks.y), max(peaks.z, peaks.w)) >> 24) - 127, -105);
-  Digits digits;
-  digits.unit = exponent == 128 ? kNan : power_of_two(exponent - 21);
-  digits.sum = dot(x[0] + x[1] + x[2] + x[3], vec4(1));
-  [[unroll]] for (int i = 0; i < 4; ++i) {
-    // Adding 1.5 * 2^23 rounds. The offset that is then added and flipped carries between signed digits.
-    const ivec4 whole =
-        floatBitsToInt(x[i] * power_of_two(21 - exponent) + 12582912.0) + (0x8080 - 0x4B400000) ^ 0x8080;
-    digits.low[i] = gather_bytes(whole, 0), digits.middle[i] = gather_bytes(whole, 1),
-    digits.high[i] = gather_bytes(whole, 2);
-  }
-  return digits;
-}
-
-int dot_bytes(ivec4 x, ivec4 y) {
-  return dotPacked4x8EXT(x.x, y.x) + dotPacked4x8EXT(x.y, y.y) + dotPacked4x8EXT(x.z, y.z) + dotPacked4x8EXT(x.w, y.w);
-}
-
-float dot_run(Run run, Digits x) {
-  const float codes = fma(float(dot_bytes(run.codes, x.high)), 65536.0,
-                          float(dot_bytes(run.codes, x.middle) * 256 + dot_bytes(run.codes, x.low)));
-  return kOffsetUnitAt < 0 ? codes * x.unit * run.scale : codes * x.unit * run.scale + x.sum * run.offset;
-}
+mat4 x[kTokens][2];
+Digits digits[kTokens];
+float sums[kSums], own_squares[kTokens];
 
 float dot_sixteen(mat4 w, mat4 x) { return dot(w[0] * x[0] + w[1] * x[1] + w[2] * x[2] + w[3] * x[3], vec4(1)); }
 
-void main() {
-  load_table(a.w.table);
-  const int teams = kThreads / a.lanes, team = thread() / a.lanes;
-  const Tile tile = find_tile(teams * kRows, false);
-  Row rows[kRows];
-  Address xs[kTokens];
-  float sums[kSums];
-  [[unroll]] for (int r = 0; r < kRows; ++r)
-    rows[r] = row_at(tile, team * kRows + r);
-  [[unroll]] for (int t = 0; t < kTokens; ++t)
-    xs[t] = x_of(tile, token_at(tile, t, false));
-  [[unroll]] for (int s = 0; s < kSums; ++s)
-    sums[s] = 0;
+// With a norm, x gets its gain here, and the sums its factor at the end.
+void fetch_x(int t, Tile tile, int piece) {
+  own_squares[t] = 0;
+  [[unroll]] for (int second = 0; second < 2; ++second) {
+    const mat4 own = sixteen_of(kXType, x_of(tile, token_at(tile, t, false)), piece, second, a.w.columns);
+    if (kNormed) own_squares[t] += dot_sixteen(own, own);
+    x[t][second] = kNormed ? matrixCompMult(own, sixteen_of(kXType, a.gain, piece, second, a.w.columns)) : own;
+  }
+}
 
-  [[dont_unroll]] for (int piece = thread() - team * a.lanes; piece < tile.end; piece += a.lanes) {
-    [[unroll]] for (int second = 0; second < 2; ++second) {
-      mat4 x[kTokens];
-      Digits digits[kTokens];
-      [[unroll]] for (int t = 0; t < kTokens; ++t) {
-        x[t] = sixteen_of(kXType, xs[t], piece, second, a.w.columns);
-        if (kDots) digits[t] = digits_of(x[t]);
-      }
-      [[unroll]] for (int r = 0; r < kRows; ++r) {
-        if (kDots) {
-          const Run run = run_of(rows[r].values, piece, second);
-          [[unroll]] for (int t = 0; t < kTokens; ++t)
-            sums[t * kRows + r] += dot_run(run, digits[t]);
-        } else {
-          const mat4 w = weights_of(a.w, rows[r], piece, second, 1);
-          [[unroll]] for (int t = 0; t < kTokens; ++t)
-            sums[t * kRows + r] += dot_sixteen(w, x[t]);
-        }
-      }
+void add_squares(int t, bool is_there, bool is_first) {
+  const float sum = sum_across(is_there ? own_squares[t] : 0, kLanes);
+  const int at = t * kGroups + thread() / kLanes;
+  if (thread() < kTeamThreads && thread() % kLanes == 0) squares[at] = is_first ? sum : squares[at] + sum;
+}
+
+// A pass's rows. They are fetched a turn of the loop before they are used, lest the compiler fetch them one by one.
+Packed packed_rows[kRows];
+Fetched other_rows[2 * kRows];
+
+void fetch_row(int r, Tile tile, int team, int turn, int piece) {
+  const int first = team * kRows, later = turn * kTeams * kRows;
+  if (kType >= kFirstGguf) {
+    const int left = max(a.w.rows - 1 - (tile.first_row + first >> int(kGated)), 0);
+    packed_rows[r] = fetch_packed(row_at(tile, first + (kGated ? r & 1 : 0)).values +
+                                      Address(uint(min(later + r >> int(kGated), left))) * uint(a.w.row_stride),
+                                  piece);
+  } else {
+    [[unroll]] for (int second = 0; second < 2; ++second)
+      other_rows[2 * r + second] = fetch_weights(a.w, row_at(tile, first + later + r), piece, second);
+  }
+}
+
+void multiply_row(int r, int piece) {
+  Run runs[2];
+  mat4 w[2];
+  [[unroll]] for (int second = 0; second < 2; ++second) {
+    if (kType >= kFirstGguf) runs[second] = run_of(packed_rows[r], piece, second);
+    if (!kDots) w[second] = widen(kType >= kFirstGguf ? as_fetched(runs[second]) : other_rows[2 * r + second], 1);
+  }
+  [[unroll]] for (int t = 0; t < kTokens; ++t)
+    sums[t * kRows + r] =
+        kDots ? dot_piece(runs[0], runs[1], digits[t]) : dot_sixteen(w[0], x[t][0]) + dot_sixteen(w[1], x[t][1]);
+}
+
+// Two neighbours each take on one of two sums.
+void swap_sums(int s, int step) {
+  const bool is_upper = (lane() & step) != 0;
+  const float lower = sums[s], upper = sums[(s + step) % kSums];
+  sums[s] = (is_upper ? upper : lower) + subgroupShuffleXor(is_upper ? lower : upper, step);
+}
+
+// Gives the sum of the lane's number, modulo kSums.
+float sum_over_group() {
+  FERRY_REPEAT_4(s, kSums / 2, swap_sums(2 * s, 1))
+  if (kSums >= 4) swap_sums(0, 2);
+  if (kSums == 8) swap_sums(4 % kSums, 2), swap_sums(0, 4);
+  FERRY_STEPS(step, kSums, kLanes, sums[0] += subgroupShuffleXor(sums[0], step))
+  return sums[0];
+}
+
+void main() {
+  const int team = thread() / kTeamThreads, place = thread() - team * kTeamThreads;
+  const Tile tile = find_tile(a.passes * kTeams * kRows, false);
+  [[dont_unroll]] for (int first = 0; first < tile.end; first += kTeamThreads) {
+    const int piece = min(first + place, tile.end - 1);
+    const bool is_there = first + place < tile.end;
+    [[unroll]] for (int t = 0; t < kTokens; ++t)
+      fetch_x(t, tile, piece);
+    [[unroll]] for (int r = 0; r < kRows; ++r)
+      fetch_row(r, tile, team, 0, piece);
+    if (first == 0) load_table(a.w.table);
+    [[unroll]] for (int t = 0; t < (kDots ? kTokens : 0); ++t)
+      digits[t] = digits_of(x[t]);
+    FERRY_REPEAT_4(t, kTokens, if (kNormed) add_squares(t, is_there, first == 0))
+    [[dont_unroll]] for (int turn = 1, pass = team; turn <= a.passes; ++turn, pass += kTeams) {
+      [[unroll]] for (int r = 0; r < kRows; ++r)
+        multiply_row(r, piece), fetch_row(r, tile, team, min(turn, a.passes - 1), piece);
+      [[unroll]] for (int s = 0; s < kSums; ++s)
+        sums[s] = is_there ? sums[s] : 0;
+      const float sum = sum_over_group();
+      const int at = (pass * kSums + place % kLanes) * kGroups + place / kLanes;
+      if (place % kLanes < kSums) of_groups[at] = first == 0 ? sum : of_groups[at] + sum;
     }
   }
+  barrier();
 
-  // Each thread adds up one sum over a chunk of kSums threads, which costs far less than shuffling them all.
-  [[unroll]] for (int s = 0; s < kSums; ++s)
-    of_threads[s * (kThreads + 1) + thread()] = sums[s];
-  barrier();
-  const int own = thread() % kSums;
-  float chunk = 0;
-  [[unroll]] for (int i = 0; i < kSums; ++i)
-    chunk += of_threads[own * (kThreads + 1) + thread() - own + i];
-  of_chunks[thread()] = chunk;
-  barrier();
-  if (thread() - team * a.lanes >= kSums || own % 2 != 0 || own / kRows >= tile.count) return;
-  vec2 pair = vec2(0);
-  for (int i = 0; i < a.lanes; i += kSums) pair += vec2(of_chunks[thread() + i], of_chunks[thread() + i + 1]);
-  finish(tile, tile.first + own / kRows, team * kRows + own % kRows, pair);
+  [[dont_unroll]] for (int s = 2 * thread(); s < a.passes * kTeams * kSums; s += 2 * kThreads) {
+    const int t = s % kSums / kRows;
+    if (t >= tile.count) continue;
+    vec3 both = vec3(0);  // and the squares
+    [[unroll]] for (int g = 0; g < kGroups; ++g)
+      both +=
+          vec3(of_groups[s * kGroups + g], of_groups[(s + 1) * kGroups + g], kNormed ? squares[t * kGroups + g] : 0);
+    if (kNormed) both *= isinf(both.z) ? kNan : inverse_deviation(both.z / a.w.columns, a.eps, 1);
+    finish(tile, tile.first + t, s / kSums * kRows + s % kRows, tile.end > 0 ? both.xy : vec2(0));
+  }
 }

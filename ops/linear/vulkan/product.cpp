@@ -4,14 +4,12 @@
 #include "ops/elementwise/vulkan/elementwise.hpp"
 #include "ops/linear/kernels.hpp"
 #include "ops/linear/vulkan/arguments.h"
+#include "ops/linear/vulkan/tiling.hpp"
 
 namespace ferry::vulkan {
 namespace {
 
 using Loop = Tiling::Loop;
-
-constexpr Index kMostStreamed = 8;  // tokens on one matrix
-constexpr int kStreamThreads = 128, kLeastLanes = 16;
 
 // Whether one shader can take the rows of both in turn.
 bool can_interleave(const Product& p) {
@@ -25,8 +23,10 @@ bool can_interleave(const Product& p) {
 
 Decline multiply_apart(Pass& pass, const Tiling& tiling, const Product& p) {
   const View gate = pass.carver.take(Type::f32, p.out.extents()), up = pass.carver.take(Type::f32, p.out.extents());
-  multiply(pass, tiling, {.x = p.x, .weights = p.weights, .out = gate, .bias = p.bias, .fan_out = p.fan_out});
-  multiply(pass, tiling, {.x = p.x, .weights = *p.up, .out = up, .bias = p.up_bias, .fan_out = p.fan_out});
+  multiply(pass, tiling,
+           {.x = p.x, .weights = p.weights, .out = gate, .bias = p.bias, .fan_out = p.fan_out, .fusion = p.fusion});
+  multiply(pass, tiling,
+           {.x = p.x, .weights = *p.up, .out = up, .bias = p.up_bias, .fan_out = p.fan_out, .fusion = p.fusion});
   return swiglu(pass, {gate[0], up[0], p.out[0], p.glu});
 }
 
@@ -39,73 +39,31 @@ ConstView find_exponents(Pass& pass, const ConstView& x) {
   return exponents;
 }
 
-// A shader, with the two specialisation constants that are its own.
-struct ProductShader {
-  const Shader* shader;
-  int threads, rows, lanes;
-  std::array<int, 2> constants;
-};
-
-ProductShader design_stream(Pass& pass, const Tiling& tiling, const Product& p, bool whole, Index rows) {
-  const Index pieces = ceil_div(p.weights.columns, 32), others = tiling.count * p.x.extent(0);
-  int lanes = kStreamThreads;
-  while (lanes > kLeastLanes && 7 * round_up(pieces, lanes) > 8 * pieces) lanes /= 2;
-  const bool dots = is_gguf(p.weights.type) && p.x.type() == Type::bf16 && whole && pass.takes_dots();
-  // More rows share the work on x, while there are workgroups enough.
-  int each = !whole ? 2 : dots && tiling.tile < 4 ? 8 : 4;
-  while (each > 2 && others * rows * lanes < Index{2} * pass.adapter().compute_units * kStreamThreads * each) each /= 2;
-  return {&shaders::few_tokens, kStreamThreads, kStreamThreads / lanes * each, lanes, {each, dots}};
+int traits_of(const Tiling& tiling, const Product& p) {
+  const bool is_lone = !tiling.groups && tiling.count == 1 && p.out.extent(0) == 1;
+  return (p.up ? kIsGated : 0) | (is_lone ? kIsLone : 0) | (tiling.groups ? kHasGroups : 0) |
+         (p.bias || p.up_bias ? kHasBias : 0) | (p.fusion.gain ? kHasNorm : 0) | (p.fusion.adds ? kDoesAdd : 0) |
+         (p.out.type() == Type::f32 ? kGivesF32 : 0);
 }
 
-// f16 holds the other formats exactly, or as closely as the contract asks.
-ProductShader design_matrices(Pass& pass, const Tiling& tiling, const Matrix& w) {
-  pass.takes_matrices();
-  const int terms = w.type == Type::f32 || w.type == Type::e4m3 || w.type == Type::e4m3_fnuz ? 2 : 1;
-  const int rows = 4 * pass.adapter().subgroup;
-  constexpr Index kBesides = 11 << 10;  // the largest table, and the numbers of each row and token
-  const bool deep = (terms * rows + tiling.tile) * 9 * 16 + kBesides <= pass.adapter().shared_bytes;
-  return {&shaders::matrix_tiles, 2 * rows, rows, 0, {deep ? 2 : 1, terms}};
-}
-
-// Few tiles leave most of a GPU idle, so their columns are split.
-Index splits_for(const Pass& pass, const Tiling& tiling, Index tiles, Index columns, Index bytes_each) {
-  constexpr Index kLeastColumns = 256, kMostBytes = 8 << 20;
-  if (tiling.groups || tiling.loop == Loop::few_tokens) return 1;
-  return greater<Index>(
-      std::min({2 * pass.adapter().compute_units / tiles, columns / kLeastColumns, kMostBytes / bytes_each}), 1);
+bool has_word_rows(const Matrix& w) {
+  return is_gguf(w.type) && (Index(w.values) | w.row_stride | w.matrix_stride) % 4 == 0;
 }
 
 }  // namespace
 
-Tiling::Tiling(Pass& pass, Type x, Index tokens, const ConstView& ids, Index matrices) : groups(ids) {
-  const Index each = ids ? ceil_div(tokens, greater<Index>(matrices, 1)) : tokens;
-  if (ids ? each <= 2 || tokens <= kMostStreamed : tokens <= kMostStreamed) {
-    loop = Loop::few_tokens, tile = ids || tokens <= 1 ? 1 : tokens == 2 ? 2 : 4;
-  } else if (const Index least = Index{2} * pass.adapter().matrices.m; x == Type::bf16 && pass.has_matrices()) {
-    loop = Loop::matrix_tiles, tile = each <= least ? least : each <= 2 * least ? 2 * least : 4 * least;
-  } else {
-    loop = Loop::plain_tiles, tile = each <= 32 ? 16 : 64;
-  }
-  count = ceil_div(tokens, tile);
-  if (!ids || loop == Loop::few_tokens) return;
-  count = tokens / tile + matrices + 1;
-  const View sorted = pass.carver.take(Type::i32, {tokens + 3 * count});
-  pass.run(shaders::sort, {matrices + 1, kLeastThreads},
-           SortArguments{pass.in(ids), pass.out(sorted), int(tokens), int(matrices), int(tile)});
-  groups = sorted;
-}
-
 Decline multiply(Pass& pass, const Tiling& tiling, const Product& p) {
   const Matrix& w = p.weights;
   const Index batch = p.out.extent(0), tokens = p.out.extent(1), rows = p.up ? 2 * w.rows : w.rows;
-  if (!are_short({batch, tokens, rows, w.columns, w.count, tiling.count})) return kTooLong;
+  if (!are_short({batch, tokens, rows, w.columns, w.count, tiling.count,
+                  is_gguf(w.type) && w.rows > 1 ? w.row_stride : 0,
+                  p.bias ? greater(p.bias.stride(0), p.bias.stride(1)) : 0}))
+    return kTooLong;
   if (pass.activations == Activations::fp8 && w.scales && !pass.portable) return "Vulkan has no FP8 products";
   if (p.out.size() == 0) return nullptr;
   if (p.up && !can_interleave(p)) return multiply_apart(pass, tiling, p);
-  const bool whole = is_whole(w) && rows_aligned(p.x), on_matrices = tiling.loop == Loop::matrix_tiles;
-  const ProductShader design = on_matrices                        ? design_matrices(pass, tiling, w)
-                               : tiling.loop == Loop::plain_tiles ? ProductShader{&shaders::plain_tiles, 256, 64}
-                                                                  : design_stream(pass, tiling, p, whole, rows);
+  const bool whole = is_whole(w) && rows_aligned(p.x, p.fusion.gain), on_matrices = tiling.loop == Loop::matrix_tiles;
+  const ProductShader design = design_product(pass, tiling, p, whole);
   const ConstView exponents = on_matrices ? find_exponents(pass, p.x) : ConstView{};
   const Stored up = p.up ? matrix_in(pass, *p.up) : Stored{};
   const Index row_tiles = ceil_div(rows, design.rows), groups = batch * row_tiles * tiling.count;
@@ -124,42 +82,47 @@ Decline multiply(Pass& pass, const Tiling& tiling, const Product& p) {
                                    .exponents = pass.in(exponents),
                                    .bias = pass.in(p.bias),
                                    .up_bias = pass.in(p.up_bias),
+                                   .gain = pass.in(p.fusion.gain),
                                    .parts = pass.out(parts),
                                    .x_batch = byte_stride(p.x, 0),
                                    .x_row = byte_stride(p.x, 1),
                                    .to_batch = byte_stride(p.out, 0),
                                    .to_row = byte_stride(p.out, 1),
-                                   .bias_matrix = byte_stride(p.bias, 0),
-                                   .bias_row = byte_stride(p.bias, 1),
+                                   .bias_matrix = int(p.bias.stride(0)),
+                                   .bias_row = int(p.bias.stride(1)),
                                    .tokens = int(tokens),
                                    .fan_out = int(p.fan_out),
                                    .token_tiles = int(tiling.count),
                                    .row_tiles = int(row_tiles),
                                    .splits = int(splits),
-                                   .lanes = design.lanes,
-                                   .to_type = int(p.out.type()),
+                                   .passes = design.passes,
                                    .slope = p.glu.slope,
                                    .limit = p.glu.limit,
-                                   .offset = p.glu.offset};
-  const int gated = p.up.has_value();
-  pass.run(
-      *design.shader,
-      {groups * splits, design.threads,
-       constants_for(w, whole,
-                     {m, n, k, gated, int(p.x.type()), int(tiling.tile), design.constants[0], design.constants[1]}),
-       work},
-      arguments);
+                                   .offset = p.glu.offset,
+                                   .eps = p.fusion.eps};
+  const int traits = traits_of(tiling, p);
+  std::vector constants = constants_for(
+      w, whole,
+      {m, n, k, traits, int(p.x.type()), int(tiling.tile), has_word_rows(w) && has_word_rows(p.up.value_or(w))});
+  constants.insert(constants.end(), design.constants.begin(), design.constants.end());
+  pass.run(*design.shader, {groups * splits, design.threads, constants, work}, arguments);
   if (splits == 1) return nullptr;
   pass.in(parts), pass.in(p.bias), pass.in(p.up_bias), pass.out(p.out);  // of the same arguments
   pass.run(shaders::sum_splits,
-           {batch * tokens * ceil_div(pairs, 64), 64, constants_for({.type = Type::f32}, true, {m, n, k, gated})},
+           {batch * tokens * ceil_div(pairs, 64), 64, constants_for({.type = Type::f32}, true, {m, n, k, traits})},
            arguments);
   return nullptr;
 }
 
 Decline linear(Pass& pass, const LinearCall& call) {
   const Tiling tiling{pass, call.x.type(), call.x.extent(1), call.groups, call.weights.count};
-  return multiply(pass, tiling, {call.x, call.weights, call.out, call.up, {.limit = call.limit}});
+  return multiply(pass, tiling,
+                  {.x = call.x,
+                   .weights = call.weights,
+                   .out = call.out,
+                   .up = call.up,
+                   .glu = {.limit = call.limit},
+                   .fusion = call.fusion});
 }
 
 }  // namespace ferry::vulkan

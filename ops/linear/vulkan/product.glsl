@@ -6,9 +6,13 @@
 
 FERRY_ARGUMENTS(ProductArguments)
 
-layout(constant_id = 14) const bool kGated = false;
+layout(constant_id = 14) const int kTraits = 0;
 layout(constant_id = 15) const int kXType = 0;
 layout(constant_id = 16) const int kTokens = 64;  // of a tile
+
+// A lone product has one matrix, and one tile of tokens.
+const bool kGated = (kTraits & kIsGated) != 0, kLone = (kTraits & kIsLone) != 0, kGrouped = (kTraits & kHasGroups) != 0;
+const int kToType = (kTraits & kGivesF32) != 0 ? kF32 : kBf16;
 
 struct Tile {
   int batch, split, matrix, first_row;
@@ -18,15 +22,17 @@ struct Tile {
 
 // Tiles that read the same weights are neighbours. Only those that may be sorted may have split columns.
 Tile find_tile(int rows, bool is_sorted) {
-  const uint rest = workgroup() / a.token_tiles;
-  const int across = int(workgroup() - rest * a.token_tiles), splits = is_sorted ? a.splits : 1;
-  const int batch = int(rest / a.row_tiles / splits), split = int(rest / a.row_tiles % splits);
-  Tile tile = Tile(batch, split, batch, int(rest % a.row_tiles) * rows, across * kTokens,
+  const uint rest = kLone ? workgroup() : workgroup() / a.token_tiles,
+             outer = kLone && !is_sorted ? 0 : rest / a.row_tiles;
+  const int across = kLone ? 0 : int(workgroup() - rest * a.token_tiles), splits = is_sorted ? a.splits : 1;
+  const int batch = int(outer / splits), split = int(outer % splits);
+  Tile tile = Tile(batch, split, batch, int(rest - outer * a.row_tiles) * rows, across * kTokens,
                    min(kTokens, a.tokens - across * kTokens), 0, 0);
-  const Index entry = is_sorted ? a.tokens + 3 * Index(across) : across;
-  tile.matrix = integer_or(a.groups, entry, batch);
-  if (is_sorted)
-    tile.first = integer_or(a.groups, entry + 1, tile.first), tile.count = integer_or(a.groups, entry + 2, tile.count);
+  if (kGrouped) {
+    const Address entry = a.groups + 4 * (is_sorted ? a.tokens + 3 * Index(across) : across);
+    tile.matrix = INTEGER(entry, 0);
+    if (is_sorted) tile.first = INTEGER(entry, 1), tile.count = INTEGER(entry, 2);
+  }
   const int pieces = uint(tile.matrix) < uint(a.w.count) ? ceil_div(a.w.columns, 32) : 0;
   const int each = 2 * ceil_div(pieces, 2 * splits);
   tile.begin = split * each, tile.end = min(tile.begin + each, pieces);
@@ -36,32 +42,35 @@ Tile find_tile(int rows, bool is_sorted) {
 // Past the end of a tile, its last token and the last row stand in, so that no load has a condition.
 int token_at(Tile tile, int i, bool is_sorted) {
   const int place = tile.first + min(i, tile.count - 1);
-  return is_sorted ? integer_or(a.groups, place, place) : place;
+  return is_sorted && kGrouped ? INTEGER(a.groups, place) : place;
 }
-Address x_of(Tile tile, int token) { return a.x + tile.batch * a.x_batch + token / a.fan_out * a.x_row; }
+uint source_of(int token) { return kGrouped ? uint(token) / a.fan_out : token; }
+Address x_of(Tile tile, int token) { return a.x + uint(tile.batch) * a.x_batch + source_of(token) * a.x_row; }
 Row row_at(Tile tile, int i) {
   const int row = tile.first_row + i;
   Stored w = a.w;
-  if (kGated && (row & 1) != 0) w.values = a.up_values, w.scales = a.up_scales;
+  if (kGated && (i & 1) != 0) w.values = a.up_values, w.scales = a.up_scales;
   return row_of(w, tile.matrix, min(kGated ? row >> 1 : row, w.rows - 1));
 }
 
 float biased(float sum, Address biases, Tile tile, int row) {
-  return biases != 0 && uint(tile.matrix) < uint(a.w.count)
-             ? sum + F32(biases + tile.matrix * a.bias_matrix + row * a.bias_row).at
-             : sum;
+  if ((kTraits & kHasBias) == 0) return sum;
+  return sum + float_or(uint(tile.matrix) < uint(a.w.count) ? biases : 0ul,
+                        Index(tile.matrix) * a.bias_matrix + Index(row) * a.bias_row, -0.0);
+}
+
+void put(Address to, float value) {
+  write_activation(kToType, to, (kTraits & kDoesAdd) != 0 ? read_activation(kToType, to) + value : value);
 }
 
 // Of the tile's rows i and i + 1, for an even i.
 void finish(Tile tile, int token, int i, vec2 sums) {
   const int row = kGated ? tile.first_row + i >> 1 : tile.first_row + i;
   if (row >= a.w.rows) return;
-  const Address to = a.to + tile.batch * a.to_batch + token * a.to_row + uint(row) * size_of(a.to_type);
+  const Address to = a.to + uint(tile.batch) * a.to_batch + uint(token) * a.to_row + uint(row) * size_of(kToType);
   const float first = biased(sums.x, a.bias, tile, row);
-  write_activation(a.to_type, to,
-                   kGated ? glu(first, biased(sums.y, a.up_bias, tile, row), a.slope, a.limit, a.offset) : first);
-  if (!kGated && row + 1 < a.w.rows)
-    write_activation(a.to_type, to + size_of(a.to_type), biased(sums.y, a.bias, tile, row + 1));
+  if (!kGated && row + 1 < a.w.rows) put(to + size_of(kToType), biased(sums.y, a.bias, tile, row + 1));
+  put(to, kGated ? glu(first, biased(sums.y, a.up_bias, tile, row), a.slope, a.limit, a.offset) : first);
 }
 
 int pairs_of_rows() { return kGated ? a.w.rows : ceil_div(a.w.rows, 2); }

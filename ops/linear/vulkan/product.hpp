@@ -4,6 +4,7 @@
 #include "offload/vulkan/pass.hpp"
 #include "ops/common/epilogue.hpp"
 #include "ops/common/matrix.hpp"
+#include "ops/linear/fusion.hpp"
 
 namespace ferry::vulkan {
 
@@ -20,7 +21,8 @@ struct Tiling {
 };
 
 /// x and out are [batch, tokens, width]. With groups the batch is 1, and `fan_out` consecutive rows of out read one row
-/// of x. With `up`, out is the GLU of the two products. Biases are [matrices, rows] f32.
+/// of x. With `up`, out is the GLU of the two products. Biases are [matrices, rows] f32. Only the loop for
+/// few tokens takes a fusion.
 struct Product {
   ConstView x;
   Matrix weights;
@@ -29,6 +31,7 @@ struct Product {
   Glu glu = {};
   ConstView bias = {}, up_bias = {};
   Index fan_out = 1;
+  Fusion fusion = {};
 };
 
 Decline multiply(Pass& pass, const Tiling& tiling, const Product& product);

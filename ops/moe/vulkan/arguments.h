@@ -11,7 +11,7 @@ struct RouteArguments {
   Rows logits;
   Address bias, ids, weights;
   Address table, tokens;  // of a FixedChoice
-  int experts, chosen, in_all, vocabulary, scoring, groups, kept_groups, normalise;
+  int experts, chosen, in_all, vocabulary, groups, kept_groups, normalise;
   float scale;
 };
 

@@ -10,12 +10,15 @@ namespace ferry::vulkan {
 Decline route(Pass& pass, const RouteCall& call) {
   const auto& [logits, routing, ids, weights, fixed] = call;
   if (logits.extent(1) > kMostExperts) return "it takes up to 4096 experts";
-  pass.run(shaders::route, {logits.extent(0), threads_for_row(pass, logits.extent(1), 1)},
+  const Index room = round_up(greater<Index>(logits.extent(1), 1), 32), tokens = logits.extent(0);
+  pass.run(shaders::route,
+           {tokens,
+            threads_for_row(pass, tokens > 64 ? room : 4 * room, 1),
+            {int(room), int(routing.scoring), bool(fixed.table), routing.kept_groups < routing.groups}},
            RouteArguments{rows_in(pass, logits), pass.in(routing.bias), pass.out(ids), pass.out(weights),
                           pass.in(fixed.table), fixed.table ? pass.in(fixed.tokens) : 0, int(logits.extent(1)),
                           int(ids.extent(1) - routing.shared), int(ids.extent(1)), int(fixed.table.extent(0)),
-                          int(routing.scoring), int(routing.groups), int(routing.kept_groups), routing.normalize,
-                          routing.scale});
+                          int(routing.groups), int(routing.kept_groups), routing.normalize, routing.scale});
   return nullptr;
 }
 

@@ -5,13 +5,12 @@
 
 FERRY_SHARED_BEGIN
 
-/// If there is a `stream`, it becomes x, or the sum of its `terms` rows by `weights`, plus `addend`; plus itself, if it
-/// `accumulates`. That or else x gets an RMS norm, or with `bias` a layer norm. Whatever is absent is left out.
+/// If there is a `stream`, it becomes x, or the sum of its rows by `weights`, plus `addend`; plus itself, if it
+/// accumulates. That or else x gets an RMS norm, or with `bias` a layer norm. Whatever is absent is left out.
 struct NormArguments {
   Rows x, addend, stream, gain, bias, to, second_gain, second_to;
   Address weights;
-  int terms;  // -1 for x as it is
-  int accumulates, width;
+  int width;
   float eps;
 };
 

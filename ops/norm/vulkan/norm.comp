@@ -9,34 +9,42 @@
 
 FERRY_ARGUMENTS(NormArguments)
 
-#define FOR_OWN_COLUMNS(column) for (int column = 8 * thread(); column < a.width; column += 8 * kThreads)
+layout(constant_id = 2) const int kKnown = kAnyRows;
+layout(constant_id = 3) const int kTerms = -1;  // -1 for x as it is
+layout(constant_id = 4) const int kNorms = 1;
+layout(constant_id = 5) const bool kStream = false;
+layout(constant_id = 6) const bool kAddend = false;
+layout(constant_id = 7) const bool kAccumulates = false;
+layout(constant_id = 8) const bool kBias = false;
+layout(constant_id = 9) const bool kShort = false;  // whether the threads keep the whole row
 
-mat2x4 held = mat2x4(0);
+#define FOR_OWN_COLUMNS(column) \
+  for (int column = 8 * thread(); column < a.width && (!kShort || column == 8 * thread()); column += 8 * kThreads)
 
-mat2x4 own(Rows rows, int column) {
-  return column < 8 * kThreads ? held : read_eight(rows, workgroup(), column, a.width);
-}
+mat2x4 held = mat2x4(0), gain_held = mat2x4(0);
+
+bool is_held(int column) { return kShort || column < 8 * kThreads; }
+mat2x4 eight_of(Rows rows, Index row, int column) { return read_eight(known(rows, kKnown), row, column, a.width); }
+mat2x4 own(Rows rows, int column) { return is_held(column) ? held : eight_of(rows, workgroup(), column); }
 void put(Rows rows, int column, mat2x4 values) {
-  const mat2x4 stored = write_eight(rows, workgroup(), column, a.width, values);
-  if (column < 8 * kThreads) held = stored;
+  const mat2x4 stored = write_eight(known(rows, kKnown), workgroup(), column, a.width, values);
+  if (is_held(column)) held = stored;
 }
 
 mat2x4 sum_at(int column) {
   mat2x4 sum = mat2x4(0);
-  if (a.terms < 0) {
-    sum = read_eight(a.x, workgroup(), column, a.width);
-  } else if (a.terms > 0) {  // lavapipe would load a weight even in a loop of no turns
-    for (Index term = Index(workgroup()) * a.terms, end = term + a.terms; term < end; ++term)
-      sum += read_eight(a.x, term, column, a.width) * FLOAT(a.weights, term);
-  }
-  if (a.addend.data != 0) sum += read_eight(a.addend, workgroup(), column, a.width);
-  if (a.accumulates != 0) sum += read_eight(a.stream, workgroup(), column, a.width);
+  if (kTerms < 0) sum = eight_of(a.x, workgroup(), column);
+  const Index first = Index(workgroup()) * kTerms;
+  for (int term = 0; term < kTerms; ++term) sum += eight_of(a.x, first + term, column) * FLOAT(a.weights, first + term);
+  if (kAddend) sum += eight_of(a.addend, workgroup(), column);
+  if (kAccumulates) sum += eight_of(a.stream, workgroup(), column);
   return sum;
 }
 
 // With zeros past the row's end.
 mat2x4 deviations(Rows from, int column, float shrink, float mean) {
   precise mat2x4 all_eight = own(from, column) * shrink - mean;
+  if (kKnown != kAnyRows) return all_eight;
   return mat2x4(mix(vec4(0), all_eight[0], lessThan(ivec4(0, 1, 2, 3), ivec4(a.width - column))),
                 mix(vec4(0), all_eight[1], lessThan(ivec4(4, 5, 6, 7), ivec4(a.width - column))));
 }
@@ -45,7 +53,7 @@ void normalise(Rows from, Rows gain, Rows to) {
   float shrink = 1, mean = 0, variance;
   for (;; shrink = kShrink) {
     float sum = 0, squares = 0;
-    if (a.bias.data != 0) {
+    if (kBias) {
       FOR_OWN_COLUMNS(column) sum += total(deviations(from, column, shrink, 0));
       mean = workgroup_sum(sum) / a.width;
     }
@@ -58,22 +66,23 @@ void normalise(Rows from, Rows gain, Rows to) {
   }
   const float scale = inverse_deviation(variance, a.eps, shrink);
   FOR_OWN_COLUMNS(column) {
-    precise mat2x4 values =
-        matrixCompMult(deviations(from, column, shrink, mean) * scale, read_eight(gain, 0, column, a.width));
-    put(to, column, a.bias.data != 0 ? values + read_eight(a.bias, 0, column, a.width) : values);
+    precise mat2x4 values = matrixCompMult(deviations(from, column, shrink, mean) * scale,
+                                           is_held(column) ? gain_held : eight_of(gain, 0, column));
+    put(to, column, kBias ? values + eight_of(a.bias, 0, column) : values);
   }
 }
 
+void hold_gain(Rows gain) {
+  if (8 * thread() < a.width) gain_held = eight_of(gain, 0, 8 * thread());
+}
+
 void main() {
-  if (a.stream.data != 0) {
+  if (kNorms > 0) hold_gain(a.gain);
+  if (kStream) {
     FOR_OWN_COLUMNS(column) put(a.stream, column, sum_at(column));
   } else if (8 * thread() < a.width) {
-    held = read_eight(a.x, workgroup(), 8 * thread(), a.width);
+    held = eight_of(a.x, workgroup(), 8 * thread());
   }
-  const int norms = int(a.gain.data != 0) + int(a.second_gain.data != 0);
-  [[dont_unroll]] for (int i = 0; i < norms; ++i)
-    normalise(i > 0                ? a.to
-              : a.stream.data != 0 ? a.stream
-                                   : a.x,
-              i > 0 ? a.second_gain : a.gain, i > 0 ? a.second_to : a.to);
+  if (kNorms > 0) normalise(kStream ? a.stream : a.x, a.gain, a.to);
+  if (kNorms > 1) hold_gain(a.second_gain), normalise(a.to, a.second_gain, a.second_to);
 }

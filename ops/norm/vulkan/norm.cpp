@@ -8,11 +8,19 @@
 namespace ferry::vulkan {
 namespace {
 
-Decline run_norm(Pass& pass, const ConstView& like, NormArguments a) {
+// `terms` is -1 for x as it is.
+Decline run_norm(Pass& pass, const ConstView& like, Index terms, bool accumulates, NormArguments a) {
   if (like.type() == Type::f64) return kNoF64;
-  if (!are_short({like.extent(1)})) return kTooLong;
+  if (!are_short({like.extent(1), terms})) return kTooLong;
   a.width = int(like.extent(1));
-  pass.run(shaders::norm, {a.width > 0 ? like.extent(0) : 0, threads_for_row(pass, a.width, 8)}, a);
+  const int threads = threads_for_row(pass, a.width, 8);
+  pass.run(shaders::norm,
+           {a.width > 0 ? like.extent(0) : 0,
+            threads,
+            {known_type({a.x, a.addend, a.stream, a.gain, a.bias, a.to, a.second_gain, a.second_to}), int(terms),
+             (a.gain.data != 0) + (a.second_gain.data != 0), a.stream.data != 0, a.addend.data != 0, accumulates,
+             a.bias.data != 0, a.width <= 8 * threads}},
+           a);
   return nullptr;
 }
 
@@ -39,7 +47,7 @@ Decline norm(Pass& pass, const NormCall& call) {
     return reason || !call.gain ? reason
                                 : norm(pass, {.x = call.residual, .gain = call.gain, .eps = call.eps, .out = call.out});
   }
-  return run_norm(pass, call.out,
+  return run_norm(pass, call.out, call.weights ? call.weights.extent(1) : -1, true,
                   {.x = call.weights ? terms_in(pass, call.x) : rows_in(pass, call.x),
                    .addend = rows_in(pass, call.addend),
                    .stream = rows_out(pass, call.residual),
@@ -48,13 +56,11 @@ Decline norm(Pass& pass, const NormCall& call) {
                    .second_gain = rows_in(pass, call.second_gain),
                    .second_to = rows_out(pass, call.second_out),
                    .weights = pass.in(call.weights),
-                   .terms = call.weights ? int(call.weights.extent(1)) : -1,
-                   .accumulates = true,
                    .eps = call.eps});
 }
 
 Decline layer_norm(Pass& pass, const LayerNormCall& call) {
-  return run_norm(pass, call.out,
+  return run_norm(pass, call.out, -1, false,
                   {.x = rows_in(pass, call.x),
                    .gain = rows_in(pass, call.gain),
                    .bias = rows_in(pass, call.bias),
@@ -63,13 +69,11 @@ Decline layer_norm(Pass& pass, const LayerNormCall& call) {
 }
 
 Decline weighted_sum(Pass& pass, const WeightedSumCall& call) {
-  if (!are_short({call.y.extent(1)})) return kTooLong;
-  return run_norm(pass, call.out,
+  return run_norm(pass, call.out, call.y.extent(1), false,
                   {.x = terms_in(pass, call.y),
                    .addend = rows_in(pass, call.addend),
                    .stream = rows_out(pass, call.out),
-                   .weights = pass.in(call.weights),
-                   .terms = int(call.y.extent(1))});
+                   .weights = pass.in(call.weights)});
 }
 
 }  // namespace ferry::vulkan

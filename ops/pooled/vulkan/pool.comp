@@ -13,7 +13,7 @@ float pool(Keys keys, int token, int fresh, int column) {
   const int before = keys.count - a.ratio;
   float largest = -kInfinity, mass = 0, sum = 0;
   for (int s = a.gates > a.width && before > 0 ? -a.ratio : 0; s < a.ratio; ++s) {
-    const int back = a.ratio - 1 - s, slot = back > fresh ? slot_of(a.recent, keys, before + s) : 0;
+    const int back = a.ratio - 1 - s, slot = back > fresh ? slot_of(a.recent, keys, before + s, true) : 0;
     if (slot < 0) continue;
     const int own = s < 0 ? column : a.gates - a.width + column;
     const Address row = back > fresh ? a.held + Index(slot) * 8 * a.gates : a.projected + 4 * (token - back) * a.stride;

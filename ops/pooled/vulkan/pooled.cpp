@@ -43,7 +43,7 @@ void run_job(Pass& pass, const pooled::Gather& job) {
 void run_job(Pass& pass, const pooled::Heads& job) {
   const Index rows = Index{job.tokens} * job.heads;
   const ConstView from{job.from, job.type, {job.tokens, job.heads, job.width}, {job.from_token, job.from_head, 1}};
-  pass.run(shaders::heads, {rows, 128},
+  pass.run(shaders::heads, {rows, job.tokens > 64 ? 64 : kLeastThreads, {int(job.type), job.lse != nullptr}},
            HeadArguments{pages_in(pass, job.paging), rows_out(pass, {job.to, job.type, {rows, job.padded}}),
                          pass.in(from), pass.in(job.lse, 4 * rows), pass.in(job.sinks, Index{4} * job.heads),
                          pass.in(job.frequencies, Index{2} * job.rotary), byte_stride(from, 0), byte_stride(from, 1),
