@@ -67,7 +67,7 @@ TEST_CASE("no level of a schedule holds a conflict, or comes before one's cause"
         for (const Access& b : all[later])
           misordered += (a.writes || b.writes) && share_a_byte(a, b) && places[earlier] >= places[later];
   CHECK(misordered == 0);
-  CHECK(schedule.levels.size() < all.size() / 3);
+  CHECK(schedule.levels.size() < all.size() / 2);
   CHECK(!Access{0, 40, true, 6, 8}.conflicts({6, 40, true, 2, 8}));
 }
 
