@@ -142,6 +142,16 @@ TEST_CASE("a window's cache does not grow with the sequence", "[decoder][heavy]"
   CHECK(logit_error(last_logits(decoder, {{0, whole}}), stepped) <= 1e-4);
 }
 
+TEST_CASE("where memory is short, chunks are halved until they fit", "[decoder]") {
+  Context ctx = context();
+  require_tuned(ctx);
+  const auto bytes_under = [&](Index limit) {
+    return Decoder{ctx, checkpoint("odd-llama"), {.cache_tokens = 5000, .memory_limits = {limit}}}.holdings()[0].bytes;
+  };
+  const Index whole = bytes_under(0), half = bytes_under(whole - 1), quarter = bytes_under(half - 1);
+  CHECK(std::abs(double(whole - half) / double(half - quarter) - 2) < 0.1);
+}
+
 TEST_CASE("sequences of unequal length share chunks and pages without meeting", "[decoder]") {
   const fs::path folder = checkpoint(GENERATE("odd-glm-dsa", "odd-deepseek-v2", "odd-llama", "gpt-oss"));
   const Ids prompt = read_ids(folder / "tokens.txt");

@@ -57,10 +57,10 @@ class Planner {
     Model counted = count_weights();
     if (const std::string why = shortage(counted, capacity, false); !why.empty())
       throw OutOfMemory{fmt::format("{}: the model does not fit on the {}", source_.name, why)};
-    if (Capacity longer = capacity; spread_.context(0).has_tuned_kernels() && options_.cache_tokens > kChunkTokens) {
-      longer.chunk = std::min(options_.cache_tokens, kLongChunkTokens);
-      if (shortage(counted, longer, true).empty()) capacity = longer;
-    }
+    Capacity longer = capacity;
+    longer.chunk = spread_.context(0).has_tuned_kernels() ? std::min(options_.cache_tokens, kLongChunkTokens) : 0;
+    while (longer.chunk > kChunkTokens && !shortage(counted, longer, true).empty()) longer.chunk /= 2;
+    if (longer.chunk > kChunkTokens) capacity = longer;
     capacity.chunk = spread_.least(capacity.chunk);
 
     Index done = 0, total = 0;
