@@ -16,6 +16,8 @@ constexpr double kJoin = 3350, kPartialByte = 0.06;
 constexpr double kWidening = 1.15;  // the factor on a stage of f32
 // For an element of c: in rows, more if they are off 32-byte boundaries; against its grain; by bulk copies.
 constexpr double kEntry = 0.16, kRaggedEntry = 0.029, kCrossedEntry = 0.15, kBoxEntry = 0.044;
+// Memory takes so much longer for a byte of f64 or f32 where the lines of c are off 32-byte boundaries.
+constexpr double kRaggedByte = 0.04;
 // To start a stage's copies, in 16 bits and in more; and for a thread's copy of a line, of 16 bytes, or of an element.
 constexpr double kTurnOfHalves = 444, kTurn = 211, kThreadsLine = 3.2, kQuad = 0.092, kSingle = 0.093;
 // For 128 bytes from the L2, which all units share: by a bulk copy, more if off 32-byte boundaries; or of f64 or f32.
@@ -89,7 +91,9 @@ class Model {
                                      double(items) / double(units_) * turns * (a.cache + b.cache));
     const double join =
         plan.splits > 1 ? kJoin + double(partial_bytes(g, plan.splits)) * kPartialByte / double(units_) : 0;
-    return kStart + join + overlapped(work, ferry::gemms::memory_nanoseconds(g, int(units_)));
+    const bool is_ragged = size > 2 && plan.splits == 1 && greater(g.c.stride(1), g.c.stride(2)) * size % 32 != 0;
+    const double ragged = is_ragged ? double(g.c.size() * size) * kRaggedByte / double(units_) : 0;
+    return kStart + join + overlapped(work, ferry::gemms::memory_nanoseconds(g, int(units_)) + ragged);
   }
 
  private:
