@@ -47,7 +47,7 @@ std::optional<AttentionShader> design_stream(Pass& pass, const Heads& h) {
   return AttentionShader{{groups, threads, {heads, lanes, at_once}, kWorkOfAFlop},
                          &shaders::streamed_attention,
                          groups,
-                         is_unsplit ? groups : 4 * units,
+                         is_unsplit ? groups : 2 * units,
                          Index{2} * at_once * threads / lanes};
 }
 

@@ -115,7 +115,7 @@ Decline multiply(Pass& pass, const Tiling& tiling, const Product& p) {
 }
 
 Decline linear(Pass& pass, const LinearCall& call) {
-  const Tiling tiling{pass, call.x.type(), call.x.extent(1), call.groups, call.weights.count};
+  const Tiling tiling{pass, call.x.type(), call.x.extent(1), call.groups, call.weights};
   return multiply(pass, tiling,
                   {.x = call.x,
                    .weights = call.weights,

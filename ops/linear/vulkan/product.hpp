@@ -13,7 +13,7 @@ struct Tiling {
   enum class Loop { few_tokens, plain_tiles, matrix_tiles };
 
   /// With `groups`, which has the matrix of each of the tokens, it sorts them if that pays.
-  Tiling(Pass& pass, Type x, Index tokens, const ConstView& groups, Index matrices);
+  Tiling(Pass& pass, Type x, Index tokens, const ConstView& groups, const Matrix& weights);
 
   Loop loop;
   Index tile, count;

@@ -25,7 +25,7 @@ Decline route(Pass& pass, const RouteCall& call) {
 Decline experts(Pass& pass, const ExpertsCall& call) {
   const Index pairs = call.ids.size();
   const ExpertsEpilogue& e = call.epilogue;
-  const Tiling tiling{pass, call.x.type(), pairs, call.ids, call.gate.count};
+  const Tiling tiling{pass, call.x.type(), pairs, call.ids, call.gate};
   const View inner = as_batch(call.inner ? call.inner : pass.carver.take(call.x.type(), {pairs, call.gate.rows}));
   if (const Decline reason =
           multiply(pass, tiling,

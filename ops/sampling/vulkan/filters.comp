@@ -6,11 +6,13 @@
 
 #include "ops/common/vulkan/select.glsl"
 
+layout(constant_id = 2) const int kType = kF32;
+
 RowFilters filters;
 float top;
 bool by_mass;
 
-uint key_at(int column) { return order_key(read(a.logits, workgroup(), column)); }
+uint key_at(int column) { return order_key(read(known(a.logits, kType), workgroup(), column)); }
 uint64_t weight_of(uint key) {
   return by_mass ? uint64_t(exact_exp(log_odds(score_of(key), top, filters.temperature)) * power_of_two(39)) : 1ul;
 }

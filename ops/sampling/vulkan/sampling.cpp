@@ -26,7 +26,8 @@ Decline sample(Pass& pass, const SampleCall& call) {
   };
   View best = race({}, {});
   if (call.temperature() > 0) {
-    const Pass::Grid by_rows{rows, greater(threads_for_row(pass, columns, 8), kLeastThreads)};
+    const Pass::Grid by_rows{
+        rows, greater(threads_for_row(pass, columns, 8), kLeastThreads), {int(call.logits.type())}};
     best = race(best, call.by_count() || call.by_mass()
                           ? run(shaders::filters, by_rows, pass.carver.take(Type::i32, {rows}), best, {})
                           : View{});

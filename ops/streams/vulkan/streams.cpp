@@ -39,9 +39,9 @@ Decline mix_streams(Pass& pass, const StreamsCall& call) {
     a.projection = pass.in(c.projection), a.projected = pass.out(projected);
     pass.run(shaders::project_streams, {tokens * a.parts, int(round_up(8 * a.logits, 64)), constants}, a);
   } else {
-    multiply(pass, {pass, streams.type(), tokens, {}, 1},
-             {streams.reshape({1, tokens, n * hidden}), matrix_of(as_batch(c.projection).transpose(1, 2)),
-              as_batch(projected)});
+    const Matrix weights = matrix_of(as_batch(c.projection).transpose(1, 2));
+    multiply(pass, {pass, streams.type(), tokens, {}, weights},
+             {streams.reshape({1, tokens, n * hidden}), weights, as_batch(projected)});
   }
   a.streams = rows_in(pass, streams), a.row = rows_out(pass, call.out), a.mix = call.has_mix() ? pass.out(call.mix) : 0;
   a.projected = pass.in(projected), a.base = pass.in(c.base), a.scale = pass.in(c.scale);
