@@ -80,7 +80,7 @@ def time_llama_cpp(file: Path, given: argparse.Namespace) -> Rates:
 
 
 def compare(file: Path, given: argparse.Namespace) -> None:
-    with ferry.Decoder(file, "host", cache_tokens=256) as decoder:
+    with ferry.Decoder(file, given.reference, cache_tokens=256) as decoder:
         expected = likeliest_ids(decoder)
     print("| Engine | Prompt | Decoding |\n|---|--:|--:|")
     row = "| {} | {:.1f} | {:.1f} |"
@@ -88,7 +88,7 @@ def compare(file: Path, given: argparse.Namespace) -> None:
         with ferry.Decoder(file, device, cache_tokens=given.context + given.prompt + given.new + 256) as decoder:
             shared = statistics.median(len(a & b) for a, b in zip(likeliest_ids(decoder), expected, strict=True))
             if shared < LIKELIEST // 4:  # choices of experts flip by rounding
-                sys.exit(f"On {device}, only {shared} of the {LIKELIEST} likeliest ids are the host's")
+                sys.exit(f"On {device}, only {shared} of the {LIKELIEST} likeliest ids are those on {given.reference}")
             print(row.format(f"Ferry on {device}", *time_ferry(decoder, given)), flush=True)
     if given.llama_bench:
         print(row.format("llama.cpp", *time_llama_cpp(file, given)))
@@ -99,6 +99,7 @@ def main() -> None:
     add = parser.add_argument
     add("model", choices=random_gguf.MODELS)
     add("--devices", nargs="+", default=["auto"], help="Ferry's, each of which is timed (auto)")
+    add("--reference", default="host", metavar="DEVICE", help="whose likeliest ids theirs must be near (host)")
     add("--llama-bench", metavar="COMMAND", help="with its own flags. Of several settings, the fastest counts")
     add("--layers", type=int, help="the depth (the model's)")
     add("--context", type=int, default=0, help="tokens before those that are timed (0)")
