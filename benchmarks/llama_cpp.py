@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import math
 import random
 import shlex
 import statistics
@@ -18,23 +19,28 @@ from peers import random_gguf
 import ferry
 
 Rates = tuple[float, float]  # tokens a second: of the prompt, and of decoding
-LIKELIEST = 16
+PROMPT_LENGTHS = range(11, 19)
+LEAST_AGREEMENT = 0.5
 
 
 def random_ids(decoder: ferry.Decoder, count: int) -> list[int]:
     return random.Random(count).choices(range(decoder.info.vocabulary), k=count)
 
 
-def likeliest_ids(decoder: ferry.Decoder) -> list[set[int]]:
-    """After a few prompts, each of which ends with a step of decoding."""
-    found = []
-    for count in (11, 12, 13):
+def leads_of(decoder: ferry.Decoder, ids: list[int]) -> tuple[list[int], float]:
+    """After each of a few prompts, a step of decoding draws the given id, or without any the likeliest. Gives those
+    ids, and the mean of their log-probabilities over that of a uniform draw.
+    """
+    drawn, leads, vocabulary = [], [], decoder.info.vocabulary
+    for place, count in enumerate(PROMPT_LENGTHS):
         *prompt, last = random_ids(decoder, count)
+        mask = (1 << ids[place]).to_bytes((vocabulary + 7) // 8, "little") if ids else None
         decoder.forward({0: prompt})
-        (output,) = decoder.step([ferry.StepInput(0, last)], likeliest=LIKELIEST)
-        found.append({token for token, _ in output.likeliest[0]})
+        (output,) = decoder.step([ferry.StepInput(0, last, mask=mask)], log_probabilities=True)
+        drawn.append(output.ids[0])
+        leads.append(output.log_probabilities[0] + math.log(vocabulary))
         decoder.truncate(0, 0)
-    return found
+    return drawn, statistics.mean(leads)
 
 
 def time_ferry(decoder: ferry.Decoder, given: argparse.Namespace) -> Rates:
@@ -80,18 +86,24 @@ def time_llama_cpp(file: Path, given: argparse.Namespace) -> Rates:
 
 
 def compare(file: Path, given: argparse.Namespace) -> None:
-    with ferry.Decoder(file, given.reference, cache_tokens=256) as decoder:
-        expected = likeliest_ids(decoder)
-    print("| Engine | Prompt | Decoding |\n|---|--:|--:|")
-    row = "| {} | {:.1f} | {:.1f} |"
-    for device in given.devices:
-        with ferry.Decoder(file, device, cache_tokens=given.context + given.prompt + given.new + 256) as decoder:
-            shared = statistics.median(len(a & b) for a, b in zip(likeliest_ids(decoder), expected, strict=True))
-            if shared < LIKELIEST // 4:  # choices of experts flip by rounding
-                sys.exit(f"On {device}, only {shared} of the {LIKELIEST} likeliest ids are those on {given.reference}")
-            print(row.format(f"Ferry on {device}", *time_ferry(decoder, given)), flush=True)
+    """Rounding flips choices of experts, so deep random models soon differ in their likeliest ids. A device need only
+    give the reference's much of the lead that they have there. A wrong one gives them none.
+    """
+    print("| Engine | Prompt | Decoding | Agreement |\n|---|--:|--:|--:|")
+    row = "| {} | {:.1f} | {:.1f} | {} |"
+    ids: list[int] = []
+    leads = []
+    for device in dict.fromkeys([given.reference, *given.devices]):
+        timed_tokens = given.context + given.prompt + given.new if device in given.devices else 0
+        with ferry.Decoder(file, device, cache_tokens=timed_tokens + 256) as decoder:
+            ids, lead = leads_of(decoder, ids)
+            leads.append(lead)
+            if not (agreement := lead / leads[0]) >= LEAST_AGREEMENT:
+                sys.exit(f"On {device}, the likeliest ids of {given.reference} keep only {agreement:.2f} of their lead")
+            if timed_tokens:
+                print(row.format(f"Ferry on {device}", *time_ferry(decoder, given), f"{agreement:.2f}"), flush=True)
     if given.llama_bench:
-        print(row.format("llama.cpp", *time_llama_cpp(file, given)))
+        print(row.format("llama.cpp", *time_llama_cpp(file, given), ""))
 
 
 def main() -> None:
@@ -99,7 +111,7 @@ def main() -> None:
     add = parser.add_argument
     add("model", choices=random_gguf.MODELS)
     add("--devices", nargs="+", default=["auto"], help="Ferry's, each of which is timed (auto)")
-    add("--reference", default="host", metavar="DEVICE", help="whose likeliest ids theirs must be near (host)")
+    add("--reference", default="host", metavar="DEVICE", help="by which the others are checked (host)")
     add("--llama-bench", metavar="COMMAND", help="with its own flags. Of several settings, the fastest counts")
     add("--layers", type=int, help="the depth (the model's)")
     add("--context", type=int, default=0, help="tokens before those that are timed (0)")
