@@ -19,9 +19,14 @@ Address Pass::note(const ConstView& view, bool writes) {
   const auto address = Address(view.data());
   if (!launches || view.size() == 0) return address;
   Index run = 1, period = 0;
-  for (int d = view.rank() - 1; d >= 0; --d)
-    if (view.extent(d) > 1)
-      period == 0 && view.stride(d) == run ? run *= view.extent(d) : period = std::gcd(period, view.stride(d));
+  for (int d = view.rank() - 1; d >= 0; --d) {
+    if (view.extent(d) == 1) continue;
+    if (period == 0 && view.stride(d) == run) {
+      run *= view.extent(d);
+    } else {
+      period = std::gcd(period, view.stride(d));
+    }
+  }
   const Index size = size_of(view.type());
   accesses_.push_back({address, address + view.bytes(), writes, Address(run * size), Address(period * size)});
   return address;

@@ -118,7 +118,7 @@ TEST_CASE("a product on few tokens takes in the norm before it and the sum after
   CHECK(reference::worst_row_error(out.download(), expected) < 0x1p-17);
 }
 
-TEST_CASE("queued products that write the columns of one array wait only for those that they read", "[vulkan]") {
+TEST_CASE("a queued product waits for the columns of an array that it reads", "[vulkan]") {
   Context ctx = vulkan_context();
   const Array x = normal(Type::f32, {3, 8}, Seed{1}), w = normal(Type::f32, {8, 8}, Seed{2});
   const OnDevice in{ctx, x}, weights{ctx, w}, all{ctx, nans(Type::f32, {3, 16})}, out{ctx, nans(Type::f32, {2, 8})};

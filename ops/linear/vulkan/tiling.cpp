@@ -35,7 +35,7 @@ ProductShader design_stream(Pass& pass, const Tiling& tiling, const Product& p, 
   const Index share = ceil_div(p.weights.rows * (p.up ? 2 : 1), team.in_workgroup * greater<Index>(of_a_matrix, 1));
   // Wide codes, and those in two planes, take twice the registers while they wait.
   const bool is_light = dots && type != Type::q8_0 && type != Type::q3_k && type != Type::q5_k && type != Type::q6_k;
-  int each =
+  const int each =
       is_light && 4 * tiling.tile <= lesser(8, team.lanes) && 7 * round_up(share, 4) <= 8 * round_up(share, 2) ? 4 : 2;
   const int most_passes = int(clamp_index(kMostSums / (each * tiling.tile * threads / team.lanes), 1, 32));
   const int passes = int(ceil_div(ceil_div(share, each), ceil_div(share, Index{each} * most_passes)));
@@ -62,9 +62,9 @@ Tiling::Tiling(Pass& pass, Type x, Index tokens, const ConstView& ids, const Mat
   const Index matrices = w.count;
   const Index each = ids ? ceil_div(tokens, greater<Index>(matrices, 1)) : tokens;
   if (ids ? each <= 2 || tokens <= kMostStreamed : tokens <= kMostStreamed) {
-    loop = Loop::few_tokens, tile = ids || tokens <= 1                                              ? 1
-                                    : tokens == 2 || is_gguf(w.type) || pass.adapter().subgroup < 8 ? 2
-                                                                                                    : 4;
+    // The digits of four tokens would take too many registers.
+    const Index most = is_gguf(w.type) || pass.adapter().subgroup < 8 ? 2 : 4;
+    loop = Loop::few_tokens, tile = ids || tokens <= 1 ? 1 : tokens == 2 ? 2 : most;
   } else if (const Index least = Index{2} * pass.adapter().matrices.m; x == Type::bf16 && pass.has_matrices()) {
     loop = Loop::matrix_tiles, tile = each <= least ? least : each <= 2 * least ? 2 * least : 4 * least;
   } else {
