@@ -1,23 +1,38 @@
 #include "support/device.hpp"
 
+#include <catch2/reporters/catch_reporter_event_listener.hpp>
+#include <catch2/reporters/catch_reporter_registrars.hpp>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 
 #include <cstring>
+#include <mutex>
 #include <numeric>
 #include <random>
 #include "offload/context_state.hpp"
 #include "offload/target.hpp"
 
 namespace ferry::test {
+namespace {
+
+// A Vulkan device is slow to open. It must be closed before `exit` takes the validation layers apart.
+std::optional<Context> kept_open;
+
+struct Closer : Catch::EventListenerBase {
+  using EventListenerBase::EventListenerBase;
+  void testRunEnded(const Catch::TestRunStats&) override { kept_open.reset(); }
+};
+CATCH_REGISTER_LISTENER(Closer)
+
+}  // namespace
 
 Context context() {
   const char* name = std::getenv("FERRY_TEST_DEVICE");
   Context ctx{choose_device(name ? name : "host").device, {.spin_wait = true, .check_bounds = true}};
-  if (is_vulkan()) {  // whose devices are slow to open
-    static const Context keeps_it_open{ctx.device()};
-  }
+  static std::once_flag first;
+  if (is_vulkan()) std::call_once(first, [&] { kept_open.emplace(ctx.device()); });
   if (std::getenv("FERRY_TEST_EMULATED")) internal::skip_first_use_checks(ctx);
   return ctx;
 }
