@@ -35,9 +35,10 @@ int main(int argc, char** argv) {
     if (i < kSize) x[i] = i;
   }
 
-  /* An operator is complete on return, so a task with `depend` clauses orders it among others. */
+  /* An operator is complete on return, so a task with `depend` clauses orders it among others.
+   * The primary thread makes them: on the host, LLVM's runtime can abort if another meets a `teams` region. */
 #pragma omp parallel num_threads(2)
-#pragma omp single
+#pragma omp masked
   for (int step = 0; step < kSteps; ++step) {
 #pragma omp task depend(in : x[0]) depend(out : y[0])
     {
